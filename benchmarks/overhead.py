@@ -40,7 +40,7 @@ def overhead(setting: Setting) -> None:
         def bare() -> list[tf.Tensor]:
             def passes() -> list[tf.Tensor]:
                 with tf.GradientTape() as tape:
-                    loss = sum(learner.model.losses(batch, Mode(training=True)).values())
+                    loss = sum(learner.model.assess(batch, Mode(training=True)).terms.values())
                 return tape.gradient(loss, list(learner.trained.values()))
 
             return trainer._strategy.run(passes)

@@ -17,15 +17,12 @@ from harness.sampling.batch_sizes import batch_size_at
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.add_argument(
-        "--pipeline", "--pipeline_config_path", type=flags.path, required=True, metavar="CONFIG"
-    )
+    flags.add_pipeline(parser, "the config", required=True)
     parser.add_argument(
         "--steps", type=flags.whole_number(1), metavar="N", help="default: the config's num_steps"
     )
     flags.add_gpus(parser, "the replicas that the run will have (default: as train)")
     flags.add_seed(parser)
-    flags.add_set(parser)
     flags.add_resizer_fix(parser)
 
 

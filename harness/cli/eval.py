@@ -33,9 +33,7 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="DIR",
         help="a run folder: its config and its newest checkpoint",
     )
-    parser.add_argument(
-        "--pipeline", "--pipeline_config_path", type=flags.path, metavar="CONFIG", help="a config"
-    )
+    flags.add_pipeline(parser, "a config")
     parser.add_argument(
         "--checkpoint",
         type=flags.path,
@@ -44,7 +42,6 @@ def add_flags(parser: flags.Parser) -> None:
     )
     parser.add_switch("--watch", "score each new checkpoint in --model_dir, until its run ends")
     flags.add_gpus(parser, "0 evaluates on the CPU; otherwise one GPU is used if there is one")
-    flags.add_set(parser)
     flags.add_format(parser)
 
 

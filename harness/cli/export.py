@@ -15,11 +15,11 @@ from harness.rules.context import Context
 from harness.runs.checkpoint_files import find_checkpoint
 from harness.runs.folder import RunFolder
 from harness.runs.job import Job
+from harness.runs.journal import FindingLog
 from harness.runs.provenance import unlike_training
 from harness.serving import layout, samples
 from harness.serving.class_names import label_map_of, names_missing, read_names
 from harness.serving.plan import Plan, check_model, check_tflite, choose_checkpoint
-from harness.serving.told import Told
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -30,7 +30,7 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="DIR",
         help="a run folder: its config, and its best checkpoint or else its newest",
     )
-    record_flags.add_pipeline(parser, "a config")
+    flags.add_pipeline(parser, "a config")
     parser.add_argument(
         "--checkpoint",
         "--trained_checkpoint_prefix",
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
     context, findings = check_model(engine.load(pipeline, args.overrides))
     if args.tflite and not findings:
         findings = check_tflite(context)
-    log = Told()
+    log = FindingLog()
     log.tell(findings)
     if errors_in(findings):
         return 1
@@ -108,7 +108,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _plan(args: argparse.Namespace, context: Context, checkpoint: Path, log: Told) -> Plan:
+def _plan(args: argparse.Namespace, context: Context, checkpoint: Path, log: FindingLog) -> Plan:
     job = Job.of(context, checkpoint)
     log.tell(unlike_training(checkpoint, job.config, "harness export"))
     if label_map := args.label_map or label_map_of(context.root):

@@ -129,3 +129,9 @@ def add_resizer_fix(parser: Parser) -> None:
 
 def add_format(parser: Parser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text", help="default: text")
+
+
+def add_pipeline(parser: Parser, help: str, *, required: bool = False) -> None:
+    names = "--pipeline", "--pipeline_config_path"
+    parser.add_argument(*names, type=path, required=required, metavar="CONFIG", help=help)
+    add_set(parser)

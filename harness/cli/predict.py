@@ -11,13 +11,13 @@ from harness.findings.finding import errors_in, stop
 from harness.findings.render import plural
 from harness.findings.terminal import say, show
 from harness.records.outputs import is_ours, require_free
+from harness.runs.journal import FindingLog
 from harness.serving.class_names import names_missing, read_names
 from harness.serving.deployed import find_label_map, find_model
 from harness.serving.found import Detect, DetectionFailed
 from harness.serving.litert import LiteModel
 from harness.serving.photos import Photo, find_photos, read_photo
 from harness.serving.predictions import MARK, RESULTS, Prediction, picture_paths
-from harness.serving.told import Told
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -49,7 +49,7 @@ def add_flags(parser: flags.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model, log = find_model(args.model), Told()
+    model, log = find_model(args.model), FindingLog()
     label_map = args.label_map or find_label_map(model)
     names = read_names(label_map) if label_map else {}
     if not label_map:
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             if args.format == "text":
                 show(*prediction.lines())
 
-    findings = [finding.to_json() for finding in log.findings]
+    findings = [finding.to_json() for finding in log.told]
     results = json.dumps({"note": MARK, "images": entries, "findings": findings}, indent=2)
     if args.format == "json":
         print(results)
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"Wrote {plural(len(entries), 'picture')} and {RESULTS} to {args.out}")
     if failed := len(photos) - len(entries):
         say(f"{failed:,} of {plural(len(photos), 'image')} failed; --format json lists them all.")
-    return int(bool(errors_in(log.findings)))
+    return int(bool(errors_in(log.told)))
 
 
 def _prepare_out(photos: list[Photo], args: argparse.Namespace) -> list[Path | None]:
@@ -105,7 +105,7 @@ def _predictions(
     photos: Iterable[tuple[Photo, Path | None]],
     names: dict[int, str],
     min_score: float,
-    log: Told,
+    log: FindingLog,
 ) -> Iterator[Prediction]:
     for (path, _), picture in photos:
         if (pixels := read_photo(path, log.tell)) is None:

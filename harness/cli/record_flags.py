@@ -11,12 +11,6 @@ def add_label_map(parser: flags.Parser, help: str) -> None:
     parser.add_argument("--label_map", type=flags.path, metavar="FILE", help=help)
 
 
-def add_pipeline(parser: flags.Parser, help: str) -> None:
-    names = "--pipeline", "--pipeline_config_path"
-    parser.add_argument(*names, type=flags.path, metavar="CONFIG", help=help)
-    flags.add_set(parser)
-
-
 def require_one_source_of_classes(args: argparse.Namespace) -> None:
     if args.pipeline and args.label_map:
         raise flags.WrongCall("--pipeline names its own label map; change it with --set")

@@ -21,7 +21,7 @@ _MARK = "harness scan"
 def add_flags(parser: flags.Parser) -> None:
     parser.add_argument("files", nargs="*", type=flags.path, metavar="FILE", help="or a pattern")
     record_flags.add_label_map(parser, "also check the classes against this label map")
-    record_flags.add_pipeline(parser, "scan this config's records, by its classes and anchors")
+    flags.add_pipeline(parser, "scan this config's records, by its classes and anchors")
     parser.add_argument("--html", type=flags.path, metavar="OUT", help="also write a page")
     record_flags.add_overwrite(parser)
     record_flags.add_workers(parser)

@@ -35,7 +35,7 @@ def add_flags(parser: flags.Parser) -> None:
     )
     parser.add_argument("--out", type=flags.path, metavar="PNG", help="save the picture")
     record_flags.add_label_map(parser, "name and check the classes by this label map")
-    record_flags.add_pipeline(parser, "use this config's label map, box limit and resizer")
+    flags.add_pipeline(parser, "use this config's label map, box limit and resizer")
     record_flags.add_overwrite(parser)
     flags.add_format(parser)
 

@@ -37,14 +37,7 @@ def add_flags(parser: flags.Parser) -> None:
         number = flags.whole_number(1)
         parser.add_argument(name, *aliases, type=number, default=default, metavar="N", help=help)
 
-    parser.add_argument(
-        "--pipeline",
-        "--pipeline_config_path",
-        type=flags.path,
-        required=True,
-        metavar="CONFIG",
-        help="the pipeline.config; it is never changed",
-    )
+    flags.add_pipeline(parser, "the pipeline.config; it is never changed", required=True)
     parser.add_argument(
         "--model_dir",
         "--train_dir",
@@ -63,7 +56,6 @@ def add_flags(parser: flags.Parser) -> None:
         choices=("float32", "bfloat16", "float16"),
         help="to compute in (default: float32, or the GPUs' best under use_bfloat16)",
     )
-    flags.add_set(parser)
     flags.add_resizer_fix(parser)
     parser.add_switch("--no_patch", "refuse a config with errors, rather than patch it")
     parser.add_switch("--dry_run", "check, print the plan, and stop")

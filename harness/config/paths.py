@@ -37,7 +37,7 @@ def resolve(field: Field) -> Resolved:
     if is_weights and HUB_PATH.fullmatch(written):
         return Resolved(written, (written,), ())
     if is_remote(written):
-        return _remote(written, field.name, time.monotonic() // _REMEMBERED_SECONDS)
+        return _remote(written, field.name)
     suffix = ".index" if is_weights and not is_timm_source(written) else ""
     tried = []
     for base in _bases(field):
@@ -52,8 +52,22 @@ def resolve(field: Field) -> Resolved:
     return Resolved(written, (), tuple(dict.fromkeys(tried)))
 
 
+def local_weights(source: str) -> str:
+    """For a `fine_tune_checkpoint`: a remote one is read from a copy."""
+    if not is_remote(source):
+        return source
+    resolved = _remote(source, "fine_tune_checkpoint")
+    if resolved.obstacle:
+        raise HarnessError(resolved.obstacle)
+    return resolved.files[0] if resolved.files else source
+
+
+def _remote(url: str, field_name: str) -> Resolved:
+    return _look_up(url, field_name, time.monotonic() // _REMEMBERED_SECONDS)
+
+
 @functools.lru_cache(maxsize=1024)
-def _remote(url: str, field_name: str, _period: float) -> Resolved:
+def _look_up(url: str, field_name: str, _period: float) -> Resolved:
     """Records keep their addresses, for findings to name. Other files are read from a copy."""
     from harness.storage import remote  # fsspec is slow to import.
 

@@ -15,7 +15,7 @@ from harness.evaluation.curves import precision_recall
 from harness.evaluation.diagnosis import diagnose
 from harness.evaluation.images import Floats, ScoredImage
 from harness.evaluation.metrics import TOTAL_LOSS, Metrics
-from harness.evaluation.pictures import Pixels, draw_boxes, tile
+from harness.evaluation.pictures import Pixels, beside_truth
 from harness.evaluation.ranking import rank
 from harness.evaluation.scoring import score, tag_names
 from harness.findings.finding import Finding, stop
@@ -165,12 +165,8 @@ class Evaluator:
         return stored, own
 
     def _picture(self, record_id: int, image: ScoredImage) -> Pixels:
-        pixels, names = self._dataset.pixels(record_id), self._job.class_names
-        _, truth, boxes, classes, scores = image
-        confident = int((scores > self._settings.min_score_threshold).sum())
-        shown = slice(min(confident, self._settings.max_num_boxes_to_visualize or confident))
-        detected = draw_boxes(pixels, boxes[shown], classes[shown], names, scores[shown])
-        return tile([detected, draw_boxes(pixels, truth.boxes, truth.classes, names)], columns=2)
+        limits = self._settings.min_score_threshold, self._settings.max_num_boxes_to_visualize
+        return beside_truth(self._dataset.pixels(record_id), image, self._job.class_names, *limits)
 
 
 def _stacked(rows: list[tf.Tensor]) -> tf.Tensor:

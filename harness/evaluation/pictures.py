@@ -8,6 +8,7 @@ import numpy.typing as npt
 from PIL import Image, ImageDraw
 
 from harness.evaluation.fonts import font_for
+from harness.evaluation.images import ScoredImage
 from harness.findings.render import printable
 
 Pixels = npt.NDArray[np.uint8]
@@ -44,6 +45,17 @@ def draw_boxes(
         pen.rectangle((x, y, x + text_width + 4, y + text_height + 1), fill=colour)
         pen.text((x + 2, y), label, fill="black", font=font)
     return np.asarray(picture)
+
+
+def beside_truth(
+    pixels: Pixels, image: ScoredImage, names: dict[int, str], least_score: float, most: int
+) -> Pixels:
+    """Detections on the left, and the ground truth on the right. A `most` of 0 is all."""
+    _, truth, boxes, classes, scores = image
+    confident = int((scores > least_score).sum())
+    shown = slice(min(confident, most or confident))
+    detected = draw_boxes(pixels, boxes[shown], classes[shown], names, scores[shown])
+    return tile([detected, draw_boxes(pixels, truth.boxes, truth.classes, names)], columns=2)
 
 
 def tile(pictures: Sequence[Pixels], columns: int) -> Pixels:

@@ -38,9 +38,6 @@ class Detector(abc.ABC):
         penalties = [penalty for store in self.stores.values() for penalty in store.penalties()]
         return tf.add_n(penalties) if penalties else tf.constant(0.0)
 
-    def losses(self, batch: Batch, mode: Mode) -> dict[str, tf.Tensor]:
-        return self.assess(batch, mode).terms
-
     @abc.abstractmethod
     def assess(self, batch: Batch, mode: Mode) -> Assessment: ...
 

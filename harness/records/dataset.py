@@ -94,6 +94,7 @@ class Dataset:
         record_id, left_out = divmod(int(self._file_starts[place]) + number, self._keep_every)
         return None if left_out else record_id
 
+    @cached_property
     def fingerprints(self) -> npt.NDArray[np.uint32]:
         return _joined([fingerprints(file.index) for file in self.files])[:: self._keep_every]
 
@@ -123,14 +124,18 @@ class Dataset:
     def box_count(self) -> int:
         return int(self.records["box_count"][self.usable].sum())
 
+    def size_groups(self) -> tuple[list[Size], npt.NDArray[np.intp]]:
+        """The stored sizes that occur, and each record's place among them. No image is 0 x 0."""
+        packed = self.records["height"].astype(np.int64) << 32 | self.records["width"]
+        values, places = np.unique(packed, return_inverse=True)
+        return [divmod(value, 2**32) for value in values.tolist()], places
+
     @cached_property
     def sizes(self) -> dict[Size, int]:
         """How many usable images there are of each size."""
-        packed = self.records["height"].astype(np.int64) << 32 | self.records["width"]
-        values, counts = np.unique(packed[self.usable], return_counts=True)
-        return {
-            (int(v >> 32), int(v & 0xFFFFFFFF)): int(n) for v, n in zip(values, counts, strict=True)
-        }
+        sizes, places = self.size_groups()
+        counts = np.bincount(places[self.usable], minlength=len(sizes)).tolist()
+        return {size: count for size, count in zip(sizes, counts, strict=True) if count}
 
     @cached_property
     def fingerprint(self) -> str:

@@ -54,7 +54,7 @@ class Visits:
                 yield record_id, self._fault(record_id, what, position)
 
     def state(self) -> npt.NDArray[np.uint32]:
-        return np.column_stack([self._dataset.fingerprints(), self._last_epoch])
+        return np.column_stack([self._dataset.fingerprints, self._last_epoch])
 
     def restore(self, state: npt.NDArray[np.uint32], position: int) -> list[tuple[int, Fault]]:
         """Returns the first few records that have changed since, if they can be paired up."""
@@ -63,7 +63,7 @@ class Visits:
         self._last_epoch = state[:, 2].copy()
         return [
             (record_id, self._fault(record_id, what, position))
-            for record_id, what in _differences(state[:, :2], self._dataset.fingerprints())
+            for record_id, what in _differences(state[:, :2], self._dataset.fingerprints)
         ]
 
     def _fault(self, record_id: int, what: str, position: int) -> Fault:

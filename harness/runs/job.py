@@ -10,7 +10,7 @@ import numpy.typing as npt
 from harness.config.checkpoint_index import has_timm_backbone
 from harness.config.document import parse
 from harness.config.overrides import apply_override
-from harness.config.paths import reader_paths, resolve, with_absolute_paths
+from harness.config.paths import local_weights, reader_paths, resolve, with_absolute_paths
 from harness.config.schema import Message, active
 from harness.config.source import Source
 from harness.config.weight_sources import is_timm_source
@@ -23,7 +23,6 @@ from harness.rules.context import Context
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.sampling.buckets import Buckets
 from harness.sampling.shuffle import Ids
-from harness.storage.urls import is_remote
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,10 @@ class Job:
     def is_reduced(self) -> npt.NDArray[np.bool_]:
         """For each training record, whether it may be decoded at a reduced scale."""
         assert self.train_data is not None
-        records = self.train_data.records
-        packed = records["height"].astype(np.int64) << 32 | records["width"]
-        stored = [(size >> 32, size & 0xFFFFFFFF) for size in np.unique(packed).tolist()]
-        large = [h << 32 | w for h, w in reducible_sizes(self.config, filter(all, stored))]
-        is_reduced: npt.NDArray[np.bool_] = np.isin(packed, large) & (
-            records["format"] == Format.JPEG
-        )
+        stored, places = self.train_data.size_groups()
+        large = reducible_sizes(self.config, filter(all, stored))
+        is_reduced: npt.NDArray[np.bool_] = np.array([size in large for size in stored])[places]
+        is_reduced &= self.train_data.records["format"] == Format.JPEG
         return is_reduced
 
     @classmethod
@@ -86,10 +82,7 @@ class Job:
 def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) -> Source:
     """Weights from timm decide the network, so the run's own config must go on saying so."""
     config = parse(source).message
-    first_weights = str(checkpoint or config.train_config.fine_tune_checkpoint)
-    if is_remote(first_weights):
-        field = parse(source).root / "train_config" / "fine_tune_checkpoint"
-        first_weights = resolve(field).files[0]
+    first_weights = local_weights(str(checkpoint or config.train_config.fine_tune_checkpoint))
     # A run's newest checkpoint may be damaged, and it would then go on from an earlier one.
     others = checkpoints_in(checkpoint.parent) if checkpoint and resuming else []
     is_timm = is_timm_source(first_weights) or any(

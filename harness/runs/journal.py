@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from harness.findings.render import GroupingRenderer, short_path
 from harness.findings.terminal import say
 
 Entry = dict[str, Any]
+Tell = Callable[[Iterable[Finding]], None]
 
 
 def read_entries(path: Path) -> list[Entry]:
@@ -97,4 +98,6 @@ class FindingLog:
 def _identity(entry: Entry) -> tuple[object, ...]:
     if "record" in entry:
         return tuple(entry.get(key) for key in ("code", "file", "record", "offset"))
-    return entry.get("code"), entry.get("message"), entry.get("line"), str(entry.get("details"))
+    # A line stands for the config, which may be given by another path when the run resumes.
+    place = entry.get("line") or entry.get("file")
+    return entry.get("code"), entry.get("message"), place, str(entry.get("details"))

@@ -16,15 +16,12 @@ from harness.sampling.shuffle import Ids, ShuffleSampler, Usable, substitute
 class Buckets:
     def __init__(self, dataset: Dataset, resizer: Resizer, count: int, stride: int) -> None:
         # Not `dataset.usable`, which shrinks as a run goes: the buckets must never move.
-        packed = dataset.records["height"].astype(np.int64) << 32 | dataset.records["width"]
-        values, which, counts = np.unique(packed, return_inverse=True, return_counts=True)
-        stored = [(value >> 32, value & 0xFFFFFFFF) for value in values.tolist()]
+        stored, which = dataset.size_groups()
         resized = [resizer.resized(size) if all(size) else None for size in stored]
         sizes: Counter[Size] = Counter()
-        for size, images in zip(resized, counts.tolist(), strict=True):
-            if (
-                size
-            ):  # A record with no image has no size. It is replaced, from the commonest bucket.
+        for size, images in zip(resized, np.bincount(which).tolist(), strict=True):
+            # A record with no image has no size. It is replaced, from the commonest bucket.
+            if size:
                 sizes[size] += images
         canvas_of = choose_canvases(sizes, count, stride)
         self.canvases: list[Size] = sorted(set(canvas_of.values()))

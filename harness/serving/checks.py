@@ -5,10 +5,10 @@ import itertools
 from harness.evaluation.coco import MAP, CocoScorer
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.findings.render import plural
+from harness.runs.journal import Tell
 from harness.serving.agreement import FLOAT, INT8, Tolerance, agreement
 from harness.serving.found import Detect, DetectionFailed
 from harness.serving.samples import Samples
-from harness.serving.told import Tell
 
 _COMPARED_IMAGES = 4
 _LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.

@@ -21,6 +21,7 @@ from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_evaluation
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runs.checkpoint_files import keep_newest
+from harness.runs.journal import Tell
 from harness.serving import layout
 from harness.serving.checks import Checks, differs
 from harness.serving.found import Detect, Found
@@ -30,7 +31,6 @@ from harness.serving.plan import Plan
 from harness.serving.samples import Samples
 from harness.serving.saved_model import SavedModel
 from harness.serving.tflite import Converter, lite_preprocessor
-from harness.serving.told import Tell
 
 
 class Exporter:

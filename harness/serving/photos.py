@@ -21,7 +21,7 @@ from harness.records.images import (
     orientation_of,
 )
 from harness.records.transcoding import rescue
-from harness.serving.told import Tell
+from harness.runs.journal import Tell
 
 # HEIC cannot be read. It is listed so that a folder from a phone is not passed over in silence.
 _SUFFIXES = {

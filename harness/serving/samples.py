@@ -15,8 +15,8 @@ from harness.records.dataset import Dataset, GroundTruth
 from harness.records.example import read_record
 from harness.records.fault import errors_among
 from harness.rules.context import Context
+from harness.runs.journal import Tell
 from harness.serving.photos import decode_as_in_training, find_photos, read_photo
-from harness.serving.told import Tell
 
 _CALIBRATION_IMAGES = 100
 _SCORED_IMAGES = 200

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from harness.evaluation.pictures import Pixels, draw_boxes, tile
+from harness.evaluation.images import ScoredImage
+from harness.evaluation.pictures import Pixels, beside_truth
 from harness.files import write_text
 from harness.inputs.preprocess import Preprocessor
 from harness.models.postprocess import Detections
@@ -50,6 +51,7 @@ def _side_by_side(record_id: int, dataset: Dataset, detect: Detect, job: Job) ->
     pixels, truth = dataset.pixels(record_id), dataset.ground_truth(record_id)
     image, size = Preprocessor.for_config(job.config)(tf.constant(pixels))
     boxes, scores, classes, count = (v[0].numpy() for v in detect(image[None], size[None]))
-    shown = slice(min(int((scores[:count] >= _LEAST_SCORE).sum()), _MOST_BOXES))
-    detected = draw_boxes(pixels, boxes[shown], classes[shown], job.class_names, scores[shown])
-    return tile([detected, draw_boxes(pixels, truth.boxes, truth.classes, job.class_names)], 2)
+    scored = ScoredImage(
+        dataset.size(record_id), truth, boxes[:count], classes[:count], scores[:count]
+    )
+    return beside_truth(pixels, scored, job.class_names, _LEAST_SCORE, _MOST_BOXES)

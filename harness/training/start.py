@@ -1,6 +1,5 @@
 """Where a run starts: its own last checkpoint, a checkpoint to fine-tune, or random weights."""
 
-import copy
 from collections.abc import Iterator, Sized
 from dataclasses import replace
 from pathlib import Path
@@ -20,8 +19,6 @@ from harness.runs.progress import Progress
 from harness.runs.record_losses import RecordLosses
 from harness.runs.run import Run
 from harness.sampling.batch_sizes import stretches
-from harness.storage.remote import local_checkpoint
-from harness.storage.urls import is_remote
 from harness.training.checkpoints import RunState, restore
 from harness.training.freezing import trained_variables
 from harness.training.step import Learner
@@ -110,9 +107,6 @@ def say_what_is_frozen(model: Detector, trained: Sized) -> None:
 
 def _fine_tune(model: Detector, train_config: Message) -> str:
     source = train_config.fine_tune_checkpoint
-    if is_remote(source):
-        train_config = copy.deepcopy(train_config)
-        train_config.fine_tune_checkpoint = local_checkpoint(source)
     return f"{short_path(source)}: {load_for_fine_tuning(model, train_config)}"
 
 

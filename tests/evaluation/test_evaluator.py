@@ -89,7 +89,7 @@ def test_the_loss_is_the_mean_of_what_training_gives_each_image_with_all_its_box
     loader = Loader(scored.job.eval_data, Preprocessor.for_config(scored.job.config), 1)
     batches = [loader.load(loader.plan([record_id])).batch for record_id in range(6)]
     assert batches[2].boxes.shape[1] == 150
-    losses = [scored.model.losses(batch, INFERENCE) for batch in batches]
+    losses = [scored.model.assess(batch, INFERENCE).terms for batch in batches]
     expected = {f"Loss/{name}": np.mean([one[name] for one in losses]) for name in losses[0]}
     expected["Loss/regularization_loss"] = float(scored.model.regularization_loss())
     expected[TOTAL_LOSS] = sum(expected.values())
@@ -102,7 +102,7 @@ def test_faster_rcnn_gives_each_image_of_a_batch_the_losses_it_has_alone(scored)
     model, batch = build_model(job.config), batch_of(job, [1, 2])
     detections, losses = model.validate(batch, INFERENCE)
     last = tf.nest.map_structure(lambda values: values[1:], batch)
-    alone = {name: float(loss) for name, loss in model.losses(last, INFERENCE).items()}
+    alone = {name: float(loss) for name, loss in model.assess(last, INFERENCE).terms.items()}
     assert {name: float(each[1]) for name, each in losses.items()} == pytest.approx(alone, rel=1e-4)
     np.testing.assert_array_equal(detections.boxes, model.detect(*batch[:2]).boxes)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.augment import STEPS, augment
+from harness.inputs.augment import STEPS, stages_of
 from harness.inputs.batch import Example
 from harness.rules.augmentations import KEEPS_SIZE
 from harness.rules.status import STATUS
@@ -46,7 +46,7 @@ def parsed(*steps):
 def compiled(steps, seed):
     """As the loader runs it: in a graph, with no size known."""
     return tf.function(
-        lambda example, position: augment(example, parsed(*steps), seed, position),
+        lambda example, position: stages_of(example, parsed(*steps), seed, position)[-1],
         autograph=False,
     ).get_concrete_function(_SPEC, tf.TensorSpec([], tf.int64))
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from harness.inputs.augment import augment
+from harness.inputs.augment import stages_of
 from harness.inputs.batch import Example
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
@@ -55,7 +55,7 @@ def test_a_window_has_the_pixels_and_boxes_of_the_whole_image_augmented(project)
         whole = Example(tf.io.decode_image(files[record], 3), *map(tf.constant, truth[:3]))
         for row in range(8):
             steps = job.config.train_config.data_augmentation_options
-            expected = augment(whole, steps, 1, tf.constant(row, tf.int64))
+            expected = stages_of(whole, steps, 1, tf.constant(row, tf.int64))[-1]
             error = np.abs(batch.images[row] - preprocessor(expected.image)[0]).mean() * 127.5
             assert error <= tolerance + 1e-3
             np.testing.assert_allclose(

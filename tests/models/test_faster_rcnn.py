@@ -60,8 +60,8 @@ def test_a_padded_batch_gives_the_mean_of_its_images_and_no_proposal_in_the_padd
     together, *alone = (loader.load(loader.plan(ids)).batch for ids in ([0, 1, 2], [0], [1], [2]))
     assert together.true_sizes.numpy().min() < 128
 
-    singly = [model.losses(batch, INFERENCE) for batch in alone]
-    for name, loss in model.losses(together, INFERENCE).items():
+    singly = [model.assess(batch, INFERENCE).terms for batch in alone]
+    for name, loss in model.assess(together, INFERENCE).terms.items():
         assert float(loss) == pytest.approx(np.mean([losses[name] for losses in singly]), rel=1e-3)
     proposals = model.predict(together.images, together.true_sizes, INFERENCE).proposals
     assert (proposals.boxes[..., 2:].numpy() <= together.true_sizes.numpy()[:, None]).all()
@@ -74,7 +74,7 @@ def test_an_image_smaller_than_every_anchor_still_gives_finite_losses(project):
     )
     job = project.job(FASTER_RCNN_C4, *(f"model.faster_rcnn.{text}" for text in settings))
     loader = Loader(job.train_data, Preprocessor.for_config(job.config), 1)
-    losses = build_model(job.config).losses(loader.load(loader.plan([0])).batch, Mode(True))
+    losses = build_model(job.config).assess(loader.load(loader.plan([0])).batch, Mode(True)).terms
     assert np.isfinite(list(losses.values())).all()
 
 

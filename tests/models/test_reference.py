@@ -118,7 +118,7 @@ def test_each_loss(case):
         "Loss/": INFERENCE,
         **({"train/Loss/": Mode(True)} if case.is_two_stage else {}),
     }.items():
-        losses = case.model.losses(case.batch, mode)
+        losses = case.model.assess(case.batch, mode).terms
         losses["regularization_loss"] = case.model.regularization_loss()
         assert {scope + name for name in losses} == {
             n for n in case.expected if n.startswith(scope)

@@ -24,3 +24,10 @@ def test_a_record_is_told_once_even_across_a_resume(tmp_path, capsys):
     FindingLog(tmp_path, resuming=True).tell([FINDING, replace(FINDING, record=2)])
     assert [entry["record"] for entry in read_entries(tmp_path / "findings.jsonl")] == [1, 2]
     assert capsys.readouterr().err.count("image-blank") == 2
+
+
+def test_the_same_fault_in_two_files_is_told_twice_unless_it_is_in_the_config():
+    log, whole_file = FindingLog(), Finding(code="file-empty", severity="error", message="m")
+    for finding in (whole_file, replace(whole_file, line=3, column=1)):
+        log.keep([replace(finding, file="a"), replace(finding, file="b")])
+    assert [(f.file, f.line) for f in log.told] == [("a", None), ("b", None), ("a", 3)]

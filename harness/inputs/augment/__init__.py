@@ -44,11 +44,6 @@ STEPS: dict[str, Step] = {
 }
 
 
-def augment(example: Example, steps: Sequence[Message], seed: int, position: tf.Tensor) -> Example:
-    """Applies `data_augmentation_options` to the example at one position of the stream."""
-    return stages_of(example, steps, seed, position)[-1]
-
-
 def stages_of(
     example: Example, steps: Sequence[Message], seed: int, position: tf.Tensor, first: int = 0
 ) -> list[Example]:

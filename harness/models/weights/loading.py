@@ -4,6 +4,7 @@ import re
 
 import tensorflow as tf
 
+from harness.config.paths import local_weights
 from harness.config.schema import Message
 from harness.config.weight_sources import checkpoint_type, is_timm_source
 from harness.findings.finding import HarnessError, stop
@@ -64,7 +65,7 @@ def load_for_evaluation(model: Detector, prefix: str, *, averaged: bool) -> None
 
 def load_for_fine_tuning(model: Detector, train_config: Message) -> str:
     """Restores what `fine_tune_checkpoint_type` selects, and says what is left fresh."""
-    source, kind = train_config.fine_tune_checkpoint, checkpoint_type(train_config)
+    source, kind = local_weights(train_config.fine_tune_checkpoint), checkpoint_type(train_config)
     weights = (
         TimmWeights(source) if is_timm_source(source) else open_checkpoint(source, model, kind)
     )
