@@ -18,7 +18,9 @@ _BUILDERS = {"ssd": build_ssd, "faster_rcnn": build_faster_rcnn}
 _PROBE_SIDE = 32
 
 
-def build_model(config: Message, seed: int = 0, policy: str = "float32") -> Detector:
+def build_model(
+    config: Message, seed: int = 0, policy: str = "float32", *, trains_on_cpu: bool = False
+) -> Detector:
     """For a whole config that lint has passed. `policy` is a Keras precision policy."""
     extractor, block = extractor_of(config.model), active(config.model)
     assert extractor, "lint refuses any other model"
@@ -26,7 +28,7 @@ def build_model(config: Message, seed: int = 0, policy: str = "float32") -> Dete
         block,
         extractor,
         feature_levels(config.model),
-        LayerOptions(seed, policy),
+        LayerOptions(seed, policy, trains_on_cpu),
         timm=uses_timm_backbone(config),
     )
     _make_variables(detector, build_resizer(block.image_resizer).channels)

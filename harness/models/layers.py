@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 import tf_keras
 
+from harness.models import pointwise
+
 
 @dataclass(frozen=True)
 class Mode:
@@ -80,6 +82,7 @@ def dropout(name: str, rate: float, *, whole_examples: bool = False) -> Layer:
 class LayerOptions:
     seed: int = 0
     policy: str = "float32"  # or one of Keras's mixed ones
+    trains_on_cpu: bool = False
     freeze_batch_norm: bool = False
     explicit_padding: bool = False
 
@@ -93,7 +96,8 @@ class LayerStore:
 
     def __init__(self, options: LayerOptions) -> None:
         self.options = options
-        self._layers: list[tf_keras.layers.Layer] = []
+        self._multiplies = options.trains_on_cpu and options.policy == "float32"
+        self._layers: dict[str, tf_keras.layers.Layer] = {}
         self.live_batch_norms: list[BatchNorm] = []  # those that take a batch's statistics
         self._loose: dict[str, tf.Variable] = {}
 
@@ -102,21 +106,42 @@ class LayerStore:
         """A layer has none until it has been called once."""
         return self._loose | {
             f"{layer.name}/{variable.name.rpartition('/')[2].removesuffix(':0')}": variable
-            for layer in self._layers
+            for layer in self._layers.values()
             for variable in layer.weights
         }
 
     def penalties(self) -> list[tf.Tensor]:
-        return [penalty for layer in self._layers for penalty in layer.losses]
+        return [penalty for layer in self._layers.values() for penalty in layer.losses]
 
     def conv(
         self, name: str, style: ConvStyle, filters: int, size: int, stride: int = 1, **options: Any
     ) -> Layer:
         kernel = self._kernel("kernel", name, style)
         kind = tf_keras.layers.Conv2D
-        return self._convolution(
+        plain = self._convolution(
             kind, name, style, size, stride, filters=filters, **kernel, **options
         )
+        layer = self._layers[name]
+        if not (self._multiplies and pointwise.is_pointwise(layer)):
+            return plain
+        return lambda x, mode: pointwise.product(x, layer) if mode.training else plain(x, mode)
+
+    def normalised_conv(
+        self, name: str, norm_name: str, style: ConvStyle, *shape: int, **options: Any
+    ) -> Layer:
+        """`conv`, and then `batch_norm`."""
+        apart = chain(self.conv(name, style, *shape, **options), self.batch_norm(norm_name, style))
+        conv, norm = self._layers[name], self._layers.get(norm_name)
+        is_local = norm and not (norm.synchronized or self.options.freeze_batch_norm)
+        if not (self._multiplies and is_local and pointwise.is_pointwise(conv)):
+            return apart
+
+        def call(features: tf.Tensor, mode: Mode) -> tf.Tensor:
+            if mode.training and pointwise.is_worth_folding(features, conv):
+                return pointwise.normalised_product(features, conv, norm)
+            return apart(features, mode)
+
+        return call
 
     def depthwise(self, name: str, style: ConvStyle, size: int, stride: int = 1) -> Layer:
         kernel = self._kernel("depthwise", name, style)
@@ -167,8 +192,9 @@ class LayerStore:
         return self._loose[name]
 
     def _add(self, kind: Any, name: str, **options: Any) -> Any:
-        self._layers.append(kind(name=name, dtype=self.options.policy, **options))
-        return self._layers[-1]
+        assert name not in self._layers, f"two layers are named {name}"
+        self._layers[name] = kind(name=name, dtype=self.options.policy, **options)
+        return self._layers[name]
 
     def _kernel(self, kind: str, name: str, style: ConvStyle) -> dict[str, Any]:
         seed = zlib.crc32(f"{self.options.seed} {name} {kind}".encode()) >> 1

@@ -52,8 +52,9 @@ class Learner:
         self.replicas: int = strategy.num_replicas_in_sync
         self._own_replicas = len(strategy.extended.worker_devices)
         self._strategy, self._config, self._seed = strategy, config, seed
+        on_cpu = "CPU" in strategy.extended.worker_devices[0]
         with strategy.scope():
-            self.model = build_model(config, seed, POLICIES[precision])
+            self.model = build_model(config, seed, POLICIES[precision], trains_on_cpu=on_cpu)
             self.trained = trained_variables(self.model, config.train_config)
             self.optimizer = Optimizer(
                 config.train_config.optimizer, self.trained, scale_loss=precision == "float16"

@@ -15,6 +15,13 @@ from harness.runs.hardware import Devices, find_hardware, unseen_gpus
 
 
 def make_strategy(devices: Devices) -> tf.distribute.Strategy:
+    strategy = _mirrored(devices)
+    # No replica ever gets an empty batch. Keras would trace two branches a batch norm for one.
+    strategy.extended.experimental_enable_get_next_as_optional = False
+    return strategy
+
+
+def _mirrored(devices: Devices) -> tf.distribute.Strategy:
     count, kind = devices.replicas, "GPU" if devices.on_gpu else "CPU"
     if not devices.on_gpu:
         use_devices(gpus=0, cpu_replicas=count)

@@ -96,8 +96,8 @@ def _block(
 
     wide, layers = channels * expansion, []
     if expansion > 1:
-        expand = store.conv(f"{name}expand_conv2d", style, wide, 1)
-        layers = [expand, store.finish(f"{name}expand_bn", style)]
+        expand = store.normalised_conv(f"{name}expand_conv2d", f"{name}expand_bn", style, wide, 1)
+        layers = [expand, activation(style)]
     gate = chain(
         lambda features, _mode: tf.reduce_mean(features, [1, 2], keepdims=True),
         squeezing("reduce", max(1, channels // 4)),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from harness.models.backbones.base import SSD_TAP, Backbone, BackboneSpec, in_eights, with_shortcut
 from harness.models.backbones.mobilenet_v1 import OWN_STYLE
-from harness.models.layers import Layer, chain
+from harness.models.layers import Layer, activation, chain
 
 # Channels, number of blocks, and the stride of the first block.
 _STAGES = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
@@ -19,7 +19,9 @@ def build(spec: BackboneSpec) -> Backbone:
     depthwise_style = replace(style, regularizer=None) if skips_depthwise_decay else style
 
     def unit(name: str, norm: str, filters: int, size: int = 1, stride: int = 1) -> Layer:
-        return chain(store.conv(name, style, filters, size, stride), store.finish(norm, style))
+        return chain(
+            store.normalised_conv(name, norm, style, filters, size, stride), activation(style)
+        )
 
     channels = max(in_eights(32 * spec.multiplier), spec.min_depth)
     taps: dict[int | str, list[Layer]] = {1: [unit("Conv1", "bn_Conv1", channels, 3, 2)]}

@@ -60,8 +60,9 @@ def _block(
 ) -> Layer:
     def unit(place: int, width: int, size: int, stride: int = 1) -> Layer:
         name, rate = f"conv{level}_block{number}_{place}", dilation if size > 1 else 1
-        conv = spec.store.conv(
+        return spec.store.normalised_conv(
             f"{name}_conv",
+            f"{name}_bn",
             style,
             spec.width(width),
             size,
@@ -69,7 +70,6 @@ def _block(
             pad_evenly=True,
             dilation_rate=rate,
         )
-        return chain(conv, spec.store.batch_norm(f"{name}_bn", style))
 
     width, activate = 2 ** (level + 4), activation(style)
     is_bottleneck = spec.extractor.size >= 50
