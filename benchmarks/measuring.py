@@ -1,13 +1,9 @@
 """Timing things in turn, so that they share any noise, and printing the ratios."""
 
-import itertools
 import os
-import re
-import signal
 import statistics
-import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,47 +25,6 @@ class Setting(NamedTuple):
         return cls(Path(scratch), int(repeats), peer_python)
 
 
-class Timeline(NamedTuple):
-    steps: dict[int, float]  # seconds from launch until each step was logged
-    end: float
-    peak_mb: float
-
-    def seconds_a_step(self, first: int) -> float:
-        logged = sorted(step for step in self.steps if step >= first)
-        return statistics.median(
-            (self.steps[b] - self.steps[a]) / (b - a) for a, b in itertools.pairwise(logged)
-        )
-
-
-def watch(
-    command: Sequence[object], last: int | None, environment: Mapping[str, str] | None = None
-) -> Timeline:
-    """Runs a trainer until it logs step `last`, or to its end. All three tools log "step N"."""
-    started, steps, lines = time.perf_counter(), {}, []
-    process = subprocess.Popen(
-        list(map(str, command)),
-        cwd=BCCD.parent,
-        env=os.environ | {"PYTHONUNBUFFERED": "1", **(environment or {})},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    assert process.stdout
-    for line in process.stdout:
-        lines.append(line)
-        if match := re.search(
-            r"(?:^step|Step|train \| step:) +(\d+)(?:/| per-step| \| steps)", line
-        ):
-            steps.setdefault(int(match[1]), time.perf_counter() - started)
-            if last in steps:
-                os.kill(process.pid, signal.SIGKILL)
-                break
-    _, status, usage = os.wait4(process.pid, 0)
-    if last not in steps if last else status:
-        raise RuntimeError("".join(lines[-30:]))
-    return Timeline(steps, time.perf_counter() - started, usage.ru_maxrss / 1024)
-
-
 def seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
@@ -82,15 +37,19 @@ def in_turn(rounds: int, *works: Callable[[], object]) -> list[float]:
     return [statistics.median(column) for column in zip(*times[1:], strict=True)]
 
 
-def compare(repeats: int, contenders: Mapping[str, Callable[[], Figures]]) -> None:
-    """Prints each figure's median and range, and its ratio to the first contender's."""
-    rounds = [{name: run() for name, run in contenders.items()} for _ in range(repeats)]
+def compare(rounds: int, contenders: Mapping[str, Callable[[], Figures]]) -> None:
+    """Prints each figure, and its ratio to the first contender's in the same round."""
+    results = [{name: run() for name, run in contenders.items()} for _ in range(rounds)]
     first = next(iter(contenders))
-    for figure in rounds[0][first]:
-        medians = {}
+    for figure in results[0][first]:
         for name in contenders:
-            values = [each[name][figure] for each in rounds]
-            medians[name] = statistics.median(values)
-            spread = f" ({min(values):.4g} to {max(values):.4g})" * (repeats > 1)
-            ratio = f", {medians[name] / medians[first]:.2f} times {first}" * (name != first)
-            print(f"{figure}: {name} {medians[name]:.4g}{spread}{ratio}", flush=True)
+            line = f"{figure}: {name} {_summary([each[name][figure] for each in results], 4)}"
+            if name != first:
+                ratios = [each[name][figure] / each[first][figure] for each in results]
+                line += f"; over {first}, {_summary(ratios, 3)}"
+            print(line, flush=True)
+
+
+def _summary(values: list[float], digits: int) -> str:
+    spread = f" ({min(values):.{digits}g} to {max(values):.{digits}g})" * (len(values) > 1)
+    return f"{statistics.median(values):.{digits}g}{spread}"

@@ -1,11 +1,10 @@
 """Run by --peer_python: the OD API's own loop or input, called so that it can be timed.
 
 od_api.py train CONFIG FOLDER STEPS_A_BLOCK REPLICAS
-od_api.py input CONFIG BATCHES_TO_WARM_UP BATCHES_TO_TIME
+od_api.py input CONFIG BATCHES_A_BLOCK
 """
 
 import sys
-import time
 
 import tensorflow as tf
 from object_detection import inputs, model_lib_v2
@@ -30,14 +29,12 @@ def train(config: str, folder: str, block: str, replicas: str) -> None:
         model_lib_v2.train_loop(config, folder, num_steps_per_iteration=int(block))
 
 
-def read(config: str, warm: str, timed: str) -> None:
+def read(config: str, block: str) -> None:
     blocks = config_util.get_configs_from_pipeline_file(config)
     settings = (blocks[name] for name in ("train_config", "train_input_config", "model"))
-    stream = iter(inputs.train_input(*settings).repeat())
-    for count in (warm, timed):
-        started = time.process_time()
-        images = sum(len(next(stream)[0]["image"]) for _ in range(int(count)))
-    print(images / (time.process_time() - started))
+    for number, _ in enumerate(inputs.train_input(*settings).repeat(), 1):
+        if number % int(block) == 0:
+            print(f"Step {number} per-step")
 
 
 {"train": train, "input": read}[sys.argv[1]](*sys.argv[2:])

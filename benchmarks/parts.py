@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,9 +33,7 @@ def batches_of(job: Job) -> Iterator[Loaded]:
 
 
 if __name__ == "__main__":  # as od_api.py's `input`
-    config, warm, timed = sys.argv[1:]
-    stream = batches_of(job_for(Path(config)))
-    for count in (warm, timed):
-        started = time.process_time()
-        images = sum(len(next(stream).record_ids) for _ in range(int(count)))
-    print(images / (time.process_time() - started))
+    config, block = sys.argv[1:]
+    for number, _ in enumerate(batches_of(job_for(Path(config))), 1):
+        if number % int(block) == 0:
+            print(f"Step {number} per-step")

@@ -1,26 +1,30 @@
 """Us beside the OD API and Model Garden, on the same work and cores, each in a fresh process."""
 
+import contextlib
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from benchmarks.contender import Contender, Spent
 from benchmarks.data import distinct, large_photographs, reading, write_records
-from benchmarks.measuring import BCCD, ROOT, SHARED, Figures, Setting, Timeline, compare, watch
+from benchmarks.measuring import BCCD, SHARED, Figures, Setting, compare
 from harness.config.document import parse
 from harness.config.paths import with_absolute_paths
 from harness.rules import engine
 
+Field = dict[str, Callable[[], Contender]]  # how to launch each, by name; ours first
+
 _DRIVER = Path(__file__).with_name("od_api.py")
 _ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 _SIDE, _BATCH = 256, 2  # for the two large models
+_TURNS = 6  # for each repeat
 
 
 def _config(setting: Setting, base: Path, *overrides: str) -> Path:
-    path = Path(tempfile.mkdtemp(dir=setting.scratch), "pipeline.config")
+    path = Path(_folder(setting), "pipeline.config")
     path.write_text(with_absolute_paths(parse(engine.load(base, overrides))).text)
     return path
 
@@ -44,66 +48,87 @@ def _stock_on_bccd(setting: Setting, name: str, model: str, *overrides: str) -> 
     )
 
 
-def _ours(setting: Setting, config: Path, last: int | None, *flags: str) -> Timeline:
-    folder = tempfile.mkdtemp(dir=setting.scratch)
-    words = "train", f"--pipeline={config}", f"--model_dir={folder}", *flags
-    return watch([sys.executable, "-m", "harness", *words], last, {"HARNESS_CACHE_DIR": folder})
+def _folder(setting: Setting) -> str:
+    return tempfile.mkdtemp(dir=setting.scratch)
 
 
-def _od_api(setting: Setting, config: Path, last: int, block: int, replicas: int = 1) -> Timeline:
-    folder = tempfile.mkdtemp(dir=setting.scratch)
-    command = [setting.peer_python, _DRIVER, "train", config, folder, block, replicas]
-    return watch(command, last, _ONEDNN)
+def _ours(setting: Setting, config: Path, *flags: str) -> Contender:
+    """With no cached index."""
+    words = "train", f"--pipeline={config}", f"--model_dir={_folder(setting)}", *flags
+    cache = {"HARNESS_CACHE_DIR": _folder(setting)}
+    return Contender([sys.executable, "-m", "harness", *words], cache)
 
 
-def _against_od_api(
-    setting: Setting, ours: Callable[[], Figures], theirs: Callable[[], Figures]
+def _trainers(setting: Setting, config: Path, block: int, replicas: int = 1) -> Field:
+    """Each logs every `block` steps, and has oneDNN on."""
+
+    def theirs() -> Contender:
+        words = "train", config, _folder(setting), block, replicas
+        return Contender([setting.peer_python, _DRIVER, *words], _ONEDNN)
+
+    flags = f"--log_every={block}", f"--gpus={replicas}"
+    return _with_od_api(setting, partial(_ours, setting, config, *flags), theirs)
+
+
+def _with_od_api(
+    setting: Setting, ours: Callable[[], Contender], theirs: Callable[[], Contender]
+) -> Field:
+    return {"ours": ours} | ({"OD API": theirs} if setting.peer_python else {})
+
+
+def _from_launch(
+    setting: Setting, field: Field, work: Callable[[str, Contender], Spent], what: str
 ) -> None:
-    compare(setting.repeats, {"ours": ours} | ({"OD API": theirs} if setting.peer_python else {}))
+    def figures(name: str) -> Figures:
+        with field[name]() as contender:
+            spent = work(name, contender)
+        return {f"s {what}": spent.seconds, f"peak MB {what}": spent.peak_mb}
+
+    compare(setting.repeats, {name: partial(figures, name) for name in field})
 
 
-def _steady(setting: Setting, config: Path, last: int, block: int) -> None:
-    def figures(timeline: Timeline) -> Figures:
-        return {"s a step": timeline.seconds_a_step(2 * block), "peak MB": timeline.peak_mb}
+def _in_turns(
+    setting: Setting, field: Field, block: int, figures: Callable[[Spent], Figures]
+) -> None:
+    """Of one block each, after two to warm up."""
+    with contextlib.ExitStack() as stack:
+        running = {name: stack.enter_context(launch()) for name, launch in field.items()}
+        for contender in running.values():
+            contender.run(2 * block)
+        turns = {name: lambda c=each: figures(c.run(block)) for name, each in running.items()}
+        compare(_TURNS * setting.repeats, turns)
 
-    _against_od_api(
-        setting,
-        lambda: figures(_ours(setting, config, last, f"--log_every={block}")),
-        lambda: figures(_od_api(setting, config, last, block)),
-    )
+
+def _steady(setting: Setting, field: Field, block: int) -> None:
+    def figures(spent: Spent) -> Figures:
+        return {"s a step": spent.seconds / block, "peak MB": spent.peak_mb}
+
+    _in_turns(setting, field, block, figures)
 
 
 def whole_run(setting: Setting) -> None:
     """Ours is timed to its exit, with its evaluations. The OD API's clock stops at step 300."""
 
-    def theirs() -> Timeline:
-        folder = tempfile.mkdtemp(dir=setting.scratch)
-        flags = f"--pipeline_config_path={BCCD}", f"--model_dir={folder}", "--num_train_steps=300"
-        return watch([setting.peer_python, "-m", "object_detection.model_main_tf2", *flags], 300)
+    def theirs() -> Contender:
+        flags = [f"--pipeline_config_path={BCCD}", f"--model_dir={_folder(setting)}"]
+        command = [setting.peer_python, "-m", "object_detection.model_main_tf2", *flags]
+        return Contender([*command, "--num_train_steps=300"], {})
 
-    def figures(timeline: Timeline) -> Figures:
-        return {"s": timeline.end, "peak MB": timeline.peak_mb}
+    def work(name: str, contender: Contender) -> Spent:
+        return contender.run_to_its_end() if name == "ours" else contender.run(300)
 
-    _against_od_api(
-        setting,
-        lambda: figures(_ours(setting, BCCD, None, "--steps=300")),
-        lambda: figures(theirs()),
-    )
+    field = _with_od_api(setting, partial(_ours, setting, BCCD, "--steps=300"), theirs)
+    _from_launch(setting, field, work, "in 300 steps")
 
 
 def step(setting: Setting) -> None:
-    _steady(setting, BCCD, last=40, block=5)
+    _steady(setting, _trainers(setting, BCCD, block=4), block=4)
 
 
 def launch(setting: Setting) -> None:
-    """With no cached index."""
     for count in (1, 4):
-        name, flags = f"s to step 1 on {count}", ("--log_every=1", f"--gpus={count}")
-        _against_od_api(
-            setting,
-            lambda n=name, f=flags: {n: _ours(setting, BCCD, 1, *f).steps[1]},
-            lambda n=name, c=count: {n: _od_api(setting, BCCD, 1, 1, c).steps[1]},
-        )
+        field = _trainers(setting, BCCD, block=1, replicas=count)
+        _from_launch(setting, field, lambda _, each: each.run(1), f"to step 1 on {count}")
 
 
 def faster_rcnn(setting: Setting) -> None:
@@ -113,7 +138,7 @@ def faster_rcnn(setting: Setting) -> None:
         "faster_rcnn",
         "model.faster_rcnn.second_stage_batch_size=16",
     )
-    _steady(setting, config, last=14, block=2)
+    _steady(setting, _trainers(setting, config, block=2), block=2)
 
 
 def retinanet(setting: Setting) -> None:
@@ -129,54 +154,35 @@ def retinanet(setting: Setting) -> None:
         "runtime": {"distribution_strategy": "mirrored", "num_gpus": 0},
     }
 
-    def theirs() -> Timeline:
+    def theirs() -> Contender:
         flags = ["--experiment=retinanet_resnetfpn_coco", "--mode=train"]
-        flags += [f"--model_dir={tempfile.mkdtemp(dir=setting.scratch)}"]
-        flags += [f"--params_override={json.dumps(overrides)}"]
-        return watch([sys.executable, "-m", "official.vision.train", *flags], 14, _ONEDNN)
+        flags += [f"--model_dir={_folder(setting)}", f"--params_override={json.dumps(overrides)}"]
+        return Contender([sys.executable, "-m", "official.vision.train", *flags], _ONEDNN)
 
-    def figures(timeline: Timeline) -> Figures:
-        return {"s a step": timeline.seconds_a_step(4), "peak MB": timeline.peak_mb}
-
-    contenders = {
-        "ours": lambda: figures(_ours(setting, config, 14, "--log_every=2")),
-        "Model Garden": lambda: figures(theirs()),
-    }
-    compare(setting.repeats, contenders)
+    ours = partial(_ours, setting, config, "--log_every=2")
+    _steady(setting, {"ours": ours, "Model Garden": theirs}, block=2)
 
 
 def memory(setting: Setting) -> None:
     """2,000 records of 2 MB each."""
     records = write_records(setting.scratch / "large.record", distinct(large_photographs(4), 2000))
     print(f"{records.stat().st_size / 2e9:.2f} MB a record")
-    config = _config(setting, BCCD, reading(records))
-    _against_od_api(
-        setting,
-        lambda: {"peak MB": _ours(setting, config, 10, "--log_every=5").peak_mb},
-        lambda: {"peak MB": _od_api(setting, config, 10, 5).peak_mb},
-    )
+    field = _trainers(setting, _config(setting, BCCD, reading(records)), block=5)
+    _from_launch(setting, field, lambda _, each: each.run(10), "in 10 steps")
 
 
 def input(setting: Setting) -> None:
     """After the first epoch, in which we also decode every image whole."""
     records = write_records(setting.scratch / "large.record", distinct(large_photographs(8), 32))
     large = _config(setting, BCCD, reading(records), "train_input_reader.shuffle_buffer_size=32")
-    for name, arguments in (("BCCD", (BCCD, 60, 400)), ("12 megapixels", (large, 8, 24))):
+    _input(setting, "BCCD", BCCD, block=80)
+    _input(setting, "12 megapixels", large, block=2)
 
-        def rate(
-            *command: object, name: str = name, words: tuple[object, ...] = arguments
-        ) -> Figures:
-            done = subprocess.run(
-                [*map(str, command + words)],
-                cwd=BCCD.parent,
-                env=os.environ | {"PYTHONPATH": str(ROOT)},
-                capture_output=True,
-                check=True,
-            )
-            return {f"{name}, images a CPU second": float(done.stdout.split()[-1])}
 
-        _against_od_api(
-            setting,
-            lambda rate=rate: rate(sys.executable, "-m", "benchmarks.parts"),
-            lambda rate=rate: rate(setting.peer_python, _DRIVER, "input"),
-        )
+def _input(setting: Setting, name: str, config: Path, block: int) -> None:
+    def figures(spent: Spent) -> Figures:
+        return {f"{name}, CPU ms a batch": 1000 * spent.cpu_seconds / block}
+
+    ours = partial(Contender, [sys.executable, "-m", "benchmarks.parts", config, block], {})
+    theirs = partial(Contender, [setting.peer_python, _DRIVER, "input", config, block], {})
+    _in_turns(setting, _with_od_api(setting, ours, theirs), block, figures)
