@@ -38,11 +38,14 @@ def in_turn(rounds: int, *works: Callable[[], object]) -> list[float]:
 
 
 def compare(rounds: int, contenders: Mapping[str, Callable[[], Figures]]) -> None:
+    report([{name: run() for name, run in contenders.items()} for _ in range(rounds)])
+
+
+def report(results: list[dict[str, Figures]]) -> None:
     """Prints each figure, and its ratio to the first contender's in the same round."""
-    results = [{name: run() for name, run in contenders.items()} for _ in range(rounds)]
-    first = next(iter(contenders))
+    first = next(iter(results[0]))
     for figure in results[0][first]:
-        for name in contenders:
+        for name in results[0]:
             line = f"{figure}: {name} {_summary([each[name][figure] for each in results], 4)}"
             if name != first:
                 ratios = [each[name][figure] / each[first][figure] for each in results]

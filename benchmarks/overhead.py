@@ -32,7 +32,8 @@ def overhead(setting: Setting) -> None:
     ):
         trainer = Trainer(run)
         trainer._prepare()
-        learner, steps = trainer._guard._learner, trainer._feed.steps(60, print)
+        learner = trainer._guard._learner
+        steps = trainer._feed.steps(60, print, trainer._strategy.extended.worker_devices)
         stream = batches_of(job)
         constant, pace = next(stream), Pace()
 

@@ -29,7 +29,7 @@ def batches_of(job: Job) -> Iterator[Loaded]:
         is_reduced=job.is_reduced,
     )
     batches = TrainingBatches(loader, make_sampler(job, seed=0), print)
-    return batches.stream(lambda: itertools.count(0, train.batch_size))
+    return batches.stream(lambda: itertools.count(0, train.batch_size), ["/device:CPU:0"])
 
 
 if __name__ == "__main__":  # as od_api.py's `input`

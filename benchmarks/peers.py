@@ -151,7 +151,7 @@ def retinanet(setting: Setting) -> None:
     overrides = {
         "task": {"init_checkpoint": "", "annotation_file": "", "model": model, "train_data": data},
         "trainer": loops | {"train_steps": 1000},
-        "runtime": {"distribution_strategy": "mirrored", "num_gpus": 0},
+        "runtime": {"mixed_precision_dtype": "float32"},  # Its bfloat16 would crawl on a CPU.
     }
 
     def theirs() -> Contender:

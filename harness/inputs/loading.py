@@ -1,8 +1,9 @@
 """The tf.data pipeline: it reads the records that a plan names, and marks those that fail."""
 
+import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from harness.inputs.augment import stages_of
 from harness.inputs.batch import Batch, Example
 from harness.inputs.blanks import NO_STAGE, blanking_stages
 from harness.inputs.decoding import decode_jpeg_window, decode_whole, read_image
+from harness.inputs.prefetching import prefetched
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.windows import Window
 from harness.records import images
@@ -22,7 +24,6 @@ from harness.records.dataset import Dataset
 from harness.sampling.buckets import Buckets
 
 _NATIVE_FORMATS = [images.Format.JPEG, images.Format.PNG]
-_PREFETCHED_STEPS = 2
 
 
 class Slots(NamedTuple):
@@ -124,23 +125,24 @@ class Loader:
         )
 
     def stream(
-        self, plans: Callable[[], Iterable[Slots]], per_step: int = 1
+        self, plans: Iterator[Slots], count: int = -1, devices: Sequence[str] = ()
     ) -> Iterator[Loaded | None]:
-        """Loads ahead in the background. Every plan but the last must fill a batch.
+        """Loads `count` plans, or for ever, in the background. All but the last must fill a batch.
 
-        A batch in which any slot fails comes as None, and is for `load` to go through.
+        The batches go to `devices` in turn, ahead of time too. One in which any slot fails comes as
+        None, and is for `load` to go through.
         """
         with tf.device("CPU:0"):
-            slots = tf.data.Dataset.from_generator(plans, output_signature=_SLOTS_SPEC).unbatch()
+            slots = _as_dataset(plans, count).unbatch()
             # Fused, they use up a whole batch even when it fails, so the later ones stay aligned.
             load_batch = tf.data.experimental.map_and_batch(
                 self._load_slot, self.batch_size, num_parallel_calls=tf.data.AUTOTUNE
             )
-            ahead = iter(slots.apply(load_batch).prefetch(_PREFETCHED_STEPS * per_step))
-        while True:
+            batches = slots.apply(load_batch)
+        for fetch in itertools.cycle(prefetched(batches, devices)):
             try:
-                yield next(ahead)
-            except StopIteration:
+                yield fetch()
+            except tf.errors.OutOfRangeError:
                 return
             except tf.errors.OpError:
                 yield None
@@ -225,9 +227,23 @@ class Loader:
 def cause_of(error: tf.errors.OpError) -> str:
     """The line of a TensorFlow error that says what happened, without the graph's stack."""
     lines = [line.strip() for line in error.message.splitlines()]
-    noise = re.compile(r"\[\[|\d+ (successful|derived)|$")
+    noise = re.compile(r"\[\[|\d+ (successful|derived)|Registered |device=|$")
     cause = next((line for line in reversed(lines) if not noise.match(line)), "unknown")
     return re.sub(r"\{\{.*?\}\} ?| ?\[Op:.*", "", cause)
+
+
+def _as_dataset(plans: Iterator[Slots], count: int) -> tf.data.Dataset:
+    """`from_generator` would check each field in Python, which slows the whole input."""
+
+    def next_plan(_number: tf.Tensor) -> Slots:
+        kinds = [spec.dtype for spec in _SLOTS_SPEC]
+        fields = tf.numpy_function(lambda: list(next(plans)), [], kinds)
+        for field, spec in zip(fields, _SLOTS_SPEC, strict=True):
+            field.set_shape(spec.shape)
+        return Slots(*fields)
+
+    numbers = tf.data.Dataset.counter().take(count)
+    return numbers.map(tf.autograph.experimental.do_not_convert(next_plan))
 
 
 def _with_rows(values: tf.Tensor, count: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Batches for training and for evaluation, with each record that fails named and dealt with."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -75,10 +75,10 @@ class TrainingBatches:
         return self._passed(None, first)
 
     def stream(
-        self, firsts: Callable[[], Iterable[int]], per_step: int = 1
+        self, firsts: Callable[[], Iterable[int]], devices: Sequence[str] = ()
     ) -> Generator[Loaded, None, None]:
         """The same batches as `at` gives, loaded ahead in the background."""
-        ahead = self._loader.stream(lambda: map(self._plan, firsts()), per_step)
+        ahead = self._loader.stream(map(self._plan, firsts()), devices=devices)
         for first, loaded in zip(firsts(), ahead, strict=False):
             yield self._passed(loaded, first)
 
@@ -102,7 +102,7 @@ def evaluation_batches(loader: Loader, report: Report) -> Iterator[Loaded]:
     ids = np.flatnonzero(usable).tolist()
     groups = [ids[start : start + size] for start in range(0, len(ids), size)]
     inspector = _Inspector(loader, report)
-    stream = loader.stream(lambda: map(loader.plan, groups))
+    stream = loader.stream(map(loader.plan, groups), len(groups))
     for group, prefetched in zip(groups, stream, strict=True):
         loaded = prefetched
         while not (loaded and inspector.passes(loaded, 0)):

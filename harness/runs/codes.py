@@ -5,6 +5,10 @@ EXPLANATIONS = {
 
 On a machine with none, it is a warning, and the run rehearses on logical CPU replicas. If NVIDIA
 hardware is there and TensorFlow does not see it, the run stops and names the likely cause.""",
+    "all-reduce-failed": """The GPUs failed a trial exchange of gradients, through NCCL on Linux.
+
+The run goes on, and sums the gradients on one GPU, which is slower. In a container, too little
+shared memory is a common cause. `NCCL_DEBUG=WARN` shows NCCL's own log.""",
     "bad-record": """A record is bad, and `--on_bad_record fail` was given.
 
 The finding before it names the record and the cause. Mend it, or leave the flag out to skip it.""",

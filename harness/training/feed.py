@@ -1,7 +1,7 @@
 """This worker's slice of each global batch: one batch for each of its replicas."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 from harness.findings.finding import Finding
 from harness.inputs.loading import Loaded, Loader
@@ -42,10 +42,10 @@ class Feed:
         return list(map(self._batches().at, self._firsts(self._progress.examples, self.batch_size)))
 
     def steps(
-        self, patience: float, tell: Callable[[list[Finding]], None]
+        self, patience: float, tell: Callable[[list[Finding]], None], places: Sequence[str] = ()
     ) -> Generator[list[Loaded], None, None]:
-        """It says what it is waiting for, once that has taken `patience` seconds."""
-        waiter, steps = Waiter(patience), self._prefetched()
+        """On the devices in `places`. It says what it waits for after `patience` seconds."""
+        waiter, steps = Waiter(patience), self._prefetched(places)
         try:
             while True:
                 yield waiter.result(lambda: next(steps), lambda waited: tell([self._stall(waited)]))
@@ -53,7 +53,7 @@ class Feed:
             if waiter.close():
                 steps.close()
 
-    def _prefetched(self) -> Generator[list[Loaded], None, None]:
+    def _prefetched(self, places: Sequence[str]) -> Generator[list[Loaded], None, None]:
         replicas = self._devices.replicas
         while True:
             size = self.batch_size
@@ -62,7 +62,7 @@ class Feed:
                 for position in itertools.count(start, size):
                     yield from self._firsts(position, size)
 
-            stream = self._batches().stream(firsts, replicas)
+            stream = self._batches().stream(firsts, places)
             while size == self.batch_size:
                 yield list(itertools.islice(stream, replicas))
 

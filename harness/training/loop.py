@@ -39,7 +39,7 @@ class Trainer:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._last = run.job.config.train_config.num_steps
-        self._strategy = make_strategy(run.devices)
+        self._strategy = make_strategy(run.devices, run.log.tell)
         self._team = Team(run.devices.cluster, run.log, self._note_fault)
         self._chief: Chief | None = None
 
@@ -97,7 +97,8 @@ class Trainer:
     def _loop(self) -> None:
         progress, chief, settings, pace = self._progress, self._chief, self._run.settings, Pace()
         profiler = Profiler(self._run.folder.path, settings.profile_at if chief else None)
-        steps = self._feed.steps(settings.stall_warning, self._run.log.tell)
+        places = self._strategy.extended.worker_devices
+        steps = self._feed.steps(settings.stall_warning, self._run.log.tell, places)
         if chief:
             chief.do_what_is_due()  # which a kill may have cut short
         with (

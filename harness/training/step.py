@@ -85,6 +85,7 @@ class Learner:
         for piece in range(pieces):
             rows = slice(piece * size // pieces, (piece + 1) * size // pieces)
             parts = batches if pieces == 1 else [rows_of(batch, rows) for batch in batches]
+            parts = list(map(_placed, parts, self._strategy.extended.worker_devices))
             flat, outputs = self._gradients(parts, np.array([position + rows.start, size]))
             gradients = self._add(gradients, flat) if piece else flat
             for replica, (own_figures, own_losses) in enumerate(outputs):
@@ -146,3 +147,11 @@ class Learner:
 
 def rows_of(batch: Batch, rows: slice) -> Batch:
     return Batch(*(values[rows] for values in batch))
+
+
+def _placed(batch: Batch, device: str) -> Batch:
+    """TensorFlow compiles a function again for each new set of devices that its inputs are on."""
+    with tf.device(device):
+        return Batch(
+            *(values if values.device == device else tf.identity(values) for values in batch)
+        )

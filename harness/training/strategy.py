@@ -5,23 +5,24 @@ import sys
 import tensorflow as tf
 from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist
 
-from harness.findings.finding import stop
+from harness.findings.finding import Finding, stop
 from harness.findings.terminal import say
 from harness.inputs.loading import cause_of
 from harness.models.runtime import use_devices
 from harness.runs import signals
 from harness.runs.cluster import Cluster
 from harness.runs.hardware import Devices, find_hardware, unseen_gpus
+from harness.runs.journal import Tell
 
 
-def make_strategy(devices: Devices) -> tf.distribute.Strategy:
-    strategy = _mirrored(devices)
+def make_strategy(devices: Devices, tell: Tell = lambda _: None) -> tf.distribute.Strategy:
+    strategy = _mirrored(devices, tell)
     # No replica ever gets an empty batch. Keras would trace two branches a batch norm for one.
     strategy.extended.experimental_enable_get_next_as_optional = False
     return strategy
 
 
-def _mirrored(devices: Devices) -> tf.distribute.Strategy:
+def _mirrored(devices: Devices, tell: Tell) -> tf.distribute.Strategy:
     count, kind = devices.replicas, "GPU" if devices.on_gpu else "CPU"
     if not devices.on_gpu:
         use_devices(gpus=0, cpu_replicas=count)
@@ -34,7 +35,37 @@ def _mirrored(devices: Devices) -> tf.distribute.Strategy:
     names = [device.name for device in tf.config.list_logical_devices(kind)][:count]
     if len(names) < count:
         raise RuntimeError(f"TensorFlow has already started with {len(names)} {kind} devices")
-    return tf.distribute.MirroredStrategy(names, all_reduce_for(devices, sys.platform))
+    return mirrored_with(names, all_reduce_for(devices, sys.platform), tell)
+
+
+def mirrored_with(
+    names: list[str], all_reduce: tf.distribute.CrossDeviceOps, tell: Tell
+) -> tf.distribute.Strategy:
+    """If `all_reduce` fails a trial on these devices, they add up by plain copies."""
+    strategy = tf.distribute.MirroredStrategy(names, all_reduce)
+    if isinstance(all_reduce, tf.distribute.ReductionToOneDevice):
+        return strategy
+
+    def add_up() -> tf.Tensor:
+        return tf.distribute.get_replica_context().all_reduce("SUM", tf.random.uniform([2]))
+
+    try:
+        tf.function(lambda: strategy.run(add_up), autograph=False)()
+    except tf.errors.OpError as error:
+        details = (
+            "gradients are summed on one device, which gives the same model more slowly",
+            "fix: run it with NCCL_DEBUG=WARN to see why; in Docker, try --shm-size=1g",
+        )
+        message = f"the GPUs cannot exchange gradients directly: {cause_of(error)}"
+        tell(
+            [
+                Finding(
+                    code="all-reduce-failed", severity="warning", message=message, details=details
+                )
+            ]
+        )
+        return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
+    return strategy
 
 
 def all_reduce_for(devices: Devices, platform: str) -> tf.distribute.CrossDeviceOps:

@@ -15,7 +15,7 @@ from harness.runs.hardware import Devices
 from harness.training.freezing import trained_variables
 from harness.training.precision import best_half_precision, choose_precision
 from harness.training.step import Learner
-from harness.training.strategy import all_reduce_for, make_strategy
+from harness.training.strategy import all_reduce_for, make_strategy, mirrored_with
 from tests.model_blocks import FASTER_RCNN_C4, FASTER_RCNN_FPN, PLAIN_SSD, QUICKEST
 from tests.support import small_config
 
@@ -84,6 +84,21 @@ def test_gpus_that_tensorflow_does_not_see_stop_the_run():
 def test_nccl_is_used_only_where_it_exists():
     kinds = [type(all_reduce_for(Devices(2, on_gpu=True), name)) for name in ("linux", "win32")]
     assert kinds == [tf.distribute.NcclAllReduce, tf.distribute.HierarchicalCopyAllReduce]
+
+
+def test_a_run_goes_on_with_a_warning_where_nccl_fails():
+    """As it does on the CPU."""
+    told = []
+    strategy = mirrored_with(["CPU:0", "CPU:1"], tf.distribute.NcclAllReduce(), told.extend)
+    sums = strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", tf.ones([])))
+    assert [float(value) for value in strategy.experimental_local_results(sums)] == [2, 2]
+    assert [(f.code, "Nccl" in f.message) for f in told] == [("all-reduce-failed", True)]
+
+
+def test_an_all_reduce_that_passes_its_trial_is_kept():
+    told, all_reduce = [], tf.distribute.HierarchicalCopyAllReduce()
+    strategy = mirrored_with(["CPU:0", "CPU:1"], all_reduce, told.extend)
+    assert (strategy.extended._cross_device_ops, told) == (all_reduce, [])
 
 
 def plain_ssd(project, *overrides):

@@ -60,6 +60,8 @@ def crop(
         moved = example._replace(image=image, boxes=boxes)
         return without_lost_boxes(moved, config.overlap_thresh, config.clip_boxes)
 
+    if not config.random_coef:
+        return cropped()
     return only_if(uniform(coin_seed) >= config.random_coef, cropped, example)
 
 
