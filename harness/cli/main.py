@@ -1,5 +1,6 @@
 """The `harness` and `train` commands: run a command, and turn its end into an exit code."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -90,6 +91,7 @@ def prepare_process() -> None:
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Else TensorFlow imports Keras 3 as well.
     # Importing TensorFlow and tracing make millions of objects, which the default sweeps too often.
     gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)  # Nor is a last sweep of them worth waiting for.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # for a name that the locale lacks

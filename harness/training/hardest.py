@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from harness.evaluation.images import ScoredImage
 from harness.evaluation.pictures import Pixels, beside_truth
+from harness.evaluation.summaries import write_photograph
 from harness.files import write_text
 from harness.inputs.preprocess import Preprocessor
 from harness.models.postprocess import Detections
@@ -44,7 +45,7 @@ def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: Detect, job: Job
     tf.summary.text("hardest_examples", as_code(lines))
     for rank, (hard, line) in enumerate(zip(hardest[:_DRAWN], lines, strict=False), 1):
         picture = captioned(_side_by_side(hard.record_id, dataset, detect, job), line)
-        tf.summary.image(f"hardest/{rank}", picture[None])
+        write_photograph(f"hardest/{rank}", picture)
 
 
 def _side_by_side(record_id: int, dataset: Dataset, detect: Detect, job: Job) -> Pixels:

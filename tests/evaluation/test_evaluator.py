@@ -149,6 +149,10 @@ def test_tensorboard_gets_scalars_pictures_and_curves_under_the_names_as_given(s
         "confusion_matrix": "images",
         f"PR/class/{ODD_NAME}": metadata.PLUGIN_NAME,
     }.items() <= plugins.items()
+    width, height, encoded = by_tag["eval_side_by_side_1_0"].tensor.string_val
+    shown, drawn = tf.io.decode_image(encoded).numpy(), evaluation.pictures[1]
+    assert (int(height), int(width), 3) == shown.shape == drawn.shape
+    assert abs(shown.astype(int) - drawn).mean() < 3
     curve = by_tag["PR/all classes"]
     table = tf.make_ndarray(curve.tensor)
     about = metadata.parse_plugin_metadata(curve.metadata.plugin_data.content)
