@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.contender import Contender, Spent
 from benchmarks.data import distinct, large_photographs, reading, write_records
-from benchmarks.measuring import BCCD, SHARED, Figures, Setting, compare
+from benchmarks.measuring import BCCD, SHARED, Figures, Setting, compare, report
 from harness.config.document import parse
 from harness.config.paths import with_absolute_paths
 from harness.rules import engine
@@ -21,6 +21,7 @@ _DRIVER = Path(__file__).with_name("od_api.py")
 _ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}
 _SIDE, _BATCH = 256, 2  # for the two large models
 _TURNS = 6  # for each repeat
+_TURN_SECONDS = 3
 
 
 def _config(setting: Setting, base: Path, *overrides: str) -> Path:
@@ -76,15 +77,21 @@ def _with_od_api(
     return {"ours": ours} | ({"OD API": theirs} if setting.peer_python else {})
 
 
-def _from_launch(
-    setting: Setting, field: Field, work: Callable[[str, Contender], Spent], what: str
-) -> None:
-    def figures(name: str) -> Figures:
-        with field[name]() as contender:
-            spent = work(name, contender)
-        return {f"s {what}": spent.seconds, f"peak MB {what}": spent.peak_mb}
+def _race(setting: Setting, field: Field, last: int, what: str, *, to_exit: bool = False) -> None:
+    """From launch to step `last`, in turns. With `to_exit`, ours is timed until it has exited."""
 
-    compare(setting.repeats, {name: partial(figures, name) for name in field})
+    def heat() -> dict[str, Figures]:
+        with contextlib.ExitStack() as stack:
+            entered = {name: stack.enter_context(launch()) for name, launch in field.items()}
+            goals = {each: None if to_exit and n == "ours" else last for n, each in entered.items()}
+            while goals:
+                goals = {c: goal for c, goal in goals.items() if not c.reaches(goal, _TURN_SECONDS)}
+            return {
+                name: {f"s {what}": each.seconds, f"peak MB {what}": each.peak_mb}
+                for name, each in entered.items()
+            }
+
+    report([heat() for _ in range(setting.repeats)])
 
 
 def _in_turns(
@@ -114,11 +121,8 @@ def whole_run(setting: Setting) -> None:
         command = [setting.peer_python, "-m", "object_detection.model_main_tf2", *flags]
         return Contender([*command, "--num_train_steps=300"], {})
 
-    def work(name: str, contender: Contender) -> Spent:
-        return contender.run_to_its_end() if name == "ours" else contender.run(300)
-
     field = _with_od_api(setting, partial(_ours, setting, BCCD, "--steps=300"), theirs)
-    _from_launch(setting, field, work, "in 300 steps")
+    _race(setting, field, 300, "in 300 steps", to_exit=True)
 
 
 def step(setting: Setting) -> None:
@@ -128,7 +132,7 @@ def step(setting: Setting) -> None:
 def launch(setting: Setting) -> None:
     for count in (1, 4):
         field = _trainers(setting, BCCD, block=1, replicas=count)
-        _from_launch(setting, field, lambda _, each: each.run(1), f"to step 1 on {count}")
+        _race(setting, field, 1, f"to step 1 on {count}")
 
 
 def faster_rcnn(setting: Setting) -> None:
@@ -168,7 +172,7 @@ def memory(setting: Setting) -> None:
     records = write_records(setting.scratch / "large.record", distinct(large_photographs(4), 2000))
     print(f"{records.stat().st_size / 2e9:.2f} MB a record")
     field = _trainers(setting, _config(setting, BCCD, reading(records)), block=5)
-    _from_launch(setting, field, lambda _, each: each.run(10), "in 10 steps")
+    _race(setting, field, 10, "in 10 steps")
 
 
 def input(setting: Setting) -> None:
