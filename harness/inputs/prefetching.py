@@ -3,25 +3,39 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import tensorflow as tf
 
 # What MirroredStrategy's own datasets use. Those lose their place when one batch fails.
-from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+from tensorflow.python.data.ops import multi_device_iterator_ops as dealing
 
 _STEPS_AHEAD = 2
+_DEVICE_DATASET = dealing._create_device_dataset
 
 
 def prefetched(batches: tf.data.Dataset, devices: Sequence[str]) -> list[Callable[[], Any]]:
     """For each device, what fetches its next batch. With none, the batches stay on the host."""
     options = tf.data.Options()
-    # One image on each core. Sharing an image out, or tuning that, only costs time.
-    options.threading.max_intra_op_parallelism = 1
-    options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1  # Sharing one image out only costs time.
     with tf.device("CPU:0"):
         batches = batches.prefetch(_STEPS_AHEAD * max(len(devices), 1)).with_options(options)
+        batches = _untuned(batches)
         if not devices:
             return [iter(batches).get_next]
     host = tf.DeviceSpec.from_string(devices[0]).replace(device_type="CPU", device_index=0)
-    dealer = OwnedMultiDeviceIterator(batches, list(devices), source_device=host.to_string())
+    # No argument reaches the options of the datasets on the devices.
+    with mock.patch.object(
+        dealing, "_create_device_dataset", lambda *args: _untuned(_DEVICE_DATASET(*args))
+    ):
+        dealer = dealing.OwnedMultiDeviceIterator(
+            batches, list(devices), source_device=host.to_string()
+        )
     return [partial(dealer.get_next, device) for device in devices]
+
+
+def _untuned(batches: tf.data.Dataset) -> tf.data.Dataset:
+    """The tuner's thread can miss being cancelled, and closing then waits up to a minute for it."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return batches.with_options(options)
