@@ -21,17 +21,21 @@ def prefetched(batches: tf.data.Dataset, devices: Sequence[str]) -> list[Callabl
     with tf.device("CPU:0"):
         batches = batches.prefetch(_STEPS_AHEAD * max(len(devices), 1)).with_options(options)
         batches = _untuned(batches)
-        if not devices:
+        if not devices or list(devices) == [_host_of(devices[0])]:
             return [iter(batches).get_next]
-    host = tf.DeviceSpec.from_string(devices[0]).replace(device_type="CPU", device_index=0)
     # No argument reaches the options of the datasets on the devices.
     with mock.patch.object(
         dealing, "_create_device_dataset", lambda *args: _untuned(_DEVICE_DATASET(*args))
     ):
         dealer = dealing.OwnedMultiDeviceIterator(
-            batches, list(devices), source_device=host.to_string()
+            batches, list(devices), source_device=_host_of(devices[0])
         )
     return [partial(dealer.get_next, device) for device in devices]
+
+
+def _host_of(device: str) -> str:
+    host = tf.DeviceSpec.from_string(device).replace(device_type="CPU", device_index=0)
+    return str(host.to_string())
 
 
 def _untuned(batches: tf.data.Dataset) -> tf.data.Dataset:
