@@ -61,7 +61,7 @@ class Contender:
     def reaches(self, last: int | None, within: float) -> bool:
         """Lets it run until it logs step `last` or, for None, exits. False if its time is up."""
         started = time.perf_counter()
-        self._process.send_signal(signal.SIGCONT)
+        os.kill(self._process.pid, signal.SIGCONT)  # `send_signal` would reap it, usage and all.
         try:
             while line := self._unread.get(timeout=max(0, started + within - time.perf_counter())):
                 self._lines.append(line)

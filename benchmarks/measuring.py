@@ -54,5 +54,7 @@ def report(results: list[dict[str, Figures]]) -> None:
 
 
 def _summary(values: list[float], digits: int) -> str:
-    spread = f" ({min(values):.{digits}g} to {max(values):.{digits}g})" * (len(values) > 1)
-    return f"{statistics.median(values):.{digits}g}{spread}"
+    middle, low, high = (
+        f"{float(f'{pick(values):.{digits}g}'):,g}" for pick in (statistics.median, min, max)
+    )
+    return f"{middle} ({low} to {high})" if len(values) > 1 else middle
