@@ -8,17 +8,18 @@ Only paths, the batch (2) and the image size (128) are set, and there is no chec
 import argparse
 import gc
 import math
-import os
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+from harness.cli.main import prepare_process
 from harness.config.document import parse
 from harness.config.schema import active, chosen
 from harness.demo.data import write_data
 from harness.findings.finding import errors_in
 from harness.rules import engine
 from harness.rules.context import Options
+from harness.runs.hardware import Devices
 from harness.runs.job import Job
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
@@ -51,16 +52,16 @@ def shrunk(config: Path) -> list[str]:
 
 
 def first_loss(job: Job) -> float:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    prepare_process()
     import tensorflow as tf
 
     from harness.inputs.loading import Loader
     from harness.inputs.preprocess import Preprocessor
     from harness.training.step import Learner
+    from harness.training.strategy import make_strategy
 
     assert job.train_data is not None
-    strategy, steps = tf.distribute.get_strategy(), job.config.train_config
+    strategy, steps = make_strategy(Devices(1, on_gpu=False)), job.config.train_config
     loader = Loader(
         job.train_data, Preprocessor.for_config(job.config), 2, steps.data_augmentation_options
     )
