@@ -67,8 +67,10 @@ class Contender:
                 self._lines.append(line)
                 if match := _STEP.search(line):
                     self.step = int(match[1])
-                    if last and self.step >= last:
+                    if self.step == last:
                         return True
+                    if last and self.step > last:
+                        raise RuntimeError("".join(self._lines[-30:]))
             _, status, usage = os.wait4(self._process.pid, 0)
             self._final_peak_mb = usage.ru_maxrss / 1024
             if status or last:
