@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from harness.config import messages
 from harness.config.binding import bind
 from harness.config.edits import add_field, set_field
-from harness.config.schema import FieldDescriptor, Message, Pipeline, is_repeated
+from harness.config.schema import FieldDescriptor, Pipeline, is_repeated
 from harness.config.source import Source
 from harness.config.syntax import Node, parse_tree
 from harness.findings.finding import Edit, Finding, Fix, Severity
@@ -109,8 +110,10 @@ class Document:
         return self.root.source
 
     @property
-    def message(self) -> Message:
-        return self.root.value
+    def message(self) -> messages.Pipeline:
+        """Of a config. Another kind of file has `root.value`."""
+        config: messages.Pipeline = self.root.value
+        return config
 
 
 def parse(source: Source, message_type: Any = Pipeline) -> Document:

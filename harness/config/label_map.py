@@ -44,7 +44,7 @@ def parse_label_map(source: Source) -> tuple[LabelMap | None, list[Finding]]:
         return None, findings
     ids: dict[str, int] = {}
     names: dict[int, str] = {}
-    for item in document.message.item:
+    for item in document.root.value.item:
         for text in filter(None, (item.name, item.display_name)):
             ids[text] = max(item.id, ids.get(text, 0))
         if item.id:

@@ -2,35 +2,38 @@
 
 import bisect
 import math
+from collections.abc import Callable
+from typing import Any
 
-from harness.config.schema import Message, chosen
+from harness.config import messages
+from harness.config.schema import chosen
 
 _SAMPLES = 1000
 
 
-def rate_at(learning_rate: Message, steps_done: int) -> float:
+def rate_at(learning_rate: messages.LearningRate, steps_done: int) -> float:
     """The rate of the step that follows `steps_done` steps, for a `learning_rate` block."""
     kind = chosen(learning_rate)
     assert kind, "lint requires a schedule"
     return float(_SCHEDULES[kind](getattr(learning_rate, kind), steps_done))
 
 
-def sampled_rates(learning_rate: Message, steps: int) -> list[float]:
+def sampled_rates(learning_rate: messages.LearningRate, steps: int) -> list[float]:
     """Rates from all over a run of this many steps, its first and last among them."""
     samples = [*range(0, steps, max(1, steps // _SAMPLES)), steps - 1]
     return [rate_at(learning_rate, step) for step in samples]
 
 
-def describe_rates(learning_rate: Message, steps: int) -> str:
+def describe_rates(learning_rate: messages.LearningRate, steps: int) -> str:
     rates = sampled_rates(learning_rate, steps)
     return f"{rates[0]:.3g} at the start, {max(rates):.3g} at its peak, {rates[-1]:.3g} at the end"
 
 
-def _constant(config: Message, _step: int) -> float:
+def _constant(config: messages.ConstantLearningRate, _step: int) -> float:
     return float(config.learning_rate)
 
 
-def _exponential(config: Message, step: int) -> float:
+def _exponential(config: messages.ExponentialDecayLearningRate, step: int) -> float:
     if step < config.burnin_steps:
         rate = config.burnin_learning_rate or config.initial_learning_rate
     else:
@@ -40,7 +43,7 @@ def _exponential(config: Message, step: int) -> float:
     return float(max(rate, config.min_learning_rate))
 
 
-def _manual(config: Message, step: int) -> float:
+def _manual(config: messages.ManualStepLearningRate, step: int) -> float:
     boundaries = [entry.step for entry in config.schedule]
     rates = [config.initial_learning_rate, *(entry.learning_rate for entry in config.schedule)]
     stage = bisect.bisect_right(boundaries, step)
@@ -49,7 +52,7 @@ def _manual(config: Message, step: int) -> float:
     return float(rates[stage])
 
 
-def _cosine(config: Message, step: int) -> float:
+def _cosine(config: messages.CosineDecayLearningRate, step: int) -> float:
     base, start = config.learning_rate_base, config.warmup_learning_rate
     decay_start = config.warmup_steps + config.hold_base_rate_steps
     if step > config.total_steps:
@@ -62,7 +65,7 @@ def _cosine(config: Message, step: int) -> float:
     return float(0.5 * base * (1 + math.cos(math.pi * progress)))
 
 
-_SCHEDULES = {
+_SCHEDULES: dict[str, Callable[[Any, int], float]] = {
     "constant_learning_rate": _constant,
     "exponential_decay_learning_rate": _exponential,
     "manual_step_learning_rate": _manual,

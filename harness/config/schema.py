@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-# Classes made at run time have no static type.
+# For code that takes any message. One of a known kind is annotated from `messages`.
 Message: TypeAlias = Any
 FieldDescriptor: TypeAlias = Any
 
