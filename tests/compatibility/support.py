@@ -1,0 +1,39 @@
+"""What earlier releases stored, unpacked for a test."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+from tests.support import Project
+
+FORMAT_1 = Path(__file__).with_name("format_1")
+PLACEHOLDER = "/path/to/project"
+# The flags that the run was started with, less its seed, which a resume must remember.
+FLAGS = "--gpus=0", "--log_every=1", "--eval_every=150", "--keep_checkpoints=2"
+STOPPED_AT, LAST_STEP = 302, 306
+
+
+def unpack_format_1(folder):
+    """A project whose run was stopped by SIGTERM; `project.train(*FLAGS)` goes on with it.
+
+    Beside `run/` are the config, labels and records, `export/` (of `run/best/`), `photo.jpg`, and
+    `replayed/`, the pictures of step 301. Training record 3 cannot be decoded, and was skipped.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    project = Project(folder)
+    with tarfile.open(FORMAT_1 / "stored.tar.xz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            path = folder / member.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "wb") as file:
+                shutil.copyfileobj(archive.extractfile(member), file)
+            is_text = path.suffix in {".config", ".diff", ".json", ".jsonl"}
+            if is_text and member.name.startswith("run/"):  # An export needs none of its paths.
+                path.write_text(path.read_text().replace(PLACEHOLDER, str(folder)))
+    return project
+
+
+def expected_of_format_1():
+    """What the release that wrote the run gave when it went on with it."""
+    return json.loads((FORMAT_1 / "expected.json").read_text())
