@@ -1,10 +1,12 @@
 """harness batches"""
 
 import argparse
+import itertools
 import json
 from typing import Any
 
 from harness.cli import flags
+from harness.config.run_length import last_step
 from harness.findings.finding import HarnessError, errors_in
 from harness.findings.render import fix_line
 from harness.findings.terminal import say
@@ -19,7 +21,10 @@ from harness.sampling.batch_sizes import batch_size_at
 def add_flags(parser: flags.Parser) -> None:
     flags.add_pipeline(parser, "the config", required=True)
     parser.add_argument(
-        "--steps", type=flags.whole_number(1), metavar="N", help="default: the config's num_steps"
+        "--steps",
+        type=flags.whole_number(1),
+        metavar="N",
+        help="default: the config's num_steps, else one epoch",
     )
     flags.add_gpus(parser, "the replicas that the run will have (default: as train)")
     flags.add_seed(parser)
@@ -39,7 +44,12 @@ def run(args: argparse.Namespace) -> int:
     dataset = job.train_data
     assert dataset is not None
     sampler = make_sampler(job, job.config.harness.seed if args.seed is None else args.seed)
-    for done in range(job.config.train_config.num_steps):
+    last = last_step(job.config)
+    if last is None:
+        say("The config has no num_steps, so this lists one epoch; --steps N lists more.")
+    for done in itertools.count():
+        if done == last or (last is None and position >= len(dataset)):
+            break
         size = batch_size_at(job.config, done)
         ids = [sampler.record_at(position + slot, dataset.usable) for slot in range(size)]
         records = [[file.path, number] for file, number in map(dataset.locate, ids)]

@@ -121,6 +121,9 @@ def _train_in(folder: RunFolder, devices: Devices, args: argparse.Namespace) -> 
         raise flags.WrongCall("--eval_every needs an eval_input_reader in the config")
     if args.eval_every == 0 and job.config.harness.HasField("early_stopping"):
         raise flags.WrongCall("early_stopping needs evaluations, which --eval_every 0 turns off")
+    if args.eval_every == 0 and job.eval_data and not job.config.train_config.num_steps:
+        reason = "--eval_every 0 evaluates only at the end, and with no num_steps there is none"
+        say(f"note: {reason}; score the run with harness eval", "")
     if devices.warning:
         say(*render(devices.warning), "")
         findings.append(devices.warning)

@@ -19,14 +19,39 @@ def rate_at(learning_rate: messages.LearningRate, steps_done: int) -> float:
 
 
 def sampled_rates(learning_rate: messages.LearningRate, steps: int) -> list[float]:
-    """Rates from all over a run of this many steps, its first and last among them."""
+    """Rates from all over a run of this many steps, its first and last among them.
+
+    For a run with no end, `steps` is 0, and they go as far as the schedule's last stage.
+    """
+    steps = steps or _last_stage(learning_rate) + 1
     samples = [*range(0, steps, max(1, steps // _SAMPLES)), steps - 1]
     return [rate_at(learning_rate, step) for step in samples]
 
 
 def describe_rates(learning_rate: messages.LearningRate, steps: int) -> str:
     rates = sampled_rates(learning_rate, steps)
-    return f"{rates[0]:.3g} at the start, {max(rates):.3g} at its peak, {rates[-1]:.3g} at the end"
+    start = f"{rates[0]:.3g} at the start, {max(rates):.3g} at its peak"
+    if steps:
+        return f"{start}, {rates[-1]:.3g} at the end"
+    if chosen(learning_rate) == "exponential_decay_learning_rate":
+        config = learning_rate.exponential_decay_learning_rate
+        return f"{start}, times {config.decay_factor:.3g} every {config.decay_steps:,} steps"
+    if last_stage := _last_stage(learning_rate):
+        return f"{start}, {rates[-1]:.3g} after step {last_stage:,}"
+    return f"{rates[0]:.3g} throughout"
+
+
+def _last_stage(learning_rate: messages.LearningRate) -> int:
+    """The step after which the rate stays as it is, or only decays."""
+    match chosen(learning_rate):
+        case "exponential_decay_learning_rate":
+            return int(learning_rate.exponential_decay_learning_rate.burnin_steps)
+        case "manual_step_learning_rate":
+            entries = learning_rate.manual_step_learning_rate.schedule
+            return int(max((entry.step for entry in entries), default=0))
+        case "cosine_decay_learning_rate":
+            return int(learning_rate.cosine_decay_learning_rate.total_steps)
+    return 0
 
 
 def _constant(config: messages.ConstantLearningRate, _step: int) -> float:

@@ -142,13 +142,17 @@ def cap_leaves_the_boxes(context: Context) -> Iterator[Finding]:
 
 @rule("run-length", training_only=True)
 def epochs(context: Context) -> Iterator[Finding]:
-    """How many epochs the run is.
+    """How many epochs the run is, or that it has no end.
 
     Configs count steps, so cutting the batch also cuts how much data a run sees. Under one epoch,
-    some records are never used.
+    some records are never used. With no `num_steps`, or 0, the run goes on until a signal or early
+    stopping ends it, as on TensorFlow 1.
     """
     steps, batch = context.train_config / "num_steps", context.train_config.value.batch_size
-    if (dataset := context.dataset(context.train_reader)) and steps.value:
+    if context.train_config.is_set and not steps.value:
+        message = "num_steps is 0 or absent, so the run goes on until it is stopped"
+        yield steps.finding("note", "run-length", message)
+    elif (dataset := context.dataset(context.train_reader)) and steps.value:
         share = examples_in_run(context.root.value) / len(dataset)
         size = "" if context.root.value.harness.batch_schedule else f"of {batch} "
         message = (

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from harness.config.document import Field
 from harness.config.edits import remove_field
-from harness.config.learning_rate import describe_rates, rate_at, sampled_rates
+from harness.config.learning_rate import describe_rates, sampled_rates
 from harness.findings.finding import Finding, Fix
 from harness.rules.context import Context
 from harness.rules.rule import rule
@@ -37,14 +37,6 @@ def _rates(context: Context, schedule: Field) -> str:
 def _has_decay(cosine: Field) -> bool:
     config = cosine.value
     return bool(config.warmup_steps + config.hold_base_rate_steps < config.total_steps)
-
-
-@rule(None, training_only=True)
-def steps_given(context: Context) -> Iterator[Finding]:
-    steps = context.train_config / "num_steps"
-    if context.train_config.is_set and not steps.value:
-        message = "the run has no length: num_steps is 0 or absent"
-        yield steps.finding("error", "field-missing", message, "fix: set it, or pass --steps")
 
 
 @rule("warmup-too-long", training_only=True)
@@ -118,16 +110,24 @@ def rate_stays_alive(context: Context) -> Iterator[Finding]:
     """The learning rate is 0, or next to it, for the end of the run.
 
     Those steps cost their time and learn nothing. A cosine schedule is 0 after `total_steps`, so
-    change that whenever you change `num_steps`.
+    change that whenever you change `num_steps`. A run with no `num_steps` goes on past it.
     """
     steps, schedule = context.train_config / "num_steps", _schedule(context)
-    if not (schedule and schedule.parent and steps.value):
+    if not (schedule and schedule.parent):
         return
-    peak = max(sampled_rates(schedule.parent.value, steps.value))
-    last = rate_at(schedule.parent.value, steps.value - 1)
+    rates = sampled_rates(schedule.parent.value, steps.value)
+    peak, last = max(rates), rates[-1]
     if schedule.name == _COSINE and peak:
         total = schedule.value.total_steps
-        if steps.value > total and _has_decay(schedule):
+        if not steps.value and _has_decay(schedule):
+            yield (schedule / "total_steps").finding(
+                "warning",
+                "learning-rate-zero",
+                f"the learning rate is 0 after step {total}, and with no num_steps the run goes on",
+                _rates(context, schedule),
+                f"fix: set num_steps to {total}",
+            )
+        elif steps.value > total and _has_decay(schedule):
             yield steps.finding(
                 "warning",
                 "learning-rate-zero",
@@ -136,7 +136,7 @@ def rate_stays_alive(context: Context) -> Iterator[Finding]:
                 _rates(context, schedule),
                 f"fix: set total_steps to {steps.value}, or num_steps to {total}",
             )
-    elif last <= _VANISHED * peak and steps.value > _warmup_steps(schedule):
+    elif last <= _VANISHED * peak and not 0 < steps.value <= _warmup_steps(schedule):
         yield schedule.finding(
             "warning",
             "learning-rate-zero",
@@ -186,7 +186,7 @@ def rate_suits_the_batch(context: Context) -> Iterator[Finding]:
     0.04 per 64 images; with Adam, above 0.01.
     """
     config, schedule = context.train_config.value, _schedule(context)
-    if not (schedule and schedule.parent and config.num_steps and config.batch_size):
+    if not (schedule and schedule.parent and config.batch_size):
         return
     peak = max(sampled_rates(schedule.parent.value, config.num_steps))
     peak *= rate_factor(context.root.value, config.batch_size)

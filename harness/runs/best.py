@@ -13,6 +13,7 @@ from harness.findings.terminal import say
 from harness.runs.checkpoint_files import checkpoints_in, files_of, remove, step_of, write_state
 
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
+_STEPS_WITH_NO_END = 1000
 _TRAINED_PER_SCORED = 10
 
 
@@ -26,7 +27,8 @@ class Best:
 
 def default_interval(num_steps: int, batch_size: int, eval_images: int) -> int:
     """Often enough for a curve, and seldom enough that scoring is a small part of the run."""
-    steps = min(max(num_steps / _EVALUATIONS, _FEWEST_STEPS), _MOST_STEPS)
+    wanted = num_steps / _EVALUATIONS if num_steps else _STEPS_WITH_NO_END
+    steps = min(max(wanted, _FEWEST_STEPS), _MOST_STEPS)
     return math.ceil(max(steps, _TRAINED_PER_SCORED * eval_images / batch_size) / 100) * 100
 
 

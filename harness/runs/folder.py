@@ -12,6 +12,7 @@ from typing import Any
 import filelock
 
 from harness.config.document import parse
+from harness.config.run_length import has_steps_left
 from harness.config.schema import Message
 from harness.config.source import Source
 from harness.files import write_text
@@ -91,7 +92,7 @@ class RunFolder:
         step, entries = step_of(checkpoint), read_entries(self.path / "metrics.jsonl")
         evaluated = [e["step"] for e in entries if "metrics" in e and e["step"] <= step]
         has_stopped = has_stopped_improving(job.config, read_best(self.path), evaluated)
-        return has_stopped or step >= job.config.train_config.num_steps
+        return has_stopped or not has_steps_left(job.config, step)
 
     def check(self, job: Job) -> list[Finding]:
         """What differs for a resumed run. Stops, touching nothing, if the job cannot go on here."""

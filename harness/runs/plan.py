@@ -1,8 +1,6 @@
 """What a run is about to do, in a few lines."""
 
-import math
-
-from harness.config.learning_rate import describe_rates, rate_at
+from harness.config.learning_rate import describe_rates, sampled_rates
 from harness.config.schema import Message, active, chosen
 from harness.findings.render import plural, short_path
 from harness.geometry.resizer import build_resizer
@@ -19,13 +17,12 @@ def describe_plan(job: Job, devices: Devices, folder: RunFolder) -> list[str]:
     assert job.train_data is not None
     model, train = active(job.config.model), job.config.train_config
     size = _image_size(job)
-    epochs = examples_in_run(job.config) / len(job.train_data)
     rows = {
         "model": f"{model.feature_extractor.type}, {plural(model.num_classes, 'class')}, {size}",
         "weights": _first_weights(train, folder),
         "devices": str(devices),
         "batch": _batches(job.config, devices.all_replicas),
-        "length": f"{plural(train.num_steps, 'step')}, {epochs:,.1f} epochs",
+        "length": _length(job.config, len(job.train_data)),
         "rate": _rates(train),
         "train": _contents(job.train_data),
         "eval": _contents(job.eval_data) if job.eval_data else "none: no eval_input_reader",
@@ -44,7 +41,6 @@ def hyperparameters(job: Job, devices: Devices, seed: int) -> Hyperparameters:
     model, train = active(job.config.model), job.config.train_config
     kind = str(chosen(train.optimizer))
     schedule = getattr(train.optimizer, kind).learning_rate
-    steps = range(0, train.num_steps, math.ceil(train.num_steps / 1000))
     return {
         "feature_extractor": model.feature_extractor.type,
         "image_size": _image_size(job),
@@ -52,7 +48,7 @@ def hyperparameters(job: Job, devices: Devices, seed: int) -> Hyperparameters:
         "num_steps": train.num_steps,
         "optimizer": kind,
         "schedule": str(chosen(schedule)),
-        "peak_learning_rate": float(f"{max(rate_at(schedule, step) for step in steps):.3g}"),
+        "peak_learning_rate": float(f"{max(sampled_rates(schedule, train.num_steps)):.3g}"),
         "augmentations": ", ".join(str(chosen(s)) for s in train.data_augmentation_options),
         "fine_tuned": str(bool(train.fine_tune_checkpoint)).lower(),
         "replicas": devices.all_replicas,
@@ -65,6 +61,13 @@ def _image_size(job: Job) -> str:
         return "buckets of " + ", ".join("{} x {}".format(*each) for each in job.buckets.canvases)
     canvas = build_resizer(active(job.config.model).image_resizer).canvas
     return "{} x {}".format(*canvas) if canvas else "free size"
+
+
+def _length(config: Message, records: int) -> str:
+    if steps := config.train_config.num_steps:
+        return f"{plural(steps, 'step')}, {examples_in_run(config) / records:,.1f} epochs"
+    early = ", or by early stopping" if config.harness.HasField("early_stopping") else ""
+    return f"no num_steps, so until stopped by Ctrl-C or SIGTERM, which save a checkpoint{early}"
 
 
 def _batches(config: Message, replicas: int) -> str:

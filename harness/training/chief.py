@@ -4,6 +4,7 @@ import contextlib
 import math
 from pathlib import Path
 
+from harness.config.run_length import has_steps_left, last_step
 from harness.findings.finding import HarnessError
 from harness.runs import signals
 from harness.runs.blank_inputs import BlankInputs
@@ -21,13 +22,14 @@ from harness.training.step import Learner
 from harness.training.summaries import Summaries
 
 _PICTURES_PER_RUN = 10  # TensorBoard keeps about as many for each tag.
+_STEPS_BETWEEN_PICTURES = 5000  # in a run with no last step
 
 
 class Chief:
     def __init__(self, run: Run, learner: Learner, start: Start) -> None:
         self._run, self._learner, self._start = run, learner, start
         self._progress = progress = start.progress
-        self._first, self._last = progress.step + 1, run.job.config.train_config.num_steps
+        self._first, self._last = progress.step + 1, last_step(run.job.config)
         self._saved_step = progress.step
         folder, dataset = run.folder.path, run.train_records.dataset
         for prefix in start.damaged:
@@ -62,7 +64,8 @@ class Chief:
         if number == self._first:
             settings = hyperparameters(self._run.job, self._run.devices, progress.seed)
             self._summaries.add_start(number, settings)
-        between_pictures = max(self._last // _PICTURES_PER_RUN, self._run.settings.log_every)
+        spacing = self._last // _PICTURES_PER_RUN if self._last else _STEPS_BETWEEN_PICTURES
+        between_pictures = max(spacing, self._run.settings.log_every)
         if number == self._first or number % between_pictures == 0:
             self._summaries.add_inputs(number, [share.batch for share in step.shares])
         if number == self._first or self.is_logged(number):
@@ -70,7 +73,7 @@ class Chief:
 
     def do_what_is_due(self) -> None:
         number = self._progress.step
-        if number < self._last and self.reviews.is_due(number):
+        if has_steps_left(self._run.job.config, number) and self.reviews.is_due(number):
             self.reviews.review(self.save())
             self._run.folder.push()
         elif self.has_unsaved_steps and number % self._run.settings.checkpoint_every == 0:

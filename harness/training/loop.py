@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from harness.config.run_length import has_steps_left, last_step
 from harness.evaluation.evaluator import Evaluation
 from harness.findings.finding import HarnessError
 from harness.findings.render import short_path
@@ -38,7 +39,6 @@ class Result(NamedTuple):
 class Trainer:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._last = run.job.config.train_config.num_steps
         self._strategy = make_strategy(run.devices, run.log.tell)
         self._team = Team(run.devices.cluster, run.log, self._note_fault)
         self._chief: Chief | None = None
@@ -66,7 +66,8 @@ class Trainer:
         if not self._chief:
             return None
         step, reviews = self._progress.step, self._chief.reviews
-        return Result(step, reviews.latest, reviews.kept.best, step < self._last)
+        stopped_early = has_steps_left(self._run.job.config, step)
+        return Result(step, reviews.latest, reviews.kept.best, stopped_early)
 
     def _prepare(self) -> None:
         run, config = self._run, self._run.job.config
@@ -96,17 +97,18 @@ class Trainer:
 
     def _loop(self) -> None:
         progress, chief, settings, pace = self._progress, self._chief, self._run.settings, Pace()
+        config = self._run.job.config
         profiler = Profiler(self._run.folder.path, settings.profile_at if chief else None)
         places = self._strategy.extended.worker_devices
         steps = self._feed.steps(settings.stall_warning, self._run.log.tell, places)
         if chief:
             chief.do_what_is_due()  # which a kill may have cut short
         with (
-            Display(progress.step, self._last, is_shown=bool(chief)) as display,
+            Display(progress.step, last_step(config), is_shown=bool(chief)) as display,
             contextlib.closing(steps),
             contextlib.closing(profiler),
         ):
-            while progress.step < self._last and not (
+            while has_steps_left(config, progress.step) and not (
                 chief and chief.reviews.has_stopped_improving
             ):
                 with profiler.around(progress.step + 1):

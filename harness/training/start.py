@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.config.run_length import has_steps_left
 from harness.config.schema import Message
 from harness.findings.finding import Finding, HarnessError
 from harness.findings.render import short_path
@@ -65,7 +66,9 @@ def _newest_whole(run: Run, learner: Learner, damaged: list[Path]) -> RunState:
             for finding in error.findings
         )
         step, last = state.progress.step, run.job.config.train_config.num_steps
-        left = f"; num_steps is {last}, so it is done" * (step >= last)
+        left = (
+            "" if has_steps_left(run.job.config, step) else f"; num_steps is {last}, so it is done"
+        )
         say(f"The run is resuming at step {step}, from {short_path(str(prefix))}{left}.")
         return state
     raise errors[0]

@@ -8,10 +8,8 @@ from harness.rules import engine
 from harness.rules.context import Options
 from tests.support import SHARED, codes, grave, shared_cases
 
-# The OD API fails on each of these too, but for the last, which we do not implement.
+# We do not implement this one.
 TRUE_ERRORS = {
-    "faster_rcnn_resnet101_atrous_coco": ["field-missing"],  # no num_steps
-    "faster_rcnn_resnet101_coco": ["field-missing"],
     "faster_rcnn_resnet101_ava_v2.1": ["field-not-supported"],  # merge_multiple_label_boxes
 }
 

@@ -85,7 +85,7 @@ def test_a_sound_project_draws_only_its_length(project):
             "warning",
             "warmup-above-base",
         ),
-        ("train_config.num_steps=0", "error", "field-missing"),
+        ("train_config.num_steps=0", "note", "run-length"),
         ("train_config.batch_size=0", "error", "value-out-of-range"),
         ("train_config.replicas_to_aggregate=8", "note", "field-without-effect"),
         ("train_config.fine_tune_checkpoint=nowhere/ckpt-0", "error", "path-not-found"),

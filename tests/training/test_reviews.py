@@ -12,7 +12,7 @@ from tests.training.support import flags, quick_project
 pytestmark = pytest.mark.tensorflow
 
 
-def test_a_run_stops_early_and_remembers_that_and_its_best_after_a_resume(tmp_path):
+def test_an_endless_run_stops_early_and_remembers_that_and_its_best_after_a_resume(tmp_path):
     store, bucket = fsspec.filesystem("memory"), f"memory://{uuid.uuid4().hex}"
     project = quick_project(tmp_path, evaluates=True)
     project.run_folder = f"{bucket}/run"
@@ -29,7 +29,7 @@ def test_a_run_stops_early_and_remembers_that_and_its_best_after_a_resume(tmp_pa
         entries = map(json.loads, store.cat_file(f"{bucket}/run/metrics.jsonl").splitlines())
         return [entry["step"] for entry in entries if "metrics" in entry]
 
-    words = "--steps=50", "--eval_every=2", "--keep_checkpoints=1"
+    words = "--set=train_config.num_steps=0", "--eval_every=2", "--keep_checkpoints=1"
     first = project.train(*words, "--profile_at=2")
     assert (first.code, "Stopped early" in first.out, evaluated()) == (0, True, [2, 4, 6])
     assert store.glob(f"{bucket}/run/train/plugins/profile/*/*.xplane.pb")

@@ -106,7 +106,7 @@ def test_a_full_disk_is_a_clear_error_that_loses_no_checkpoint(undisturbed, tmp_
 
 def test_a_run_outlives_its_pipe_and_sigterm_saves_the_step_that_was_reached(tmp_path):
     project = quick_project(tmp_path)
-    with start(project, "--steps=1000000") as process:
+    with start(project, "--set=train_config.num_steps=0") as process:
         wait_until(lambda: len(project.losses()) >= 3, process)
         process.stderr.close()
         reached = len(project.losses())
