@@ -33,9 +33,10 @@ def add_flags(parser: flags.Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     replicas = (find_hardware().visible if args.gpus is None else args.gpus) or 1
-    steps = [f"train_config.num_steps={args.steps}"] if args.steps else []
     options = Options(replicas, read_data=True, resizer_fix=args.resizer_fix or "best")
-    checked = engine.check(engine.load(args.pipeline, args.overrides + steps), options, patch=True)
+    checked = engine.check(
+        engine.load(args.pipeline, args.overrides, args.steps), options, patch=True
+    )
     if errors := errors_in(checked.findings):
         raise HarnessError(*errors)
     say(*(fix_line("patched", finding) for finding in checked.patched))

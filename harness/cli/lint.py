@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         show(*(fix_line("fixed", finding) for finding in fixes), *[""] * bool(fixes))
         show(*GroupingRenderer("--format json").lines(findings))
-        say(_summary(findings, None if args.fix else args.configs))
+        say(_summary(findings, None if args.fix or args.overrides else args.configs))
     failing = ("error", "warning") if args.strict else ("error",)
     return int(any(finding.severity in failing for finding in findings))
 

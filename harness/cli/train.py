@@ -178,8 +178,7 @@ def _checked_job(
     args: argparse.Namespace, options: Options, checkpoint: Path | None
 ) -> tuple[Job, list[Finding]]:
     """Shows the config's findings and patches, and returns them for the run's log."""
-    steps = [f"train_config.num_steps={args.steps}"] if args.steps else []
-    source = engine.load(args.pipeline, args.overrides + steps)
+    source = engine.load(args.pipeline, args.overrides, args.steps)
     checked = engine.check(source, options, patch=not args.no_patch)
     findings = [f for f in checked.findings if f.code != "run-length"]  # The plan says that.
     if errors_in(findings):

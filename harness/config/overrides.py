@@ -16,7 +16,8 @@ class OverrideError(ValueError):
     """The flag itself is wrong, which is a wrong call rather than a fault in the config."""
 
 
-def apply_override(source: Source, override: str) -> Source:
+def apply_override(source: Source, override: str, flag: str | None = None) -> Source:
+    """`flag` is what the user typed, if the override is theirs."""
     path, equals, value = override.partition("=")
     try:
         if not equals:
@@ -24,7 +25,8 @@ def apply_override(source: Source, override: str) -> Source:
         field, is_element = parse(source).root, False
         for step in path.strip().split("."):
             field, is_element = _descend(field, step, is_element)
-        return source.edited(_edits(field, _as_text(field.descriptor, value.strip()), is_element))
+        text = _as_text(field.descriptor, value.strip())
+        return source.edited(_edits(field, text, is_element), flag)
     except OverrideError as error:
         raise OverrideError(f"--set {override}: {error}") from None
 

@@ -22,6 +22,14 @@ class SavedAs(NamedTuple):
     line_feed: str = "\n"  # what the file has where our text has a line feed
 
 
+class Overridden(NamedTuple):
+    """A stretch of the text that a flag put there."""
+
+    start: int
+    end: int
+    flag: str
+
+
 _PLAIN_UTF8 = SavedAs()
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -36,6 +44,7 @@ class Source:
     text: str
     original: str  # as the user saved it; `text` also holds our edits
     saved_as: SavedAs = _PLAIN_UTF8
+    overridden: tuple[Overridden, ...] = ()
 
     @classmethod
     def of(cls, text: str, path: str = "pipeline.config") -> "Source":
@@ -61,12 +70,26 @@ class Source:
     def newline(self) -> str:
         return "\r\n" if "\r\n" in self.text else "\n"
 
-    def edited(self, edits: list[Edit] | tuple[Edit, ...]) -> "Source":
-        pieces, position = [], 0
+    def edited(self, edits: list[Edit] | tuple[Edit, ...], flag: str | None = None) -> "Source":
+        """`flag` is what asked for the edits, for findings to name in place of the file."""
+        pieces, overridden, position, shift = [], [], 0, 0
         for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
             pieces += [self.text[position : edit.start], edit.text]
-            position = edit.end
-        return replace(self, text="".join(pieces) + self.text[position:])
+            overridden += self._overridden_between(position, edit.start, shift)
+            if flag and edit.text:
+                start = edit.start + shift
+                overridden.append(Overridden(start, start + len(edit.text), flag))
+            position, shift = edit.end, shift + len(edit.text) - (edit.end - edit.start)
+        overridden += self._overridden_between(position, len(self.text), shift)
+        text = "".join(pieces) + self.text[position:]
+        return replace(self, text=text, overridden=tuple(overridden))
+
+    def _overridden_between(self, start: int, end: int, shift: int) -> list[Overridden]:
+        parts = (Overridden(max(a, start), min(b, end), flag) for a, b, flag in self.overridden)
+        return [Overridden(a + shift, b + shift, flag) for a, b, flag in parts if a < b]
+
+    def _flags_at(self, start: int, end: int) -> list[str]:
+        return [part.flag for part in self.overridden if part.start < end and start < part.end]
 
     def diff(self, new_name: str) -> str:
         """Our edits, in the format that `patch` reads."""
@@ -99,6 +122,9 @@ class Source:
         line_start = self.line_start(start)
         line_end = self.text.find("\n", start)
         line = self.text[line_start : line_end if line_end >= 0 else None].rstrip("\r")
+        if fix:
+            flags = (flag for edit in fix.edits for flag in self._flags_at(edit.start, edit.end))
+            fix = replace(fix, overrides=tuple(dict.fromkeys(flags)))
         return Finding(
             code=code,
             severity=severity,
@@ -107,6 +133,8 @@ class Source:
             line=self.line_number(start),
             column=start - line_start + 1,
             details=details,
+            # By its end, since a flag may give a value to a name that the file wrote.
+            set_by=next(iter(self._flags_at(end - 1, end)), None),
             excerpt=Excerpt(line, end - start, label),
             fix=fix,
         )

@@ -21,9 +21,12 @@ class Fix:
     summary: str
     edits: tuple[Edit, ...]
     changes_learning: bool = False
+    overrides: tuple[str, ...] = ()  # the flags, such as --set, whose values the edits change
 
     def __str__(self) -> str:
-        return self.summary + " (changes what is learned)" * self.changes_learning
+        effects = ["changes what is learned"] if self.changes_learning else []
+        effects += [f"overrides {flag}" for flag in self.overrides]
+        return f"{self.summary} ({'; '.join(effects)})" if effects else self.summary
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Finding:
     filename: str | None = None
     step: int | None = None
     details: tuple[str, ...] = ()
+    set_by: str | None = None  # the flag that the value came from, if it is not the file's own
     excerpt: Excerpt | None = field(default=None, repr=False, compare=False)
     fix: Fix | None = field(default=None, repr=False, compare=False)
 
@@ -66,10 +70,14 @@ class Finding:
             fields.update(record=self.record, offset=self.offset, filename=self.filename)
         if self.step is not None:
             fields["step"] = self.step
+        if self.set_by:
+            fields["set_by"] = self.set_by
         if self.details:
             fields["details"] = list(self.details)
         if self.fix:
             fields.update(fix=self.fix.summary, fix_changes_learning=self.fix.changes_learning)
+            if self.fix.overrides:
+                fields["fix_overrides"] = list(self.fix.overrides)
         return fields
 
 

@@ -9,8 +9,8 @@ _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 def annotation(finding: Finding) -> str:
     place = {
         "file": finding.file and short_path(finding.file),
-        "line": finding.line,
-        "col": finding.column,
+        "line": None if finding.set_by else finding.line,
+        "col": None if finding.set_by else finding.column,
         "title": finding.code,
     }
     properties = ",".join(
@@ -19,7 +19,8 @@ def annotation(finding: Finding) -> str:
         if value is not None
     )
     record = "" if finding.record is None else f"record {finding.record}: "
-    message = "%0A".join(map(_escaped, [record + finding.message, *advice(finding)]))
+    origin = f"from {finding.set_by}: " if finding.set_by else record
+    message = "%0A".join(map(_escaped, [origin + finding.message, *advice(finding)]))
     return f"::{_LEVELS[finding.severity]} {properties}::{message}"
 
 

@@ -44,7 +44,8 @@ def advice(finding: Finding) -> list[str]:
 
 
 def fix_line(verb: str, finding: Finding) -> str:
-    return f"{verb}[{finding.code}]: {short_path(finding.file or '')}:{finding.line}: {finding.fix}"
+    place = finding.set_by or f"{short_path(finding.file or '')}:{finding.line}"
+    return f"{verb}[{finding.code}]: {place}: {finding.fix}"
 
 
 def render(finding: Finding, *, brief: bool = False) -> list[str]:
@@ -57,6 +58,10 @@ def render(finding: Finding, *, brief: bool = False) -> list[str]:
         name = f', "{finding.filename}"' if finding.filename else ""
         lines = [f"{head}{file}, record {finding.record} (byte {finding.offset}){name}"]
         notes.insert(0, finding.message + (f" (step {finding.step})" if finding.step else ""))
+    elif finding.set_by:
+        lines = [head + finding.message, f"  --> from {finding.set_by}, not from {file}"]
+        if finding.excerpt and finding.excerpt.label:
+            notes.insert(0, finding.excerpt.label)
     elif finding.line is not None and finding.severity == "note" and not notes:
         lines = [f"{head}{file}:{finding.line}:{finding.column}: {finding.message}"]
     elif finding.line is not None:

@@ -31,10 +31,15 @@ class Linted:
     fixed: list[Finding]  # whose fixes are already in `source`
 
 
-def load(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Source:
+def load(
+    path: str | os.PathLike[str], overrides: Iterable[str] = (), steps: int | None = None
+) -> Source:
+    """The file, as `--set` and `--steps` change it."""
     source = Source.read(os.fspath(path))
     for override in overrides:
-        source = apply_override(source, override)
+        source = apply_override(source, override, f"--set {override}")
+    if steps:
+        source = apply_override(source, f"train_config.num_steps={steps}", f"--steps {steps}")
     return source
 
 
