@@ -14,9 +14,10 @@ comments.""",
 
 Web pages and word processors turn straight quotes into curly ones, which do not delimit text.
 `--fix` straightens them.""",
-    "path-backslash": """A path holds a single backslash, which starts an escape.
+    "path-backslash": """A path holds backslashes that do not separate its folders.
 
-`"data\\train.record"` parses, with a tab in it. Forward slashes work on Windows too, and `--fix`
+A single one starts an escape: `"data\\train.record"` parses, with a tab in it. Doubled ones, as
+`config_util` writes them, work only on Windows. Forward slashes work on Windows too, and `--fix`
 puts them in.""",
     "unknown-field": """The block has no field of this name.
 

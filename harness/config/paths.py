@@ -98,6 +98,17 @@ def meant_checkpoint(field: Field) -> str | None:
     return None
 
 
+def spellings(field: Field) -> list[str]:
+    """A path in one standard form, from each place that it is tried from. It need not exist."""
+    written = field.value.replace("\\", "/")
+    if is_remote(written) or "\0" in written:
+        return [written]
+    if re.match(r"[A-Za-z]:/", written):  # Windows takes no notice of case.
+        return [posixpath.normpath(written).casefold()]
+    paths = (os.path.join(base, os.path.expanduser(written)) for base in _bases(field))
+    return [os.path.realpath(path).replace(os.sep, "/") for path in paths]
+
+
 def _bases(field: Field) -> list[str]:
     return list(dict.fromkeys([os.getcwd(), os.path.dirname(os.path.abspath(field.source.path))]))
 

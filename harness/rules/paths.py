@@ -1,15 +1,18 @@
 """Whether the files that the config names are there."""
 
 import difflib
+import fnmatch
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from harness.config.document import Field
-from harness.config.paths import meant_checkpoint, reader_paths, record_files, resolve
-from harness.findings.finding import Finding
+from harness.config.paths import meant_checkpoint, reader_paths, record_files, resolve, spellings
+from harness.config.syntax import quote
+from harness.findings.finding import Edit, Finding, Fix
 from harness.findings.render import plural, short_path
 from harness.rules.context import Context
 from harness.rules.rule import rule
@@ -50,7 +53,22 @@ def paths_exist(context: Context) -> Iterator[Finding]:
     """
     for field in _missing(context):
         if not _PLACEHOLDER.search(field.value):
-            yield _not_found(field)
+            yield _found_with_slashes(field) or _not_found(field)
+
+
+def _found_with_slashes(field: Field) -> Finding | None:
+    """For doubled backslashes, as config_util writes on Windows. The parser reports single ones."""
+    meant = replace(field, value=field.value.replace("\\", "/"))
+    is_checkpoint = field.name == "fine_tune_checkpoint"
+    if not (resolve(meant).files or (is_checkpoint and meant_checkpoint(meant))):
+        return None
+    edit = Edit(*field.nodes[-1].value_span, quote(meant.value))
+    return field.finding(
+        "error",
+        "path-backslash",
+        "a backslash separates folders only on Windows, so this path leads nowhere here",
+        fix=Fix("use forward slashes, which work on Windows too", (edit,)),
+    )
 
 
 def _not_found(field: Field) -> Finding:
@@ -72,6 +90,8 @@ def _not_found(field: Field) -> Finding:
 
 
 def _suggestion(field: Field, tried: tuple[str, ...]) -> str:
+    if "\\" in field.value and os.name != "nt":
+        return "write / for each backslash, and correct the path: nothing is there with / either"
     is_checkpoint = field.name == "fine_tune_checkpoint"
     for path in tried:
         is_folder = os.path.isdir(path)
@@ -117,17 +137,44 @@ def eval_is_separate(context: Context) -> Iterator[Finding]:
     """Evaluation reads a file that training reads too.
 
     Its scores will be higher than the model earns on new images. Evaluate on held-out records.
+    Where the files are absent, the paths and patterns themselves are compared.
     """
     trained_on = {os.path.realpath(file) for file in record_files(context.train_reader)}
     for path in reader_paths(context.eval_reader) if context.eval_reader else ():
         if shared := trained_on & {os.path.realpath(file) for file in resolve(path).files}:
-            yield path.finding(
-                "warning",
-                "eval-on-train-data",
-                f"evaluation reads {plural(len(shared), 'file')} that training reads too",
-                "its scores will be higher than the model earns on new images",
-                "fix: evaluate on records that are held out",
-            )
+            message = f"evaluation reads {plural(len(shared), 'file')} that training reads too"
+        elif same := [p for p in reader_paths(context.train_reader) if _would_overlap(p, path)]:
+            message = f'evaluation would read what training reads as "{same[0].value}"'
+        else:
+            continue
+        yield path.finding(
+            "warning",
+            "eval-on-train-data",
+            message,
+            "its scores will be higher than the model earns on new images",
+            "fix: evaluate on records that are held out",
+        )
+
+
+def _would_overlap(first: Field, second: Field) -> bool:
+    """Whether two paths or patterns name one file, where the files are not there to show it."""
+    if resolve(first).files and resolve(second).files:
+        return False
+    # A placeholder for the folder leaves the file's name to go by. One for the name leaves nothing.
+    names = [re.split(r"[/\\]", field.value)[-1] for field in (first, second)]
+    if not all(names) or any(map(_PLACEHOLDER.search, names)):
+        return False
+    return any(
+        _covers(one, other) or _covers(other, one)
+        for one, other in zip(spellings(first), spellings(second), strict=False)
+    )
+
+
+def _covers(pattern: str, path: str) -> bool:
+    wanted, parts = pattern.split("/"), path.split("/")  # A * stays within one folder.
+    return len(wanted) == len(parts) and all(
+        a == b or fnmatch.fnmatchcase(b, a) for a, b in zip(wanted, parts, strict=True)
+    )
 
 
 @rule("no-evaluation", training_only=True)
