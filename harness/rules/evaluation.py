@@ -3,14 +3,18 @@
 import difflib
 from collections.abc import Iterator
 
+from harness.config.paths import reader_paths
 from harness.config.schema import Message
 from harness.findings.finding import Finding
+from harness.findings.render import plural
 from harness.rules.context import Context
 from harness.rules.rule import rule
 
 COCO = "coco_detection_metrics"
 PASCAL = "pascal_voc_detection_metrics"
 WEIGHTED_PASCAL = "weighted_pascal_voc_detection_metrics"
+
+_NAMED_CLASSES = 10
 
 # Early releases of the OD API had the shorter names, and tutorials still show them.
 _COMPUTED = {name: name for name in (COCO, PASCAL, WEIGHTED_PASCAL)} | {
@@ -43,6 +47,43 @@ def metrics_are_computed(context: Context) -> Iterator[Finding]:
         if (field := settings / name).value and COCO not in computed:
             message = f"{name} has no effect: Pascal VOC metrics always give each class's AP"
             yield field.finding("note", "field-without-effect", message)
+
+
+@rule("eval-boxes-ignored")
+def some_boxes_are_scored(context: Context) -> Iterator[Finding]:
+    """Every evaluation box, or every one of a class, has a flag that the metric ignores.
+
+    COCO's metrics ignore boxes that are `is_crowd`, and Pascal VOC's those that are `difficult`. A
+    class with no other box is left out of mAP. With none at all there is no mAP, and so nothing to
+    choose the best checkpoint or to stop early by. Usually the converter set the flag on every box.
+    """
+    reader = context.eval_reader
+    if not (reader and (dataset := context.dataset(reader)) and dataset.box_count):
+        return
+    from harness.rules.tallies import boxes_by_class, flagged_boxes_by_class
+
+    label_map, boxes = context.read_label_map(reader)[0], boxes_by_class(dataset)
+    known = label_map.names if label_map else {}
+    sets = computed_sets((context.root / "eval_config").value)
+    for metric in dict.fromkeys("COCO" if name == COCO else "Pascal VOC" for name in sets):
+        flag, key = ("is_crowd", "is_crowd") if metric == "COCO" else ("is_difficult", "difficult")
+        flagged = flagged_boxes_by_class(dataset, flag)
+        lost = [known.get(n, f"class {n}") for n in sorted(flagged) if flagged[n] == boxes[n]]
+        if flagged.total() == dataset.box_count:
+            message = (
+                f"all {plural(dataset.box_count, 'evaluation box')} are {key}, "
+                f"so {metric} mAP cannot be scored"
+            )
+        elif lost:
+            more = f" and {len(lost) - _NAMED_CLASSES:,} more" if lost[_NAMED_CLASSES:] else ""
+            message = (
+                f"every evaluation box of {', '.join(lost[:_NAMED_CLASSES])}{more} is {key}, "
+                f"so {metric} mAP leaves out {plural(len(lost), 'class')}"
+            )
+        else:
+            continue
+        remedy = f"fix: write the records again, with image/object/{key} 0 for ordinary objects"
+        yield reader_paths(reader)[0].finding("warning", "eval-boxes-ignored", message, remedy)
 
 
 @rule("early-stopping-without-evaluation", training_only=True)

@@ -20,6 +20,15 @@ def boxes_by_class(dataset: Dataset) -> Counter[int]:
     return Counter(dict(enumerate(np.bincount(classes).tolist())))
 
 
+def flagged_boxes_by_class(dataset: Dataset, flag: str) -> Counter[int]:
+    """`flag` is is_crowd or is_difficult."""
+    counts = Counter[int]()
+    if any(file.index.boxes[flag].any() for file in dataset.files):
+        for truth in map(dataset.ground_truth, np.flatnonzero(dataset.usable).tolist()):
+            counts.update(truth.classes[getattr(truth, flag)].tolist())
+    return counts
+
+
 def images_by_class(dataset: Dataset) -> tuple[list[int], int]:
     """How many images each class with any is in, and how many images have no box."""
     owners, _, classes = dataset.usable_boxes()
