@@ -8,6 +8,8 @@ from harness.findings.finding import stop
 _COMMENT = re.compile(r"#[^\r\n]*")
 _YAML_START = re.compile(r"---|%YAML|- ")
 _YAML_NESTING = re.compile(r"^[ \t]*\w+:[ \t]*\r?\n[ \t]*(?:- |\w+:(?:\s|$))", re.MULTILINE)
+_CONFIG_BLOCK = re.compile(r"\b(?:model|(?:train|eval)_(?:config|input_reader))\s*:?\s*[{<\[]")
+_LABEL_MAP_PART = re.compile(r"\bitems?\s*:?\s*[{<\[]|\b(?:id|display_name)\s*[:=]", re.IGNORECASE)
 _SNIFFED_CHARACTERS = 2**16
 
 
@@ -16,7 +18,13 @@ def _content(source: Source) -> str:
 
 
 def is_label_map(source: Source) -> bool:
-    return bool(re.match(r"item\s*:?\s*[{<\[]", _content(source)))
+    """Also one that is misspelt or empty, which would make no sense as a faulty config."""
+    content = _content(source)
+    if re.match(r"item\s*:?\s*[{<\[]", content):
+        return True
+    if not content:
+        return source.path.endswith(".pbtxt")
+    return bool(_LABEL_MAP_PART.search(content)) and not _CONFIG_BLOCK.search(source.text)
 
 
 def require_protobuf_text(source: Source) -> None:

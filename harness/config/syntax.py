@@ -12,6 +12,7 @@ from harness.findings.finding import Edit, Finding, Fix, HarnessError, stop
 MAX_DEPTH = 100
 _CLOSERS = {"{": "}", "<": ">"}
 _CURLY = "\u201c\u201d\u201e\u2018\u2019"
+_FORMS = 'write name: value, name: "text" or name { ... }, and start comments with #'
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
     | (?P<comment>(?:\#|(?<!\S)//(?=\s))[^\r\n]*)
@@ -111,13 +112,13 @@ class _Parser:
         while self._next.text != "]":
             if items and not self._skip(","):
                 raise self._unexpected(self._next, "a comma or ]")
-            items.append(self._value(name, depth))
+            items.append(self._value(name, depth, in_list=True))
         list_end = self._take().end
         for item in items:
             item.list_end = list_end
         return items
 
-    def _value(self, name: Token, depth: int) -> Node:
+    def _value(self, name: Token, depth: int, *, in_list: bool = False) -> Node:
         first = self._take()
         if first.text in _CLOSERS:
             if depth >= MAX_DEPTH:
@@ -128,6 +129,8 @@ class _Parser:
             children = self.fields(first, depth + 1)
             return Node(name.text, name.start, first.start, self._take().end, children=children)
         if first.kind not in ("word", "string", "curly") or self._next.text in (":", "{"):
+            if not in_list and self._ends_field(name, first):
+                raise self._error(name, f"{name.text} has no value", "give it one, or remove it")
             raise self._unexpected(first, f"a value for {name.text}")
         tokens = [first]
         while first.kind == "string" and self._next.kind == "string":
@@ -145,8 +148,17 @@ class _Parser:
         elif "\n" not in between and (self._next.kind == "string" or is_number):
             message = f"the colon after {name.text} is missing"
             self._report_guess(name, message, Edit(name.end, name.end, ":"))
+        elif self._ends_field(name, self._next) or self._next.kind == "word":
+            message = f"expected a colon or {{ after {name.text}"
+            remedy = f"delete {name.text} if it is a slip of the hand; otherwise {_FORMS}"
+            raise self._error(name, message, remedy)
         else:
             raise self._unexpected(self._next, f"a colon or {{ after {name.text}")
+
+    def _ends_field(self, name: Token, token: Token) -> bool:
+        """Whether `token` belongs to what follows, so that the mistake is at `name`."""
+        is_below = "\n" in self._source.text[name.end : token.start] and token.kind != "other"
+        return is_below or token.text in ("}", ">", "")
 
     def _is_not_comment(self, token: Token) -> bool:
         if token.text.startswith("//"):
@@ -184,8 +196,7 @@ class _Parser:
             message = f"the invisible character U+{ord(token.text):04X} stands here"
             return self._error(token, message, "delete it; it came with text that was pasted in")
         found = "the end of the file" if token is self._end else f"'{token.text[:40]}'"
-        remedy = 'write name: value, name: "text" or name { ... }, and start comments with #'
-        return self._error(token, f"expected {wanted}, found {found}", remedy)
+        return self._error(token, f"expected {wanted}, found {found}", _FORMS)
 
     def _error(self, token: Token, message: str, remedy: str) -> HarnessError:
         span = token.start, token.end

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from harness.config.document import parse
-from harness.config.file_kinds import is_label_map
+from harness.config.file_kinds import is_label_map, require_protobuf_text
 from harness.config.label_map import parse_label_map
 from harness.config.overrides import apply_override
 from harness.config.source import Source
-from harness.findings.finding import Edit, Finding, HarnessError, errors_in
+from harness.findings.finding import Edit, Finding, HarnessError, errors_in, stop
 from harness.rules.catalogue import RULES
 from harness.rules.context import Context, Files, Options
 from harness.rules.ignoring import Ignores
@@ -46,8 +46,12 @@ def load(
 def check(source: Source, options: Options, *, patch: bool = False) -> Checked:
     """For a job about to run, so no comment can silence an error, and only errors are patched.
 
-    Raises HarnessError only if the text cannot be parsed at all.
+    Raises HarnessError only if the text cannot be parsed at all, or is no config.
     """
+    if is_label_map(source):
+        require_protobuf_text(source)  # JSON and YAML can have ids too.
+        remedy = "fix: name the pipeline.config, whose label_map_path names this file"
+        raise stop("file-unreadable", "this is a label map, not a config", remedy, file=source.path)
     files = Files()
 
     def examine(text: Source) -> list[Finding]:
