@@ -69,7 +69,7 @@ def changes(old: Message, new: Message, path: str = "") -> Iterator[Change]:
 def _was_patched(path: str, before: Any, after: Any) -> bool:
     """A new run patches these two and a resumed one does not, so the same command differs here."""
     if path == "train_config.fine_tune_checkpoint":
-        stem = re.sub(r"^(\.*/)+|\.(index|meta|data-\d+-of-\d+)$", "", after)
+        stem = re.sub(r"^(\.*/)+|\.(index|meta|data-\d+-of-\d+)$", "", after.replace("\\", "/"))
         return bool(stem) and f"/{stem.rstrip('/')}/" in f"/{before}/"
     return path == "train_config.fine_tune_checkpoint_type"
 

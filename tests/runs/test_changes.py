@@ -31,7 +31,13 @@ def test_only_what_the_weights_were_made_for_is_binding(override, breaks):
 
 
 @pytest.mark.parametrize(
-    ("written", "count"), [("./zoo/", 0), ("zoo/checkpoint/ckpt-0.index", 0), ("other/ckpt-0", 1)]
+    ("written", "count"),
+    [
+        ("./zoo/", 0),
+        ("zoo/checkpoint/ckpt-0.index", 0),
+        ("zoo\\checkpoint", 0),
+        ("other/ckpt-0", 1),
+    ],
 )
 def test_what_train_patched_at_the_start_is_no_change(written, count):
     first = "train_config.fine_tune_checkpoint"
