@@ -46,7 +46,6 @@ def shrunk(config: Path) -> list[str]:
     scope = f"model.{chosen(model)}.image_resizer.{chosen(resizer)}"
     return [
         "train_config.batch_size=2",
-        "train_config.num_steps=1",
         *(f"{scope}.{name}={_SIDE}" for name in sizes),
     ]
 
