@@ -140,15 +140,20 @@ def _train_in(folder: RunFolder, devices: Devices, args: argparse.Namespace) -> 
         max_bad_fraction=args.max_bad_fraction,
     )
     differences = folder.check(job) if devices.cluster.is_chief else []
-    show(*describe_plan(job, devices, folder), "")
     if args.dry_run:
         log = FindingLog()
         log.tell(differences)
         watch_records(job, settings, log)
         _rehearse(job, resuming)
+        _show_plan(job, devices, folder)
         return None
     with open_run(job, devices, settings, folder, findings) as opened:
         return _train(opened)
+
+
+def _show_plan(job: Job, devices: Devices, folder: RunFolder) -> None:
+    """After every finding, so that it is what the screen holds when the user looks."""
+    show(*describe_plan(job, devices, folder), "")
 
 
 def _rehearse(job: Job, resuming: bool) -> None:
@@ -201,7 +206,9 @@ def _train(opened: Run) -> "Evaluation | None":
 
     skipped = [records for records in (opened.train_records, opened.eval_records) if records]
     try:
-        result = Trainer(opened).train()
+        result = Trainer(opened).train(
+            lambda: _show_plan(opened.job, opened.devices, opened.folder)
+        )
     except BaseException:
         with contextlib.suppress(OSError):  # A closed pipe must not hide why the run ended.
             show(*(records.summary() for records in skipped))

@@ -1,7 +1,7 @@
 """A parsed file: its message, and the way from any field back to its place in the text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from harness.config import messages
@@ -97,7 +97,8 @@ class Field:
         span = node.name_span if node.children is not None else (node.start, node.end)
         if node.list_end:
             span = node.value_span
-        return self.source.finding(span, severity, code, message, *details, label=label, fix=fix)
+        found = self.source.finding(span, severity, code, message, *details, label=label, fix=fix)
+        return replace(found, subject=self.name)
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Finding:
     step: int | None = None
     details: tuple[str, ...] = ()
     set_by: str | None = None  # the flag that the value came from, if it is not the file's own
+    subject: str = field(default="", repr=False, compare=False)  # the name of its config field
     excerpt: Excerpt | None = field(default=None, repr=False, compare=False)
     fix: Fix | None = field(default=None, repr=False, compare=False)
 

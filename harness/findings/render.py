@@ -1,7 +1,7 @@
 """Findings as plain text."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from harness.findings.finding import Finding
@@ -85,8 +85,24 @@ def _excerpt_lines(finding: Finding) -> list[str]:
     return [f"{number} | {shown}", underline.rstrip()]
 
 
+def _idle_fields(findings: Iterable[Finding]) -> dict[Finding, list[Finding]]:
+    """Each note of an idle field, with all of those in its file. Every zoo config has a few."""
+    by_file: dict[str | None, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        is_idle = (finding.severity, finding.code) == ("note", "field-without-effect")
+        if is_idle and finding.subject and not (finding.set_by or advice(finding)):
+            by_file[finding.file].append(finding)
+    return {note: notes for notes in by_file.values() if len(notes) > 1 for note in notes}
+
+
+def _folded(notes: list[Finding]) -> str:
+    names = ", ".join(dict.fromkeys(note.subject for note in notes))
+    place = f"note[{notes[0].code}]: {short_path(notes[0].file or '')}"
+    return printable(f"{place}: no effect from {names}; harness lint --format json says why")
+
+
 class GroupingRenderer:
-    """Renders a stream of findings, cutting short the records that repeat a fault."""
+    """Renders a stream of findings, cutting short idle fields, and records that repeat a fault."""
 
     def __init__(self, rest_are_in: str) -> None:
         self._rest_are_in = rest_are_in
@@ -95,7 +111,12 @@ class GroupingRenderer:
     def lines(self, findings: Iterable[Finding]) -> list[str]:
         lines: list[str] = []
         held_back: Counter[str] = Counter()
+        findings = list(findings)
+        idle = _idle_fields(findings)
         for finding in findings:
+            if notes := idle.get(finding):
+                lines += [_folded(notes), ""] if finding is notes[0] else []
+                continue
             if finding.record is None:
                 lines += [*render(finding), ""]
                 continue

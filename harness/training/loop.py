@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -43,10 +44,14 @@ class Trainer:
         self._team = Team(run.devices.cluster, run.log, self._note_fault)
         self._chief: Chief | None = None
 
-    def train(self) -> Result | None:
-        """Runs the steps that are left, saves and evaluates. Only the chief has a result."""
+    def train(self, when_ready: Callable[[], None]) -> Result | None:
+        """Runs the steps that are left, saves and evaluates. Only the chief has a result.
+
+        `when_ready` is called once the weights are loaded, before the first step.
+        """
         try:
             self._prepare()
+            when_ready()
             self._loop()
             if self._chief:
                 self._chief.finish()
