@@ -26,6 +26,7 @@ class Evidence(NamedTuple):
     failing_alone: int
     recent_trips: int
     recent_steps: int
+    suspects: dict[int, Fault]  # left out of the step's later tries
 
     def lines(self, dataset: Dataset) -> list[str]:
         count = len(set(self.record_ids))
@@ -33,6 +34,10 @@ class Evidence(NamedTuple):
             f"run alone, {self.failing_alone} of the batch's {plural(count, 'record')} fail; "
             f"{self.recent_trips} of the last {plural(self.recent_steps, 'step')} failed",
             *_in_batch(self.record_ids, dataset),
+            *(
+                f"suspected, but not skipped: {dataset.describe(record_id)}: {fault.message}"
+                for record_id, fault in self.suspects.items()
+            ),
         ]
 
 

@@ -58,9 +58,12 @@ class Guard:
         learner, snapshot = self._learner, self._learner.statistics.snapshot()
         size = len(shares[0].record_ids) * learner.replicas
         rate = learner.set_rate(self._progress.step, size)
+        suspects: dict[int, Fault] = {}
         try:
-            attempt, step = self._settle(shares, load_again, snapshot, rate)
+            attempt, step = self._settle(shares, load_again, snapshot, rate, suspects)
         except BaseException:
+            # A suspect that was not reported must not stay out of the run with no word of it.
+            self._dataset.usable[list(suspects.keys() - self._run.train_records.skipped)] = True
             if self.weights_are_sound:
                 learner.statistics.restore(snapshot)
             raise
@@ -75,9 +78,9 @@ class Guard:
         load_again: Callable[[], list[Loaded]],
         snapshot: Any,
         rate: float,
+        suspects: dict[int, Fault],
     ) -> tuple[Attempt | None, Step]:
-        """A record is blamed only once the step has gone well without it."""
-        suspects: dict[int, Fault] = {}
+        """Fills `suspects`. They are blamed only once the step has gone well without them."""
         for tries in range(_TRIES):
             attempt, step, fault = self._try(shares, snapshot, rate)
             if not tries:
@@ -88,7 +91,7 @@ class Guard:
             blamed, ids = self._blame(shares, snapshot, fault), step.record_ids.tolist()
             is_hopeless = sum(self._trips) > _MOST_RECENT_TRIPS or tries == _TRIES - 1
             if is_hopeless or len(blamed) == len(set(ids)) > 1:
-                raise self._give_up(fault, step, len(blamed))
+                raise self._give_up(fault, step, len(blamed), suspects)
             if not blamed:
                 self._run.log.tell([failures.left_out(fault, self._number, ids, self._dataset)])
                 attempt = None
@@ -96,7 +99,7 @@ class Guard:
             suspects |= blamed
             self._dataset.usable[list(blamed)] = False
             if not self._dataset.usable.any():
-                raise self._give_up(fault, step, len(blamed))
+                raise self._give_up(fault, step, len(blamed), suspects)
             shares = load_again()
         for record_id, fault in suspects.items():
             self._report(record_id, fault)
@@ -191,7 +194,9 @@ class Guard:
                 if fault:
                     yield record_id, fault
 
-    def _give_up(self, fault: Fault, step: Step, failing_alone: int) -> BaseException:
+    def _give_up(
+        self, fault: Fault, step: Step, failing_alone: int, suspects: dict[int, Fault]
+    ) -> BaseException:
         self.weights_are_sound = fault.code != "loss-not-finite"
         checkpoint = self._run.folder.latest_checkpoint
         evidence = failures.Evidence(
@@ -200,6 +205,7 @@ class Guard:
             failing_alone,
             sum(self._trips),
             len(self._trips),
+            suspects,
         )
         if self.weights_are_sound:
             return failures.step_failed(fault, evidence, self._dataset)
