@@ -36,6 +36,9 @@ class RecordLosses:
     def hardest(self, count: int, usable: npt.NDArray[np.bool_]) -> list[Hard]:
         """By doubt and by loss in turn: a wrong label, and missing ones."""
         seen = np.flatnonzero(usable & self.state.any(1))
-        rankings = [seen[np.argsort(-self.state[seen, column])[:count]] for column in (1, 0)]
-        ids = dict.fromkeys(itertools.chain(*zip(*rankings, strict=True)))
+        doubted = seen[self.state[seen, 1] > 0]  # With one class, there are none.
+        by_doubt = doubted[np.argsort(-self.state[doubted, 1])[:count]]
+        by_loss = seen[np.argsort(-self.state[seen, 0])[:count]]
+        turns = itertools.chain(*itertools.zip_longest(by_doubt, by_loss))
+        ids = dict.fromkeys(i for i in turns if i is not None)
         return [Hard(int(i), *self.state[i].tolist()) for i in itertools.islice(ids, count)]

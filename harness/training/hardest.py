@@ -38,8 +38,8 @@ def list_hardest(folder: Path, step: int, hardest: list[Hard], dataset: Dataset)
 def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: Detect, job: Job) -> None:
     """Under the current summary writer and step."""
     lines = [
-        f"{dataset.describe(hard.record_id)}: loss {hard.times_typical:.1f} x typical, "
-        f"label doubt {hard.label_doubt:.2f}"
+        f"{dataset.describe(hard.record_id)}: loss {hard.times_typical:.1f} x typical"
+        + (f", label doubt {hard.label_doubt:.2f}" if len(job.class_names) > 1 else "")
         for hard in hardest
     ]
     tf.summary.text("hardest_examples", as_code(lines))
