@@ -1,18 +1,20 @@
 """The `harness` and `train` commands: run a command, and turn its end into an exit code."""
 
+import argparse
 import atexit
 import gc
 import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness.cli.flags import Parser, WrongCall
 from harness.config.overrides import OverrideError
-from harness.findings.finding import HarnessError, stop
+from harness.findings.finding import HarnessError
 from harness.findings.render import GroupingRenderer
-from harness.findings.terminal import say, show
+from harness.findings.system import system_failure
+from harness.findings.terminal import Outlet, guarded_streams, say, show
 from harness.runs import signals
 
 _COMMANDS = {
@@ -36,7 +38,16 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     name, *words = list(sys.argv[1:] if argv is None else argv) or [""]
     if name in _COMMANDS:
-        return _run(name, f"harness {name}", words)
+        prog = f"harness {name}"
+        return _exit_code(prog, lambda output: _run(name, prog, words, output))
+    return _exit_code("harness", lambda _output: _answer(name))
+
+
+def train() -> int:
+    return _exit_code("train", lambda output: _run("train", "train", sys.argv[1:], output))
+
+
+def _answer(name: str) -> int:
     if name == "--version":
         from importlib import metadata  # It would add a fifth to every lint.
 
@@ -51,33 +62,46 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 2
 
 
-def train() -> int:
-    return _run("train", "train", sys.argv[1:])
-
-
-def _run(name: str, prog: str, words: Sequence[str]) -> int:
-    prepare_process()
+def _run(name: str, prog: str, words: Sequence[str], output: Outlet) -> int:
     parser = Parser(prog, _COMMANDS[name])
-    try:
-        with signals.raising():
-            command = importlib.import_module(f"harness.cli.{name}")
-            command.add_flags(parser)
-            return int(command.run(parser.parse(words)))
-    except (WrongCall, OverrideError) as error:
-        say(f"{prog}: {error}")
-        return 2
-    except signals.Interrupted as interruption:
-        say(f"Stopped by {interruption}.")
-        return interruption.exit_code
-    except BrokenPipeError:  # as when piped into `head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except HarnessError as error:
-        return _fail(error)
-    except OSError as error:
-        remedy = "fix: check the path, its permissions and the free space, then run this again"
-        file = os.fsdecode(error.filename) if error.filename else None
-        return _fail(stop("file-unwritable", error.strerror or str(error), remedy, file=file))
+    with signals.raising():
+        command = importlib.import_module(f"harness.cli.{name}")
+        command.add_flags(parser)
+        args = parser.parse(words)
+        output.stops_command = _only_prints(name, args)
+        return int(command.run(args))
+
+
+def _only_prints(name: str, args: argparse.Namespace) -> bool:
+    """These may print for long, and have nothing to finish once no one reads, as after `| head`."""
+    return name == "batches" or (name == "predict" and not args.out)
+
+
+def _exit_code(prog: str, command: Callable[[Outlet], int]) -> int:
+    prepare_process()
+    with guarded_streams() as output:
+        try:
+            code = command(output)
+            output.flush()
+            if output.error and not isinstance(output.error, BrokenPipeError):
+                raise output.error  # The work is done, but results that someone wants are lost.
+            return code
+        except (WrongCall, OverrideError) as error:
+            say(f"{prog}: {error}")
+            return 2
+        except signals.Interrupted as interruption:
+            say(f"Stopped by {interruption}.")
+            return interruption.exit_code
+        except HarnessError as error:
+            return _fail(error)
+        except Exception as error:
+            if isinstance(error, BrokenPipeError) and error is output.error:
+                return 1
+            if isinstance(error, MemoryError):
+                error.__traceback__ = None  # Its frames hold the memory that the message needs.
+            if not (failure := system_failure(error, prog)):
+                raise
+            return _fail(failure)
 
 
 def _fail(error: HarnessError) -> int:

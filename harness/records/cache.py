@@ -1,6 +1,8 @@
 """Keeping each file's index, and noticing when the file has changed under it."""
 
 import contextlib
+import errno
+import functools
 import hashlib
 import json
 import os
@@ -15,17 +17,19 @@ import numpy as np
 from harness.files import replacing
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import short_path
-from harness.findings.terminal import passing_bar
+from harness.findings.system import NO_ROOM, advice
+from harness.findings.terminal import passing_bar, say
 from harness.records.compression import decompress, is_compressed
 from harness.records.fault import Fault
 from harness.records.framing import Frame, read_frame
 from harness.records.index import FileIndex, build_index
-from harness.storage.cache_folder import cache_folder
+from harness.storage.cache_folder import cache_folder, spare_folder
 from harness.storage.urls import is_url
 
 # Raise it whenever the index's columns, or any check behind it, change.
 _INDEX_VERSION = 5
 _SAMPLE_BYTES = 2**16
+_UNWRITABLE = (*NO_ROOM, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR)
 _NOTES = ("texts", "faults", "boxes_read")
 _ARRAYS = ("records", "boxes", "names", "name_ends")
 
@@ -98,12 +102,15 @@ def open_record_file(path: str) -> RecordFile:
             file.seek(0)
             unpacked = entry.with_suffix(".record") if is_compressed(file.read(12)) else None
             index = _load(entry.with_suffix(".npz"), version)
+            plain_path = str(unpacked or path)
             if index is None or (unpacked and not unpacked.exists()):
-                index = _build(file, path)
+                index, plain_path = _build(file, path)
                 _save(entry.with_suffix(".npz"), version, index)
     except OSError as error:
+        if error.errno == errno.ENOMEM:  # which says nothing of this file
+            raise
         raise unreadable(path, error) from None
-    return RecordFile(path, str(unpacked or path), _stamp(status), index)
+    return RecordFile(path, plain_path, _stamp(status), index)
 
 
 @contextlib.contextmanager
@@ -113,19 +120,41 @@ def uncompressed(file: BinaryIO, path: str) -> Iterator[PlainFile]:
     if not is_compressed(file.read(12)):
         yield PlainFile(file, path, stamp, None)
         return
-    unpacked = _entry(path).with_suffix(".record")
-    with replacing(unpacked) as target:
-        lost_end = decompress(file, target)
+    unpacked, lost_end = _unpack(file, path)
     with open(unpacked, "rb") as plain:
         if lost_end and not plain.seek(0, 2):
             raise stop("file-not-tfrecord", lost_end, "fix: copy the file again", file=path)
         yield PlainFile(plain, str(unpacked), stamp, lost_end)
 
 
+def _unpack(file: BinaryIO, path: str) -> tuple[Path, str | None]:
+    """Into the cache or, failing that, a temporary folder. Also why it stopped early, if it did."""
+
+    def into(unpacked: Path) -> tuple[Path, str | None]:
+        with replacing(unpacked) as target:
+            return unpacked, decompress(file, target)
+
+    cached = _entry(path).with_suffix(".record")
+    try:
+        return into(cached)
+    except OSError as error:
+        if error.errno not in _UNWRITABLE:
+            raise
+        obstacle = f"{cached.parent} ({error.strerror})"
+    with contextlib.suppress(OSError):
+        cached.unlink()  # An older copy must not pass for this one.
+    try:
+        spare, lost_end = into(spare_folder() / cached.name)
+    except OSError:
+        message = f"it is compressed, and cannot be unpacked in {obstacle} or a temporary folder"
+        remedy = "fix: set HARNESS_CACHE_DIR to a folder that has room, and that you can write to"
+        raise stop("file-unreadable", message, remedy, file=path) from None
+    say(f"Cannot write to {obstacle}, so {short_path(path)} is unpacked in {spare.parent} for now.")
+    return spare, lost_end
+
+
 def unreadable(path: str, error: OSError) -> HarnessError:
-    folder = _entry(path).parent
-    remedy = f"fix: check its permissions, and the free space in {folder} (HARNESS_CACHE_DIR)"
-    return stop("file-unreadable", f"cannot index it: {error}", remedy, file=path)
+    return stop("file-unreadable", f"cannot index it: {error}", f"fix: {advice(error)}", file=path)
 
 
 def _entry(path: str) -> Path:
@@ -144,19 +173,31 @@ def _version(file: BinaryIO, status: os.stat_result) -> str:
     return f"{_INDEX_VERSION} {_stamp(status)} {status.st_ctime_ns} {sample.hexdigest()}"
 
 
-def _build(file: BinaryIO, path: str) -> FileIndex:
+def _build(file: BinaryIO, path: str) -> tuple[FileIndex, str]:
+    """The index, and where the uncompressed bytes are."""
     with (
         uncompressed(file, path) as plain,
         passing_bar(f"Indexing {short_path(path)}", plain.stream.seek(0, 2)) as advance,
     ):
-        return build_index(plain.stream, path, advance, plain.lost_end)
+        return build_index(plain.stream, path, advance, plain.lost_end), plain.path
 
 
 def _save(path: Path, version: str, index: FileIndex) -> None:
     notes = json.dumps({"version": version} | {name: getattr(index, name) for name in _NOTES})
     arrays = {name: getattr(index, name) for name in _ARRAYS}
-    with replacing(path) as file:
-        np.savez(file, notes=np.frombuffer(notes.encode(), np.uint8), **arrays)
+    try:
+        with replacing(path) as file:
+            np.savez(file, notes=np.frombuffer(notes.encode(), np.uint8), **arrays)
+    except OSError as error:
+        _say_unsaved(path.parent, error.strerror)
+
+
+@functools.cache  # once, however many shards there are
+def _say_unsaved(folder: Path, reason: str | None) -> None:
+    say(
+        f"Cannot write to {folder} ({reason}), so the index is kept in memory, and built again "
+        "next time. Set HARNESS_CACHE_DIR to a folder that has room, and that you can write to."
+    )
 
 
 def _load(path: Path, version: str) -> FileIndex | None:

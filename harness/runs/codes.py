@@ -53,11 +53,11 @@ Start every worker again with the same command. The run goes on from its last ch
     "remote-unavailable": """A bucket cannot be read or written.
 
 `gs://` needs the `gcs` extra, and credentials. During a run it warns, and is tried again.""",
-    "out-of-memory": """A step needed more memory than the device has.
+    "out-of-memory": """A step, or a command, needed more memory than there is.
 
-The run halves the micro-batch and tries the same batch again, with a warning. It stops at one
+A run halves the micro-batch and tries the same batch again, with a warning. It stops at one
 image, or at once with several workers or synchronised batch norm. Then lower the image
-size, or set `micro_batch_size`.""",
+size, or set `micro_batch_size`. Outside a step, free some memory or raise its limit.""",
     "step-failed": """TensorFlow raised an error during a step.
 
 The batch is run again, example by example, and records that are to blame are named and skipped. If
@@ -75,9 +75,10 @@ of a variable's name: ours, or the one that it has on TensorFlow 1.""",
 A change that the checkpoints can follow is a note. Another network, number of classes or kind of
 optimizer is refused, and needs another `--model_dir`. So is a change to a run with no steps left.
 In evaluation, it warns of a model block that differs from the run's.""",
-    "run-data-differs": """The training records or their labels changed before a resume.
+    "run-data-differs": """The records or their labels changed before a resume.
 
-The run goes on with them as they are now. If that is not meant, restore them.""",
+The run goes on with them as they are now. If that is not meant, restore them. Where earlier scores
+cannot be compared with new ones, `best/` is kept as `best.earlier-N`, and starts again.""",
     "run-folder-foreign": """The run folder was written by another tool, or by a later release.
 
 Nothing in it is touched. Pass another `--model_dir`, and use its checkpoint as the
@@ -85,7 +86,8 @@ Nothing in it is touched. Pass another `--model_dir`, and use its checkpoint as 
     "run-folder-busy": """Another run is training in this folder.
 
 Two would overwrite each other's checkpoints. Pass another `--model_dir`, or stop that run.""",
-    "file-unwritable": """A file or folder cannot be written.
+    "file-unwritable": """A file or folder cannot be written, or the system refused to open it.
 
-Check the path, its permissions and the free space. Checkpoints already saved are unharmed.""",
+The finding gives the system's reason, such as a full disk or too many open files, and what to do
+about it. Checkpoints already saved are unharmed.""",
 }

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from harness.evaluation.pictures import Pixels
 from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.system import advice
 from harness.records.fault import errors_among
 from harness.records.images import (
     EXIF_ORIENTATION,
@@ -126,9 +127,7 @@ def _read_bytes(path: Path) -> bytes:
 
 def _unreadable(path: str | Path, error: OSError) -> HarnessError:
     message = f"it cannot be read: {error.strerror}"
-    return stop(
-        "file-unreadable", message, "fix: check the path and its permissions", file=str(path)
-    )
+    return stop("file-unreadable", message, f"fix: {advice(error)}", file=str(path))
 
 
 def _upright(pixels: Pixels, orientation: int) -> Pixels:

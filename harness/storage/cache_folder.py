@@ -1,6 +1,7 @@
 """The folder for what can be made again: indexes, unpacked records and copies of remote files."""
 
 import atexit
+import contextlib
 import functools
 import os
 import shutil
@@ -24,6 +25,12 @@ def scratch_folder(parent: Path | None = None) -> Path:
 
 
 @functools.cache
+def spare_folder() -> Path:
+    """For what must be on some disk, when the cache cannot take it."""
+    return scratch_folder()
+
+
+@functools.cache
 def _usable(chosen: str | None) -> Path:
     folder = Path(chosen or platformdirs.user_cache_dir("detection-harness")).absolute()
     try:
@@ -34,5 +41,6 @@ def _usable(chosen: str | None) -> Path:
             f"Cannot write to {folder} ({error.strerror}), so records are indexed afresh each "
             "time. Set HARNESS_CACHE_DIR to a folder that you can write to."
         )
-        return scratch_folder()
+        with contextlib.suppress(OSError):  # With no disk to write to, indexes stay in memory.
+            return spare_folder()
     return folder

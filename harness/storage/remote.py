@@ -1,6 +1,7 @@
 """Files in a bucket. They are copied to the cache, as a request for each record would be slow."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import shutil
@@ -13,6 +14,7 @@ import fsspec
 
 from harness.files import replacing, write_text
 from harness.findings.finding import HarnessError, stop
+from harness.findings.system import NO_ROOM, advice
 from harness.findings.terminal import say
 from harness.storage.cache_folder import cache_folder
 from harness.storage.urls import SCHEMES
@@ -32,13 +34,17 @@ def reaching(url: str) -> Iterator[tuple[Any, str]]:
         system, path = fsspec.core.url_to_fs(url)
         system.invalidate_cache()
         yield system, path
-    except HarnessError:
+    except (HarnessError, MemoryError):
         raise
     except ImportError:
         message, remedy = f"{scheme}:// needs another package", f"pip install {_PACKAGES[scheme]}"
         raise stop("remote-unavailable", message, f"fix: {remedy}", file=url) from None
     except Exception as error:  # Each store's library has exceptions of its own.
-        remedy = "fix: check the address, your credentials, the network and the local free space"
+        remedy = "fix: check the address, your credentials and the network"
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            remedy = f"fix: make room in {cache_folder()}, or set HARNESS_CACHE_DIR to another disk"
+        elif isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            remedy = f"fix: {advice(error)}"
         message = f"{type(error).__name__}: {error}"
         raise stop("remote-unavailable", message, remedy, file=url) from None
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from harness.config.checkpoint_index import PROGRESS_KEY, TF1_KEY, TIMM_KEY
 from harness.findings.finding import stop
+from harness.findings.system import advice
 from harness.inputs.loading import cause_of
 from harness.models.weights.loading import assign, open_checkpoint
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
@@ -60,7 +61,7 @@ def save(folder: Path, learner: Learner, state: RunState, keep: int) -> Path:
         raise stop(
             "file-unwritable",
             f"cannot save this checkpoint: {cause_of(error)}",
-            "fix: make room or grant access, then run the same command to go on from the last one",
+            f"fix: {advice(error)}; the same command then goes on from the last checkpoint",
             file=str(prefix),
             step=step,
         ) from None

@@ -1,0 +1,88 @@
+"""What to tell a user when the operating system refuses something, or memory runs out."""
+
+import errno
+import os
+
+from harness.findings.finding import HarnessError, stop
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_PERMISSIONS = "check the permissions of the file and of the folders above it"
+_MOUNT = "check the disk or the network mount that holds it"
+_MEMORY = "free some memory or raise its limit (ulimit -v, or the container's)"
+_ADVICE = {
+    errno.EACCES: _PERMISSIONS,
+    errno.EPERM: _PERMISSIONS,
+    errno.ENOSPC: "make room on that disk, or write to another",
+    errno.EDQUOT: "make room within your disk quota, or write to another disk",
+    errno.EFBIG: "raise the limit on a file's size (ulimit -f), or write to another disk",
+    errno.EROFS: "write to a disk that is not mounted read-only",
+    errno.EMFILE: "raise the limit on open files, as with ulimit -n 4096",
+    errno.ENFILE: "close other programs, or raise the system's limit on open files (fs.file-max)",
+    errno.ENOMEM: _MEMORY,
+    errno.EAGAIN: "stop other jobs, or raise the limit on processes and threads (ulimit -u)",
+    errno.ENOENT: "check the path, and that nothing has moved or removed it",
+    errno.ENOTDIR: "check the path: a part of it is a file, where a folder is needed",
+    errno.EISDIR: "name a file: this is a folder",
+    errno.EEXIST: "choose another path, or move what is there",
+    errno.ENAMETOOLONG: "use a shorter name or path",
+    errno.ELOOP: "mend the symbolic links in the path, which lead in a circle",
+    errno.ENOLCK: "use a disk that supports file locks",
+    errno.EIO: _MOUNT,
+    errno.ESTALE: _MOUNT,
+    errno.ENOTCONN: _MOUNT,
+    errno.ETIMEDOUT: _MOUNT,
+}
+# How the loader, the thread library and C++ say that memory is short.
+_MEMORY_SIGNS = (
+    "failed to map segment",
+    "cannot map zero-fill pages",
+    "cannot allocate memory",
+    "can't start new thread",
+    "std::bad_alloc",
+)
+
+
+def errno_of(error: BaseException) -> int | None:
+    """TensorFlow's errors have no number, but they quote the system's words."""
+    if isinstance(error, OSError) and error.errno:
+        return error.errno
+    quoted = (number for number in _ADVICE if os.strerror(number) in str(error))
+    return max(quoted, key=lambda number: len(os.strerror(number)), default=None)
+
+
+def advice(error: BaseException) -> str:
+    return _ADVICE.get(errno_of(error) or 0, "check the path, and the disk that holds it")
+
+
+def system_failure(error: Exception, command: str) -> HarnessError | None:
+    """The finding for an error that nothing else has handled. None if it is a bug of ours."""
+    is_tensorflows = type(error).__module__.startswith("tensorflow.")
+    number = errno_of(error) if is_tensorflows or isinstance(error, OSError) else None
+    if number in (None, errno.ENOMEM) and _is_out_of_memory(error):
+        return stop(
+            "out-of-memory",
+            f"{command} ran out of memory",
+            f"fix: {_MEMORY}, then run this again",
+            "or: use smaller images, a smaller batch or fewer --workers, where those apply",
+        )
+    if isinstance(error, OSError):
+        is_path = isinstance(error.filename, str | bytes | os.PathLike)
+        message = error.strerror or str(error)
+        file = os.fsdecode(error.filename) if is_path else None
+    elif number:
+        message, file = str(getattr(error, "message", error)), None
+    else:
+        return None
+    message = message if file else f"{command} cannot go on: {message}"
+    return stop("file-unwritable", message, f"fix: {advice(error)}; then run this again", file=file)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """Libraries wrap it, as when an import fails for lack of memory."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        return True
+    if any(sign in str(error).lower() for sign in _MEMORY_SIGNS):
+        return True
+    cause = error.__cause__ or error.__context__
+    return cause is not None and _is_out_of_memory(cause)
