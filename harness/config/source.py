@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from harness.files import replacing
 from harness.findings.finding import Edit, Excerpt, Finding, Fix, Severity, stop
+from harness.findings.system import advice
 
 MAX_BYTES = 16 * 2**20
 
@@ -165,7 +166,8 @@ def _read_bytes(path: str) -> bytes:
         hint = f"fix: check the path; the working directory is {Path.cwd()}"
         raise stop("path-not-found", "there is no such file", hint, file=path) from None
     except OSError as error:
-        raise stop("file-unreadable", f"cannot read it: {error.strerror}", file=path) from None
+        message, remedy = f"cannot read it: {error.strerror}", f"fix: {advice(error)}"
+        raise stop("file-unreadable", message, remedy, file=path) from None
     if len(data) > MAX_BYTES:
         message = "over 16 MB, which no config or label map is; check the path"
         raise stop("file-unreadable", message, file=path)

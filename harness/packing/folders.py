@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.findings.finding import stop
+from harness.findings.system import advice
 
 IMAGE_SUFFIXES = frozenset(
     [
@@ -42,7 +43,7 @@ def walk(folder: Path) -> Iterator[Path]:
     """Every file, in order, through links, but for hidden ones and segmentation masks."""
 
     def refuse(error: OSError) -> None:
-        message, remedy = f"cannot list it: {error.strerror}", "fix: check its permissions"
+        message, remedy = f"cannot list it: {error.strerror}", f"fix: {advice(error)}"
         raise stop("file-unreadable", message, remedy, file=str(error.filename))
 
     seen = set()

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.system import advice
 from harness.packing.samples import Place
 
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -19,7 +20,7 @@ def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        message, remedy = f"cannot read it: {error.strerror}", "fix: check its permissions"
+        message, remedy = f"cannot read it: {error.strerror}", f"fix: {advice(error)}"
         raise stop("file-unreadable", message, remedy, file=str(path)) from None
 
 
