@@ -79,12 +79,13 @@ class Mirror:
         return stop("run-folder-busy", message, remedy, *details, file=self.url)
 
     def _clear_local_copy(self) -> None:
-        if newest := checkpoints_in(self.path)[-1:]:
-            with reaching(self.url) as (system, root):
-                is_pushed = system.exists(f"{root}/{newest[0].name}.index")
-            if not is_pushed:
-                kept = rename_aside(self.path)
-                say(f"{newest[0].name} of an earlier run is not in {self.url}, but is in {kept}.")
+        valued = [*checkpoints_in(self.path)[-1:], *sorted(self.path.glob("best*/*.index"))]
+        names = [path.relative_to(self.path).as_posix().removesuffix(".index") for path in valued]
+        with reaching(self.url) as (system, root):
+            unpushed = [name for name in names if not system.exists(f"{root}/{name}.index")]
+        if unpushed:
+            kept = rename_aside(self.path)
+            say(f"{unpushed[0]} of an earlier run is not in {self.url}, but is in {kept}.")
         shutil.rmtree(self.path, ignore_errors=True)
         self.path.mkdir()
 
@@ -110,16 +111,27 @@ class Mirror:
         self._pushed_at = time.monotonic()
         self._renew_lease()
         stamps = self._stamps()
+        if "run.json" in self._pushed.keys() - stamps:  # Following that would empty the bucket.
+            message = f"the run's local copy, {self.path}, has been removed"
+            remedy = "fix: run the same command to go on; clear the cache only between runs"
+            raise stop("file-changed", message, remedy, file=self.url)
         changed = [name for name, stamp in stamps.items() if self._pushed.get(name) != stamp]
         with reaching(self.url) as (system, root):
             for name in sorted(changed, key=_upload_order):
                 system.makedirs(f"{root}/{name}".rpartition("/")[0], exist_ok=True)
                 system.put_file(str(self.path / name), f"{root}/{name}")
                 self._pushed[name] = stamps[name]
-            for name in sorted(self._pushed.keys() - stamps, key=_upload_order, reverse=True):
+            for name in sorted(self._removed(stamps), key=_upload_order, reverse=True):
                 with contextlib.suppress(FileNotFoundError):
                     system.rm_file(f"{root}/{name}")
                 del self._pushed[name]
+
+    def _removed(self, stamps: dict[str, tuple[int, int]]) -> set[str]:
+        """A best checkpoint leaves the bucket only when best/ has another, or it was set aside."""
+        gone = {name for name in self._pushed.keys() - stamps if not name.startswith("best.")}
+        if any(self.path.glob("best*/*.index")):
+            return gone
+        return {name for name in gone if not name.startswith("best/")}
 
     def release(self) -> None:
         """If the last push fails, the local copy stays."""
@@ -152,7 +164,12 @@ class Mirror:
             system.pipe_file(f"{root}/{_LEASE}", json.dumps(lease | {"time": time.time()}).encode())
 
 
-def _upload_order(name: str) -> tuple[int, str]:
-    """run.json marks the folder as ours; an index, and then a list of them, vouch for the rest."""
-    kinds = (name == "run.json", not name.endswith((".index", "checkpoint", "best.json")))
-    return (*kinds, name.endswith(".index"), True).index(True), name
+def _upload_order(name: str) -> tuple[int, int, str]:
+    """run.json marks the folder as ours; an index, and then a list of them, vouch for the rest.
+
+    A best that was set aside is whole before best/ is overwritten, and best/ is whole before
+    metrics.jsonl says that its evaluation is done.
+    """
+    groups = (name == "run.json", name.startswith("best."), name.startswith("best/"), True)
+    is_data = not name.endswith((".index", "checkpoint", "best.json"))
+    return groups.index(True), (is_data, name.endswith(".index"), True).index(True), name

@@ -1,6 +1,7 @@
 """Remote files, on fsspec's in-memory store."""
 
 import json
+import shutil
 import uuid
 
 import fsspec
@@ -85,3 +86,45 @@ def test_a_checkpoint_that_a_killed_run_never_pushed_is_kept(bucket):
     assert [p.read_text() for p in first.path.parent.glob(f"{first.path.name}*/ckpt-9.index")] == [
         "only here"
     ]
+
+
+def claimed_with_best(bucket):
+    mirror = Mirror(bucket)
+    mirror.claim()
+    (mirror.path / "best").mkdir()
+    for name in ("run.json", "ckpt-2.index", "best/ckpt-1.index"):
+        (mirror.path / name).write_text("old")
+    mirror.push()
+    return mirror
+
+
+def test_clearing_the_cache_during_a_run_does_not_empty_the_bucket(bucket):
+    mirror = claimed_with_best(bucket)
+    shutil.rmtree(mirror.path)
+    with pytest.raises(HarnessError, match="has been removed"):
+        mirror.release()
+    assert STORE.exists(f"{bucket}/best/ckpt-1.index")
+
+
+def test_a_best_that_never_reached_the_bucket_is_kept(bucket, monkeypatch):
+    mirror = claimed_with_best(bucket)
+    (mirror.path / "best/ckpt-2.index").write_text("better")
+    with monkeypatch.context() as patch, pytest.raises(HarnessError):
+        patch.setattr(type(STORE), "put_file", lambda *_: 1 / 0)
+        mirror.release()
+    again = Mirror(bucket)
+    again.claim()
+    again.release()
+    assert mirror.path.with_suffix(".earlier-1").joinpath("best/ckpt-2.index").exists()
+
+
+def test_the_old_best_goes_up_before_the_new_and_both_before_the_score(bucket, monkeypatch):
+    mirror, sent = claimed_with_best(bucket), []
+    (mirror.path / "best").rename(mirror.path / "best.earlier-1")
+    (mirror.path / "best").mkdir()
+    names = ["best/ckpt-1.data", "best/ckpt-1.index", "best/best.json", "metrics.jsonl"]
+    for name in names:
+        (mirror.path / name).write_text("newer")
+    monkeypatch.setattr(type(STORE), "put_file", lambda _store, path, _to: sent.append(path))
+    mirror.release()
+    assert sent == [str(mirror.path / name) for name in ["best.earlier-1/ckpt-1.index", *names]]
