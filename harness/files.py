@@ -26,7 +26,11 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode("utf-8", "surrogateescape"))
 
 
-def rename_aside(path: Path) -> Path:
-    """To the first free name of the form NAME.earlier-N."""
+def name_aside(path: Path) -> Path:
+    """The first free name of the form NAME.earlier-N."""
     names = (path.with_name(f"{path.name}.earlier-{number}") for number in itertools.count(1))
-    return path.rename(next(name for name in names if not name.exists()))
+    return next(name for name in names if not name.exists())
+
+
+def rename_aside(path: Path) -> Path:
+    return path.rename(name_aside(path))

@@ -19,7 +19,7 @@ from harness.runs.checkpoint_files import find_checkpoint, step_of
 from harness.runs.folder import RunFolder
 from harness.runs.job import Job
 from harness.runs.journal import FindingLog
-from harness.runs.provenance import unlike_training
+from harness.runs.provenance import unlike_training, with_trained_names
 
 if TYPE_CHECKING:
     from harness.evaluation.evaluator import Evaluation, Evaluator
@@ -118,9 +118,8 @@ def _watch(args: argparse.Namespace) -> int:
 def _checked_job(
     pipeline: Path, checkpoint: Path | None, overrides: list[str], log: FindingLog
 ) -> Job | None:
-    checked = engine.check(
-        engine.load(pipeline, overrides), Options(read_data=True, training=False)
-    )
+    source = with_trained_names(engine.load(pipeline, overrides), checkpoint or pipeline)
+    checked = engine.check(source, Options(read_data=True, training=False))
     log.tell(checked.findings)
     if errors_in(checked.findings):
         return None

@@ -16,7 +16,7 @@ from harness.runs.checkpoint_files import find_checkpoint
 from harness.runs.folder import RunFolder
 from harness.runs.job import Job
 from harness.runs.journal import FindingLog
-from harness.runs.provenance import unlike_training
+from harness.runs.provenance import unlike_training, with_trained_names
 from harness.serving import layout, samples
 from harness.serving.class_names import label_map_of, names_missing, read_names
 from harness.serving.plan import Plan, check_model, check_tflite, choose_checkpoint
@@ -77,7 +77,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         checkpoint, which = choose_checkpoint(args.model_dir)
     pipeline = args.pipeline or RunFolder(args.model_dir).config_path
-    context, findings = check_model(engine.load(pipeline, args.overrides))
+    source = with_trained_names(engine.load(pipeline, args.overrides), checkpoint)
+    context, findings = check_model(source)
     if args.tflite and not findings:
         findings = check_tflite(context)
     log = FindingLog()

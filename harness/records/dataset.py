@@ -1,6 +1,5 @@
 """The records of one input reader. A record's id is its place among them, from 0."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -16,7 +15,12 @@ from harness.geometry.resizer import Size
 from harness.records.cache import RecordFile
 from harness.records.example import read_record
 from harness.records.fault import Fault, errors_among
-from harness.records.fingerprints import fingerprints
+from harness.records.fingerprints import (
+    digest_of,
+    fingerprints,
+    format_1_as_one_file,
+    label_digests,
+)
 from harness.records.framing import Frame
 from harness.records.images import check_pixels, decode
 from harness.records.labels import resolve_labels
@@ -139,11 +143,41 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with the images, the annotations or their order, and not with the paths."""
-        digest = hashlib.sha256(self.records.tobytes())
-        digest.update(self._boxes.tobytes())
-        digest.update(self._classes.tobytes())
-        return digest.hexdigest()[:32]
+        """Of the images and their labels alone: not their names, their order or their files."""
+        contents = self._contents()
+        return digest_of(contents[np.lexsort(contents.T)])
+
+    @cached_property
+    def order_fingerprint(self) -> str:
+        """Changes with the order too, on which ids and batches depend."""
+        return digest_of(self._contents())
+
+    def has_content(self, fingerprint: str) -> bool:
+        """Whether a stored `fingerprint`, of this format or the first, is of these records."""
+        return (
+            fingerprint == self.fingerprint
+            or self.has_order(fingerprint)
+            or fingerprint == self._format_1_unsharded(dealt=True)
+        )
+
+    def has_order(self, fingerprint: str) -> bool:
+        """The same for an `order_fingerprint`. The first format's one fingerprint covered order."""
+        return (
+            fingerprint == self.order_fingerprint
+            or fingerprint == digest_of(self.records, self._boxes, self._classes)
+            or fingerprint == self._format_1_unsharded(dealt=False)
+        )
+
+    def _format_1_unsharded(self, *, dealt: bool) -> str:
+        indexes = [file.index for file in self.files]
+        return format_1_as_one_file(indexes, self._classes, self._keep_every, dealt=dealt)
+
+    def _contents(self) -> npt.NDArray[np.uint64]:
+        counts = _joined([file.index.records["box_count"] for file in self.files])
+        labels = label_digests(self._boxes, self._classes, counts)[:: self._keep_every]
+        is_bad = np.zeros(len(self), np.uint64)  # Not from `usable`, which a run changes.
+        is_bad[[i for i, fault in self.faults if fault.severity == "error"]] = 1
+        return np.column_stack([self.records["image_digest"], labels, is_bad]).astype("<u8")
 
     def finding(self, record_id: int, fault: Fault, step: int | None = None) -> Finding:
         file, number = self.locate(record_id)

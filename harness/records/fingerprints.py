@@ -1,15 +1,19 @@
-"""Eight bytes for each record, which tell whether its image or its labels have changed."""
+"""Digests that tell whether a record, or a whole data set, has changed."""
 
+import hashlib
 import zlib
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from harness.records.index import FileIndex
+from harness.records.index import NO_TEXT, FileIndex, join_indexes
 
 Fingerprints = npt.NDArray[np.uint32]  # a row for each record: image, labels
 
 _MIXER = np.uint32(0x9E3779B1)
+_WIDE_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def fingerprints(index: FileIndex) -> Fingerprints:
@@ -35,3 +39,55 @@ def what_changed(before: Fingerprints, after: Fingerprints) -> str:
     """For one record. Empty if nothing that training reads has."""
     parts = zip(("its image", "its labels"), before, after, strict=True)
     return " and ".join(name for name, old, new in parts if old != new)
+
+
+def pair_up(before: Fingerprints, after: Fingerprints) -> npt.NDArray[np.intp]:
+    """For the same records in two orders: the place that each one had before."""
+    places = np.empty(len(after), np.intp)
+    places[np.lexsort(after.T[::-1])] = np.lexsort(before.T[::-1])
+    return places
+
+
+def label_digests(
+    boxes: npt.NDArray[Any], classes: npt.NDArray[np.int32], counts: npt.NDArray[np.int32]
+) -> npt.NDArray[np.uint64]:
+    """For each record, its boxes as a model is given them, however their classes were written."""
+    mixed = np.ones(len(boxes), np.uint64)
+    floats = [*boxes["box"].view(np.uint32).T, boxes["weight"].view(np.uint32)]
+    for column in (*floats, classes, boxes["is_crowd"], boxes["is_difficult"]):
+        mixed = (mixed ^ column.astype(np.uint64)) * _WIDE_MIXER
+        mixed ^= mixed >> np.uint64(31)
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed, dtype=np.uint64)])
+    ends = np.cumsum(counts)
+    digests: npt.NDArray[np.uint64] = sums[ends] - sums[ends - counts]
+    return digests
+
+
+def digest_of(*arrays: npt.NDArray[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def format_1_as_one_file(
+    indexes: Sequence[FileIndex], classes: npt.NDArray[np.int32], keep_every: int, *, dealt: bool
+) -> str:
+    """What format 1 gave the file that these shards were cut from, or `dealt` from in turn.
+
+    It covered each record's offset, and numbered class texts as they first came up in the file.
+    """
+    joined = join_indexes(indexes)
+    order = np.arange(len(joined.records))
+    if dealt:
+        turns = np.concatenate([np.arange(len(index.records)) for index in indexes])
+        order = np.argsort(turns, kind="stable")
+    records, counts = joined.records[order], joined.records["box_count"]
+    records["offset"] = np.cumsum(records["size"]) - records["size"]
+    shifts = np.cumsum(counts)[order] - np.cumsum(counts[order])
+    rows = np.arange(len(joined.boxes)) + np.repeat(shifts, counts[order])
+    boxes = joined.boxes[rows]
+    has_text = boxes["text"] != NO_TEXT
+    _, firsts, texts = np.unique(boxes["text"][has_text], return_index=True, return_inverse=True)
+    boxes["text"][has_text] = np.argsort(np.argsort(firsts))[texts]
+    return digest_of(records[::keep_every], boxes, classes[rows])

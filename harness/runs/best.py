@@ -1,16 +1,21 @@
 """best/: a copy of the checkpoint that has scored highest, and when to give up on a better one."""
 
+import filecmp
 import json
 import math
+import re
 import shutil
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from harness.config.schema import Message
-from harness.files import rename_aside, replacing, write_text
+from harness.files import name_aside, rename_aside, replacing, write_text
+from harness.findings.finding import Finding
 from harness.findings.terminal import say
+from harness.records.dataset import Dataset
 from harness.runs.checkpoint_files import checkpoints_in, files_of, remove, step_of, write_state
+from harness.runs.journal import Tell
 
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
 _STEPS_WITH_NO_END = 1000
@@ -47,23 +52,49 @@ def has_stopped_improving(config: Message, best: Best | None, evaluated: Collect
     return sum(step > best.step for step in evaluated) >= patience
 
 
+def upgrade_best(run_folder: Path, eval_data: Dataset) -> None:
+    """Rewrites a format-1 fingerprint while it still matches, as new shards may not."""
+    best = read_best(run_folder)
+    if not best or best.data_fingerprint == eval_data.fingerprint:
+        return
+    if eval_data.has_content(best.data_fingerprint):
+        _write_score(run_folder / "best", replace(best, data_fingerprint=eval_data.fingerprint))
+
+
+def run_folder_of(checkpoint: Path) -> Path:
+    folder = checkpoint.parent
+    return folder.parent if is_best_folder(folder) else folder
+
+
+def is_best_folder(folder: Path) -> bool:
+    return bool(re.fullmatch(r"best(\.earlier-\d+)?", folder.name))
+
+
 class BestCheckpoint:
-    def __init__(self, run_folder: Path) -> None:
-        self.folder = run_folder / "best"
+    """It deletes a checkpoint only for one that scores higher on the same records."""
+
+    def __init__(self, run_folder: Path, tell: Tell = lambda _findings: None) -> None:
+        self.folder, self._tell = run_folder / "best", tell
         if self.folder.exists() and not checkpoints_in(run_folder):
             kept = rename_aside(self.folder)
             say(f"The run starts afresh, so the best of the one before is now in {kept.name}.")
         self.best = read_best(run_folder)
         if self.best:
-            self._remove_others(self.best.step)
+            self._clear_strays(self.best.step)
 
     def is_comparable(self, score: Best) -> bool:
-        best = self.best or score
-        return (best.metric, best.data_fingerprint) == (score.metric, score.data_fingerprint)
+        if not self.best:
+            return not checkpoints_in(self.folder)
+        return (self.best.metric, self.best.data_fingerprint) == (
+            score.metric,
+            score.data_fingerprint,
+        )
 
     def offer(self, checkpoint: Path, score: Best) -> bool:
         """Keeps it if it is the best yet. A kill at any point leaves a whole one, old or new."""
-        best = self.best if self.is_comparable(score) else None
+        if not self.is_comparable(score):
+            self._start_again(score)
+        best = self.best
         # Until something is detected, the latest is the likeliest to be of use.
         if best and score.value <= best.value and (best.value > 0 or score.step <= best.step):
             return False
@@ -71,13 +102,52 @@ class BestCheckpoint:
         for file in reversed(files_of(checkpoint)):
             with open(file, "rb") as source, replacing(self.folder / file.name) as target:
                 shutil.copyfileobj(source, target)
-        write_text(self.folder / "best.json", json.dumps(asdict(score), indent=2) + "\n")
+        _write_score(self.folder, score)
         self.best = score
-        self._remove_others(score.step)
-        return True
-
-    def _remove_others(self, step: int) -> None:
         for prefix in checkpoints_in(self.folder):
-            if step_of(prefix) != step:
+            if best and step_of(prefix) == best.step != score.step:
                 remove(prefix)
         write_state(self.folder)
+        return True
+
+    def _start_again(self, score: Best) -> None:
+        old, kept = self.best, rename_aside(self.folder)
+        self.best = None
+        if old:
+            message = "the evaluation records or the metric have changed since best/ was chosen"
+            what = f"the old best, with {old.metric} {old.value:.4f} at step {old.step},"
+        else:
+            message = "best/best.json is missing or damaged, so the score of best/ is not known"
+            what = "what it held"
+        finding = Finding(
+            code="run-data-differs",
+            severity="warning",
+            message=message,
+            details=(
+                f"earlier scores cannot be compared, so best/ starts again from step {score.step}",
+                f"{what} is kept in {kept.name}/",
+                "fix: to compare them, give harness eval that folder as --checkpoint",
+            ),
+            step=score.step,
+        )
+        self._tell([finding])
+
+    def _clear_strays(self, step: int) -> None:
+        """A kill may have left a second checkpoint here, but so may the user."""
+        for prefix in checkpoints_in(self.folder):
+            if step_of(prefix) == step:
+                continue
+            files = files_of(prefix)
+            names = [file.name for file in files]
+            if filecmp.cmpfiles(self.folder, self.folder.parent, names, shallow=False)[0] == names:
+                remove(prefix)
+                continue
+            (kept := name_aside(self.folder)).mkdir()
+            for file in files:
+                file.rename(kept / file.name)
+            say(f"best.json does not name best/{prefix.name}, so that is now in {kept.name}.")
+        write_state(self.folder)
+
+
+def _write_score(folder: Path, score: Best) -> None:
+    write_text(folder / "best.json", json.dumps(asdict(score), indent=2) + "\n")

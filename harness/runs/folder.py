@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import platform
 from collections.abc import Iterator
 from importlib import metadata
@@ -17,14 +18,15 @@ from harness.config.schema import Message
 from harness.config.source import Source
 from harness.files import write_text
 from harness.findings.finding import Finding, stop
-from harness.runs.best import has_stopped_improving, read_best
+from harness.runs import label_maps
+from harness.runs.best import has_stopped_improving, is_best_folder, read_best
 from harness.runs.changes import Change, changes
 from harness.runs.checkpoint_files import checkpoints_in, is_ours, step_of
 from harness.runs.hardware import Devices
 from harness.runs.job import Job
 from harness.runs.journal import read_entries
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PACKAGES = ("detection-harness", "tensorflow", "tf-keras", "tf-models-official", "numpy")
 _WRITTEN = (
@@ -84,7 +86,22 @@ class RunFolder:
         text = self.read_record().get("config_text")
         if not (text and self.latest_checkpoint):
             return []
-        return list(changes(parse(Source.of(text, str(self.path / "run.json"))).message, config))
+        trained = parse(Source.of(text, str(self.path / "run.json"))).message
+        copies = self._label_map_copies()
+        for old, new in zip(_readers(trained), _readers(config), strict=False):
+            if copies.get(old.label_map_path) == Path(new.label_map_path):
+                old.label_map_path = new.label_map_path  # Reading the copy changes nothing.
+        return list(changes(trained, config))
+
+    def with_label_maps(self, source: Source, *, even_if_changed: bool = False) -> Source:
+        """The config, naming this folder's copy of any label map that is gone."""
+        copies = self._label_map_copies()
+        return label_maps.with_copies(source, copies, even_if_changed=even_if_changed)
+
+    def _label_map_copies(self) -> dict[str, Path]:
+        folder, names = Path(os.path.realpath(self.path)), self.read_record().get("label_maps", {})
+        copies = {path: folder / Path(name).name for path, name in names.items()}
+        return {path: copy for path, copy in copies.items() if copy.is_file()}
 
     def is_finished(self, job: Job) -> bool:
         if not (checkpoint := self.latest_checkpoint):
@@ -125,6 +142,10 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             message = "--model_dir names a file, not a folder"
             raise stop("run-folder-foreign", message, _OTHER_FOLDER, file=place)
+        if is_best_folder(self.path) and (self.path / "best.json").exists():
+            message = "this folder holds a run's best checkpoint, which a run here would replace"
+            remedy = "to go on from it, copy its ckpt-* files into a new --model_dir"
+            raise stop("run-folder-foreign", message, _OTHER_FOLDER, remedy, file=place)
         if self.read_record() or (checkpoint and is_ours(checkpoint)):
             return
         if checkpoint:
@@ -160,6 +181,7 @@ class RunFolder:
         assert job.train_data is not None
         earlier, checkpoint = self.read_record(), self.latest_checkpoint
         if earlier and self.is_finished(job):
+            self._upgrade_finished(job, earlier)
             return
         if checkpoint and self.changes_to(job.config):
             kept = self.path / f"pipeline.until-{step_of(checkpoint)}.config"
@@ -177,10 +199,28 @@ class RunFolder:
             "data_fingerprint": job.train_data.fingerprint,
             "config_text": job.source.text,
         }
-        write_text(self.path / "run.json", json.dumps(record, indent=2) + "\n")
+        self._write_record(record, job, earlier.get("label_maps", {}))
         if not _is_same_file(config_path, job.source.path):
             write_text(config_path, job.source.text)
             write_text(self.path / "patch.diff", job.source.diff(str(config_path)))
+
+    def _upgrade_finished(self, job: Job, record: dict[str, Any]) -> None:
+        """No step follows, so it goes on describing what was trained."""
+        assert job.train_data is not None
+        if record["format_version"] < FORMAT_VERSION:
+            if job.train_data.has_content(record.get("data_fingerprint", "")):
+                record["data_fingerprint"] = job.train_data.fingerprint
+            self._write_record(record | {"format_version": FORMAT_VERSION}, job, {})
+
+    def _write_record(self, record: dict[str, Any], job: Job, kept: dict[str, str]) -> None:
+        """run.json comes before the copies that it names, since it marks them as ours."""
+        contents, checkpoint = label_maps.read_label_maps(job.source), self.latest_checkpoint
+        names = label_maps.name_copies(self.path, contents, kept)
+        text = json.dumps(record | {"label_maps": kept | names}, indent=2)
+        write_text(self.path / "run.json", text + "\n")
+        steps_done = step_of(checkpoint) if checkpoint else 0
+        for path, name in names.items():
+            label_maps.write_copy(self.path / name, contents[path], steps_done)
 
     def _place_for_config(self, source: Source) -> Path:
         """People keep their own pipeline.config in the run folder, and it must never change."""
@@ -194,6 +234,10 @@ class RunFolder:
         others = (f"pipeline.run{number or ''}.config" for number in itertools.count())
         names = itertools.chain([ours] if ours else [], ["pipeline.config"], others)
         return next(filter(is_free, (self.path / Path(name).name for name in names)))
+
+
+def _readers(config: Message) -> list[Message]:
+    return [config.train_input_reader, *config.eval_input_reader]
 
 
 def _is_same_file(path: Path, other: str) -> bool:

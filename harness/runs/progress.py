@@ -11,6 +11,7 @@ from harness.sampling.batch_sizes import Stretch
 class Progress:
     seed: int
     data_fingerprint: str
+    order_fingerprint: str = ""  # Format 1 has none: its data_fingerprint covers the order.
     step: int = 0  # steps done
     examples: int = 0  # seen so far, which is also the position in the stream
     skipped: list[tuple[int, Fault]] = field(default_factory=list)  # found bad while training

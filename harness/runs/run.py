@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness.findings.finding import Finding, HarnessError
 from harness.runs.bad_records import BadRecords
+from harness.runs.best import upgrade_best
 from harness.runs.folder import RunFolder
 from harness.runs.hardware import Devices
 from harness.runs.job import Job, Settings
@@ -39,6 +40,8 @@ def open_run(
         differences = folder.check(job)
         seed = _seed(job, settings, folder)
         folder.record(job, devices, seed)
+        if job.eval_data:
+            upgrade_best(folder.path, job.eval_data)
         log = FindingLog(folder.path, resuming=folder.latest_checkpoint is not None)
         log.keep(shown)
         log.tell(differences)

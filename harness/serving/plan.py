@@ -11,7 +11,8 @@ from harness.findings.finding import Finding
 from harness.geometry.resizer import build_resizer
 from harness.rules import engine
 from harness.rules.context import Context, Options
-from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint
+from harness.runs.best import read_best
+from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
 from harness.runs.job import Job
 
 TFLITE_RESIZE_METHODS = ("BILINEAR", "NEAREST_NEIGHBOR")
@@ -39,8 +40,10 @@ class Plan:
 
 def choose_checkpoint(model_dir: Path) -> tuple[Path, str]:
     """A run's best checkpoint, else its newest, and which of the two it is."""
-    if best := checkpoints_in(model_dir / "best"):
-        return best[-1], "the run's best checkpoint"
+    if kept := checkpoints_in(model_dir / "best"):
+        best = read_best(model_dir)  # A kill may have left another beside it.
+        named = [prefix for prefix in kept if best and step_of(prefix) == best.step]
+        return (named or kept)[-1], "the run's best checkpoint"
     return find_checkpoint(model_dir), "the newest checkpoint; there is no best/"
 
 

@@ -22,6 +22,7 @@ def agree_on_start(team: Team, run: Run, progress: Progress) -> None:
         "devices": f"{run.devices.replicas} {'GPU' if run.devices.on_gpu else 'CPU'}",
         "config's digest": hashlib.sha256(settings).hexdigest()[:12],
         "training data's fingerprint": progress.data_fingerprint,
+        "training data's order": progress.order_fingerprint,
     }
     news = team.share(facts)
     differences = [

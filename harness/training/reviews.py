@@ -9,7 +9,6 @@ import tensorflow as tf
 from harness.evaluation.evaluator import Evaluation, Evaluator
 from harness.evaluation.metrics import headline
 from harness.evaluation.summaries import write_evaluation
-from harness.findings.finding import Finding
 from harness.findings.terminal import say
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
@@ -32,7 +31,7 @@ class Reviews:
         self._run, self._metrics, self._summaries = run, metrics, summaries
         self._record_losses = record_losses
         self._has_reviewed = False
-        self.kept = BestCheckpoint(run.folder.path)
+        self.kept = BestCheckpoint(run.folder.path, run.log.tell)
         self.latest: Evaluation | None = None
         train, eval_images = run.job.config.train_config, len(run.job.eval_data or ())
         self._interval = run.settings.eval_every
@@ -69,8 +68,6 @@ class Reviews:
         assert self._run.job.eval_data
         name, value = headline(evaluation.metrics)
         score = Best(step, name, value or 0.0, self._run.job.eval_data.fingerprint)
-        if not self.kept.is_comparable(score):
-            self._run.log.tell([_new_yardstick(step)])
         is_best = self.kept.offer(evaluation.checkpoint, score)
         self._metrics.add_evaluation(step, evaluation.metrics)  # last, as it marks the review done
         if not is_last:
@@ -103,13 +100,3 @@ class Reviews:
     def _evaluator(self) -> Evaluator:
         assert self._run.eval_records
         return Evaluator(self._run.job, self._run.eval_records)
-
-
-def _new_yardstick(step: int) -> Finding:
-    return Finding(
-        code="run-data-differs",
-        severity="warning",
-        message="the evaluation records or the metric have changed since best/ was chosen",
-        details=(f"earlier scores cannot be compared, so best/ starts again from step {step}",),
-        step=step,
-    )

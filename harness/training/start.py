@@ -14,6 +14,8 @@ from harness.models.build import build_model
 from harness.models.detector import Detector
 from harness.models.runtime import use_devices
 from harness.models.weights.loading import load_for_fine_tuning
+from harness.records.dataset import Dataset
+from harness.records.fingerprints import pair_up
 from harness.records.visits import Visits
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.progress import Progress
@@ -36,7 +38,11 @@ def starting_point(run: Run, learner: Learner) -> Start:
     """Sets the learner's variables, and says where they came from."""
     config, dataset = run.job.config, run.train_records.dataset
     say_what_is_frozen(learner.model, learner.trained)
-    progress = Progress(seed=run.seed, data_fingerprint=dataset.fingerprint)
+    progress = Progress(
+        seed=run.seed,
+        data_fingerprint=dataset.fingerprint,
+        order_fingerprint=dataset.order_fingerprint,
+    )
     start = Start(progress, Visits(dataset), RecordLosses(len(dataset)), [])
     if run.folder.latest_checkpoint:
         _resume(run, start, _newest_whole(run, learner, start.damaged))
@@ -76,7 +82,11 @@ def _newest_whole(run: Run, learner: Learner, damaged: list[Path]) -> RunState:
 
 def _resume(run: Run, start: Start, stored: RunState) -> None:
     old, progress, dataset = stored.progress, start.progress, run.train_records.dataset
-    run.log.tell(_differences(old, progress))
+    is_same_data = dataset.has_content(old.data_fingerprint)
+    run.log.tell(_differences(old, progress, is_same_data))
+    if is_same_data and not dataset.has_order(old.order_fingerprint or old.data_fingerprint):
+        stored = _renumbered(stored, dataset)
+        run.log.tell([_reordered(old.step)])
     progress.step, progress.examples = old.step, old.examples
     progress.batch_sizes = old.batch_sizes
     if old.micro_batch_size and not run.job.config.harness.HasField("micro_batch_size"):
@@ -87,10 +97,29 @@ def _resume(run: Run, start: Start, stored: RunState) -> None:
         replace(dataset.finding(*change, old.step), severity="warning", details=used)
         for change in start.visits.restore(stored.visits, old.examples)
     )
-    if old.data_fingerprint == progress.data_fingerprint:
-        progress.skipped = old.skipped
+    if is_same_data:
+        progress.skipped = stored.progress.skipped
         start.record_losses.state = stored.record_losses
-        run.train_records.report(old.skipped, old.step)
+        run.train_records.report(progress.skipped, old.step)
+
+
+def _renumbered(stored: RunState, dataset: Dataset) -> RunState:
+    """What the run knows of each record follows it to its new id."""
+    old_ids = pair_up(stored.visits[:, :2], dataset.fingerprints)
+    new_ids = old_ids.argsort()
+    skipped = [(int(new_ids[old_id]), fault) for old_id, fault in stored.progress.skipped]
+    progress = replace(stored.progress, skipped=skipped)
+    return RunState(progress, stored.visits[old_ids], stored.record_losses[old_ids])
+
+
+def _reordered(step: int) -> Finding:
+    return Finding(
+        code="run-data-differs",
+        severity="note",
+        message=f"the training records are those of step {step}, in another order",
+        details=("the run goes on, with other batches than the old order would have given",),
+        step=step,
+    )
 
 
 def rehearse(config: Message, *, fine_tunes: bool) -> None:
@@ -113,8 +142,8 @@ def _fine_tune(model: Detector, train_config: Message) -> str:
     return f"{short_path(source)}: {load_for_fine_tuning(model, train_config)}"
 
 
-def _differences(stored: Progress, now: Progress) -> Iterator[Finding]:
-    if stored.data_fingerprint != now.data_fingerprint:
+def _differences(stored: Progress, now: Progress, is_same_data: bool) -> Iterator[Finding]:
+    if not is_same_data:
         yield Finding(
             code="run-data-differs",
             severity="warning",

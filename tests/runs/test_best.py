@@ -9,6 +9,7 @@ from harness.runs.best import (
     read_best,
 )
 from harness.runs.checkpoint_files import checkpoints_in
+from harness.serving.plan import choose_checkpoint
 from tests.support import small_config
 
 
@@ -54,6 +55,30 @@ def test_another_tools_events_are_not_touched(project):
 def test_scores_on_other_records_are_not_compared(tmp_path):
     offer(tmp_path, 1, 0.9)
     assert offer(tmp_path, 2, 0.1, "other").best.step == 2
+    assert (tmp_path / "best.earlier-1" / "ckpt-1.index").exists()
+
+
+def test_a_best_whose_score_is_lost_is_set_aside(tmp_path):
+    offer(tmp_path, 1, 0.9)
+    (tmp_path / "best" / "best.json").write_text("{")
+    offer(tmp_path, 2, 0.1)
+    assert (tmp_path / "best.earlier-1" / "ckpt-1.index").exists()
+
+
+def test_a_stray_checkpoint_is_not_exported_and_is_removed_only_if_it_is_a_copy(tmp_path):
+    offer(tmp_path, 1, 0.9)
+    for name in ("ckpt-2.index", "best/ckpt-2.index", "best/ckpt-7.index"):
+        (tmp_path / name).write_text("_harness/progress")
+    assert choose_checkpoint(tmp_path)[0].name == "ckpt-1"
+    offer(tmp_path, 3, 0.1)
+    assert [path.name for path in tmp_path.glob("best.earlier-*/*")] == ["ckpt-7.index"]
+
+
+def test_no_run_trains_inside_best(project):
+    project.run_folder.mkdir()
+    offer(project.run_folder, 1, 0.9)
+    project.run_folder /= "best"
+    assert "run-folder-foreign" in project.train("--dry_run").err
 
 
 @pytest.mark.parametrize(

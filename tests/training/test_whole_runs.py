@@ -76,7 +76,7 @@ def test_the_patch_is_shown_and_saved(finished):
     ):
         assert "max_dimension: 96 pad_to_max_dimension: true" in text
     record = json.loads((finished.folder / "run.json").read_text())
-    assert record.items() >= {"format_version": 1, "seed": 5, "replicas": 2}.items()
+    assert record.items() >= {"format_version": 2, "seed": 5, "replicas": 2}.items()
 
 
 def test_each_bad_record_is_named_once_and_counted(finished):
