@@ -66,7 +66,8 @@ def _moment(folder: RunFolder, step: int) -> Moment:
 
 
 def _job(moment: Moment, folder: RunFolder) -> Job:
-    checked = engine.check(moment.source, Options(moment.replicas, read_data=True, resuming=True))
+    source = folder.with_label_maps(moment.source)
+    checked = engine.check(source, Options(moment.replicas, read_data=True, resuming=True))
     if errors := errors_in(checked.findings):
         raise HarnessError(*errors)
     job = Job.of(checked.context, folder.latest_checkpoint)
@@ -76,7 +77,8 @@ def _job(moment: Moment, folder: RunFolder) -> Job:
     if len(job.train_data) != moment.records:
         counts = f"there were {moment.records:,}, and there are now {len(job.train_data):,}"
         raise stop("run-data-differs", message, counts, remedy)
-    if job.train_data.fingerprint != moment.progress.data_fingerprint:
+    then = moment.progress
+    if not job.train_data.has_order(then.order_fingerprint or then.data_fingerprint):
         details = "the pictures show them as they are now", remedy
         warning = Finding(
             code="run-data-differs", severity="warning", message=message, details=details

@@ -184,6 +184,8 @@ def _checked_job(
 ) -> tuple[Job, list[Finding]]:
     """Shows the config's findings and patches, and returns them for the run's log."""
     source = engine.load(args.pipeline, args.overrides, args.steps)
+    if checkpoint:
+        source = RunFolder(checkpoint.parent).with_label_maps(source)
     checked = engine.check(source, options, patch=not args.no_patch)
     findings = [f for f in checked.findings if f.code != "run-length"]  # The plan says that.
     if errors_in(findings):
