@@ -46,4 +46,4 @@ def test_doubled_backslashes_are_patched_in_every_path(project):
 def test_backslashes_are_named_when_the_file_is_absent_too(project):
     [finding] = project.lint(TRAIN + "data\\none.record")
     assert finding.code == "path-not-found"
-    assert "backslash" in finding.details[-1]
+    assert "write / for each backslash" in finding.details[-1]
