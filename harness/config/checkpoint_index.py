@@ -1,10 +1,13 @@
 """What kind of checkpoint a prefix holds, from the keys in its .index file, without TensorFlow.
 
 The file is a LevelDB table: blocks of prefix-compressed keys, and an index block that lists them.
+The model zoo's blocks are compressed with Snappy.
 The oldest checkpoints are one such table, with the tensors in it and no .index file.
 """
 
 import enum
+import glob
+import io
 import os
 import re
 import struct
@@ -19,6 +22,7 @@ TF1_KEY = "_harness/tf1"  # there if the feature extractor has a TensorFlow 1 na
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _FOOTER_BYTES = 48
+_PLAIN, _SNAPPY = 0, 1  # the byte after a block
 _MAGIC = bytes.fromhex("57fb808b247547db")
 
 
@@ -62,6 +66,12 @@ def is_single_file(path: str | Path) -> bool:
         return False
 
 
+def single_files_in(folder: str | Path) -> list[str]:
+    """The names of the folder's checkpoints that are in the old format."""
+    names = glob.glob("*.ckpt*", root_dir=folder)
+    return sorted(name for name in names if is_single_file(os.path.join(folder, name)))
+
+
 def _has_footer(file: BinaryIO) -> bool:
     if file.seek(0, os.SEEK_END) < _FOOTER_BYTES:
         return False
@@ -75,29 +85,54 @@ def _keys(prefix: str | Path) -> Iterator[str]:
             raise ValueError("it does not end as a checkpoint's index does")
         table.seek(-_FOOTER_BYTES, os.SEEK_END)
         _varint(table), _varint(table)  # where the unused meta block is
-        for _, handle_at in list(_entries(table)):
-            table.seek(handle_at)
-            for key, _ in _entries(table):
+        handles = [_handle(value) for _, value in _entries(table, *_handle(table))]
+        for handle in handles:
+            for key, _ in _entries(table, *handle):
                 # The old format puts a zero before the name, and the slice after another.
                 yield key.lstrip(b"\0").partition(b"\0")[0].decode(errors="replace")
 
 
-def _entries(table: BinaryIO) -> Iterator[tuple[bytes, int]]:
-    """Each key and its value's offset, in the block whose handle the file is at."""
-    start, size = _varint(table), _varint(table)
-    if size < 4 or start + size >= table.seek(0, os.SEEK_END):
+def _handle(stream: BinaryIO) -> tuple[int, int]:
+    """Where a block starts, and its size."""
+    return _varint(stream), _varint(stream)
+
+
+def _entries(table: BinaryIO, start: int, size: int) -> Iterator[tuple[bytes, BinaryIO]]:
+    """Each key of a block, with a stream that is at its value. Values may be whole tensors."""
+    if start + size >= table.seek(0, os.SEEK_END):
         raise ValueError("a block lies past its end")
-    table.seek(start + size - 4)
-    restarts, compression = struct.unpack("<IB", table.read(5))
-    if compression:
-        return  # Only early TensorFlow 1 did that. Loading it will show its kind.
+    table.seek(start + size)
+    block, compression = table, table.read(1)[0]
+    if compression == _SNAPPY:
+        content = _decompressed(table, start, size)
+        block, start, size = io.BytesIO(content), 0, len(content)
+    if size < 4 or compression not in (_PLAIN, _SNAPPY):
+        raise ValueError("a block is damaged")
+    block.seek(start + size - 4)
+    [restarts] = struct.unpack("<I", block.read(4))
     place, end, key = start, start + size - 4 * (restarts + 1), b""
     while place < end:
-        table.seek(place)
-        shared, own, value_size = _varint(table), _varint(table), _varint(table)
-        key = key[:shared] + table.read(min(own, size))
-        place = table.tell() + value_size
-        yield key, place - value_size
+        block.seek(place)
+        shared, own, value_size = _varint(block), _varint(block), _varint(block)
+        key = key[:shared] + block.read(min(own, size))
+        place = block.tell() + value_size
+        yield key, block
+
+
+def _decompressed(table: BinaryIO, start: int, size: int) -> bytes:
+    import cramjam  # Most configs need neither, and lint should start quickly.
+    import google_crc32c
+
+    table.seek(start)
+    block = table.read(size + 1)  # The checksum covers the byte after it.
+    # Checked first, since a damaged length would have Snappy ask for gigabytes.
+    crc = google_crc32c.value(block)
+    if table.read(4) != struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF):
+        raise ValueError("a block fails its checksum")
+    try:
+        return bytes(cramjam.snappy.decompress_raw(block[:-1]))
+    except cramjam.DecompressionError as error:
+        raise ValueError(f"a block cannot be decompressed: {error}") from None
 
 
 def _varint(stream: BinaryIO) -> int:
