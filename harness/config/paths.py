@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.config.checkpoint_index import is_single_file
+from harness.config.checkpoint_index import is_single_file, single_files_in
 from harness.config.document import Document, Field
 from harness.config.source import Source
 from harness.config.syntax import quote
@@ -92,7 +92,8 @@ def meant_checkpoint(field: Field) -> str | None:
         if os.path.isfile(f"{path}.index"):
             return stem
         for inner in ("", "checkpoint"):
-            if names := glob.glob("*.index", root_dir=os.path.join(path, inner)):
+            folder = os.path.join(path, inner)
+            if names := glob.glob("*.index", root_dir=folder) or single_files_in(folder):
                 newest = max(names, key=lambda name: list(map(int, re.findall(r"\d+", name))))
                 return posixpath.join(stem, inner, newest.removesuffix(".index"))
     return None

@@ -1,10 +1,10 @@
-"""Finding and removing checkpoints, by their file names alone."""
+"""Finding and removing checkpoints, without TensorFlow."""
 
 import os
 import re
 from pathlib import Path
 
-from harness.config.checkpoint_index import PROGRESS_KEY
+from harness.config.checkpoint_index import PROGRESS_KEY, is_single_file, single_files_in
 from harness.files import write_text
 from harness.findings.finding import stop
 
@@ -34,7 +34,11 @@ def find_checkpoint(given: Path) -> Path:
         return prefix
     if found := checkpoints_in(given) or checkpoints_in(given / "checkpoint"):
         return found[-1]
-    others = ", ".join(other.name for other in checkpoints_in(given.parent)[-5:])
+    if is_single_file(given):
+        return given
+    if len(singles := single_files_in(given)) == 1:
+        return given / singles[0]
+    others = ", ".join(singles or [other.name for other in checkpoints_in(given.parent)[-5:]])
     remedy = f"choose one of {others}" if others else "name a run folder, or a prefix like ckpt-100"
     raise stop("path-not-found", "there is no checkpoint here", f"fix: {remedy}", file=str(given))
 

@@ -1,9 +1,13 @@
+import shutil
+
 import pytest
 import tensorflow as tf
 
 from harness.config.checkpoint_index import PROGRESS_KEY
+from harness.findings.finding import HarnessError
 from harness.rules import engine
 from harness.rules.context import Options
+from harness.runs.checkpoint_files import find_checkpoint
 from tests.support import codes, grave
 
 pytestmark = pytest.mark.tensorflow
@@ -100,6 +104,22 @@ def test_a_resumed_run_does_not_look_at_it(project, path):
     overrides = settings(path, "classification")
     assert grave(project.lint(*overrides))
     assert project.lint(*overrides, resuming=True) == []
+
+
+@pytest.mark.parametrize("path", ["slim", "slim/"])
+def test_a_single_file_in_a_folder_is_offered(project, path):
+    file = project.folder / "slim" / "mobilenet_v2.ckpt"
+    file.parent.mkdir()
+    tf.raw_ops.Save(filename=str(file), tensor_names=["MobilenetV2/Conv/weights"], data=[0.0])
+    overrides = settings(path, "classification")
+    assert codes(project.lint(*overrides)) == ["checkpoint-not-prefix"]
+    assert patched(project, overrides).fine_tune_checkpoint == "slim/mobilenet_v2.ckpt"
+    assert find_checkpoint(file) == find_checkpoint(file.parent) == file
+
+    shutil.copy(file, file.with_name("other.ckpt"))
+    with pytest.raises(HarnessError) as raised:
+        find_checkpoint(file.parent)
+    assert raised.value.findings[0].details == ("fix: choose one of mobilenet_v2.ckpt, other.ckpt",)
 
 
 def test_another_plain_file_is_no_checkpoint(project):
