@@ -15,15 +15,13 @@ from harness.config.checkpoint_index import OBJECT_GRAPH_KEY, PROGRESS_KEY, TF1_
 from harness.findings.finding import stop
 from harness.geometry.extractors import Extractor
 from harness.models.weights.tf1_names import tf1_name
+from harness.models.weights.tf2_keys import names_by_key
 
 MODEL_PREFIX = "model/"
 AVERAGE_SUFFIX = "/average"
 
 # Keras numbers these layers by how many it has made before, so their place is what names them.
-_UNNAMED = re.compile(
-    r"model/_feature_extractor_for_box_classifier_features/layer_with_weights-([012])/(\w+)/\."
-)
-_UNNAMED_LAYERS = ("dense", "freezable_batch_norm", "dense_1")
+_UNNAMED_LAYERS = ("dense/", "freezable_batch_norm/", "dense_1/")
 
 
 class StoredWeights:
@@ -75,14 +73,17 @@ class StoredWeights:
         return f"{self._links.name}/ckpt"
 
     def _keras_names(self) -> Iterator[tuple[str, str]]:
-        for node in TrackableObjectGraph.FromString(self.read(OBJECT_GRAPH_KEY)).nodes:
-            for attribute in node.attributes:
-                key = attribute.checkpoint_key
-                yield attribute.full_name, key
-                if (match := _UNNAMED.match(key)) and key.endswith("/.ATTRIBUTES/VARIABLE_VALUE"):
-                    average = AVERAGE_SUFFIX * attribute.full_name.endswith(AVERAGE_SUFFIX)
-                    if average or ".OPTIMIZER_SLOT" not in key:
-                        yield f"{_UNNAMED_LAYERS[int(match[1])]}/{match[2]}{average}", key
+        graph = TrackableObjectGraph.FromString(self.read(OBJECT_GRAPH_KEY))
+        written = {
+            attribute.checkpoint_key: attribute.full_name
+            for node in graph.nodes
+            for attribute in node.attributes
+            if "/" in attribute.full_name
+        }
+        yield from ((name, key) for key, name in written.items())
+        for key, name in names_by_key(self._shapes).items():
+            if key not in written or name.startswith(_UNNAMED_LAYERS):
+                yield name, key
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
