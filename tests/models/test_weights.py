@@ -277,6 +277,7 @@ def test_a_deeper_resnet_is_refused(tmp_path):
     )
     said = refusal(tuned, shallow, saved(tmp_path, deep), "classification")
     assert "16 layers that this model has no place for | such as conv2_block3_1_conv" in said
+    assert 'fix: set feature_extractor.type: "ssd_resnet34_v1_fpn_keras"' in said
 
 
 def test_a_tower_or_a_scale_that_the_model_lacks_is_refused(donor, tmp_path):
@@ -294,6 +295,9 @@ def test_fewer_maps_load_and_depthwise_maps_get_their_advice(tmp_path):
     coarser = "model/Conv2d_13_pointwise_1_Conv2d_3_1x1_32_conv/kernel"
     assert tuned(plain, saved(tmp_path, plain, **{coarser: 0.0}), "full").endswith("starts fresh")
     key = "FeatureExtractor/MobilenetV2/layer_19_2_Conv2d_2_3x3_s2_512_depthwise/depthwise_weights"
+    said = refusal(tuned, plain, write(tmp_path / "zoo", {key: 0.0}), "detection")
+    assert 'fix: set feature_extractor.type: "ssd_mobilenet_v2"' in said
+    key = key.replace("MobilenetV2/layer_19", "MobilenetV1/Conv2d_13_pointwise")
     said = refusal(tuned, plain, write(tmp_path / "zoo", {key: 0.0}), "detection")
     assert said.endswith("fix: set use_depthwise: true in feature_extractor")
 

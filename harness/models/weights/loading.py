@@ -1,6 +1,7 @@
 """Setting a model's variables from stored weights. Nothing is left out silently."""
 
 import re
+from collections.abc import Iterable
 
 import tensorflow as tf
 
@@ -10,12 +11,14 @@ from harness.config.weight_sources import checkpoint_type, is_timm_source
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import plural
 from harness.models.detector import Detector
+from harness.models.weights.advice import Layout, backbone_of, changes
 from harness.models.weights.stored import AVERAGE_SUFFIX, StoredWeights
 from harness.models.weights.surplus import depthwise_advice, surplus
 from harness.models.weights.timm import TimmWeights
 
 Weights = StoredWeights | TimmWeights
 Variables = dict[str, tf.Variable]
+ByPart = dict[str, list[str]]
 
 _PARTS_RESTORED = {
     "classification": ("backbone",),
@@ -24,12 +27,12 @@ _PARTS_RESTORED = {
 }
 
 
-def assign(weights: Weights, variables: Variables, remedy: str) -> None:
+def assign(weights: Weights, variables: Variables, *remedies: str) -> None:
     """Sets every variable, or stops and says which do not fit."""
     if misfits := [*filter(None, (_misfit(weights, *entry) for entry in variables.items()))]:
         count = f"{len(misfits)} of the {plural(len(variables), 'variable')}"
         raise _mismatch(
-            weights, f"it does not fit {count} to be loaded", *misfits[:3], f"fix: {remedy}"
+            weights, f"it does not fit {count} to be loaded", *misfits[:3], *_offered(remedies)
         )
     for name, variable in variables.items():
         variable.assign(weights.read(str(weights.key_of(name))))
@@ -44,6 +47,8 @@ def open_checkpoint(prefix: str, model: Detector, kind: str = "full") -> StoredW
         raise _mismatch(stored, "its ResNet has other strides and another input range", remedy)
     if kind == "classification":
         return stored
+    if backbone_of(_layout(stored, model)) not in (None, model.extractor.backbone):
+        return stored  # None of it will fit, and the advice then is to change the extractor.
     if stored.is_tf1_network != model.extractor.tf1 and _differs_by_version(stored, model):
         raise _other_version(stored)
     if advice := depthwise_advice(stored, model):
@@ -55,12 +60,14 @@ def open_checkpoint(prefix: str, model: Detector, kind: str = "full") -> StoredW
 def load_for_evaluation(model: Detector, prefix: str, *, averaged: bool) -> None:
     remedy = "use the config that it was trained with"
     stored, parts = open_checkpoint(prefix, model), _PARTS_RESTORED["full"]
-    _refuse_unused(stored, surplus(stored, model, parts), remedy)
     variables = model.variables(parts)
+    unused = {part: surplus(stored, model, (part,)) for part in parts}
+    fields = _fields_to_change(stored, model, _failing(stored, model, variables, unused))
+    _refuse_unused(stored, unused, *fields, remedy)
     if averaged:
         remedy += ", and use_moving_averages only if that run kept them"
         variables = {name + AVERAGE_SUFFIX * v.trainable: v for name, v in variables.items()}
-    assign(stored, variables, remedy)
+    assign(stored, variables, *fields, remedy)
 
 
 def load_for_fine_tuning(model: Detector, train_config: Message) -> str:
@@ -76,14 +83,18 @@ def load_for_fine_tuning(model: Detector, train_config: Message) -> str:
     variables |= {name: v for name, v in optional.items() if not _misfit(weights, name, v)}
     loaded = {name: v for name, v in variables.items() if not _is_unscaled(weights, name)}
 
-    remedy = "use weights of this feature extractor, with the same depths"
-    if kind == "full":
-        remedy += '; with other classes or anchors, set fine_tune_checkpoint_type: "detection"'
-    assign(weights, loaded, remedy)
     if isinstance(weights, TimmWeights):
-        _refuse_unused(weights, weights.unused_layers(loaded), remedy)
+        unused = {"backbone": weights.unused_layers(loaded)}
     else:
-        _refuse_unused(weights, surplus(weights, model, _PARTS_RESTORED[kind]), remedy)
+        unused = {part: surplus(weights, model, (part,)) for part in _PARTS_RESTORED[kind]}
+    failing = _failing(weights, model, loaded, unused)
+    remedies = _fields_to_change(weights, model, failing)
+    if list(failing) == ["predictor"]:  # Most often, new classes are the point of fine-tuning.
+        remedies.insert(0, 'set fine_tune_checkpoint_type: "detection", for a fresh predictor')
+    else:
+        remedies.append("use weights of this feature extractor, with the same depths")
+    assign(weights, loaded, *remedies)
+    _refuse_unused(weights, unused, *remedies)
     said = [f"{plural(len(loaded), 'variable')} loaded", _fresh(model, variables)]
     if unscaled := len(variables) - len(loaded):
         said.insert(1, f"it has no gamma for {plural(unscaled, 'batch norm')}, so that starts at 1")
@@ -98,14 +109,49 @@ def _is_unscaled(weights: Weights, name: str) -> bool:
     return not weights.key_of(name) and bool(weights.key_of(f"{layer}/moving_mean"))
 
 
-def _refuse_unused(weights: Weights, unused: list[str], remedy: str) -> None:
-    if unused:
+def _failing(weights: Weights, model: Detector, variables: Variables, unused: ByPart) -> ByPart:
+    """For each part that has any: its variables that do not fit, and stored ones with no place."""
+    misfits = {name for name, variable in variables.items() if _misfit(weights, name, variable)}
+    by_part = {
+        part: [name for name in model.variables((part,)) if name in misfits] + names
+        for part, names in unused.items()
+    }
+    return {part: names for part, names in by_part.items() if names}
+
+
+def _fields_to_change(weights: Weights, model: Detector, failing: ByPart) -> list[str]:
+    """One remedy that holds every change, or none if no field explains the failure."""
+    if not failing:
+        return []
+    own = Layout.of({name: v.shape.as_list() for name, v in model.variables().items()})
+    found = changes(_layout(weights, model), own, model.extractor, failing)
+    return ["; ".join(found)] if found else []
+
+
+def _layout(weights: Weights, model: Detector) -> Layout:
+    def shape(name: str) -> list[int]:
+        return weights.shape(key) if (key := weights.key_of(name)) else []
+
+    def names(pattern: str) -> list[str]:
+        if isinstance(weights, StoredWeights):
+            return [name for name, _ in weights.matching(pattern)]
+        return [name for name in model.variables() if re.fullmatch(pattern, name) and shape(name)]
+
+    return Layout(shape, names)
+
+
+def _offered(remedies: Iterable[str]) -> list[str]:
+    return [f"{'or' if place else 'fix'}: {remedy}" for place, remedy in enumerate(remedies)]
+
+
+def _refuse_unused(weights: Weights, by_part: ByPart, *remedies: str) -> None:
+    if unused := sorted(name for names in by_part.values() for name in names):
         layers = {re.sub(r"[./]\w+$", "", name) for name in unused}
         raise _mismatch(
             weights,
             f"it has weights for {plural(len(layers), 'layer')} that this model has no place for",
             f"such as {unused[0]}; the layers after them would get inputs that they never saw",
-            f"fix: {remedy}",
+            *_offered(remedies),
         )
 
 

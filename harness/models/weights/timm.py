@@ -23,7 +23,7 @@ class TimmWeights:
 
     def key_of(self, name: str) -> str | None:
         match = re.fullmatch(r"conv(\d)(?:_block(\d+)_(\d))?_(conv|bn)/(\w+)", name)
-        if not match:
+        if not match or match[5] not in _WEIGHTS:
             return None
         level, block, place, kind, weight = match.groups()
         layer = f"{kind}1"
