@@ -229,20 +229,19 @@ def _bifpn(layers: list[_Layer], backbone: dict[str, _Layer]) -> _Named:
     if not (finishes and "stem_conv2d" in backbone):
         return
     combining = [int(number) for (number,) in finishes]
-    filters = next(iter(finishes.values()))[0].filters
     channels = {
         f"0_up_lvl_{level}": backbone[f"stack_{stack}/block_0/project_conv2d"].filters
         for level, stack in {2: 1, 3: 2, 4: 4, 5: 6}.items()
     }
     stored = {place: found[0].shapes.get("kernel", [])[2:3] for place, found in edges.items()}
 
-    # No key holds the levels. They show in which nodes combine, and which inputs change width.
+    # No key holds the levels. They show in which nodes combine, and which read the backbone.
     def fits(nodes: list[tuple[str, list[str]]]) -> bool:
         widths = {
             (str(number), str(edge)): [channels[source]]
             for number, (_, sources) in enumerate(nodes)
             for edge, source in enumerate(sources)
-            if channels.get(source, filters) != filters
+            if source in channels
         }
         joins = [number for number, (_, sources) in enumerate(nodes) if len(sources) > 1]
         return widths == stored and joins == combining
