@@ -100,6 +100,17 @@ def test_the_backbone_keeps_its_own_hyperparameters_unless_overridden():
     assert variables["bn_Conv1/moving_variance"].numpy() == pytest.approx(1, abs=3.01e-4)
 
 
+@pytest.mark.parametrize(
+    ("kind", "variance"), [("ssd_resnet18_v1_fpn_keras", 1), ("ssd_resnet50_v1_fpn", 2)]
+)
+def test_a_resnet_starts_as_wide_as_in_keras_or_in_slim(kind, variance):
+    model = build(
+        f"{EXTRACTOR}type={kind}", EXTRACTOR + "override_base_feature_extractor_hyperparams=false"
+    )
+    kernel = model.variables()["conv5_block1_2_conv/kernel"].numpy()
+    assert kernel.var() * np.prod(kernel.shape[:3]) == pytest.approx(variance, rel=0.05)
+
+
 @pytest.mark.parametrize("frozen", [True, False])
 def test_frozen_batch_norm_keeps_its_statistics_and_still_trains(frozen):
     model = build(f"freeze_batchnorm={str(frozen).lower()}")

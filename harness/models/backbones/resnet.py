@@ -47,6 +47,8 @@ def build(spec: BackboneSpec) -> Backbone:
 
 def _style(spec: BackboneSpec) -> ConvStyle:
     own = replace(_OWN_STYLE, regularizer=None) if spec.extractor.neck == "none" else _OWN_STYLE
+    if not spec.extractor.tf1:  # Keras's variance scaling has half the variance of slim's.
+        own = replace(own, initializer=initializers.LecunNormal)
     style = replace(spec.override or spec.own(own), use_bias=False)
     if not spec.timm:
         return style
