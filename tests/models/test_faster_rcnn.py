@@ -29,6 +29,13 @@ def test_the_sampler_caps_positives_and_fills_with_negatives(positives, negative
     assert len(seen) == positives + negatives
 
 
+@pytest.mark.parametrize(("value", "notes"), [("true", ["field-changed"]), ("false", [])])
+def test_lint_says_that_the_static_sampler_would_fill_a_short_sample(project, value, notes):
+    setting = f"model.faster_rcnn.use_static_balanced_label_sampler={value}"
+    findings = project.lint(FASTER_RCNN_C4, setting)
+    assert [finding.code for finding in findings if "static sampler" in str(finding)] == notes
+
+
 def test_a_crop_is_aligned_at_its_corners_and_right_at_the_edge():
     ramp = tf.reshape(tf.range(14.0 * 17), [2, 7, 17, 1])
     crops = crop_features(

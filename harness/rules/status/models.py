@@ -3,6 +3,7 @@
 from harness.rules.status.kinds import (
     IGNORED_IN_TF2,
     Table,
+    changed,
     honoured,
     idle,
     refused,
@@ -200,8 +201,15 @@ _FASTER_RCNN: Table = {
     ),
     **same_either_way(
         "FasterRcnn",
-        "use_matmul_gather_in_matcher use_static_balanced_label_sampler use_static_shapes"
-        " use_static_shapes_for_eval use_partitioned_nms_in_first_stage",
+        "use_matmul_gather_in_matcher use_static_shapes use_static_shapes_for_eval"
+        " use_partitioned_nms_in_first_stage",
+    ),
+    **changed(
+        "FasterRcnn",
+        "use_static_balanced_label_sampler",
+        "a sample with too few negatives stays short, where the OD API's static sampler fills it"
+        " with surplus positives and unusable rows",
+        agreeing=(False,),
     ),
     **idle(
         "FasterRcnn",
