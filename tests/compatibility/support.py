@@ -1,7 +1,7 @@
 """What earlier releases stored, unpacked for a test."""
 
+import functools
 import json
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -14,6 +14,12 @@ FLAGS = "--gpus=0", "--log_every=1", "--eval_every=150", "--keep_checkpoints=2"
 STOPPED_AT, LAST_STEP = 302, 306
 
 
+@functools.cache
+def _stored_files():
+    with tarfile.open(FORMAT_1 / "stored.tar.xz") as archive:
+        return {m.name: archive.extractfile(m).read() for m in archive if m.isfile()}
+
+
 def unpack_format_1(folder):
     """A project whose run was stopped by SIGTERM; `project.train(*FLAGS)` goes on with it.
 
@@ -22,15 +28,13 @@ def unpack_format_1(folder):
     """
     folder.mkdir(parents=True, exist_ok=True)
     project = Project(folder)
-    with tarfile.open(FORMAT_1 / "stored.tar.xz") as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            path = folder / member.name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "wb") as file:
-                shutil.copyfileobj(archive.extractfile(member), file)
-            is_text = path.suffix in {".config", ".diff", ".json", ".jsonl"}
-            if is_text and member.name.startswith("run/"):  # An export needs none of its paths.
-                path.write_text(path.read_text().replace(PLACEHOLDER, str(folder)))
+    for name, data in _stored_files().items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        is_text = path.suffix in {".config", ".diff", ".json", ".jsonl"}
+        if is_text and name.startswith("run/"):  # An export needs none of its paths.
+            path.write_text(data.decode().replace(PLACEHOLDER, str(folder)))
     return project
 
 

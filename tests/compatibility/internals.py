@@ -1,0 +1,57 @@
+"""All that the golden and reference tests need from inside the package, where no command will do.
+
+When the code moves, mend these functions, and leave the tests and their numbers as they are.
+"""
+
+import contextlib
+import itertools
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from harness.inputs.preprocess import Preprocessor
+from harness.models.build import build_model
+from harness.models.weights.loading import load_for_evaluation
+from harness.runs.hardware import Devices
+from harness.runs.progress import Progress
+from harness.training.feed import Feed
+
+
+class Input(NamedTuple):
+    image: np.ndarray  # normalised and padded
+    true_size: np.ndarray
+    boxes: np.ndarray  # the real ones only
+    classes: np.ndarray
+    weights: np.ndarray
+
+
+def training_inputs(project, overrides, steps, seed):
+    """Each image of the first steps, as the model gets it."""
+    job = project.job(*overrides)
+    progress = Progress(seed=seed, data_fingerprint=job.train_data.fingerprint)
+    feed = Feed(job, Devices(1, on_gpu=False), progress, report=lambda *_fault: None)
+    with contextlib.closing(feed.steps(600, print)) as stream:
+        for [loaded] in itertools.islice(stream, steps):
+            for image, size, *truth in zip(*map(np.asarray, loaded.batch), strict=True):
+                yield Input(image, size, *(values[truth[1] > 0] for values in truth))
+
+
+def detections(project, checkpoint, pixels):
+    """Rows of class, score and box, best first. An export would take several times as long."""
+    config = project.job().config
+    model = build_model(config)
+    load_for_evaluation(model, str(checkpoint), averaged=False)
+    image, size = Preprocessor.for_config(config)(pixels)
+    boxes, scores, classes, count = (t.numpy()[0] for t in model.detect(image[None], size[None]))
+    return np.column_stack([classes, scores, boxes])[:count]
+
+
+def first_weights(project):
+    """By their names in a checkpoint, each with whether it is trainable."""
+    variables = build_model(project.job().config).variables()
+    return {name: (variable.numpy(), variable.trainable) for name, variable in variables.items()}
+
+
+def without_drop_connect():
+    return mock.patch("harness.models.backbones.efficientnet._DROP_CONNECT", 0)
