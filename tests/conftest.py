@@ -32,7 +32,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("tensorflow"):
         import tensorflow as tf
 
-        from harness.models.runtime import use_devices
+        from harness.runtime.tf_devices import use_devices
 
         use_devices(gpus=0, cpu_replicas=4)
         tf.config.list_logical_devices()  # which fixes them for the whole process

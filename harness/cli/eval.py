@@ -134,7 +134,7 @@ def _evaluator(job: Job, log: FindingLog, *, use_gpu: bool) -> "Evaluator":
     bad_records.report_known()
 
     from harness.evaluation.evaluator import Evaluator
-    from harness.models.runtime import use_devices
+    from harness.runtime.tf_devices import use_devices
 
     use_devices(gpus=int(use_gpu))
     return Evaluator(job, bad_records)

@@ -96,7 +96,7 @@ def run(args: argparse.Namespace) -> int:
         averaged = ", with its moving averages" * plan.averaged
         say(f"Exporting {short_path(str(checkpoint))} ({which}){averaged}")
 
-        from harness.models.runtime import use_devices
+        from harness.runtime.tf_devices import use_devices
         from harness.serving.exporter import Exporter
 
         use_devices(gpus=0)  # It leaves the GPUs to a run that may still be going.

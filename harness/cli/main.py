@@ -16,6 +16,7 @@ from harness.findings.render import GroupingRenderer
 from harness.findings.system import system_failure
 from harness.findings.terminal import Outlet, guarded_streams, say, show
 from harness.runs import signals
+from harness.runtime import process
 
 _COMMANDS = {
     "train": "Check a config, patch it, train, and evaluate.",
@@ -110,6 +111,7 @@ def _fail(error: HarnessError) -> int:
 
 
 def prepare_process() -> None:
+    process.own()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Whatever matters becomes a finding.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Else TensorFlow imports Keras 3 as well.

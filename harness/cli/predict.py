@@ -93,7 +93,7 @@ def _load(model: Path, *, use_gpu: bool) -> Detect:
     if model.is_file():
         return LiteModel(model)
 
-    from harness.models.runtime import use_devices
+    from harness.runtime.tf_devices import use_devices
     from harness.serving.saved_model import SavedModel
 
     use_devices(gpus=int(use_gpu))

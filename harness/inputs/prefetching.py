@@ -1,17 +1,13 @@
 """Having each replica's next batch on its device before the step asks for it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
-# What MirroredStrategy's own datasets use. Those lose their place when one batch fails.
-from tensorflow.python.data.ops import multi_device_iterator_ops as dealing
+from harness.runtime.tf_compat import dealt_datasets
 
 _STEPS_AHEAD = 2
-_DEVICE_DATASET = dealing._create_device_dataset
 
 
 def prefetched(batches: tf.data.Dataset, devices: Sequence[str]) -> list[Callable[[], Any]]:
@@ -23,14 +19,12 @@ def prefetched(batches: tf.data.Dataset, devices: Sequence[str]) -> list[Callabl
         batches = _untuned(batches)
         if not devices or list(devices) == [_host_of(devices[0])]:
             return [iter(batches).get_next]
-    # No argument reaches the options of the datasets on the devices.
-    with mock.patch.object(
-        dealing, "_create_device_dataset", lambda *args: _untuned(_DEVICE_DATASET(*args))
-    ):
-        dealer = dealing.OwnedMultiDeviceIterator(
-            batches, list(devices), source_device=_host_of(devices[0])
-        )
-    return [partial(dealer.get_next, device) for device in devices]
+    fetches = []
+    dealt = dealt_datasets(batches, devices, _host_of(devices[0]))
+    for device, own_batches in zip(devices, dealt, strict=True):
+        with tf.device(device):
+            fetches.append(iter(_untuned(own_batches.prefetch(1))).get_next)
+    return fetches
 
 
 def _host_of(device: str) -> str:

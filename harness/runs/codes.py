@@ -5,6 +5,13 @@ EXPLANATIONS = {
 
 On a machine with none, it is a warning, and the run rehearses on logical CPU replicas. If NVIDIA
 hardware is there and TensorFlow does not see it, the run stops and names the likely cause.""",
+    "devices-fixed": """TensorFlow has started in this process with fewer devices than a run needs.
+
+It fixes them at its first operation. Either the process has hidden GPUs or split the CPU already,
+or the run has several workers, which must join up first. Restart Python, or the kernel.""",
+    "keras-mismatch": """tf-keras is missing, or is not the release for the installed TensorFlow.
+
+The two must agree in their first two numbers, such as 2.21. The finding gives the command.""",
     "all-reduce-failed": """The GPUs failed a trial exchange of gradients, through NCCL on Linux.
 
 The run goes on, and sums the gradients on one GPU, which is slower. In a container, too little

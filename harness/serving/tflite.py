@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.lite.python import schema_py_generated as schema
-from tensorflow.lite.python.convert import mlir_quantize
-from tensorflow.lite.python.convert_phase import ConverterError
-from tensorflow.lite.tools import flatbuffer_utils
 
 from harness.evaluation.pictures import Pixels
 from harness.findings.finding import stop
 from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
+from harness.runtime import tf_compat
+from harness.runtime.tf_compat import lite_schema as schema
 from harness.serving.graph import save
 from harness.serving.plan import TFLITE_RESIZE_METHODS
 from harness.serving.quiet import quietly
@@ -49,10 +47,8 @@ class Converter:
 
         with _converting():
             converter = tf.lite.TFLiteConverter.from_saved_model(self._source)
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            converter.representative_dataset = images
-            converter._experimental_calibrate_only = True  # No public call stops half way.
-            return self._with_default_size(_quantize_network(converter.convert()))
+            calibrated = tf_compat.calibrated_model(converter, images)
+            return self._with_default_size(_quantize_network(calibrated))
 
     def _with_default_size(self, content: bytes) -> bytes:
         """Apps read the input's shape and scale images to it. A free side would read as 1."""
@@ -67,7 +63,7 @@ def _converting() -> Iterator[None]:
     try:
         with quietly():
             yield
-    except (ConverterError, RuntimeError) as error:
+    except (tf_compat.ConverterError, RuntimeError) as error:
         raise stop(
             "tflite-not-supported",
             "TensorFlow's converter failed on this model",
@@ -76,9 +72,8 @@ def _converting() -> Iterator[None]:
         ) from None
 
 
-def _quantize_network(calibrated: bytes) -> bytes:
+def _quantize_network(model: Any) -> bytes:
     """What comes before the first convolution or after the last stays in float."""
-    model = flatbuffer_utils.convert_bytearray_to_object(bytearray(calibrated))
     graph = model.subgraphs[0]
     inside, outside = _split_nodes(model)
     touched = {tensor for node in inside for tensor in (*node.inputs, *node.outputs)}
@@ -86,8 +81,7 @@ def _quantize_network(calibrated: bytes) -> bytes:
         if number not in touched:
             tensor.quantization = None  # The ranges inside a padding resizer crash the quantiser.
     names = [graph.tensors[node.outputs[0]].name.decode() for node in outside]
-    content = flatbuffer_utils.convert_object_to_bytearray(model)
-    return bytes(mlir_quantize(content, denylisted_ops=_FLOAT_OPS, denylisted_nodes=names))
+    return tf_compat.quantized(model, float_ops=_FLOAT_OPS, float_nodes=names)
 
 
 def _split_nodes(model: Any) -> tuple[list[Any], list[Any]]:

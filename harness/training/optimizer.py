@@ -1,18 +1,18 @@
 """The `optimizer` block: the update rule, its schedule, and moving averages of the weights."""
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from official.modeling.optimization.ema_optimizer import ExponentialMovingAverage
 from tf_keras.mixed_precision import LossScaleOptimizer
-from tf_keras.optimizers import legacy  # Model Garden's moving average works with these only.
+from tf_keras.optimizers import legacy  # the ones that the OD API trains with
 
+from harness.config import messages
 from harness.config.learning_rate import rate_at
-from harness.config.schema import Message, chosen
+from harness.config.schema import active, chosen
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
+from harness.runtime.tf_compat import loss_scale_variable
 from harness.training.flat import copies_of, flatten, unflatten, value_of
 
 
@@ -24,35 +24,34 @@ class Optimizer:
     """
 
     def __init__(
-        self, config: Message, trained: dict[str, tf.Variable], *, scale_loss: bool = False
+        self,
+        config: messages.Optimizer,
+        trained: dict[str, tf.Variable],
+        *,
+        scale_loss: bool = False,
     ) -> None:
-        kind = str(chosen(config))
-        self._trained, self._schedule = trained, getattr(config, kind).learning_rate
+        self._trained, self._schedule = trained, active(config).learning_rate
         self._sizes = [variable.shape.num_elements() for variable in trained.values()]
         self._weights = tf.Variable(tf.zeros([sum(self._sizes)]))
         self._rate = tf.Variable(0.0, trainable=False)
-        self._rule = _update_rule(kind, getattr(config, kind), self._rate)
+        self._rule, slot_names = _update_rule(config, self._rate)
         # Keras would wait for the first step, and a resumed run must restore these before it.
-        self._rule._create_all_weights([self._weights])
         self._slots = {  # by the pattern of their keys in a checkpoint
-            f"optimizer/{{}}/{name}": self._rule.get_slot(self._weights, name)
-            for name in self._rule.get_slot_names()
+            f"optimizer/{{}}/{name}": self._rule.add_slot(self._weights, name)
+            for name in slot_names
         }
         # Gradients in float16 underflow unless the loss is scaled up. A step that overflows is
         # skipped, and the scale halved.
         self._scaler = LossScaleOptimizer(self._rule) if scale_loss else None
         self._counters = {"optimizer/iterations": self._rule.iterations}
         if self._scaler:
-            self._counters["optimizer/loss_scale"] = self._scaler._loss_scale.current_loss_scale
+            self._counters["optimizer/loss_scale"] = loss_scale_variable(self._scaler)
             self._counters["optimizer/loss_scale_steps"] = self._scaler.dynamic_counter
-        self._outermost = self._scaler or self._rule
-        self.keeps_averages = bool(config.use_moving_average)
+        self.keeps_averages = config.use_moving_average
         if self.keeps_averages:
-            decay = config.moving_average_decay
-            self._outermost = ExponentialMovingAverage(self._outermost, average_decay=decay)
-            self._outermost.shadow_copy(SimpleNamespace(trainable_variables=[self._weights]))
-            average = self._outermost.get_slot(self._weights, "average")
-            self._slots[f"{MODEL_PREFIX}{{}}{AVERAGE_SUFFIX}"] = average
+            self._decay = config.moving_average_decay
+            self._average = tf.Variable(tf.zeros(self._weights.shape), trainable=False)
+            self._slots[f"{MODEL_PREFIX}{{}}{AVERAGE_SUFFIX}"] = self._average
 
     def adopt_weights(self) -> None:
         """Once they have their first values, and before the first update."""
@@ -76,15 +75,24 @@ class Optimizer:
 
     def apply(self, gradient: tf.Tensor) -> None:
         """On each replica, with its own flat gradient. They are summed."""
-        self._outermost.apply_gradients([(gradient, self._weights)])
+        (self._scaler or self._rule).apply_gradients([(gradient, self._weights)])
 
     def hand_out(self) -> None:
-        """After `apply`, outside the replicas."""
+        """After `apply`, outside the replicas. It also moves the averages."""
         for replica, flat in enumerate(copies_of(self._weights)):
             variables = [copies_of(variable)[replica] for variable in self._trained.values()]
             with tf.device(flat.device):
                 for variable, value in zip(variables, unflatten(flat, variables), strict=True):
                     variable.assign(value, read_value=False)
+                if self.keeps_averages:
+                    self._move_average(replica, flat)
+
+    def _move_average(self, replica: int, weights: tf.Variable) -> None:
+        """As in the OD API: it starts at zero, and a low early decay soon forgets that."""
+        steps = tf.cast(copies_of(self._rule.iterations)[replica], tf.float32)
+        decay = tf.minimum(self._decay, (1 + steps) / (10 + steps))
+        average = copies_of(self._average)[replica]
+        average.assign_sub((1 - decay) * (average - weights), read_value=False)
 
     def state(self) -> dict[str, Any]:
         """By key in a checkpoint."""
@@ -108,10 +116,15 @@ class Optimizer:
             slot.assign(np.concatenate(values))
 
 
-def _update_rule(kind: str, config: Message, rate: tf.Variable) -> Any:
+def _update_rule(config: messages.Optimizer, rate: tf.Variable) -> tuple[Any, list[str]]:
+    """The rule, and the names of the slots in which it keeps its state."""
+    kind = chosen(config)
     if kind == "adam_optimizer":
-        return legacy.Adam(rate, epsilon=config.epsilon)
-    momentum = config.momentum_optimizer_value
+        return legacy.Adam(rate, epsilon=config.adam_optimizer.epsilon), ["m", "v"]
+    momentum = active(config).momentum_optimizer_value
+    slot_names = ["momentum"] if momentum else []
     if kind == "rms_prop_optimizer":
-        return legacy.RMSprop(rate, rho=config.decay, momentum=momentum, epsilon=config.epsilon)
-    return legacy.SGD(rate, momentum=momentum)
+        rms = config.rms_prop_optimizer
+        rule = legacy.RMSprop(rate, rho=rms.decay, momentum=momentum, epsilon=rms.epsilon)
+        return rule, ["rms", *slot_names]
+    return legacy.SGD(rate, momentum=momentum), slot_names

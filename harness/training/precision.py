@@ -16,6 +16,6 @@ def best_half_precision(capabilities: list[tuple[int, int]]) -> str:
 def choose_precision(asked: str | None, use_bfloat16: bool, devices: Devices) -> str:
     if asked or not use_bfloat16:
         return asked or "float32"
-    gpus = tf.config.get_visible_devices("GPU") if devices.on_gpu else []
+    gpus = tf.config.get_visible_devices("GPU")[: devices.replicas] if devices.on_gpu else []
     details = map(tf.config.experimental.get_device_details, gpus)
     return best_half_precision([gpu.get("compute_capability", (0, 0)) for gpu in details])

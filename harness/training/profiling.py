@@ -5,6 +5,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from harness.findings.terminal import say
+from harness.runtime.tf_compat import step_trace
 
 _STEPS = 5
 
@@ -21,7 +22,7 @@ class Profiler:
         elif not self._is_on:
             tf.profiler.experimental.start(str(self._folder))
             self._is_on = True
-        return tf.profiler.experimental.Trace("train", step_num=step, _r=1)
+        return step_trace(step)
 
     def close(self) -> None:
         if self._is_on:

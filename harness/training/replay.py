@@ -8,10 +8,10 @@ from PIL import Image
 from harness.evaluation.pictures import Pixels, tile
 from harness.files import replacing
 from harness.inputs.loading import Loaded
-from harness.models.runtime import use_devices
 from harness.runs.hardware import Devices
 from harness.runs.history import Moment
 from harness.runs.job import Job
+from harness.runtime.tf_devices import use_devices
 from harness.training.captions import captioned
 from harness.training.feed import Feed
 from harness.training.summaries import input_picture

@@ -12,7 +12,6 @@ from harness.findings.render import short_path
 from harness.findings.terminal import say
 from harness.models.build import build_model
 from harness.models.detector import Detector
-from harness.models.runtime import use_devices
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.records.dataset import Dataset
 from harness.records.fingerprints import pair_up
@@ -21,6 +20,7 @@ from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.progress import Progress
 from harness.runs.record_losses import RecordLosses
 from harness.runs.run import Run
+from harness.runtime.tf_devices import use_devices
 from harness.sampling.batch_sizes import stretches
 from harness.training.checkpoints import RunState, restore
 from harness.training.freezing import trained_variables

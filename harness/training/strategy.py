@@ -3,38 +3,35 @@
 import sys
 
 import tensorflow as tf
-from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist
 
 from harness.findings.finding import Finding, stop
 from harness.findings.terminal import say
 from harness.inputs.loading import cause_of
-from harness.models.runtime import use_devices
 from harness.runs import signals
 from harness.runs.cluster import Cluster
 from harness.runs.hardware import Devices, find_hardware, unseen_gpus
 from harness.runs.journal import Tell
+from harness.runtime import tf_compat
+from harness.runtime.tf_devices import already_started, device_names, use_devices
 
 
 def make_strategy(devices: Devices, tell: Tell = lambda _: None) -> tf.distribute.Strategy:
     strategy = _mirrored(devices, tell)
-    # No replica ever gets an empty batch. Keras would trace two branches a batch norm for one.
-    strategy.extended.experimental_enable_get_next_as_optional = False
+    tf_compat.assume_whole_batches(strategy)
     return strategy
 
 
 def _mirrored(devices: Devices, tell: Tell) -> tf.distribute.Strategy:
-    count, kind = devices.replicas, "GPU" if devices.on_gpu else "CPU"
+    count, has_peers = devices.replicas, devices.cluster.workers > 1
     if not devices.on_gpu:
-        use_devices(gpus=0, cpu_replicas=count)
+        use_devices(gpus=0, cpu_replicas=count, for_good=has_peers)
     elif (seen := len(tf.config.list_physical_devices("GPU"))) < count:
         raise unseen_gpus(find_hardware(), count, seen, cuda_build=tf.test.is_built_with_cuda())
     else:
-        use_devices(gpus=count)
-    if devices.cluster.workers > 1:
+        use_devices(gpus=count, for_good=has_peers)
+    if has_peers:
         return _across_workers(devices.cluster, count if devices.on_gpu else 0)
-    names = [device.name for device in tf.config.list_logical_devices(kind)][:count]
-    if len(names) < count:
-        raise RuntimeError(f"TensorFlow has already started with {len(names)} {kind} devices")
+    names = device_names("GPU" if devices.on_gpu else "CPU", count)
     return mirrored_with(names, all_reduce_for(devices, sys.platform), tell)
 
 
@@ -80,7 +77,7 @@ def addresses_of(cluster: Cluster) -> list[str]:
     """TensorFlow's own Slurm resolver sorts the names, and so puts node10 before node9."""
     if not (nodes := cluster.slurm):
         return list(cluster.addresses)
-    hosts = zip(expand_hostlist(nodes.names), nodes.tasks, strict=True)
+    hosts = zip(tf_compat.slurm_hosts(nodes.names), nodes.tasks, strict=True)
     return [f"{host}:{nodes.first_port + task}" for host, tasks in hosts for task in range(tasks)]
 
 
@@ -100,6 +97,8 @@ def _across_workers(cluster: Cluster, gpus: int) -> tf.distribute.Strategy:
     try:
         with signals.fatal():
             return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    except RuntimeError as error:
+        raise already_started(f"this process cannot become a worker: {error}") from None
     except tf.errors.OpError as error:
         raise stop(
             "worker-lost",

@@ -3,6 +3,8 @@ import tensorflow as tf
 
 from harness.inputs.prefetching import prefetched
 
+pytestmark = pytest.mark.tensorflow
+
 
 def is_tuned(iterator):
     try:
@@ -16,8 +18,7 @@ def is_tuned(iterator):
 def test_no_iterator_has_a_tuner_that_closing_could_wait_for(devices):
     fetches = prefetched(tf.data.Dataset.range(8), devices)
     assert [int(fetch()) for fetch in fetches] == list(range(len(fetches)))
-    iterators = fetches[0].func.__self__._device_iterators if devices else [fetches[0].__self__]
-    assert not any(map(is_tuned, iterators))
+    assert not any(is_tuned(fetch.__self__) for fetch in fetches)
     usual = iter(tf.data.Dataset.range(8).prefetch(1))
     next(usual)
     assert is_tuned(usual)

@@ -195,7 +195,9 @@ def test_backbones_have_their_known_sizes(block, name, millions):
 
 
 def test_a_deeper_efficientnet_is_model_gardens_tapped_mid_stack():
-    from official.legacy.image_classification.efficientnet import efficientnet_model
+    efficientnet_model = pytest.importorskip(
+        "official.legacy.image_classification.efficientnet.efficientnet_model"
+    )
 
     theirs = efficientnet_model.EfficientNet.from_name(
         "efficientnet-b2", overrides={"rescale_input": False}

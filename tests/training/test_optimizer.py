@@ -1,5 +1,9 @@
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import tensorflow as tf
+from tf_keras.optimizers import legacy
 
 from harness.training.optimizer import Optimizer
 from tests.support import small_config
@@ -48,6 +52,40 @@ def test_the_moving_average_is_kept_by_default():
     _, state = two_steps(f"{rule} moving_average_decay: 0.2")
     first = (1 - 2 / 11) * -1  # The decay starts low, and rises to the config's.
     assert state["model/w/average"].item() == pytest.approx(0.2 * first + 0.8 * -1.5)
+
+
+def test_the_moving_average_is_model_gardens_to_the_last_bit():
+    garden = pytest.importorskip("official.modeling.optimization.ema_optimizer")
+    text = f"momentum_optimizer {{ {RATES} momentum_optimizer_value: 0 }} moving_average_decay: 0.6"
+    config = small_config(f"train_config.optimizer={{ {text} }}").train_config.optimizer
+    ours, weight = Optimizer(config, {"w": tf.Variable(tf.zeros(50))}), tf.Variable(tf.zeros(50))
+    theirs = garden.ExponentialMovingAverage(
+        legacy.SGD(ours.set_rate(0)), average_decay=config.moving_average_decay
+    )
+    theirs.shadow_copy(SimpleNamespace(trainable_variables=[weight]))
+    for gradient in tf.random.stateless_normal([20, 50], [1, 2]):
+        ours.apply(gradient)
+        ours.hand_out()
+        theirs.apply_gradients([(gradient, weight)])
+        assert np.array_equal(ours.state()["model/w/average"], theirs.get_slot(weight, "average"))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "adam_optimizer {",
+        "momentum_optimizer {",
+        "momentum_optimizer { momentum_optimizer_value: 0",
+        "rms_prop_optimizer {",
+        "rms_prop_optimizer { momentum_optimizer_value: 0",
+    ],
+)
+def test_every_slot_that_keras_uses_is_saved(rule):
+    config = small_config(f"train_config.optimizer={{ {rule} {RATES} }} }}").train_config.optimizer
+    optimizer = Optimizer(config, {"w": tf.Variable([0.0])})
+    saved = {key.split("/")[-1] for key in optimizer.state() if key.startswith("optimizer/w/")}
+    optimizer.apply(tf.constant([2.0]))
+    assert saved == set(optimizer._rule.get_slot_names())
 
 
 def test_the_loss_scale_outlives_a_resume():

@@ -1,0 +1,1 @@
+"""The process and its devices, and the private corners of TensorFlow."""

@@ -1,0 +1,87 @@
+"""Setting TensorFlow up for the devices that a model will run on.
+
+TensorFlow fixes its devices at its first operation. So a borrowed process keeps every GPU visible,
+and each call picks its own by name.
+"""
+
+import contextlib
+import logging
+import os
+
+import tensorflow as tf
+
+from harness.findings.finding import HarnessError, stop
+from harness.findings.render import plural
+from harness.runtime import process, tf_compat
+
+# The CPU can be split only once, so a borrowed process gets enough for its later calls too.
+_SPARE_CPUS = 16
+
+
+def use_devices(gpus: int, cpu_replicas: int = 1, *, for_good: bool = False) -> None:
+    """Uses up to `gpus` GPUs, or else the CPU. Call it before building or loading a model.
+
+    `for_good` treats a borrowed process as our own, and leaves TensorFlow unstarted.
+    """
+    visible = tf.config.get_visible_devices("GPU")
+    is_borrowed = process.is_borrowed() and not for_good
+    _set_options(on_gpu=bool(visible[:gpus]))
+    if not is_borrowed:
+        with contextlib.suppress(RuntimeError):  # TensorFlow has started.
+            tf.config.set_visible_devices(visible[:gpus], "GPU")
+    for gpu in tf.config.get_visible_devices("GPU"):
+        # TensorFlow has started, or the user has given this GPU a memory limit.
+        with contextlib.suppress(RuntimeError, ValueError):
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if cpu_replicas > 1:
+        _split_cpu(max(cpu_replicas, _SPARE_CPUS) if is_borrowed else cpu_replicas)
+    if is_borrowed and visible:
+        # None lets TensorFlow choose, which it does by taking the first GPU for what can run there.
+        process.undoing().enter_context(tf.device(None if gpus else "CPU:0"))
+
+
+def device_names(kind: str, count: int) -> list[str]:
+    """The first `count` devices of this kind, "CPU" or "GPU", after `use_devices`."""
+    names = [device.name for device in tf.config.list_logical_devices(kind)]
+    if len(names) < count:
+        found = plural(len(names), f"{kind} device")
+        raise already_started(
+            f"the run needs {count} {kind} devices, but TensorFlow has started with {found}",
+            f"or: ask for {len(names)} or fewer",
+        )
+    return names[:count]
+
+
+def already_started(message: str, *remedies: str) -> HarnessError:
+    return stop(
+        "devices-fixed",
+        message,
+        "TensorFlow cannot change its devices once it has run an operation",
+        "fix: restart Python or the notebook's kernel, and make this call before any other",
+        *remedies,
+    )
+
+
+def _set_options(*, on_gpu: bool) -> None:
+    undoing = process.undoing()
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+        logger = tf.get_logger()
+        undoing.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)  # Its warnings are for us, not for the user.
+    if not on_gpu:
+        before = tf.config.optimizer.get_experimental_options().get("remapping")
+        undoing.callback(tf.config.optimizer.set_experimental_options, {"remapping": before})
+        # oneDNN runs a convolution fused with batch norm far slower than the two apart.
+        tf.config.optimizer.set_experimental_options({"remapping": False})
+
+
+def _split_cpu(count: int) -> None:
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    if len(tf.config.get_logical_device_configuration(cpu) or ()) >= count:
+        return
+    try:
+        logical = [tf.config.LogicalDeviceConfiguration()] * count
+        tf.config.set_logical_device_configuration(cpu, logical)
+    except RuntimeError:  # TensorFlow has started.
+        if len(tf.config.list_logical_devices("CPU")) == 1:
+            tf_compat.split_running_cpu(count)

@@ -1,0 +1,90 @@
+"""One test for each private name. `split_running_cpu` needs a new process: see test_tf_devices."""
+
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+
+from harness.runtime import tf_compat
+from tests.support import ROOT
+
+pytestmark = pytest.mark.tensorflow
+
+
+def test_no_other_module_reaches_into_tensorflow():
+    private = re.compile(r"\b(tensorflow\.(python|lite\.\w+)|keras\.src|__internal__|unittest)\b")
+    sources = (ROOT / "harness").rglob("*.py")
+    assert [path.name for path in sources if private.search(path.read_text())] == ["tf_compat.py"]
+
+
+def test_batches_are_dealt_in_turn_and_one_that_fails_loses_no_place():
+    numbers = tf.data.Dataset.from_tensor_slices([0, 1, np.nan, 3, 4, 5])
+    batches = numbers.map(lambda number: tf.debugging.check_numerics(number, "bad"))
+    dealt = tf_compat.dealt_datasets(batches, ["/device:CPU:1", "/device:CPU:2"], "/device:CPU:0")
+    first, second = map(iter, dealt)
+    assert (next(first), next(second)) == (0, 1)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        next(first)
+    assert (next(second), next(first), next(second)) == (3, 4, 5)
+
+
+def test_with_whole_batches_a_batch_norm_does_not_look_for_an_empty_one():
+    def operations(strategy):
+        with strategy.scope():
+            norm = tf_keras.layers.BatchNormalization()
+            norm.build([None, 1])
+        step = tf.function(
+            lambda batch: strategy.run(norm, (batch,), {"training": True}), autograph=False
+        )
+        return len(step.get_concrete_function(tf.TensorSpec([None, 1])).graph.get_operations())
+
+    usual, whole = (tf.distribute.MirroredStrategy(["CPU:0"]) for _ in range(2))
+    tf_compat.assume_whole_batches(whole)
+    assert operations(whole) < operations(usual)
+
+
+def test_the_loss_scale_can_be_set():
+    scaler = tf_keras.mixed_precision.LossScaleOptimizer(tf_keras.optimizers.legacy.SGD())
+    tf_compat.loss_scale_variable(scaler).assign(8)
+    assert scaler.get_scaled_loss(tf.constant(1.0)) == 8
+
+
+def test_slurm_hosts_keep_their_order():
+    assert tf_compat.slurm_hosts("n[9-10],a[01-02]") == ["n9", "n10", "a01", "a02"]
+
+
+def test_a_step_is_a_root_in_the_profile(tmp_path):
+    with tf.profiler.experimental.Profile(str(tmp_path)), tf_compat.step_trace(7):
+        tf.ones([2]) + 1
+    [profile] = tmp_path.rglob("*.xplane.pb")
+    assert b"step_num" in profile.read_bytes()
+    assert b"\x12\x02_r" in profile.read_bytes()  # the name of a statistic
+
+
+def converter_of(function):
+    traced = tf.function(function, autograph=False)
+    concrete = traced.get_concrete_function(tf.TensorSpec([1, 4, 4, 1]))
+    return tf.lite.TFLiteConverter.from_concrete_functions([concrete], traced)
+
+
+def test_calibrating_and_quantising_are_two_steps_and_operations_can_stay_in_float():
+    def types(content):
+        graph = tf_compat.lite_schema.Model.GetRootAs(content).Subgraphs(0)
+        return {graph.Tensors(number).Type() for number in range(graph.TensorsLength())}
+
+    converter = converter_of(lambda image: tf.nn.conv2d(image, tf.ones([2, 2, 1, 1]), 1, "SAME"))
+    model = tf_compat.calibrated_model(converter, lambda: [[np.ones([1, 4, 4, 1], np.float32)]])
+    [graph], int8 = model.subgraphs, tf_compat.lite_schema.TensorType.INT8
+    output = graph.tensors[graph.outputs[0]]
+    assert output.quantization.max == [4]
+    assert int8 in types(tf_compat.quantized(model, float_ops=[], float_nodes=[]))
+    assert int8 not in types(tf_compat.quantized(model, float_ops=["CONV_2D"], float_nodes=[]))
+    by_name = tf_compat.quantized(model, float_ops=[], float_nodes=[output.name.decode()])
+    assert int8 not in types(by_name)
+
+
+def test_an_operation_that_tflite_lacks_raises_the_converters_error():
+    with pytest.raises(tf_compat.ConverterError):
+        converter_of(tf.math.digamma).convert()

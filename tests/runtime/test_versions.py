@@ -1,0 +1,36 @@
+import subprocess
+import sys
+
+import pytest
+
+from harness.findings.finding import HarnessError
+from harness.runtime.versions import check_keras
+
+
+def install(folder, name, version):
+    """Metadata alone, which hides that of the real package when `folder` is first on the path."""
+    (record := folder / f"{name}-{version}.dist-info").mkdir()
+    (record / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+
+
+def test_a_containers_own_build_matches_its_release(tmp_path, monkeypatch):
+    install(tmp_path, "tensorflow", "2.21.0+nv26.2")
+    install(tmp_path, "tf_keras", "2.21.3")
+    monkeypatch.syspath_prepend(tmp_path)
+    check_keras()
+
+
+def test_a_missing_keras_is_named(tmp_path, monkeypatch):
+    install(tmp_path, "tensorflow", "2.22.1")
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    with pytest.raises(HarnessError, match="tf-keras is not installed") as raised:
+        check_keras()
+    assert "tf-keras==2.22.*" in raised.value.findings[0].details[-1]
+
+
+def test_no_model_is_imported_on_another_releases_keras(tmp_path):
+    install(tmp_path, "tf_keras", "2.15.0")
+    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import harness.models.layers"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "HarnessError: TensorFlow is 2." in ended.stderr
+    assert ended.stderr.endswith("but tf-keras is 2.15.0\n")
