@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from benchmarks.data import job_for
 from benchmarks.measuring import BCCD, Setting, in_turn, seconds
-from harness.inputs.batch import Example
 from harness.inputs.blanks import blanking_stages
+from harness.inputs.transforms import Example
 from harness.models.layers import Mode
 from harness.records.visits import Visits
 from harness.runs.folder import RunFolder
@@ -55,7 +55,7 @@ def overhead(setting: Setting) -> None:
         def unguarded() -> None:
             learner.update(learner.attempt([next(stream).batch]))
 
-        batch = constant.batch._make(map(tf.Variable, constant.batch))  # so that nothing is folded
+        batch = tf.nest.map_structure(tf.Variable, constant.batch)  # so that nothing is folded
         rounds = 20 * setting.repeats
         bare_time, unguarded_time, whole_time = in_turn(rounds, bare, unguarded, whole)
         steps.close()
@@ -65,7 +65,7 @@ def overhead(setting: Setting) -> None:
     examples = [
         Example(
             tf.constant(job.train_data.pixels(i)),
-            *map(tf.constant, job.train_data.ground_truth(i)[:3]),
+            job.train_data.instances(i).map(tf.constant),
         )
         for i in ids
     ]

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from harness.cli import flags, record_flags
 from harness.files import write_text
 from harness.findings.finding import errors_in, stop
@@ -122,7 +124,7 @@ def _predictions(
             file=path,
             height=height,
             width=width,
-            found=found.at_least(min_score),
+            found=found[found.scores >= np.float32(min_score)],
             best_score=max(found.scores.tolist(), default=None),
             names=names,
             picture=picture,

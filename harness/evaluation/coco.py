@@ -11,8 +11,6 @@ import numpy.typing as npt
 from harness.evaluation.coco_matching import IGNORED, MOST_DETECTIONS, RIGHT, Matches, match
 from harness.evaluation.images import Floats, ScoredImage
 from harness.evaluation.metrics import MAP, MAP_50, Metrics, metric_lines
-from harness.geometry.resizer import Size
-from harness.records.dataset import GroundTruth
 
 __all__ = ["MAP", "MAP_50", "CocoScorer", "class_metrics", "mean_over_classes", "metric_lines"]
 
@@ -35,16 +33,9 @@ class CocoScorer:
     def images(self) -> int:
         return len(self._matches)
 
-    def add(
-        self,
-        size: Size,
-        truth: GroundTruth,
-        boxes: npt.NDArray[np.float32],
-        classes: npt.NDArray[np.int32],
-        scores: npt.NDArray[np.float32],
-    ) -> None:
-        """One image. Its real size decides which objects count as small, medium or large."""
-        self._matches.append(match(ScoredImage(size, truth, boxes, classes, scores)))
+    def add(self, image: ScoredImage) -> None:
+        """Its real size decides which objects count as small, medium or large."""
+        self._matches.append(match(image))
 
     def metrics(self) -> Metrics:
         return mean_over_classes(self.by_class())

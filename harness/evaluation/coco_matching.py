@@ -27,18 +27,19 @@ class Matches(NamedTuple):
 
 
 def match(image: ScoredImage) -> Matches:
-    order = np.argsort(-image.scores, kind="stable")
-    places = _places(image.classes[order])
-    order, places = order[places < MOST_DETECTIONS], places[places < MOST_DETECTIONS]
-    truth, classes = image.truth, image.classes[order]
-    found, true = (_in_pixels(boxes, image.size) for boxes in (image.boxes[order], truth.boxes))
+    truth, detections = image.truth, image.detections
+    detections = detections[np.argsort(-detections.scores, kind="stable")]
+    places = _places(detections.classes)
+    detections, places = detections[places < MOST_DETECTIONS], places[places < MOST_DETECTIONS]
+    classes = detections.classes
+    found, true = (_in_pixels(each.boxes, image.size) for each in (detections, truth))
     counts = _has_size(true) & ~truth.is_crowd[:, None]
     unmatched = np.where(_has_size(found), WRONG, IGNORED).astype(np.int8)
     outcomes = np.repeat(unmatched[..., None], len(THRESHOLDS), -1)
     if len(found) and len(true):
         overlaps = mask.iou(found, true, truth.is_crowd.tolist())
         _claim(overlaps * (classes[:, None] == truth.classes), counts, truth.is_crowd, outcomes)
-    return Matches(image.scores[order], classes, places, outcomes, truth.classes, counts)
+    return Matches(detections.scores, classes, places, outcomes, truth.classes, counts)
 
 
 def _claim(

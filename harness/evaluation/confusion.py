@@ -16,11 +16,11 @@ def count_confusion(images: Iterable[ScoredImage], threshold: float) -> Confusio
     """Each detection over `threshold`, best first, takes the nearest free object of any class."""
     counts: Confusion = Counter()
     for image in images:
-        confident = int((image.scores > threshold).sum())
+        confident = int((image.detections.scores > threshold).sum())
         overlaps = image.overlaps(crowds=True)[:confident]
         is_excused = overlaps[:, ~image.is_required].max(1, initial=0) >= MATCHING_IOU
         true_classes, is_free = image.truth.classes.tolist(), image.is_required
-        for row, detected in enumerate(image.classes[:confident].tolist()):
+        for row, detected in enumerate(image.detections.classes[:confident].tolist()):
             reachable = overlaps[row] * is_free
             if reachable.max(initial=0) >= MATCHING_IOU:
                 # Where objects overlap, one of the detected class is the likelier meaning.

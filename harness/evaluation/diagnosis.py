@@ -58,10 +58,7 @@ def diagnose(
 
 def _best_guesses(image: ScoredImage) -> ScoredImage:
     """As many detections as there are objects, so that no threshold has to be right."""
-    best = slice(int(image.is_required.sum()))
-    return image._replace(
-        boxes=image.boxes[best], classes=image.classes[best], scores=image.scores[best]
-    )
+    return image._replace(detections=image.detections[: int(image.is_required.sum())])
 
 
 def _located(counts: Confusion) -> tuple[Confusion, int]:
@@ -111,7 +108,7 @@ def _lagging(losses: tuple[float, float] | None) -> Cause:
 
 
 def _no_detections(images: Sequence[ScoredImage], model: Message) -> Cause:
-    empty = sum(not len(image.scores) for image in images)
+    empty = sum(not len(image.detections) for image in images)
     if empty < 0.9 * len(images):
         return ()
     name = "post_processing" if model.HasField("ssd") else "second_stage_post_processing"
@@ -126,7 +123,7 @@ def _no_detections(images: Sequence[ScoredImage], model: Message) -> Cause:
 
 def _untrained(counts: Confusion, images: Sequence[ScoredImage]) -> Cause:
     located, objects = _located(counts)
-    best = max(float(image.scores[0]) for image in images if len(image.scores))
+    best = max(float(image.detections.scores[0]) for image in images if len(image.detections))
     return (
         "the model has probably not learned to find the objects yet",
         f"the best detections lie on {located.total():,} of {plural(objects, 'object')}, "

@@ -21,7 +21,7 @@ from harness.evaluation.scoring import score, tag_names
 from harness.findings.finding import Finding, stop
 from harness.findings.render import plural, short_path
 from harness.findings.terminal import passing_bar
-from harness.inputs.batch import Batch
+from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.inputs.loading import Loaded, Loader, cause_of
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.streams import evaluation_batches
@@ -30,6 +30,7 @@ from harness.models.layers import INFERENCE, Mode
 from harness.models.weights.loading import load_for_evaluation
 from harness.runs.bad_records import BadRecords
 from harness.runs.job import Job
+from harness.structures import Detections
 
 _PROBED_IMAGES = 8
 
@@ -73,11 +74,13 @@ class Evaluator:
             autograph=False,
         )
 
-    def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Any:
+    def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
         """With the weights that were scored last, through the function that is traced already."""
-        shape = len(images), 1
-        no_truth = tf.zeros([*shape, 4]), tf.zeros(shape, tf.int32), tf.zeros(shape)
-        return self._validate(Batch(images, true_sizes, *no_truth))[0]
+        no_truth = INSTANCES_SPEC.map(
+            lambda spec: tf.zeros([len(images), 1, *spec.shape[2:]], spec.dtype)
+        )
+        detections: Detections = self._validate(Batch(images, true_sizes, no_truth))[0]
+        return detections
 
     def evaluate(self, checkpoint: Path, step: int = 0) -> Evaluation:
         averaged = self._settings.use_moving_averages
@@ -120,11 +123,10 @@ class Evaluator:
                 detections, losses = self._validated(loaded)
                 for name, values in losses.items():
                     sums[name] += sum(values.numpy().tolist())
-                columns = [values.numpy() for values in (loaded.record_ids, *detections)]
-                for record_id, boxes, scores, classes, count in zip(*columns, strict=True):
-                    found = boxes[:count], classes[:count], scores[:count]
-                    truth = dataset.ground_truth(record_id)
-                    images[int(record_id)] = ScoredImage(dataset.size(record_id), truth, *found)
+                detections = detections.numpy()
+                for row, record_id in enumerate(loaded.record_ids.numpy().tolist()):
+                    size, truth = dataset.size(record_id), dataset.instances(record_id)
+                    images[record_id] = ScoredImage(size, truth, detections[row].unpadded())
                     advance(1)
         dataset.require_usable()
         terms = {f"Loss/{name}": total / len(images) for name, total in sums.items()}
@@ -153,8 +155,7 @@ class Evaluator:
         statistics = [(v, v.numpy()) for v in self._model.variables().values() if not v.trainable]
         try:
             # Padded to one length, as the loader pads a batch's boxes.
-            columns = ([row[0] for row in column] for column in zip(*alike, strict=True))
-            batch = Batch(*map(_stacked, columns))
+            batch = tf.nest.map_structure(_joined, *alike)
             passes = self._validate(batch), self._model.validate(batch, Mode(training=True))
         except tf.errors.OpError:  # A hint is not worth stopping a run for, when memory is short.
             return None
@@ -166,10 +167,12 @@ class Evaluator:
 
     def _picture(self, record_id: int, image: ScoredImage) -> Pixels:
         limits = self._settings.min_score_threshold, self._settings.max_num_boxes_to_visualize
-        return beside_truth(self._dataset.pixels(record_id), image, self._job.class_names, *limits)
+        pixels, names = self._dataset.pixels(record_id), self._job.class_names
+        return beside_truth(pixels, image.detections, image.truth, names, *limits)
 
 
-def _stacked(rows: list[tf.Tensor]) -> tf.Tensor:
+def _joined(*batches_of_one: tf.Tensor) -> tf.Tensor:
+    rows = [batch[0] for batch in batches_of_one]
     longest = max(len(row) for row in rows)
     return tf.stack(
         [tf.pad(row, [[0, longest - len(row)]] + [[0, 0]] * (row.ndim - 1)) for row in rows]

@@ -6,7 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.geometry.resizer import Size
-from harness.records.dataset import GroundTruth
+from harness.structures import Detections, Instances
 
 MATCHING_IOU = 0.5  # for everything but COCO's metrics, which have thresholds of their own
 
@@ -15,22 +15,21 @@ Flags = npt.NDArray[np.bool_]
 
 
 class ScoredImage(NamedTuple):
-    """Boxes are shares of the image. Detections come by falling score."""
-
     size: Size
-    truth: GroundTruth
-    boxes: npt.NDArray[np.float32]
-    classes: npt.NDArray[np.int32]
-    scores: npt.NDArray[np.float32]
+    truth: Instances
+    detections: Detections
 
     @property
     def is_required(self) -> Flags:
         """The objects that neither COCO nor Pascal VOC excuses a model from finding."""
-        return ~(self.truth.is_crowd | self.truth.is_difficult)
+        return np.asarray(~(self.truth.is_crowd | self.truth.is_difficult))
 
     def overlaps(self, *, crowds: bool = False) -> Floats:
         """IoU by detection and object. With `crowds`, the share of a detection inside a crowd."""
-        found, true = self.boxes.astype(float)[:, None], self.truth.boxes.astype(float)[None]
+        found, true = (
+            self.detections.boxes.astype(float)[:, None],
+            self.truth.boxes.astype(float)[None],
+        )
         sides = np.minimum(found[..., 2:], true[..., 2:]) - np.maximum(
             found[..., :2], true[..., :2]
         )

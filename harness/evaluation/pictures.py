@@ -1,15 +1,15 @@
 """Drawing boxes on images."""
 
 import colorsys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageDraw
 
 from harness.evaluation.fonts import font_for
-from harness.evaluation.images import ScoredImage
 from harness.findings.render import printable
+from harness.structures import Detections, Instances
 
 Pixels = npt.NDArray[np.uint8]
 
@@ -18,22 +18,17 @@ _GOLDEN_TURN = 0.618034
 _GAP = 6
 
 
-def draw_boxes(
-    pixels: Pixels,
-    boxes: Iterable[Sequence[float]],
-    classes: Iterable[int],
-    names: dict[int, str],
-    scores: Iterable[float] = (),
-) -> Pixels:
-    """`boxes` are shares of the image. Earlier boxes are drawn over later ones."""
+def draw_boxes(pixels: Pixels, objects: Instances | Detections, names: dict[int, str]) -> Pixels:
+    """Earlier objects are drawn over later ones."""
     picture = Image.fromarray(pixels)
     scale = min(max(max(picture.size), _SHORTEST), _LONGEST) / max(picture.size)
     width, height = (max(1, round(side * scale)) for side in picture.size)
     picture = picture.resize((width, height))
     pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, max(width, height) // 45))
-    suffixes = (f" {score:.0%}" for score in scores)
-    rows = [(box, int(n), next(suffixes, "")) for box, n in zip(boxes, classes, strict=True)]
-    for (top, left, bottom, right), class_id, suffix in reversed(rows):
+    for row in reversed(range(len(objects))):
+        top, left, bottom, right = objects.boxes[row]
+        class_id = int(objects.classes[row])
+        suffix = f" {objects.scores[row]:.0%}" if isinstance(objects, Detections) else ""
         colour = _colour(class_id)
         x, y = max(0.0, left * width), max(0.0, top * height)
         pen.rectangle(
@@ -48,14 +43,16 @@ def draw_boxes(
 
 
 def beside_truth(
-    pixels: Pixels, image: ScoredImage, names: dict[int, str], least_score: float, most: int
+    pixels: Pixels,
+    detections: Detections,
+    truth: Instances,
+    names: dict[int, str],
+    min_score: float,
+    most: int,
 ) -> Pixels:
     """Detections on the left, and the ground truth on the right. A `most` of 0 is all."""
-    _, truth, boxes, classes, scores = image
-    confident = int((scores > least_score).sum())
-    shown = slice(min(confident, most or confident))
-    detected = draw_boxes(pixels, boxes[shown], classes[shown], names, scores[shown])
-    return tile([detected, draw_boxes(pixels, truth.boxes, truth.classes, names)], columns=2)
+    shown = detections[detections.scores > min_score][: most or None]
+    return tile([draw_boxes(pixels, shown, names), draw_boxes(pixels, truth, names)], columns=2)
 
 
 def tile(pictures: Sequence[Pixels], columns: int) -> Pixels:

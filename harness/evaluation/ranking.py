@@ -33,9 +33,11 @@ def rank(images: Sequence[ScoredImage], *, crowds: bool) -> Ranking:
 
 def _judge(image: ScoredImage, crowds: bool) -> tuple[npt.NDArray[np.generic], ...]:
     truth, is_crowd = image.truth, image.truth.is_crowd & crowds
-    is_right, is_excused = np.zeros((2, len(image.scores)), bool)
+    is_right, is_excused = np.zeros((2, len(image.detections)), bool)
     if len(truth.classes):
-        overlaps = image.overlaps(crowds=crowds) * (image.classes[:, None] == truth.classes)
+        overlaps = image.overlaps(crowds=crowds) * (
+            image.detections.classes[:, None] == truth.classes
+        )
         singles = overlaps * ~is_crowd
         nearest, hits = singles.argmax(1), singles.max(1) >= MATCHING_IOU
         is_excused = hits & truth.is_difficult[nearest]
@@ -44,4 +46,5 @@ def _judge(image: ScoredImage, crowds: bool) -> tuple[npt.NDArray[np.generic], .
         is_right[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
         is_excused |= ~is_right & (overlaps[:, is_crowd] >= MATCHING_IOU).any(1)
     kept, objects = ~is_excused, truth.classes[~(is_crowd | truth.is_difficult)]
-    return image.scores[kept], image.classes[kept], is_right[kept], objects
+    judged = image.detections[kept]
+    return judged.scores, judged.classes, is_right[kept], objects

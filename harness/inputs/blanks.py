@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from harness.inputs.batch import Example
+from harness.inputs.transforms import Example
 from harness.inputs.windows import Window
 
 NO_STAGE = -1
@@ -44,5 +44,5 @@ def _is_flat(image: tf.Tensor) -> tf.Tensor:
 
 
 def _has_boxes(example: Example) -> tf.Tensor:
-    corners, far_corners = tf.split(example.boxes, 2, 1)
+    corners, far_corners = tf.split(example.instances.boxes, 2, 1)
     return tf.reduce_any(tf.reduce_all(far_corners > corners, 1))

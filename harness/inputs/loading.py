@@ -13,21 +13,23 @@ import tensorflow as tf
 from harness.config.schema import Message
 from harness.geometry.decoding import steps_before_decoding
 from harness.inputs.augment import stages_of
-from harness.inputs.batch import Batch, Example
+from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.inputs.blanks import NO_STAGE, blanking_stages
 from harness.inputs.decoding import decode_jpeg_window, decode_whole, read_image
 from harness.inputs.prefetching import prefetched
 from harness.inputs.preprocess import Preprocessor
+from harness.inputs.transforms import Example, pad_instances, select
 from harness.inputs.windows import Window
 from harness.records import images
 from harness.records.dataset import Dataset
 from harness.sampling.buckets import Buckets
+from harness.structures import Instances
 
 _NATIVE_FORMATS = [images.Format.JPEG, images.Format.PNG]
 
 
 class Slots(NamedTuple):
-    """What to load into each place of one batch. Annotations come from the index."""
+    """What to load into each place of one batch. The instances come from the index."""
 
     record_id: Any
     position: Any  # in the stream; it seeds the augmentation
@@ -39,9 +41,7 @@ class Slots(NamedTuple):
     is_reduced: Any
     is_unchecked: Any  # This process has yet to decode all of it.
     canvas: Any  # under aspect buckets
-    boxes: Any
-    classes: Any
-    weights: Any
+    instances: Instances
 
 
 _SLOTS_SPEC = Slots(
@@ -55,9 +55,7 @@ _SLOTS_SPEC = Slots(
     is_reduced=tf.TensorSpec([None], tf.bool),
     is_unchecked=tf.TensorSpec([None], tf.bool),
     canvas=tf.TensorSpec([None, 2], tf.int32),
-    boxes=tf.TensorSpec([None, None, 4]),
-    classes=tf.TensorSpec([None, None], tf.int32),
-    weights=tf.TensorSpec([None, None]),
+    instances=INSTANCES_SPEC,
 )
 
 
@@ -88,7 +86,9 @@ class Loader:
         self._augmentations = augmentations
         self._seed = seed
         self._buckets = buckets
-        slot_spec = Slots(*(tf.TensorSpec(spec.shape[1:], spec.dtype) for spec in _SLOTS_SPEC))
+        slot_spec = tf.nest.map_structure(
+            lambda spec: tf.TensorSpec(spec.shape[1:], spec.dtype), _SLOTS_SPEC
+        )
         self._load_slot = tf.function(self._load, input_signature=[slot_spec], autograph=False)
         self._load_batch = tf.function(
             lambda slots: self._batches(tf.data.Dataset.from_tensors(slots)).get_single_element(),
@@ -97,14 +97,6 @@ class Loader:
         )
 
     def plan(self, record_ids: Sequence[int], first_position: int = 0) -> Slots:
-        truths = [self.dataset.ground_truth(record_id) for record_id in record_ids]
-        # At least one row, because unbatching an empty tensor crashes TensorFlow outright.
-        shape = len(truths), max(1, *(len(truth.boxes) for truth in truths))
-        boxes = np.zeros((*shape, 4), np.float32)
-        classes, weights = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
-        for row, truth in enumerate(truths):
-            used = row, slice(len(truth.boxes))
-            boxes[used], classes[used], weights[used] = truth.boxes, truth.classes, truth.weights
         ids = np.array(record_ids, np.int64)
         records = self.dataset.records[ids]
         canvas = self._buckets.canvas_for(record_ids) if self._buckets else (0, 0)
@@ -119,9 +111,7 @@ class Loader:
             is_reduced=self._is_reduced[ids],
             is_unchecked=self.is_unchecked[ids],
             canvas=np.tile(np.array(canvas, np.int32), (len(ids), 1)),
-            boxes=boxes,
-            classes=classes,
-            weights=weights,
+            instances=_batched([self.dataset.instances(record_id) for record_id in record_ids]),
         )
 
     def stream(
@@ -157,7 +147,8 @@ class Loader:
         """TensorFlow's own reason, which the pipeline swallows."""
         try:
             with tf.device("CPU:0"):
-                self._load_slot(Slots(*(values[0] for values in self.plan([record_id], position))))
+                slots = self.plan([record_id], position)
+                self._load_slot(Slots(*(values[0] for values in slots)))
         except tf.errors.OpError as error:
             return cause_of(error)
         return None
@@ -173,28 +164,25 @@ class Loader:
             num_parallel_calls=tf.data.AUTOTUNE,
             deterministic=True,
         )
-        return examples.padded_batch(self.batch_size)
+        return _padded_batches(examples, self.batch_size)
 
     def _load(self, slot: Slots) -> Loaded:
         data, steps = read_image(slot.path, slot.offset), self._augmentations
         early = steps_before_decoding(steps)
-        example = Example(Window.whole(slot.size), slot.boxes, slot.classes, slot.weights)
-        example = example.with_boxes_where(slot.classes > 0)
+        instances = select(slot.instances, slot.instances.classes > 0)
+        example = Example(Window.whole(slot.size), instances)
         *stages, example = stages_of(example, steps[:early], self._seed, slot.position)
         pixels, size = self._decode(data, slot, example.image)
         stages += stages_of(example._replace(image=pixels), steps, self._seed, slot.position, early)
 
         example = stages[-1]
         image, true_size = self._preprocessor(example.image, slot.canvas, size)
-        shares = tf.cast(true_size / tf.shape(image)[:2], tf.float32)
-        annotations = [
-            _with_rows(
-                values[: self.dataset.max_boxes], tf.size(slot.classes[: self.dataset.max_boxes])
-            )
-            for values in (example.boxes * tf.tile(shares, [2]), example.classes, example.weights)
-        ]
-        batch = Batch(image, true_size, *annotations)
-        resized = Example(image[: true_size[0], : true_size[1]], *annotations)
+        most = self.dataset.max_boxes
+        rows = tf.size(slot.instances.classes[:most])
+        instances = pad_instances(example.instances, true_size, tf.shape(image)[:2])
+        instances = instances[:most].map(lambda column: _with_rows(column, rows))
+        batch = Batch(image, true_size, instances)
+        resized = Example(image[: true_size[0], : true_size[1]], instances)
         blanked_by = blanking_stages(
             [*stages, resized], lambda: decode_whole(data, slot.needs_pillow)
         )
@@ -217,11 +205,11 @@ class Loader:
         return tf.ensure_shape(window.mirror(pixels), [None, None, 3]), size
 
     def _stand_in(self, record_id: tf.Tensor) -> Loaded:
-        empty = (
-            tf.zeros([side or 1 for side in spec.shape[1:]], spec.dtype)
-            for spec in self._preprocessor.batch_spec
+        empty = tf.nest.map_structure(
+            lambda spec: tf.zeros([side or 1 for side in spec.shape[1:]], spec.dtype),
+            self._preprocessor.batch_spec,
         )
-        return Loaded(Batch(*empty), record_id, tf.constant(True), tf.constant([NO_STAGE] * 2))
+        return Loaded(empty, record_id, tf.constant(True), tf.constant([NO_STAGE] * 2))
 
 
 def cause_of(error: tf.errors.OpError) -> str:
@@ -232,15 +220,37 @@ def cause_of(error: tf.errors.OpError) -> str:
     return re.sub(r"\{\{.*?\}\} ?| ?\[Op:.*", "", cause)
 
 
+def _padded_batches(examples: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """`padded_batch` takes only tuples and dicts, so the examples go through it flat."""
+    plain = tf.autograph.experimental.do_not_convert
+    flat = examples.map(plain(lambda *example: tuple(tf.nest.flatten(example))))
+    return flat.padded_batch(size).map(
+        plain(lambda *columns: tf.nest.pack_sequence_as(examples.element_spec, columns))
+    )
+
+
+def _batched(images: Sequence[Instances]) -> Instances:
+    # At least one row, because unbatching an empty tensor crashes TensorFlow outright.
+    shape = len(images), max(1, *map(len, images))
+    columns = {}
+    for name in INSTANCES_SPEC.columns():
+        first = getattr(images[0], name)
+        columns[name] = np.zeros((*shape, *first.shape[1:]), first.dtype)
+        for row, instances in enumerate(images):
+            columns[name][row, : len(instances)] = getattr(instances, name)
+    return Instances(**columns)
+
+
 def _as_dataset(plans: Iterator[Slots], count: int) -> tf.data.Dataset:
     """`from_generator` would check each field in Python, which slows the whole input."""
+    specs = tf.nest.flatten(_SLOTS_SPEC)
 
-    def next_plan(_number: tf.Tensor) -> Slots:
-        kinds = [spec.dtype for spec in _SLOTS_SPEC]
-        fields = tf.numpy_function(lambda: list(next(plans)), [], kinds)
-        for field, spec in zip(fields, _SLOTS_SPEC, strict=True):
+    def next_plan(_number: tf.Tensor) -> Any:
+        kinds = [spec.dtype for spec in specs]
+        fields = tf.numpy_function(lambda: tf.nest.flatten(next(plans)), [], kinds)
+        for field, spec in zip(fields, specs, strict=True):
             field.set_shape(spec.shape)
-        return Slots(*fields)
+        return tf.nest.pack_sequence_as(_SLOTS_SPEC, fields)
 
     numbers = tf.data.Dataset.counter().take(count)
     return numbers.map(tf.autograph.experimental.do_not_convert(next_plan))

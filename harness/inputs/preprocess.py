@@ -18,7 +18,7 @@ from harness.geometry.resizer import (
     Resizer,
     build_resizer,
 )
-from harness.inputs.batch import Batch
+from harness.inputs.batch import INSTANCES_SPEC, Batch
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,7 @@ class Preprocessor:
         return Batch(
             images=tf.TensorSpec([None, *self.image_shape]),
             true_sizes=tf.TensorSpec([None, 2], tf.int32),
-            boxes=tf.TensorSpec([None, None, 4]),
-            classes=tf.TensorSpec([None, None], tf.int32),
-            weights=tf.TensorSpec([None, None]),
+            instances=INSTANCES_SPEC,
         )
 
     def __call__(

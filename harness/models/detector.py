@@ -11,7 +11,7 @@ from harness.geometry.extractors import Extractor
 from harness.inputs.batch import Batch
 from harness.models.assessment import Assessment
 from harness.models.layers import BatchNorm, LayerStore, Mode
-from harness.models.postprocess import Detections
+from harness.structures import Detections
 
 # "idle" holds layers that the OD API keeps and never runs.
 PARTS = ("backbone", "neck", "predictor", "idle")
@@ -42,7 +42,8 @@ class Detector(abc.ABC):
     def assess(self, batch: Batch, mode: Mode) -> Assessment: ...
 
     @abc.abstractmethod
-    def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections: ...
+    def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
+        """A padded batch, with boxes as fractions of each image without its padding."""
 
     @abc.abstractmethod
     def validate(self, batch: Batch, mode: Mode) -> tuple[Detections, dict[str, tf.Tensor]]:

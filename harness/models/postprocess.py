@@ -2,22 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import tensorflow as tf
 
 from harness.config.schema import Message, enum_name
+from harness.structures import Detections
 
 _SCORE_CONVERTERS = {"IDENTITY": tf.identity, "SIGMOID": tf.sigmoid, "SOFTMAX": tf.nn.softmax}
-
-
-class Detections(NamedTuple):
-    """For each image, by falling score. Rows from `counts` on are padding."""
-
-    boxes: tf.Tensor  # as shares of the image itself, without its padding
-    scores: tf.Tensor
-    classes: tf.Tensor  # from 1
-    counts: tf.Tensor
 
 
 def _suppress_all_classes(
@@ -91,10 +82,9 @@ class Postprocessor:
             tf.gather(values, best, batch_dims=1) for values in (is_kept, boxes, scores, classes)
         )
         return Detections(
-            tf.where(is_kept[..., None], boxes, 0.0),
-            tf.where(is_kept, scores, 0.0),
-            tf.where(is_kept, tf.cast(classes, tf.int32) + 1, 0),
-            tf.reduce_sum(tf.cast(is_kept, tf.int32), 1),
+            boxes=tf.where(is_kept[..., None], boxes, 0.0),
+            scores=tf.where(is_kept, scores, 0.0),
+            classes=tf.where(is_kept, tf.cast(classes, tf.int32) + 1, 0),
         )
 
 

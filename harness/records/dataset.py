@@ -24,14 +24,7 @@ from harness.records.fingerprints import (
 from harness.records.framing import Frame
 from harness.records.images import check_pixels, decode
 from harness.records.labels import resolve_labels
-
-
-class GroundTruth(NamedTuple):
-    boxes: npt.NDArray[np.float32]
-    classes: npt.NDArray[np.int32]  # from 1
-    weights: npt.NDArray[np.float32]
-    is_crowd: npt.NDArray[np.bool_]
-    is_difficult: npt.NDArray[np.bool_]
+from harness.structures import Instances
 
 
 class UsableBoxes(NamedTuple):
@@ -73,7 +66,7 @@ class Dataset:
                 if not left_out:
                     self.faults.append((record_id, fault))
         self._classes = _joined(classes)
-        # `ground_truth` gives views, and an edit in place would spoil every later epoch.
+        # `instances` gives views, and an edit in place would spoil every later epoch.
         self._boxes.flags.writeable = self._classes.flags.writeable = False
 
         # As far as the index can tell: pixels that fail to decode show only when they are read.
@@ -110,12 +103,17 @@ class Dataset:
     def size(self, record_id: int) -> Size:
         return int(self.records["height"][record_id]), int(self.records["width"][record_id])
 
-    def ground_truth(self, record_id: int) -> GroundTruth:
+    def instances(self, record_id: int) -> Instances:
         start = self._box_starts[record_id]
         span = slice(start, start + self.records["box_count"][record_id])
         rows = self._boxes[span]
-        flags = rows["is_crowd"], rows["is_difficult"]
-        return GroundTruth(rows["box"], self._classes[span], rows["weight"], *flags)
+        return Instances(
+            boxes=rows["box"],
+            classes=self._classes[span],
+            weights=rows["weight"],
+            is_crowd=rows["is_crowd"],
+            is_difficult=rows["is_difficult"],
+        )
 
     def usable_boxes(self, ids: slice = slice(None)) -> UsableBoxes:
         counts = np.where(self.usable[ids], self.records["box_count"][ids], 0)

@@ -29,6 +29,8 @@ OBJECT_KINDS = {
 
 
 class Annotation(NamedTuple):
+    """One object as it is stored. The label map turns these into `Instances`."""
+
     box: Box  # clipped to the image
     label: int | None
     text: str | None

@@ -98,10 +98,11 @@ def index_frames(frames: Iterable[Frame], *, with_pixels: bool = False) -> FileI
         kind, height, width = record.header
         row = int.from_bytes(digest, "little"), height, width, kind, len(record.annotations)
         records.write(_RECORD_ROW.pack(frame.offset, frame.size, frame.checksum, *row))
-        for (y0, x0, y1, x1), label, text, weight, crowd, hard in record.annotations:
-            text_number = NO_TEXT if text is None else texts.setdefault(text, len(texts))
-            stored = NO_LABEL if label is None else label
-            boxes.write(_BOX_ROW.pack(y0, x0, y1, x1, stored, text_number, weight, crowd, hard))
+        for each in record.annotations:
+            text = NO_TEXT if each.text is None else texts.setdefault(each.text, len(texts))
+            label = NO_LABEL if each.label is None else each.label
+            flags = each.is_crowd, each.is_difficult
+            boxes.write(_BOX_ROW.pack(*each.box, label, text, each.weight, *flags))
         boxes_read += record.boxes_read
         names.write(record.filename.encode())
         name_ends.write(struct.pack("q", names.tell()))

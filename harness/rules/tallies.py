@@ -24,7 +24,7 @@ def flagged_boxes_by_class(dataset: Dataset, flag: str) -> Counter[int]:
     """`flag` is is_crowd or is_difficult."""
     counts = Counter[int]()
     if any(file.index.boxes[flag].any() for file in dataset.files):
-        for truth in map(dataset.ground_truth, np.flatnonzero(dataset.usable).tolist()):
+        for truth in map(dataset.instances, np.flatnonzero(dataset.usable).tolist()):
             counts.update(truth.classes[getattr(truth, flag)].tolist())
     return counts
 

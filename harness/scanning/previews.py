@@ -24,6 +24,7 @@ from harness.records.example import (
 from harness.records.fault import errors_among
 from harness.records.framing import Frame
 from harness.records.images import check_pixels, decode
+from harness.structures import Instances
 
 _LONGEST_TEXT = 80
 _LONGEST_LABEL = 40
@@ -89,7 +90,9 @@ def preview(
         taken = numbers.values()
         numbers.setdefault(label, max(taken) + 1 if label[0] in taken else label[0])
     names = {number: name[:_LONGEST_LABEL] for (_, name), number in numbers.items()}
-    drawn = draw_boxes(np.asarray(image), boxes, [numbers[label] for label in labels], names)
+    classes = np.array([numbers[label] for label in labels])
+    instances = Instances(boxes=np.array(boxes), classes=classes, weights=np.ones(len(classes)))
+    drawn = draw_boxes(np.asarray(image), instances, names)
     return Preview(Image.fromarray(drawn), caveat)
 
 

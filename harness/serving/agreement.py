@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from harness.serving.found import Found
+from harness.structures import Detections
 
 _COMPARED = 20  # of each image's detections
 _TIE = 1e-5  # Rounding decides which of two boxes with scores this close survives suppression.
@@ -20,17 +20,15 @@ FLOAT = Tolerance(iou=0.98, score=0.002)
 INT8 = Tolerance(iou=0.5, score=0.15)
 
 
-def agreement(expected: Found, actual: Found, tolerance: Tolerance) -> tuple[int, int]:
+def agreement(expected: Detections, actual: Detections, tolerance: Tolerance) -> tuple[int, int]:
     """How many detections agree, and of how many. One that only `actual` has counts against it."""
-    count = min(_COMPARED, max(len(expected.scores), len(actual.scores)))
-    boxes, classes, scores = (
-        expected.boxes[:count],
-        expected.classes[:count],
-        expected.scores[:count],
+    count = min(_COMPARED, max(len(expected), len(actual)))
+    best = expected[:count]
+    is_close = np.abs(best.scores[:, None] - actual.scores) <= tolerance.score
+    is_same = (best.classes[:, None] == actual.classes) & (
+        _iou(best.boxes, actual.boxes) >= tolerance.iou
     )
-    is_close = np.abs(scores[:, None] - actual.scores) <= tolerance.score
-    is_same = (classes[:, None] == actual.classes) & (_iou(boxes, actual.boxes) >= tolerance.iou)
-    is_tied = (np.abs(scores[:, None] - expected.scores) <= _TIE).sum(1) > 1
+    is_tied = (np.abs(best.scores[:, None] - expected.scores) <= _TIE).sum(1) > 1
     return int((is_close & (is_same | is_tied[:, None])).any(1).sum()), count
 
 

@@ -3,6 +3,7 @@
 import itertools
 
 from harness.evaluation.coco import MAP, CocoScorer
+from harness.evaluation.images import ScoredImage
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.findings.render import plural
 from harness.runs.journal import Tell
@@ -65,7 +66,7 @@ class Checks:
         scorer = CocoScorer(self._num_classes)
         for pixels, truth in self._samples:
             if truth is not None:
-                scorer.add((pixels.shape[0], pixels.shape[1]), truth, *detect(pixels))
+                scorer.add(ScoredImage((pixels.shape[0], pixels.shape[1]), truth, detect(pixels)))
         return scorer.images, scorer.metrics()[MAP] if scorer.images else None
 
 

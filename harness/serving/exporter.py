@@ -24,13 +24,14 @@ from harness.runs.checkpoint_files import keep_newest
 from harness.runs.journal import Tell
 from harness.serving import layout
 from harness.serving.checks import Checks, differs
-from harness.serving.found import Detect, Found
+from harness.serving.found import Detect
 from harness.serving.graph import save, weights_of
 from harness.serving.litert import LiteModel
 from harness.serving.plan import Plan
 from harness.serving.samples import Samples
 from harness.serving.saved_model import SavedModel
 from harness.serving.tflite import Converter, lite_preprocessor
+from harness.structures import Detections
 
 
 class Exporter:
@@ -134,11 +135,8 @@ def _loaded_model(plan: Plan) -> Detector:
 def _op_by_op(model: Detector, preprocessor: Preprocessor) -> Detect:
     """As evaluation detects. It shares no traced graph with the export that it checks."""
 
-    def detect(pixels: Pixels) -> Found:
+    def detect(pixels: Pixels) -> Detections:
         image, size = preprocessor(tf.constant(pixels))
-        boxes, scores, classes, count = (
-            v.numpy()[0] for v in model.detect(image[None], size[None])
-        )
-        return Found(boxes[:count], classes[:count], scores[:count])
+        return model.detect(image[None], size[None]).numpy()[0].unpadded()
 
     return detect

@@ -1,12 +1,12 @@
 """One image's detections, from the outputs that every export has."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from harness.evaluation.pictures import Pixels
+from harness.structures import Detections
 
 INPUT = "input_tensor"
 SIGNATURE = "serving_default"
@@ -18,26 +18,17 @@ BOXES, SCORES, CLASSES, COUNT = OUTPUTS = (
 )
 
 
-class Found(NamedTuple):
-    """By falling score."""
-
-    boxes: npt.NDArray[np.float32]  # ymin, xmin, ymax and xmax, as shares of the image
-    classes: npt.NDArray[np.int32]  # from 1
-    scores: npt.NDArray[np.float32]
-
-    @classmethod
-    def of(cls, outputs: Mapping[str, Any]) -> "Found":
-        boxes, scores, classes, count = (np.asarray(outputs[name])[0] for name in OUTPUTS)
-        real = slice(int(count))
-        return cls(boxes[real], classes[real].astype(np.int32), scores[real])
-
-    def at_least(self, score: float) -> "Found":
-        kept = self.scores >= np.float32(score)
-        return Found(self.boxes[kept], self.classes[kept], self.scores[kept])
+def read_outputs(outputs: Mapping[str, Any]) -> Detections:
+    batch = Detections(
+        boxes=np.asarray(outputs[BOXES]),
+        classes=np.asarray(outputs[CLASSES]).astype(np.int32),
+        scores=np.asarray(outputs[SCORES]),
+    )
+    return batch[0][: int(np.asarray(outputs[COUNT])[0])]
 
 
 class DetectionFailed(Exception):
     """The runtime's reason for failing on one image."""
 
 
-Detect = Callable[[Pixels], Found]
+Detect = Callable[[Pixels], Detections]

@@ -44,13 +44,13 @@ def save(model: Detector, preprocessor: Preprocessor, folder: Path, *, lite: boo
 
     def serve(input_tensor: tf.Tensor) -> dict[str, tf.Tensor]:
         image, size = preprocess(tf.squeeze(input_tensor, 0))
-        boxes, scores, classes, counts = model.detect(image[None], size[None])
+        found = model.detect(image[None], size[None])
         return {
-            BOXES: _padded(boxes, [1, rows, 4]),
-            SCORES: _padded(scores, [1, rows]),
+            BOXES: _padded(found.boxes, [1, rows, 4]),
+            SCORES: _padded(found.scores, [1, rows]),
             # The OD API's padding has class 1, and code written for it looks up every row's name.
-            CLASSES: tf.maximum(_padded(tf.cast(classes, tf.float32), [1, rows]), 1.0),
-            COUNT: tf.reshape(tf.cast(counts, tf.float32), [1]),
+            CLASSES: tf.maximum(_padded(tf.cast(found.classes, tf.float32), [1, rows]), 1.0),
+            COUNT: tf.reshape(tf.reduce_sum(tf.cast(found.classes > 0, tf.float32)), [1]),
         }
 
     module = tf.Module()

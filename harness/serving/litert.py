@@ -5,8 +5,9 @@ from pathlib import Path
 
 from harness.evaluation.pictures import Pixels
 from harness.findings.finding import stop
-from harness.serving.found import INPUT, OUTPUTS, SIGNATURE, DetectionFailed, Found
+from harness.serving.found import INPUT, OUTPUTS, SIGNATURE, DetectionFailed, read_outputs
 from harness.serving.quiet import quietly
+from harness.structures import Detections
 
 _MAX_THREADS = 4
 
@@ -33,9 +34,9 @@ class LiteModel:
             raise stop("export-unreadable", message, remedy, file=str(path))
         self._serve = interpreter.get_signature_runner(SIGNATURE)
 
-    def __call__(self, pixels: Pixels) -> Found:
+    def __call__(self, pixels: Pixels) -> Detections:
         try:
             with quietly():
-                return Found.of(self._serve(**{INPUT: pixels[None]}))
+                return read_outputs(self._serve(**{INPUT: pixels[None]}))
         except (ValueError, RuntimeError) as error:
             raise DetectionFailed(str(error).strip().partition("\n")[0]) from None

@@ -11,8 +11,8 @@ from PIL import Image, PngImagePlugin
 from harness.evaluation.pictures import Pixels, draw_boxes
 from harness.files import replacing
 from harness.findings.render import plural
-from harness.serving.found import Found
 from harness.serving.photos import Photo
+from harness.structures import Detections
 
 MARK = "written by harness predict"  # It lets a later run replace the file.
 RESULTS = "detections.json"
@@ -25,7 +25,7 @@ class Prediction:
     file: Path
     height: int
     width: int
-    found: Found  # those that reach the threshold
+    found: Detections  # those that reach the threshold
     best_score: float | None  # whether or not it does
     names: dict[int, str]
     picture: Path | None
@@ -48,9 +48,8 @@ class Prediction:
         ]
 
     def draw(self, pixels: Pixels, path: Path) -> None:
-        boxes, classes, scores = self.found
-        names = {number: self._name(number) for number in classes.tolist()}
-        picture = Image.fromarray(draw_boxes(pixels, boxes, classes, names, scores))
+        names = {number: self._name(number) for number in self.found.classes.tolist()}
+        picture = Image.fromarray(draw_boxes(pixels, self.found, names))
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             if path.suffix.lower() in _JPEG_SUFFIXES:
@@ -64,7 +63,8 @@ class Prediction:
         return self.names.get(class_id, f"class {class_id}")
 
     def _detections(self) -> list[dict[str, Any]]:
-        rows = zip(*(column.tolist() for column in self.found), strict=True)
+        found = self.found
+        rows = zip(found.boxes.tolist(), found.classes.tolist(), found.scores.tolist(), strict=True)
         return [
             {
                 "class_id": class_id,

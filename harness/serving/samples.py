@@ -11,18 +11,19 @@ from harness.config.document import Field
 from harness.evaluation.pictures import Pixels
 from harness.findings.finding import stop
 from harness.findings.render import short_path
-from harness.records.dataset import Dataset, GroundTruth
+from harness.records.dataset import Dataset
 from harness.records.example import read_record
 from harness.records.fault import errors_among
 from harness.rules.context import Context
 from harness.runs.journal import Tell
 from harness.serving.photos import decode_as_in_training, find_photos, read_photo
+from harness.structures import Instances
 
 _CALIBRATION_IMAGES = 100
 _SCORED_IMAGES = 200
 _DRAWN_SIZES = ((240, 320), (333, 251), (300, 300), (200, 480))
 
-Sample = tuple[Pixels, GroundTruth | None]
+Sample = tuple[Pixels, Instances | None]
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _from_record(dataset: Dataset, record_id: int) -> Sample | None:
         return None
     file, number = dataset.locate(record_id)
     image = read_record(file.frame(number).payload).image
-    return decode_as_in_training(image), dataset.ground_truth(record_id)
+    return decode_as_in_training(image), dataset.instances(record_id)
 
 
 def _from_file(path: Path, tell: Tell) -> Sample | None:

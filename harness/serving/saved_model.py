@@ -12,8 +12,9 @@ import tensorflow as tf
 from harness.evaluation.pictures import Pixels
 from harness.findings.finding import HarnessError, stop
 from harness.inputs.loading import cause_of
-from harness.serving.found import OUTPUTS, SIGNATURE, DetectionFailed, Found
+from harness.serving.found import OUTPUTS, SIGNATURE, DetectionFailed, read_outputs
 from harness.serving.quiet import quietly
+from harness.structures import Detections
 
 
 class SavedModel:
@@ -36,9 +37,9 @@ class SavedModel:
             raise self._refusal(f"it takes {len(inputs)} inputs, and not one image", remedy)
         [(self._input, self._spec)] = inputs.items()
 
-    def __call__(self, pixels: Pixels) -> Found:
+    def __call__(self, pixels: Pixels) -> Detections:
         try:
-            return Found.of(self._serve(**{self._input: self._as_input(pixels)[None]}))
+            return read_outputs(self._serve(**{self._input: self._as_input(pixels)[None]}))
         except tf.errors.OpError as error:
             raise DetectionFailed(cause_of(error)) from None
 

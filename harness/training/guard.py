@@ -17,7 +17,7 @@ from harness.runs.progress import Progress
 from harness.runs.run import Run
 from harness.training import failures
 from harness.training.memory import halve_micro_batch, is_out_of_memory
-from harness.training.step import GRADIENT_NORM, STATISTICS, TOTAL_LOSS, Attempt, Learner, rows_of
+from harness.training.step import GRADIENT_NORM, STATISTICS, TOTAL_LOSS, Attempt, Learner
 from harness.training.team import Team
 
 _TRIES = 4  # of one step, each with substitutes for the records blamed so far
@@ -184,7 +184,7 @@ class Guard:
     def _failing_alone(self, shares: list[Loaded], snapshot: Any) -> Iterator[tuple[int, Fault]]:
         for share in shares:
             for row, record_id in enumerate(share.record_ids.numpy().tolist()):
-                copies = [rows_of(share.batch, slice(row, row + 1))] * len(shares)
+                copies = [share.batch.rows(slice(row, row + 1))] * len(shares)
                 try:
                     attempt = self._learner.attempt(copies, self._progress.examples)
                     fault = self._fault_in(attempt.figures)

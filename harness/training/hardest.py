@@ -6,15 +6,14 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from harness.evaluation.images import ScoredImage
 from harness.evaluation.pictures import Pixels, beside_truth
 from harness.evaluation.summaries import write_photograph
 from harness.files import write_text
 from harness.inputs.preprocess import Preprocessor
-from harness.models.postprocess import Detections
 from harness.records.dataset import Dataset
 from harness.runs.job import Job
 from harness.runs.record_losses import Hard
+from harness.structures import Detections
 from harness.training.captions import as_code, captioned
 
 Detect = Callable[[tf.Tensor, tf.Tensor], Detections]
@@ -49,10 +48,7 @@ def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: Detect, job: Job
 
 
 def _side_by_side(record_id: int, dataset: Dataset, detect: Detect, job: Job) -> Pixels:
-    pixels, truth = dataset.pixels(record_id), dataset.ground_truth(record_id)
+    pixels, truth = dataset.pixels(record_id), dataset.instances(record_id)
     image, size = Preprocessor.for_config(job.config)(tf.constant(pixels))
-    boxes, scores, classes, count = (v[0].numpy() for v in detect(image[None], size[None]))
-    scored = ScoredImage(
-        dataset.size(record_id), truth, boxes[:count], classes[:count], scores[:count]
-    )
-    return beside_truth(pixels, scored, job.class_names, _LEAST_SCORE, _MOST_BOXES)
+    detections = detect(image[None], size[None]).numpy()[0].unpadded()
+    return beside_truth(pixels, detections, truth, job.class_names, _LEAST_SCORE, _MOST_BOXES)

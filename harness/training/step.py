@@ -84,7 +84,7 @@ class Learner:
         record_losses, gradients = np.zeros((len(batches), size, 2), np.float32), None
         for piece in range(pieces):
             rows = slice(piece * size // pieces, (piece + 1) * size // pieces)
-            parts = batches if pieces == 1 else [rows_of(batch, rows) for batch in batches]
+            parts = batches if pieces == 1 else [batch.rows(rows) for batch in batches]
             parts = list(map(_placed, parts, self._strategy.extended.worker_devices))
             flat, outputs = self._gradients(parts, np.array([position + rows.start, size]))
             gradients = self._add(gradients, flat) if piece else flat
@@ -145,13 +145,10 @@ class Learner:
         self.optimizer.apply(tf.identity(gradient))  # An argument has no device of its own.
 
 
-def rows_of(batch: Batch, rows: slice) -> Batch:
-    return Batch(*(values[rows] for values in batch))
-
-
 def _placed(batch: Batch, device: str) -> Batch:
     """TensorFlow compiles a function again for each new set of devices that its inputs are on."""
     with tf.device(device):
-        return Batch(
-            *(values if values.device == device else tf.identity(values) for values in batch)
+        placed: Batch = tf.nest.map_structure(
+            lambda values: values if values.device == device else tf.identity(values), batch
         )
+    return placed

@@ -92,6 +92,5 @@ class Summaries:
 
 def input_picture(job: Job, batch: Batch, row: int) -> Pixels:
     """An image as the model gets it, augmentation and padding included."""
-    image, boxes, classes = (t[row].numpy() for t in (batch.images, batch.boxes, batch.classes))
-    pixels, is_real = Preprocessor.for_config(job.config).to_pixels(image), classes > 0
-    return draw_boxes(pixels, boxes[is_real], classes[is_real], job.class_names)
+    pixels = Preprocessor.for_config(job.config).to_pixels(batch.images[row].numpy())
+    return draw_boxes(pixels, batch.instances.numpy()[row].unpadded(), job.class_names)

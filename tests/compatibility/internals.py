@@ -33,8 +33,11 @@ def training_inputs(project, overrides, steps, seed):
     feed = Feed(job, Devices(1, on_gpu=False), progress, report=lambda *_fault: None)
     with contextlib.closing(feed.steps(600, print)) as stream:
         for [loaded] in itertools.islice(stream, steps):
-            for image, size, *truth in zip(*map(np.asarray, loaded.batch), strict=True):
-                yield Input(image, size, *(values[truth[1] > 0] for values in truth))
+            batch = loaded.batch
+            for row in range(len(batch.images)):
+                truth = batch.instances.numpy()[row].unpadded()
+                image, size = batch.images[row].numpy(), batch.true_sizes[row].numpy()
+                yield Input(image, size, truth.boxes, truth.classes, truth.weights)
 
 
 def detections(project, checkpoint, pixels):
@@ -43,8 +46,8 @@ def detections(project, checkpoint, pixels):
     model = build_model(config)
     load_for_evaluation(model, str(checkpoint), averaged=False)
     image, size = Preprocessor.for_config(config)(pixels)
-    boxes, scores, classes, count = (t.numpy()[0] for t in model.detect(image[None], size[None]))
-    return np.column_stack([classes, scores, boxes])[:count]
+    found = model.detect(image[None], size[None]).numpy()[0].unpadded()
+    return np.column_stack([found.classes, found.scores, found.boxes])
 
 
 def first_weights(project):

@@ -1,7 +1,7 @@
 import numpy as np
 
 from harness.evaluation.images import ScoredImage
-from harness.records.dataset import GroundTruth
+from harness.structures import Detections, Instances
 
 NAMES = {1: "cat", 2: "dog", 3: "bird"}
 # Four boxes that do not touch.
@@ -12,12 +12,17 @@ def image(objects=(), detections=(), size=(400, 400)):
     """Objects are (box, class) and maybe "crowd" or "difficult"; detections (box, class, score)."""
 
     def columns(rows):
-        return np.float32([r[0] for r in rows]).reshape(-1, 4), np.int32([r[1] for r in rows])
+        boxes = np.float32([r[0] for r in rows]).reshape(-1, 4)
+        return {"boxes": boxes, "classes": np.int32([r[1] for r in rows])}
 
-    flags = (np.array([r[2:] == (flag,) for r in objects], bool) for flag in ("crowd", "difficult"))
-    truth = GroundTruth(*columns(objects), np.ones(len(objects), np.float32), *flags)
+    flags = {
+        f"is_{flag}": np.array([r[2:] == (flag,) for r in objects], bool)
+        for flag in ("crowd", "difficult")
+    }
+    truth = Instances(**columns(objects), weights=np.ones(len(objects), np.float32), **flags)
     found = sorted(detections, key=lambda row: -row[2])
-    return ScoredImage(size, truth, *columns(found), np.float32([row[2] for row in found]))
+    scores = np.float32([row[2] for row in found])
+    return ScoredImage(size, truth, Detections(**columns(found), scores=scores))
 
 
 def random_images(count, classes, detections, seed=0):

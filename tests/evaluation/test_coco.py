@@ -13,7 +13,7 @@ BOXES = np.float32([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
 def score(boxes, classes, flag="", size=(400, 400)):
     scorer = CocoScorer(num_classes=3)
     detections = [(box, class_id, 1) for box, class_id in zip(boxes, classes, strict=True)]
-    scorer.add(*image([(BOXES[0], 1), (BOXES[1], 2, flag)], detections, size))
+    scorer.add(image([(BOXES[0], 1), (BOXES[1], 2, flag)], detections, size))
     return scorer.metrics()
 
 
@@ -45,7 +45,7 @@ def test_sizes_are_in_the_images_own_pixels_and_an_empty_one_is_not_a_number():
 def by_pycocotools(images, classes):
     """As its own demo runs it: all classes at once, with the results through `loadRes`."""
     truths, results = [], []
-    for number, ((height, width), truth, boxes, labels, scores) in enumerate(images):
+    for number, ((height, width), truth, found) in enumerate(images):
 
         def entry(box, label, number=number, height=height, width=width):
             top, left, bottom, right = box.tolist()
@@ -55,7 +55,7 @@ def by_pycocotools(images, classes):
         for box, label, is_crowd in zip(truth.boxes, truth.classes, truth.is_crowd, strict=True):
             row = entry(box, label) | {"id": len(truths) + 1, "iscrowd": int(is_crowd)}
             truths.append(row | {"area": row["bbox"][2] * row["bbox"][3]})
-        rows = zip(boxes, labels, scores.tolist(), strict=True)
+        rows = zip(found.boxes, found.classes, found.scores.tolist(), strict=True)
         results += [entry(box, label) | {"score": value} for box, label, value in rows]
     coco = COCO()
     coco.dataset = {

@@ -88,7 +88,7 @@ def test_nothing_changes_with_the_batch_size(scored):
 def test_the_loss_is_the_mean_of_what_training_gives_each_image_with_all_its_boxes(scored):
     loader = Loader(scored.job.eval_data, Preprocessor.for_config(scored.job.config), 1)
     batches = [loader.load(loader.plan([record_id])).batch for record_id in range(6)]
-    assert batches[2].boxes.shape[1] == 150
+    assert batches[2].instances.boxes.shape[1] == 150
     losses = [scored.model.assess(batch, INFERENCE).terms for batch in batches]
     expected = {f"Loss/{name}": np.mean([one[name] for one in losses]) for name in losses[0]}
     expected["Loss/regularization_loss"] = float(scored.model.regularization_loss())

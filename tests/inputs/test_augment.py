@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.augment import STEPS, stages_of
-from harness.inputs.batch import Example
+from harness.inputs.augment import AUGMENTATIONS, stages_of
+from harness.inputs.transforms import Example
 from harness.rules.augmentations import KEEPS_SIZE
 from harness.rules.status import STATUS
 from harness.rules.status.kinds import REFUSED
+from harness.structures import Instances
 from tests.support import small_config
 
 pytestmark = pytest.mark.tensorflow
@@ -20,9 +21,11 @@ CORNERS = np.array([[4, 6, 16, 18], [24, 36, 38, 56]])
 SMALL_CROP = "min_object_covered: 0 min_area: 0.2 max_area: 0.5"
 _SPEC = Example(
     tf.TensorSpec([None, None, 3], tf.uint8),
-    tf.TensorSpec([None, 4]),
-    tf.TensorSpec([None], tf.int32),
-    tf.TensorSpec([None]),
+    Instances(
+        boxes=tf.TensorSpec([None, 4]),
+        classes=tf.TensorSpec([None], tf.int32),
+        weights=tf.TensorSpec([None]),
+    ),
 )
 
 
@@ -33,7 +36,7 @@ def picture(corners=CORNERS, size=(HEIGHT, WIDTH)):
         image[top:bottom, left:right] = 255 * np.eye(3)[channel]
     classes = np.arange(1, len(corners) + 1, dtype=np.int32)
     boxes = np.float32(np.reshape(corners, (-1, 4)) / np.tile(size, 2))
-    return Example(image, boxes, classes, np.float32(classes))
+    return Example(image, Instances(boxes=boxes, classes=classes, weights=np.float32(classes)))
 
 
 def parsed(*steps):
@@ -52,13 +55,13 @@ def compiled(steps, seed):
 
 
 def outcomes(*steps, of=None, count=40, seed=0):
-    example = Example(*map(tf.constant, of or picture()))
+    example = tf.nest.map_structure(tf.constant, of or picture())
     results = (compiled(steps, seed)(example, tf.constant(n, tf.int64)) for n in range(count))
-    return [Example(*(tensor.numpy() for tensor in result)) for result in results]
+    return [Example(result.image.numpy(), result.instances.numpy()) for result in results]
 
 
 def in_pixels(example):
-    return example.boxes * np.tile(example.image.shape[:2], 2)
+    return example.instances.boxes * np.tile(example.image.shape[:2], 2)
 
 
 def sizes(examples):
@@ -83,15 +86,17 @@ _SETTINGS = {
     "random_scale_crop_and_pad_to_square": "output_size: 60 scale_min: 0.5",
     "adjust_gamma": "gamma: 2 gain: 0.9",
 }
-EVERY_STEP = {kind: f"{kind} {{{_SETTINGS.get(kind, '')}}}" for kind in STEPS}
-MOVING = sorted(set(STEPS) - KEEPS_SIZE | {"random_horizontal_flip", "random_vertical_flip"})
+EVERY_STEP = {kind: f"{kind} {{{_SETTINGS.get(kind, '')}}}" for kind in AUGMENTATIONS}
+MOVING = sorted(
+    set(AUGMENTATIONS) - KEEPS_SIZE | {"random_horizontal_flip", "random_vertical_flip"}
+)
 RESAMPLING = ["random_image_scale", "random_scale_crop_and_pad_to_square"]
 
 
 def test_lint_accepts_just_the_steps_that_exist():
     accepted = {key for key, status in STATUS.items() if status.code != REFUSED}
     steps = {key for key in accepted if key.startswith("PreprocessingStep.")}
-    assert steps == {f"PreprocessingStep.{kind}" for kind in STEPS}
+    assert steps == {f"PreprocessingStep.{kind}" for kind in AUGMENTATIONS}
 
 
 @pytest.mark.parametrize("kind", MOVING)
@@ -100,8 +105,8 @@ def test_boxes_follow_their_pixels(kind):
     assert len({example.image.tobytes() for example in examples}) > 1
     for example in examples:
         assert example.image.dtype == (np.float32 if kind in RESAMPLING else np.uint8)
-        assert (example.weights == example.classes).all()
-        for number, box in zip(example.classes, in_pixels(example), strict=True):
+        assert (example.instances.weights == example.instances.classes).all()
+        for number, box in zip(example.instances.classes, in_pixels(example), strict=True):
             is_object = example.image[..., number - 1] > 200
             if kind not in RESAMPLING:
                 assert box == pytest.approx(extent(is_object), abs=1e-3)
@@ -120,25 +125,27 @@ def test_boxes_follow_their_pixels(kind):
 def test_with_no_threshold_a_box_lasts_as_long_as_any_of_its_pixels(step):
     examples = outcomes(step, count=100)
     for example in examples:
-        assert list(example.classes) == [n for n in (1, 2) if example.image[..., n - 1].any()]
-    assert any(len(example.classes) < 2 for example in examples)
+        assert list(example.instances.classes) == [
+            n for n in (1, 2) if example.image[..., n - 1].any()
+        ]
+    assert any(len(example.instances.classes) < 2 for example in examples)
 
 
-@pytest.mark.parametrize("kind", sorted(set(STEPS) - set(MOVING) - {"random_jitter_boxes"}))
+@pytest.mark.parametrize("kind", sorted(set(AUGMENTATIONS) - set(MOVING) - {"random_jitter_boxes"}))
 def test_other_steps_change_pixels_and_move_nothing(kind):
     before = picture()
     examples = outcomes(EVERY_STEP[kind])
     assert any((example.image != before.image).any() for example in examples)
     for example in examples:
         assert example.image.shape == before.image.shape
-        assert all(map(np.array_equal, example[1:], before[1:]))
+        np.testing.assert_equal(example.instances.columns(), before.instances.columns())
     # Noise and patches spoil single draws, but together the draws show where the red was.
     total = sum(np.float32(example.image) for example in examples)
     to_box, to_ground = (np.abs(total - total[place]).sum(-1) for place in [(10, 12), (20, 28)])
     assert extent((to_box < to_ground)[:22, :30]) == pytest.approx(CORNERS[0], abs=1)
 
 
-@pytest.mark.parametrize("kind", STEPS)
+@pytest.mark.parametrize("kind", AUGMENTATIONS)
 def test_awkward_records_come_out_sound(kind):
     for before in (
         picture([]),
@@ -148,9 +155,10 @@ def test_awkward_records_come_out_sound(kind):
         picture([[0, 0, 1, 1], [2, 1, 3, 2]], (3, 2)),
         picture([[0, 0, HEIGHT, WIDTH], [HEIGHT - 1, WIDTH - 1, HEIGHT, WIDTH]]),
     ):
-        for image, boxes, classes, weights in outcomes(EVERY_STEP[kind], of=before, count=8):
+        for image, instances in outcomes(EVERY_STEP[kind], of=before, count=8):
+            boxes = instances.boxes
             assert 0 <= image.min() <= image.max() <= 255
-            assert len(boxes) == len(classes) == len(weights)
+            assert len(boxes) == len(instances.classes) == len(instances.weights)
             assert ((boxes >= 0) & (boxes <= 1)).all()
             assert (boxes[:, :2] < boxes[:, 2:]).all()
 
@@ -163,7 +171,7 @@ def test_steps_that_keep_8_bits_also_take_the_floats_that_another_leaves():
         assert 0 <= example.image.min() <= example.image.max() <= 255
 
 
-@pytest.mark.parametrize("kind", STEPS)
+@pytest.mark.parametrize("kind", AUGMENTATIONS)
 def test_a_step_keeps_no_state(kind):
     first, again = (outcomes(EVERY_STEP[kind], count=4) for _ in range(2))
     assert all(map(np.array_equal, tf.nest.flatten(first), tf.nest.flatten(again)))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.augment import STEPS, crops, padding
+from harness.inputs.augment import AUGMENTATIONS, crops, padding
 from tests.inputs.test_augment import (
     EVERY_STEP,
     HEIGHT,
@@ -87,7 +87,9 @@ def test_a_crop_has_the_area_and_the_aspect_ratio_asked_for():
     "start", [f"random_crop_image {{ {SMALL_CROP}", "random_crop_to_aspect_ratio {"]
 )
 def test_a_crop_drops_boxes_with_too_little_inside_and_may_leave_the_rest_unclipped(start):
-    boxes = np.vstack([e.boxes for e in outcomes(start + " overlap_thresh: .6 clip_boxes: false}")])
+    boxes = np.vstack(
+        [e.instances.boxes for e in outcomes(start + " overlap_thresh: .6 clip_boxes: false}")]
+    )
     assert 0.6 - 1e-6 <= min(areas(boxes.clip(0, 1)) / areas(boxes)) < 0.8
 
 
@@ -125,7 +127,7 @@ def test_the_default_operations_are_the_od_apis(kind, module, shares, monkeypatc
     offered = []
     monkeypatch.setattr(module, "one_of", lambda _, e, configs, __: offered.extend(configs) or e)
     example = tf.nest.map_structure(tf.constant, picture())
-    STEPS[kind](example, getattr(parsed(EVERY_STEP[kind])[0], kind), [0, 0])
+    AUGMENTATIONS[kind](example, getattr(parsed(EVERY_STEP[kind])[0], kind), [0, 0])
     fields = "min_object_covered overlap_thresh min_aspect_ratio max_aspect_ratio min_area max_area"
     names = [*fields.split(), "random_coef", "clip_boxes"]
     found = np.array([[getattr(config, name) for name in names] for config in offered])

@@ -120,5 +120,5 @@ def test_a_symmetric_box_stops_growing_at_the_edge(mode, largest):
 def test_jitter_inverts_no_box_whose_centre_a_crop_left_outside():
     crop = "random_crop_image { min_object_covered: 0 overlap_thresh: 0 clip_boxes: false }"
     jitter = "random_jitter_boxes { jitter_mode: EXPAND_SYMMETRIC_XY }"
-    boxes = np.vstack([example.boxes for example in outcomes(crop, jitter)])
+    boxes = np.vstack([example.instances.boxes for example in outcomes(crop, jitter)])
     assert (boxes[:, :2] < boxes[:, 2:]).all()

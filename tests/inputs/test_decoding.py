@@ -6,10 +6,10 @@ import tensorflow as tf
 from PIL import Image
 
 from harness.inputs.augment import stages_of
-from harness.inputs.batch import Example
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.streams import TrainingBatches
+from harness.inputs.transforms import Example
 from harness.sampling.shuffle import ShuffleSampler
 from tests.support import encode, with_image
 
@@ -50,16 +50,18 @@ def test_a_window_has_the_pixels_and_boxes_of_the_whole_image_augmented(project)
     for record, tolerance in enumerate((0, 0.1, 4)):  # in grey levels; 4 is under a pixel's shift
         batch, truth = (
             loader.load(loader.plan([record] * 8)).batch,
-            job.train_data.ground_truth(record),
+            job.train_data.instances(record),
         )
-        whole = Example(tf.io.decode_image(files[record], 3), *map(tf.constant, truth[:3]))
+        whole = Example(tf.io.decode_image(files[record], 3), truth.map(tf.constant))
         for row in range(8):
             steps = job.config.train_config.data_augmentation_options
             expected = stages_of(whole, steps, 1, tf.constant(row, tf.int64))[-1]
             error = np.abs(batch.images[row] - preprocessor(expected.image)[0]).mean() * 127.5
             assert error <= tolerance + 1e-3
             np.testing.assert_allclose(
-                batch.boxes[row][batch.classes[row] > 0], expected.boxes, atol=1e-6
+                batch.instances.boxes[row][batch.instances.classes[row] > 0],
+                expected.instances.boxes,
+                atol=1e-6,
             )
 
 

@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 from harness.findings.finding import HarnessError
@@ -50,12 +51,16 @@ class Stream:
         for loaded in itertools.islice(self._batches, count // self.loader.batch_size):
             for row, record_id in enumerate(loaded.record_ids.numpy()):
                 self.blanked_by[record_id] = loaded.blanked_by[row].numpy().tolist()
-                rows.append((record_id, loaded.batch._make(t[row].numpy() for t in loaded.batch)))
+                one = tf.nest.map_structure(lambda t, row=row: t[row].numpy(), loaded.batch)
+                rows.append((record_id, one))
         return rows
 
 
 def signature(rows):
-    return [(i, row.images.tobytes(), row.boxes[row.classes > 0].tobytes()) for i, row in rows]
+    return [
+        (i, row.images.tobytes(), row.instances.boxes[row.instances.classes > 0].tobytes())
+        for i, row in rows
+    ]
 
 
 @pytest.mark.parametrize(
@@ -89,15 +94,18 @@ def check_treatment(stream, example, treatment):
     stored = Image.fromarray(stream.dataset.pixels(5))
     seen = stream.preprocessor.to_pixels(example.images)
     assert np.abs(seen - np.float32(stored.resize((64, 64)))).mean() < 8
-    boxes = example.boxes[example.classes > 0]
+    boxes = example.instances.boxes[example.instances.classes > 0]
     assert (boxes[:, 2:] > boxes[:, :2]).all()
     if treatment == "trains, box clipped":
         assert boxes.min() == 0 or boxes.max() == 1
     elif treatment == "trains with max_number_of_boxes of them":
-        assert len(boxes) == 100 < len(stream.dataset.ground_truth(5).boxes)
+        assert len(boxes) == 100 < len(stream.dataset.instances(5).boxes)
     elif treatment == "trains, text wins":
         index = stream.dataset.files[0].index
-        assert example.classes[0] != index.boxes["label"][index.records["box_count"][:5].sum()]
+        assert (
+            example.instances.classes[0]
+            != index.boxes["label"][index.records["box_count"][:5].sum()]
+        )
 
 
 def test_odd_formats_reach_the_model_as_the_same_rgb(project):
@@ -151,15 +159,15 @@ def test_boxes_are_in_the_padded_frame(project):
     job = project.job(f"model.ssd.image_resizer.keep_aspect_ratio_resizer={resizer}")
     [(_, row)] = Stream(job, batch_size=1).take(1)
     assert row.true_sizes.tolist() == [16, 64]
-    assert row.boxes.tolist() == [[0.0625, 0.125, 0.1875, 0.5]]
-    assert (row.classes.tolist(), row.weights.tolist()) == ([2], [0.5])
+    assert row.instances.boxes.tolist() == [[0.0625, 0.125, 0.1875, 0.5]]
+    assert (row.instances.classes.tolist(), row.instances.weights.tolist()) == ([2], [0.5])
 
 
 def test_a_batch_of_nothing_but_background(project):
     empty = {key: [] for key in ("xmin", "xmax", "ymin", "ymax", "text")}
     project.write_train({0: one_box(**empty)}, count=2)
     rows = dict(Stream(project.job(AUGMENT), batch_size=1).take(2))
-    assert rows[0].classes.tolist() == [0]
+    assert rows[0].instances.classes.tolist() == [0]
 
 
 @pytest.mark.parametrize(

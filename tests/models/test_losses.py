@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.batch import Batch
 from harness.models.assessment import label_doubt
 from harness.models.boxes import BoxCoder
 from harness.models.losses import half_squared, huber, sigmoid_focal, softmax
@@ -13,6 +12,7 @@ from harness.models.matching import IGNORED, NEGATIVE, ArgMaxMatcher
 from harness.models.predictors import RawOutputs
 from harness.models.ssd.loss import SsdLoss
 from harness.models.ssd.mining import HardExampleMiner
+from harness.structures import Instances
 
 pytestmark = pytest.mark.tensorflow
 
@@ -98,9 +98,11 @@ POSITIVE, BACKGROUND = 2 * cross_entropy(0, 1), cross_entropy(1, 0)
 def test_each_setting_of_the_loss(changes, localization, classification):
     """One box, of class 1 and weight 2, lies exactly on the first of two anchors."""
     anchors = tf.constant([[0.0, 0.0, 0.5, 0.5], [0.5, 0.5, 1.0, 1.0]])
-    batch = Batch(None, None, anchors[None, :1], tf.constant([[1]]), tf.constant([[2.0]]))
+    truth = Instances(
+        boxes=anchors[None, :1], classes=tf.constant([[1]]), weights=tf.constant([[2.0]])
+    )
     raw = RawOutputs(tf.constant([[[3.0, 0, 0, 0]] * 2]), tf.constant([[[-1.0, 2.0]] * 2]))
-    losses = replace(PLAIN, **changes)(raw, anchors, batch)
+    losses = replace(PLAIN, **changes)(raw, anchors, truth)
     assert list(map(float, losses.values())) == pytest.approx([localization, classification], 1e-5)
 
 

@@ -29,7 +29,8 @@ PLAIN = Postprocessor(
 def detect(**changes):
     boxes, logits = (tf.constant([column], tf.float32) for column in zip(*CANDIDATES, strict=True))
     found = replace(PLAIN, **changes)(boxes[:, :, None] / [0.5, 1, 0.5, 1], logits)
-    return [values.numpy()[0, : found.counts[0]].tolist() for values in found[:3]]
+    found = found.numpy()[0].unpadded()
+    return found.boxes.tolist(), found.scores.tolist(), found.classes.tolist()
 
 
 def test_boxes_are_clipped_to_the_image_and_classes_count_from_1():

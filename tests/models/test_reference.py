@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,11 +12,11 @@ import tensorflow as tf
 from harness.inputs.batch import Batch
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
-from harness.models.faster_rcnn.first_stage import Truth
 from harness.models.layers import INFERENCE, Mode
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.rules import engine
 from harness.rules.context import Options
+from harness.structures import Instances
 from tests.support import SHARED, codes, grave, read_table, shared_cases
 
 pytestmark = pytest.mark.tensorflow
@@ -52,8 +53,10 @@ def case(request, tmp_path_factory):
     }
     image, true_size = Preprocessor.for_config(config)(expected["image"])
     labels = np.int32(expected["groundtruth_labels"])
-    columns = image, true_size, expected["preprocessed_boxes"], labels, tf.ones(len(labels))
-    batch = Batch(*(tf.constant(column)[None] for column in columns))
+    truth = Instances(
+        boxes=expected["preprocessed_boxes"], classes=labels, weights=tf.ones(len(labels))
+    )
+    batch = tf.nest.map_structure(lambda t: tf.constant(t)[None], Batch(image, true_size, truth))
     return SimpleNamespace(
         name=request.param, model=model, batch=batch, expected=expected, is_two_stage=is_two_stage
     )
@@ -86,9 +89,8 @@ def check_two_stages(case):
         second.class_logits.numpy()[0, order], expected["class_predictions_with_background"][:count]
     )
 
-    truth = Truth(
-        batch.boxes * np.float32(np.tile(batch.images.shape[1:3], 2)), batch.classes, batch.weights
-    )
+    in_pixels = batch.instances.boxes * np.float32(np.tile(batch.images.shape[1:3], 2))
+    truth = replace(batch.instances, boxes=in_pixels)
     anchors, _, proposals, _ = case.model.predict(batch.images, batch.true_sizes, Mode(True), truth)
     assert_close(anchors, expected["train/anchors"])
     boxes = proposals.boxes[proposals.is_real].numpy()
@@ -101,7 +103,7 @@ def check_one_stage(case):
     assert_close(anchors, case.expected["anchors"])
     assert_close(raw.box_codes, case.expected["box_encodings"])
     assert_close(raw.class_logits, case.expected["class_predictions_with_background"])
-    matches = case.model.loss.match(case.batch, anchors).numpy()
+    matches = case.model.loss.match(case.batch.instances, anchors).numpy()
     assert matches.tolist() == case.expected["anchor_matches"].tolist()
 
 
@@ -129,9 +131,10 @@ def test_each_loss(case):
 
 def test_the_detections(case):
     found = case.model.detect(case.batch.images, case.batch.true_sizes)
-    boxes, scores, classes, count = (values.numpy()[0] for values in found)
+    found = found.numpy()[0].unpadded()
+    count = len(found)
     assert count == case.expected["num_detections"].item()
-    rows = np.column_stack([boxes, scores, classes - 1])[:count]
+    rows = np.column_stack([found.boxes, found.scores, found.classes - 1])
     names = "detection_boxes", "detection_scores", "detection_classes"
     expected = np.column_stack([case.expected[name][0] for name in names])[:count]
     np.testing.assert_allclose(rows[row_order(rows, expected)], expected, atol=1e-4)

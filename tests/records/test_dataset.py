@@ -107,7 +107,7 @@ def test_ids_run_on_through_the_shards(tmp_path):
     places = [dataset.describe(n).rpartition("/")[2] for n in range(len(dataset))]
     assert places[1:3] == ['0.record, record 2, "image_2.jpg"', '1.record, record 1, "image_4.jpg"']
     lefts = np.float32(example(4)["image/object/bbox/xmin"])
-    assert dataset.ground_truth(2).boxes[:, 1].tolist() == lefts.tolist()
+    assert dataset.instances(2).boxes[:, 1].tolist() == lefts.tolist()
 
 
 def test_the_index_is_reused_until_the_file_changes(tmp_path, monkeypatch):

@@ -66,7 +66,7 @@ def test_fingerprints_outlive_a_resume(project, visits):
 
 
 def test_labels_cannot_be_edited_in_place(project):
-    truth = project.job().train_data.ground_truth(0)
+    truth = project.job().train_data.instances(0)
     for values in (truth.boxes, truth.classes):
         with pytest.raises(ValueError, match="read-only"):
             values *= 0
@@ -79,5 +79,5 @@ def test_labels_cannot_be_edited_in_place(project):
 def test_difficult_flags(project, flags, expected, faults):
     project.write_train({0: one_box() | {"image/object/difficult": flags}})
     data = project.job().train_data
-    assert data.ground_truth(0).is_difficult.tolist() == expected
+    assert data.instances(0).is_difficult.tolist() == expected
     assert [fault.code for _, fault in data.faults] == faults

@@ -1,19 +1,23 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from harness.findings.finding import HarnessError
-from harness.records.dataset import GroundTruth
 from harness.serving.checks import Checks
-from harness.serving.found import Found
 from harness.serving.samples import Samples
+from harness.structures import Detections, Instances
 from tests.serving.support import noise
 from tests.support import codes
 
 BOXES = np.float32([[0, 0, 0.4, 0.3], [0.5, 0.2, 0.9, 0.6]])
-FOUND = Found(BOXES, np.int32([1, 2]), np.float32([0.9, 0.6]))
-NOTHING = FOUND.at_least(1)
-TRUTH = GroundTruth(BOXES, FOUND.classes, np.ones(2), np.zeros(2, bool), np.zeros(2, bool))
-TURNED = FOUND._replace(boxes=BOXES[:, [1, 0, 3, 2]])
+FOUND = Detections(boxes=BOXES, classes=np.int32([1, 2]), scores=np.float32([0.9, 0.6]))
+NOTHING = FOUND[:0]
+NEITHER = np.zeros(2, bool)
+TRUTH = Instances(
+    boxes=BOXES, classes=FOUND.classes, weights=np.ones(2), is_crowd=NEITHER, is_difficult=NEITHER
+)
+TURNED = replace(FOUND, boxes=BOXES[:, [1, 0, 3, 2]])
 
 
 def checks(expected, truth=None):
@@ -24,9 +28,9 @@ def checks(expected, truth=None):
     ("expected", "actual"),
     [
         (FOUND, TURNED),
-        (FOUND, FOUND._replace(classes=FOUND.classes + 1)),
-        (FOUND, FOUND._replace(scores=FOUND.scores - 0.01)),
-        (FOUND, FOUND._replace(scores=FOUND.scores * np.nan)),
+        (FOUND, replace(FOUND, classes=FOUND.classes + 1)),
+        (FOUND, replace(FOUND, scores=FOUND.scores - 0.01)),
+        (FOUND, replace(FOUND, scores=FOUND.scores * np.nan)),
         (FOUND, NOTHING),
         (NOTHING, FOUND),
     ],
@@ -38,8 +42,8 @@ def test_each_kind_of_difference_is_caught(expected, actual):
 
 def test_rounding_may_choose_among_boxes_of_one_score():
     tied = np.float32([0.5, 0.5])
-    verdict = checks(FOUND._replace(scores=tied)).require_same(
-        "", lambda _: TURNED._replace(scores=tied)
+    verdict = checks(replace(FOUND, scores=tied)).require_same(
+        "", lambda _: replace(TURNED, scores=tied)
     )
     assert verdict == "2 of the 2 best detections agree"
 

@@ -13,7 +13,8 @@ from PIL import Image
 from harness.config.document import parse
 from harness.config.source import Source
 from harness.rules import engine
-from harness.serving.found import OUTPUTS, Found
+from harness.serving.found import OUTPUTS, read_outputs
+from harness.structures import Detections
 from tests.model_blocks import FASTER_RCNN_FPN, PLAIN_SSD
 from tests.serving.support import (
     AVERAGED,
@@ -60,11 +61,9 @@ def expected(ssd):
     from harness.inputs.preprocess import Preprocessor
 
     image, size = Preprocessor.for_config(ssd.job.config)(noise(90, 150))
-    boxes, scores, classes, count = (
-        v.numpy()[0] for v in ssd.model.detect(image[None], size[None])
-    )
-    assert 5 < count == len(set(scores[:count]))
-    return Found(boxes[:count], classes[:count], scores[:count])
+    found = ssd.model.detect(image[None], size[None]).numpy()[0].unpadded()
+    assert 5 < len(found) == len(set(found.scores))
+    return found
 
 
 def assert_same(actual, expected):
@@ -108,7 +107,7 @@ def test_plain_tensorflow_runs_it_as_it_runs_the_od_apis(ssd, expected):
     assert shapes == dict(zip(OUTPUTS, [[1, ROWS, 4], [1, ROWS], [1, ROWS], [1]], strict=True))
     assert len(calls) == 3
     for outputs in calls:
-        assert_same(Found.of(outputs), expected)
+        assert_same(read_outputs(outputs), expected)
         assert (outputs["detection_classes"][0][-1], outputs["detection_scores"][0][-1]) == (1, 0)
 
 
@@ -118,7 +117,8 @@ def test_predict_gives_the_checkpoints_detections(ssd, expected, name):
     rows = image["detections"]
     corners = [[row["box"][key] for key in ("ymin", "xmin", "ymax", "xmax")] for row in rows]
     classes, scores = (np.array([row[key] for row in rows]) for key in ("class_id", "score"))
-    assert_same(Found(np.array(corners) / [90, 150, 90, 150], classes, scores), expected)
+    boxes = np.array(corners) / [90, 150, 90, 150]
+    assert_same(Detections(boxes=boxes, classes=classes, scores=scores), expected)
     assert rows[0]["class_name"] == ssd.job.class_names[classes[0]]
 
 
@@ -269,6 +269,6 @@ def test_suppression_class_by_class_equals_the_combined_op():
         to_scores=tf.sigmoid, score_threshold=0.3, iou_threshold=0.3, max_per_class=12, max_total=30
     )
     wanted = combined(boxes, logits)
-    assert 12 < wanted.counts[0] < 24
+    assert 12 < len(wanted[0].unpadded()) < 24
     given = replace(combined, suppress=suppress_class_by_class)(boxes, logits)
-    assert all(np.array_equal(*pair) for pair in zip(given, wanted, strict=True))
+    np.testing.assert_equal(given.numpy().columns(), wanted.numpy().columns())

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.serving.found import DetectionFailed, Found
+from harness.serving.found import DetectionFailed
+from harness.structures import Detections
 from tests.serving.support import empty_checkpoint, noise
 from tests.support import encode, run
 
@@ -23,7 +24,7 @@ def seen(tmp_path, monkeypatch):
         if pixels.shape[0] == 1:
             raise DetectionFailed("too flat")
         images.append(pixels)
-        return Found(BOXES, np.int32([1, 7]), np.float32([0.9, 0.2]))
+        return Detections(boxes=BOXES, classes=np.int32([1, 7]), scores=np.float32([0.9, 0.2]))
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("harness.cli.predict._load", lambda *_, **__: detect)

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from harness.evaluation.coco import MAP, CocoScorer
+from harness.evaluation.images import ScoredImage
 from harness.records.example import read_record
+from harness.structures import Detections
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, PLAIN_SSD
 from tests.serving.support import export_random, predicted, tflite_ops
 from tests.support import SHARED, job_for, needs_shared, run
@@ -46,8 +48,11 @@ def test_each_export_of_the_od_apis_bccd_checkpoint_scores_what_it_scores(tmp_pa
         for record_id, image in enumerate(predicted(out / name, *files)):
             size, rows = dataset.size(record_id), image["detections"]
             boxes = [[row["box"][key] for key in ("ymin", "xmin", "ymax", "xmax")] for row in rows]
-            columns = (np.array([row[key] for row in rows]) for key in ("class_id", "score"))
-            scorer.add(size, dataset.ground_truth(record_id), boxes / np.tile(size, 2), *columns)
+            classes, scores = (
+                np.array([row[key] for row in rows]) for key in ("class_id", "score")
+            )
+            found = Detections(boxes=boxes / np.tile(size, 2), classes=classes, scores=scores)
+            scorer.add(ScoredImage(size, dataset.instances(record_id), found))
         score = scorer.metrics()[MAP]
         print(f"{name}: mAP {score:.4f}")
         assert score == pytest.approx(CHECKPOINT_MAP, abs=tolerance)

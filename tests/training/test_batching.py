@@ -72,7 +72,7 @@ def test_an_image_that_augmentation_reshapes_fits_its_canvas_undistorted(project
     wide = next(n for n in range(24) if job.train_data.size(n) == (96, 128))
     batch = loader.load(loader.plan([wide])).batch
     assert (batch.images.shape[1:3], batch.true_sizes.numpy().tolist()) == ((64, 96), [[64, 48]])
-    assert batch.boxes.numpy()[..., 3].max() <= 0.5
+    assert batch.instances.boxes.numpy()[..., 3].max() <= 0.5
 
 
 def allow_only(monkeypatch, most):

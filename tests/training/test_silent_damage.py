@@ -97,7 +97,7 @@ def test_an_error_inside_the_step_is_narrowed_down_to_its_record(tmp_path, monke
     assess = Ssd.assess
 
     def fussy(model, batch: Batch, mode):
-        tf.debugging.assert_less_equal(batch.weights, 1.0, "too heavy")
+        tf.debugging.assert_less_equal(batch.instances.weights, 1.0, "too heavy")
         return assess(model, batch, mode)
 
     monkeypatch.setattr(Ssd, "assess", fussy)

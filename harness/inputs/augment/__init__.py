@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from harness.config.schema import Message, chosen
 from harness.inputs.augment import colour, crops, geometry, noise, padding
-from harness.inputs.augment.draws import Step
-from harness.inputs.batch import Example
+from harness.inputs.augment.draws import Augment
+from harness.inputs.transforms import Example
 from harness.inputs.windows import Window
 
-STEPS: dict[str, Step] = {
+AUGMENTATIONS: dict[str, Augment] = {
     "random_horizontal_flip": geometry.horizontal_flip,
     "random_vertical_flip": geometry.vertical_flip,
     "random_rotation90": geometry.quarter_turn,
@@ -52,7 +52,7 @@ def stages_of(
     for number, step in enumerate(steps[first:], first):
         kind = str(chosen(step))
         step_seed = tf.stack([tf.constant(number << 32 | seed, tf.int64), position])
-        example = STEPS[kind](example, getattr(step, kind), step_seed)
+        example = AUGMENTATIONS[kind](example, getattr(step, kind), step_seed)
         if not isinstance(example.image, Window):
             # Some steps lose the static shape, which the next ones and the preprocessor need.
             example = example._replace(image=tf.ensure_shape(example.image, [None, None, 3]))

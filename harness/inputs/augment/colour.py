@@ -1,11 +1,10 @@
-"""Steps that change colours and nothing else. They give float32 pixels from 0 to 255."""
+"""Augmentations that change colours and nothing else. They give float32 pixels from 0 to 255."""
 
 import tensorflow as tf
 
 from harness.config.schema import Message, message_class
 from harness.inputs.augment.draws import only_if, split, uniform
-from harness.inputs.augment.frames import floats
-from harness.inputs.batch import Example
+from harness.inputs.transforms import Example, floats
 
 
 def with_pixels(example: Example, pixels: tf.Tensor) -> Example:

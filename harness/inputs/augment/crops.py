@@ -1,31 +1,23 @@
-"""Steps that keep a part of the image."""
+"""Augmentations that keep a part of the image."""
 
 from functools import partial
 
 import tensorflow as tf
 
 from harness.config.schema import Message, message_class
+from harness.inputs import transforms
 from harness.inputs.augment.draws import integers, one_of, only_if, split, uniform
-from harness.inputs.augment.frames import (
-    cut,
-    floats,
-    part_of,
-    size_of,
-    whole_pixels,
-    without_lost_boxes,
-)
-from harness.inputs.batch import Example
-from harness.inputs.windows import sliced
+from harness.inputs.transforms import Example, floats, whole_pixels
 
-# With no `operations`, the SSD crops choose among these least shares of a box to keep.
-SSD_SHARES = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+# With no `operations`, the SSD crops choose among these least fractions of a box to keep.
+SSD_OVERLAPS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 
 
-def ssd_operation(kind: str, share: float) -> Message:
+def ssd_operation(kind: str, overlap: float) -> Message:
     """One of the default operations, as a message of the class `kind`."""
     return message_class(kind)(
-        min_object_covered=share,
-        overlap_thresh=share,
+        min_object_covered=overlap,
+        overlap_thresh=overlap,
         min_aspect_ratio=0.5,
         max_aspect_ratio=2,
         min_area=0.1,
@@ -41,9 +33,9 @@ def crop(
     coin_seed, window_seed = split(seed, 2)
 
     def cropped() -> Example:
-        start, size, window = tf.image.stateless_sample_distorted_bounding_box(
-            tf.concat([size_of(example), [3]], 0),
-            tf.clip_by_value(example.boxes, 0.0, 1.0)[None],
+        start, size, _ = tf.image.stateless_sample_distorted_bounding_box(
+            tf.concat([example.size, [3]], 0),
+            tf.clip_by_value(example.instances.boxes, 0.0, 1.0)[None],
             window_seed,
             min_object_covered=config.min_object_covered,
             aspect_ratio_range=(
@@ -54,11 +46,13 @@ def crop(
             max_attempts=100,
             use_image_if_no_bounding_boxes=True,
         )
-        image = sliced(example.image, start[:2], size[:2])
-        corner, far_corner = tf.split(window[0, 0], 2)
-        boxes = (example.boxes - tf.tile(corner, [2])) / tf.tile(far_corner - corner, [2])
-        moved = example._replace(image=image, boxes=boxes)
-        return without_lost_boxes(moved, config.overlap_thresh, config.clip_boxes)
+        return transforms.crop(
+            example,
+            start[:2],
+            size[:2],
+            min_overlap=config.overlap_thresh,
+            clip_boxes=config.clip_boxes,
+        )
 
     if not config.random_coef:
         return cropped()
@@ -66,18 +60,18 @@ def crop(
 
 
 def crop_to_aspect_ratio(example: Example, config: Message, seed: tf.Tensor) -> Example:
-    height, width = tf.unstack(floats(size_of(example)))
+    height, width = tf.unstack(floats(example.size))
     fitting = tf.round([width / config.aspect_ratio, height * config.aspect_ratio])
     size = whole_pixels(tf.minimum(fitting, [height, width]))
-    start = integers(seed, 0, size_of(example) - size + 1)
-    return without_lost_boxes(
-        part_of(example, start, size), config.overlap_thresh, config.clip_boxes
+    start = integers(seed, 0, example.size - size + 1)
+    return transforms.crop(
+        example, start, size, min_overlap=config.overlap_thresh, clip_boxes=config.clip_boxes
     )
 
 
 def square_crop_by_scale(example: Example, config: Message, seed: tf.Tensor) -> Example:
     scale_seed, centre_seed = split(seed, 2)
-    size = size_of(example)
+    size = example.size
     scales = tf.linspace(config.scale_min, config.scale_max, config.num_scales)
     scale = scales[integers(scale_seed, 0, config.num_scales)]
     side = whole_pixels(scale * floats(tf.reduce_max(size)))
@@ -86,13 +80,13 @@ def square_crop_by_scale(example: Example, config: Message, seed: tf.Tensor) -> 
     fitting = tf.where(halvings <= floats(size) / 2, halvings, 0.0)
     border = tf.cast(tf.reduce_max(fitting, 0), tf.int32)
     centre = integers(centre_seed, border, size - border + 1)
-    return without_lost_boxes(cut(example, centre - side // 2, tf.fill([2], side)))
+    return transforms.crop(example, centre - side // 2, tf.fill([2], side), may_overhang=True)
 
 
 def ssd_crop(
     example: Example, config: Message, seed: tf.Tensor, aspect_ratio: float | None = None
 ) -> Example:
-    operations = config.operations or [ssd_operation("RandomCropImage", s) for s in SSD_SHARES]
+    operations = config.operations or [ssd_operation("RandomCropImage", s) for s in SSD_OVERLAPS]
     return one_of(partial(crop, aspect_ratio=aspect_ratio), example, operations, seed)
 
 

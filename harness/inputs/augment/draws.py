@@ -6,9 +6,9 @@ from functools import partial
 import tensorflow as tf
 
 from harness.config.schema import Message
-from harness.inputs.batch import Example
+from harness.inputs.transforms import Example
 
-Step = Callable[[Example, Message, tf.Tensor], Example]
+Augment = Callable[[Example, Message, tf.Tensor], Example]
 
 
 def split(seed: tf.Tensor, count: int) -> list[tf.Tensor]:
@@ -30,7 +30,7 @@ def only_if(condition: tf.Tensor, change: Callable[[], Example], example: Exampl
     return result
 
 
-def one_of(step: Step, example: Example, configs: Sequence[Message], seed: tf.Tensor) -> Example:
+def one_of(step: Augment, example: Example, configs: Sequence[Message], seed: tf.Tensor) -> Example:
     """Applies `step` with one of the configs, each as likely as the next."""
     choice_seed, step_seed = split(seed, 2)
     branches = [partial(step, example, config, step_seed) for config in configs]

@@ -1,12 +1,14 @@
-"""Steps that damage pixels or blur the labels."""
+"""Augmentations that damage pixels or blur the labels."""
+
+from dataclasses import replace
 
 import tensorflow as tf
 
 from harness.config.schema import Message, enum_name
+from harness.inputs import transforms
 from harness.inputs.augment.colour import with_pixels
 from harness.inputs.augment.draws import integers, only_if, split, uniform
-from harness.inputs.augment.frames import floats, size_of, without_lost_boxes
-from harness.inputs.batch import Example
+from harness.inputs.transforms import Example, floats
 
 _LONGEST_JPEG_SIDE = 65500
 
@@ -18,7 +20,7 @@ def pixel_value_scale(example: Example, config: Message, seed: tf.Tensor) -> Exa
 
 def black_patches(example: Example, config: Message, seed: tf.Tensor) -> Example:
     coin_seed, corner_seed = split(seed, 2)
-    size, ratio, count = size_of(example), config.size_to_image_ratio, config.max_black_patches
+    size, ratio, count = example.size, config.size_to_image_ratio, config.max_black_patches
     side = tf.cast(ratio * floats(tf.reduce_min(size)), tf.int32)
     corners = tf.cast(uniform(corner_seed, 0, 1 - ratio, [count, 2]) * floats(size), tf.int32)
     corners = tf.boolean_mask(corners, uniform(coin_seed, shape=[count]) < config.probability)
@@ -34,7 +36,7 @@ def gaussian_patch(example: Example, config: Message, seed: tf.Tensor) -> Exampl
     example = example._replace(image=floats(example.image))
 
     def patched() -> Example:
-        size = size_of(example)
+        size = example.size
         side = integers(side_seed, config.min_patch_size, config.max_patch_size)
         start = integers(centre_seed, 0, size) - side // 2
         first, end = tf.maximum(start, 0), tf.minimum(start + side, size)
@@ -54,7 +56,7 @@ def jpeg_quality(example: Example, config: Message, seed: tf.Tensor) -> Example:
         pixels = tf.image.adjust_jpeg_quality(tf.cast(example.image, tf.uint8), quality)
         return example._replace(image=tf.cast(pixels, example.image.dtype))
 
-    fits = tf.reduce_max(size_of(example)) <= _LONGEST_JPEG_SIDE
+    fits = tf.reduce_max(example.size) <= _LONGEST_JPEG_SIDE
     return only_if(fits & (uniform(coin_seed) >= config.random_coef), compressed, example)
 
 
@@ -63,9 +65,11 @@ def jitter_boxes(example: Example, config: Message, seed: tf.Tensor) -> Example:
     mode = enum_name(config, "jitter_mode")
     least = 1 if mode.startswith("EXPAND") else max(1 - config.ratio, 0)
     most = 1 if mode.startswith("SHRINK") else 1 + config.ratio
-    near, far = tf.split(example.boxes, 2, axis=1)
+    near, far = tf.split(example.instances.boxes, 2, axis=1)
     centres, reaches = (near + far) / 2, (far - near) / 2
-    near_factors, far_factors = tf.split(uniform(seed, least, most, tf.shape(example.boxes)), 2, 1)
+    near_factors, far_factors = tf.split(
+        uniform(seed, least, most, tf.shape(example.instances.boxes)), 2, 1
+    )
     if "SYMMETRIC" in mode:
         # Clipping would move the centre, so a box grows only until one side meets the image's edge.
         room = tf.math.divide_no_nan(tf.maximum(tf.minimum(centres, 1 - centres), 0), reaches)
@@ -73,4 +77,4 @@ def jitter_boxes(example: Example, config: Message, seed: tf.Tensor) -> Example:
             near_factors, room = near_factors[:, :1], tf.reduce_min(room, 1, keepdims=True)
         near_factors = far_factors = tf.minimum(near_factors, room)
     boxes = tf.concat([centres - reaches * near_factors, centres + reaches * far_factors], 1)
-    return without_lost_boxes(example._replace(boxes=boxes))
+    return example._replace(instances=transforms.visible(replace(example.instances, boxes=boxes)))

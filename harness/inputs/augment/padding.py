@@ -1,26 +1,26 @@
-"""Steps that put the image, or a crop of it, somewhere on a larger canvas."""
+"""Augmentations that put the image, or a crop of it, somewhere on a larger canvas."""
 
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from harness.config.schema import Message
-from harness.inputs.augment.crops import SSD_SHARES, crop, ssd_operation
+from harness.inputs import transforms
+from harness.inputs.augment.crops import SSD_OVERLAPS, crop, ssd_operation
 from harness.inputs.augment.draws import integers, one_of, split
-from harness.inputs.augment.frames import floats, place, size_of
-from harness.inputs.batch import Example
+from harness.inputs.transforms import Example, floats
 
 
 def pad(example: Example, config: Message, seed: tf.Tensor) -> Example:
     least = tf.constant([config.min_image_height, config.min_image_width])
     limit = tf.constant([config.max_image_height, config.max_image_width])
     if not config.HasField("max_image_height"):
-        limit = 2 * size_of(example)
+        limit = 2 * example.size
     return _pad_between(example, least, limit, config.pad_color, seed)
 
 
 def absolute_pad(example: Example, config: Message, seed: tf.Tensor) -> Example:
-    size = size_of(example)
+    size = example.size
     limit = size + tf.constant([config.max_height_padding, config.max_width_padding])
     return _pad_between(example, size, limit, config.pad_color, seed)
 
@@ -31,7 +31,7 @@ def crop_and_pad(
     crop_seed, pad_seed = split(seed, 2)
     # The ratios are of the size before the crop.
     least, limit = (
-        tf.cast(floats(size_of(example)) * list(ratios), tf.int32)
+        tf.cast(floats(example.size) * list(ratios), tf.int32)
         for ratios in (config.min_padded_size_ratio or [1.0], config.max_padded_size_ratio or [2.0])
     )
     cropped = crop(example, config, crop_seed)
@@ -42,7 +42,7 @@ def ssd_crop_and_pad(example: Example, config: Message, seed: tf.Tensor) -> Exam
     if config.operations:
         return one_of(_listed_operation, example, config.operations, seed)
     # Unlike the other SSD crops, this one has no default that may miss every box.
-    defaults = [ssd_operation("RandomCropPadImage", share) for share in SSD_SHARES if share]
+    defaults = [ssd_operation("RandomCropPadImage", least) for least in SSD_OVERLAPS if least]
     return one_of(crop_and_pad, example, defaults, seed)
 
 
@@ -56,6 +56,6 @@ def _pad_between(
 ) -> Example:
     """The canvas is never smaller than the image, and `limit` wins over `least`."""
     size_seed, offset_seed = split(seed, 2)
-    size = size_of(example)
+    size = example.size
     canvas = integers(size_seed, tf.maximum(tf.minimum(least, limit), size), limit)
-    return place(example, integers(offset_seed, 0, canvas - size), canvas, colour)
+    return transforms.pad(example, integers(offset_seed, 0, canvas - size), canvas, colour)

@@ -1,7 +1,7 @@
 """Faster R-CNN (Ren et al., 2015): propose boxes, then classify and refine each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -9,11 +9,12 @@ import tensorflow as tf
 from harness.inputs.batch import Batch
 from harness.models.assessment import Assessment, label_doubt
 from harness.models.detector import Detector, corner_scale, image_by_image
-from harness.models.faster_rcnn.first_stage import CODER, FirstStage, Proposals, Truth
+from harness.models.faster_rcnn.first_stage import CODER, FirstStage, Proposals
 from harness.models.faster_rcnn.second_stage import SecondStage
 from harness.models.layers import INFERENCE, Mode
-from harness.models.postprocess import Detections, Postprocessor
+from harness.models.postprocess import Postprocessor
 from harness.models.predictors import RawOutputs
+from harness.structures import Detections, Instances
 
 
 class Prediction(NamedTuple):
@@ -31,12 +32,12 @@ class FasterRcnn(Detector):
     postprocessor: Postprocessor
 
     def predict(
-        self, images: tf.Tensor, true_sizes: tf.Tensor, mode: Mode, truth: Truth | None = None
+        self, images: tf.Tensor, true_sizes: tf.Tensor, mode: Mode, truth: Instances | None = None
     ) -> Prediction:
         maps = self.features(images, mode)
         first, anchors = self.first_stage.predict(images, maps, mode)
         proposals = self.first_stage.propose(first, anchors, true_sizes)
-        if mode.training and truth:
+        if mode.training and truth is not None:
             proposals = self.second_stage.sample(proposals, truth, mode)
         second = self.second_stage.predict(images, maps, proposals, mode)
         return Prediction(anchors, first, proposals, second)
@@ -50,7 +51,7 @@ class FasterRcnn(Detector):
         terms = self.first_stage.losses(first, anchors, truth, mode) | second_terms
         means = {name: tf.reduce_mean(losses) for name, losses in terms.items()}
         doubt = label_doubt(
-            self.postprocessor.class_scores, second.class_logits, matches, batch.classes
+            self.postprocessor.class_scores, second.class_logits, matches, truth.classes
         )
         return Assessment(means, sum(terms.values()), doubt)
 
@@ -75,6 +76,6 @@ class FasterRcnn(Detector):
         return self.postprocessor(boxes, second.class_logits, proposals.is_real)
 
 
-def _in_pixels(batch: Batch) -> Truth:
-    boxes = batch.boxes * corner_scale(tf.shape(batch.images)[1:3])
-    return Truth(boxes, batch.classes, batch.weights)
+def _in_pixels(batch: Batch) -> Instances:
+    boxes = batch.instances.boxes * corner_scale(tf.shape(batch.images)[1:3])
+    return replace(batch.instances, boxes=boxes)

@@ -14,15 +14,10 @@ from harness.models.losses import huber, softmax
 from harness.models.matching import NEGATIVE, ArgMaxMatcher, matched
 from harness.models.postprocess import Postprocessor
 from harness.models.predictors import PerMapPredictor, RawOutputs
+from harness.structures import Instances
 
 CODER = BoxCoder((10, 10, 5, 5))  # fixed in both stages, as the matchers are
 _MATCHER = ArgMaxMatcher((0.3, 0.7), force_match=True)
-
-
-class Truth(NamedTuple):
-    boxes: tf.Tensor
-    classes: tf.Tensor
-    weights: tf.Tensor
 
 
 class Proposals(NamedTuple):
@@ -66,7 +61,7 @@ class FirstStage:
         return Proposals(found.boxes * scale, found.classes > 0)
 
     def losses(
-        self, raw: RawOutputs, anchors: tf.Tensor, truth: Truth, mode: Mode
+        self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances, mode: Mode
     ) -> dict[str, tf.Tensor]:
         """Each term, for each image."""
         matches = _MATCHER(pairwise_iou(truth.boxes, anchors), truth.classes > 0, truth.weights)

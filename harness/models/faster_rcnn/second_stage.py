@@ -7,12 +7,13 @@ import tensorflow as tf
 from harness.models.boxes import pairwise_iou
 from harness.models.detector import corner_scale
 from harness.models.faster_rcnn.crops import crop_features
-from harness.models.faster_rcnn.first_stage import CODER, Proposals, Truth
+from harness.models.faster_rcnn.first_stage import CODER, Proposals
 from harness.models.faster_rcnn.sampling import BalancedSampler
 from harness.models.layers import Layer, Mode
 from harness.models.losses import ClassLoss, huber
 from harness.models.matching import ArgMaxMatcher, matched
 from harness.models.predictors import RawOutputs
+from harness.structures import Instances
 
 _MATCHER = ArgMaxMatcher((0.5, 0.5))
 
@@ -29,7 +30,7 @@ class SecondStage:
     localization_weight: float
     classification_weight: float
 
-    def sample(self, proposals: Proposals, truth: Truth, mode: Mode) -> Proposals:
+    def sample(self, proposals: Proposals, truth: Instances, mode: Mode) -> Proposals:
         """The ground truth itself is not added to them, as it is in Model Garden."""
         matches = _match(proposals, truth)
         is_positive = (matches >= 0) & (matched(truth.weights, matches) > 0)
@@ -57,7 +58,7 @@ class SecondStage:
         )
 
     def losses(
-        self, raw: RawOutputs, proposals: Proposals, truth: Truth
+        self, raw: RawOutputs, proposals: Proposals, truth: Instances
     ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """Each term for each image, and each proposal's box."""
         matches = _match(proposals, truth)
@@ -81,6 +82,6 @@ class SecondStage:
         return terms, tf.where(proposals.is_real, matches, -1)
 
 
-def _match(proposals: Proposals, truth: Truth) -> tf.Tensor:
+def _match(proposals: Proposals, truth: Instances) -> tf.Tensor:
     overlaps = pairwise_iou(truth.boxes, proposals.boxes[:, None])
     return _MATCHER(overlaps, truth.classes > 0, truth.weights)

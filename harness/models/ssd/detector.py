@@ -11,9 +11,10 @@ from harness.models.assessment import Assessment, label_doubt
 from harness.models.backbones.base import Backbone, run
 from harness.models.detector import Detector, corner_scale, image_by_image, padded_to
 from harness.models.layers import INFERENCE, Mode
-from harness.models.postprocess import Detections, Postprocessor
+from harness.models.postprocess import Postprocessor
 from harness.models.predictors import RawOutputs
 from harness.models.ssd.loss import SsdLoss
+from harness.structures import Detections
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,18 +35,20 @@ class Ssd(Detector):
 
     def assess(self, batch: Batch, mode: Mode) -> Assessment:
         raw, anchors = self.predict(batch.images, mode)
-        matches = self.loss.match(batch, anchors)
+        matches = self.loss.match(batch.instances, anchors)
         doubt = label_doubt(
-            self.postprocessor.class_scores, raw.class_logits, matches, batch.classes
+            self.postprocessor.class_scores, raw.class_logits, matches, batch.instances.classes
         )
-        return Assessment(*self.loss.assess(raw, anchors, batch, matches), doubt)
+        return Assessment(*self.loss.assess(raw, anchors, batch.instances, matches), doubt)
 
     def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
         return self._detections(*self.predict(images, INFERENCE), images, true_sizes)
 
     def validate(self, batch: Batch, mode: Mode) -> tuple[Detections, dict[str, tf.Tensor]]:
         raw, anchors = self.predict(batch.images, mode)
-        losses = image_by_image(lambda outputs, one: self.loss(outputs, anchors, one), raw, batch)
+        losses = image_by_image(
+            lambda outputs, one: self.loss(outputs, anchors, one), raw, batch.instances
+        )
         return self._detections(raw, anchors, batch.images, batch.true_sizes), losses
 
     def _detections(

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from harness.inputs.batch import Batch
 from harness.models.boxes import BoxCoder, pairwise_iou
 from harness.models.losses import ClassLoss
 from harness.models.matching import NEGATIVE, ArgMaxMatcher, matched
 from harness.models.predictors import RawOutputs
 from harness.models.ssd.mining import HardExampleMiner
+from harness.structures import Instances
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,24 +28,26 @@ class SsdLoss:
     divide_by_matches: bool
     divide_by_code_size: bool
 
-    def match(self, batch: Batch, anchors: tf.Tensor) -> tf.Tensor:
-        return self.matcher(pairwise_iou(batch.boxes, anchors), batch.classes > 0, batch.weights)
+    def match(self, truth: Instances, anchors: tf.Tensor) -> tf.Tensor:
+        return self.matcher(pairwise_iou(truth.boxes, anchors), truth.classes > 0, truth.weights)
 
-    def __call__(self, raw: RawOutputs, anchors: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
-        return self.assess(raw, anchors, batch, self.match(batch, anchors))[0]
+    def __call__(
+        self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances
+    ) -> dict[str, tf.Tensor]:
+        return self.assess(raw, anchors, truth, self.match(truth, anchors))[0]
 
     def assess(
-        self, raw: RawOutputs, anchors: tf.Tensor, batch: Batch, matches: tf.Tensor
+        self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances, matches: tf.Tensor
     ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         """The terms, and the loss that each image would have alone."""
         is_positive, is_negative = matches >= 0, tf.equal(matches, NEGATIVE)
-        box_weights = tf.where(is_positive, matched(batch.weights, matches), 0.0)
-        errors = raw.box_codes - self.coder.encode(matched(batch.boxes, matches), anchors)
+        box_weights = tf.where(is_positive, matched(truth.weights, matches), 0.0)
+        errors = raw.box_codes - self.coder.encode(matched(truth.boxes, matches), anchors)
         box_losses = self.box_loss(errors) * box_weights
 
         no_slot = -1
         background = 0 if self.has_background_slot and not self.background_as_zeros else no_slot
-        class_slots = matched(batch.classes, matches) - 1 + int(self.has_background_slot)
+        class_slots = matched(truth.classes, matches) - 1 + int(self.has_background_slot)
         targets = tf.one_hot(
             tf.where(is_positive, class_slots, background), raw.class_logits.shape[-1]
         )

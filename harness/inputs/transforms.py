@@ -1,0 +1,133 @@
+"""The five ways to move an image's pixels: crop, pad, flip, transpose and resize.
+
+Each moves the instances along, and no other code does. Sizes are height, then width.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from harness.inputs.windows import mirrored, size_in_pixels, sliced
+from harness.structures import Instances
+
+VERTICAL, HORIZONTAL = 0, 1
+_BLACK = (0.0, 0.0, 0.0)
+
+
+class Example(NamedTuple):
+    """One image on its way through augmentation."""
+
+    image: tf.Tensor  # or, before decoding, a Window
+    instances: Instances
+
+    @property
+    def size(self) -> tf.Tensor:
+        return size_in_pixels(self.image)
+
+
+def crop(
+    example: Example,
+    start: tf.Tensor,
+    size: tf.Tensor,
+    *,
+    min_overlap: float = 0,
+    clip_boxes: bool = True,
+    may_overhang: bool = False,
+) -> Example:
+    """Keeps a window, and the objects in it. With `may_overhang`, it is black beyond the image."""
+    if may_overhang:
+        first, end = (tf.clip_by_value(edge, 0, example.size) for edge in (start, start + size))
+        image = example.image[first[0] : end[0], first[1] : end[1]]
+        image = _surround(image, first - start, start + size - end, _BLACK)
+    else:
+        image = sliced(example.image, start, size)
+    instances = _in_window(example, start, size)
+    return Example(image, visible(instances, min_overlap, clip_boxes=clip_boxes))
+
+
+def pad(example: Example, offset: tf.Tensor, size: tf.Tensor, colour: Sequence[float]) -> Example:
+    """Puts the image on a larger canvas. With no colour given, that has the image's mean."""
+    image = _surround(example.image, offset, size - example.size - offset, colour)
+    return Example(image, _in_window(example, -offset, size))
+
+
+def pad_instances(instances: Instances, size: tf.Tensor, canvas: tf.Tensor) -> Instances:
+    """For an image that the preprocessor has padded below and on the right, in its own colours."""
+    fractions = floats(size / canvas)
+    return replace(instances, boxes=instances.boxes * tf.tile(fractions, [2]))
+
+
+def flip(example: Example, axis: int) -> Example:
+    top, left, bottom, right = tf.unstack(example.instances.boxes, 4, axis=1)
+    if axis == VERTICAL:
+        top, bottom = 1 - bottom, 1 - top
+    else:
+        left, right = 1 - right, 1 - left
+    boxes = tf.stack([top, left, bottom, right], 1)
+    return Example(mirrored(example.image, axis), replace(example.instances, boxes=boxes))
+
+
+def transpose(example: Example) -> Example:
+    boxes = tf.gather(example.instances.boxes, [1, 0, 3, 2], axis=1)
+    return Example(tf.transpose(example.image, [1, 0, 2]), replace(example.instances, boxes=boxes))
+
+
+def resize(example: Example, size: tf.Tensor, *, align_corners: bool) -> Example:
+    """Bilinearly. Boxes are fractions of the image, and so stay as they are."""
+    # The OD API samples as TensorFlow 1 did, without half-pixel centres.
+    images = tf.raw_ops.ResizeBilinear(
+        images=example.image[None], size=size, align_corners=align_corners
+    )
+    return Example(images[0], example.instances)
+
+
+def visible(instances: Instances, min_overlap: float = 0, *, clip_boxes: bool = True) -> Instances:
+    """Drops the objects that have none of their area on the image, or less than `min_overlap`."""
+    inside = tf.clip_by_value(instances.boxes, 0.0, 1.0)
+    is_kept = (_areas(inside) > 0) & (_areas(inside) >= min_overlap * _areas(instances.boxes))
+    return select(replace(instances, boxes=inside) if clip_boxes else instances, is_kept)
+
+
+def select(instances: Instances, is_kept: tf.Tensor) -> Instances:
+    """As `instances[is_kept]`, which would look for the rows again in every column."""
+    rows = tf.reshape(tf.where(is_kept), [-1])
+    return instances.map(lambda column: tf.gather(column, rows))
+
+
+def floats(values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(values, tf.float32)
+
+
+def whole_pixels(lengths: tf.Tensor) -> tf.Tensor:
+    """Rounded down, but never to an image without pixels."""
+    return tf.maximum(tf.cast(lengths, tf.int32), 1)
+
+
+def _areas(boxes: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_prod(boxes[:, 2:] - boxes[:, :2], 1)
+
+
+def _in_window(example: Example, start: tf.Tensor, size: tf.Tensor) -> Instances:
+    # In fractions, not in pixels: a box that ends just where the window starts must get exactly 0.
+    old_size = floats(example.size)
+    corner, far_corner = floats(start) / old_size, floats(start + size) / old_size
+    boxes = (example.instances.boxes - tf.tile(corner, [2])) / tf.tile(far_corner - corner, [2])
+    return replace(example.instances, boxes=boxes)
+
+
+def _surround(
+    image: tf.Tensor, before: tf.Tensor, after: tf.Tensor, colour: Sequence[float]
+) -> tf.Tensor:
+    shade = tf.constant(list(colour), tf.float32, [3]) if colour else _mean_colour(image)
+    pixel = tf.cast(tf.round(shade) if image.dtype.is_integer else shade, image.dtype)[None, None]
+    left, right = (tf.tile(pixel, [tf.shape(image)[0], extra[1], 1]) for extra in (before, after))
+    image = tf.concat([left, image, right], 1)
+    top, bottom = (tf.tile(pixel, [extra[0], tf.shape(image)[1], 1]) for extra in (before, after))
+    return tf.concat([top, image, bottom], 0)
+
+
+def _mean_colour(image: tf.Tensor) -> tf.Tensor:
+    # One axis at a time, since a float32 sum over millions of pixels drifts.
+    return tf.reduce_mean(tf.reduce_mean(floats(image), 0), 0)
