@@ -12,14 +12,14 @@ import tensorflow as tf
 from benchmarks import data
 from benchmarks.measuring import ROOT, Setting, in_turn, seconds
 from harness import ClassBalancedSampler
+from harness.planning.job import Job
 from harness.records.example import IMAGE_KEY, LABEL_KEY
-from harness.runs.hardware import Devices
-from harness.runs.job import Job
+from harness.runtime.devices import Devices
+from harness.runtime.strategy import make_strategy
 from harness.sampling.batch_sizes import Stretch
 from harness.sampling.buckets import BucketSampler
 from harness.sampling.shuffle import ShuffleSampler
 from harness.training.step import Learner
-from harness.training.strategy import make_strategy
 
 
 def job_for(records: Path, *overrides: str) -> Job:

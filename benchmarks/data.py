@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.measuring import BCCD
+from harness.planning.job import Job
 from harness.records.example import IMAGE_KEY, LABEL_KEY, Example, serialize
 from harness.records.framing import frame, read_frames
 from harness.rules import engine
 from harness.rules.context import Options
-from harness.runs.job import Job
 
 
 def jpeg(picture: Image.Image, quality: int = 75) -> bytes:

@@ -14,13 +14,13 @@ from benchmarks.measuring import BCCD, Setting, in_turn, seconds
 from harness.inputs.blanks import blanking_stages
 from harness.inputs.transforms import Example
 from harness.models.layers import Mode
-from harness.records.visits import Visits
+from harness.planning.job import Settings
+from harness.records.integrity import Integrity
 from harness.runs.folder import RunFolder
-from harness.runs.hardware import Devices
-from harness.runs.job import Settings
-from harness.runs.run import open_run
-from harness.training.loop import Trainer
-from harness.training.pace import Pace
+from harness.runtime.devices import Devices
+from harness.training.run import open_run
+from harness.training.timing import Pace
+from harness.training.trainer import Trainer
 
 
 def overhead(setting: Setting) -> None:
@@ -61,7 +61,7 @@ def overhead(setting: Setting) -> None:
         steps.close()
 
     # These run in the input pipeline on both sides above, so they are timed on their own.
-    visits, ids = Visits(job.train_data), constant.record_ids.numpy()
+    visits, ids = Integrity(job.train_data), constant.record_ids.numpy()
     examples = [
         Example(
             tf.constant(job.train_data.pixels(i)),

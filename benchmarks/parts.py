@@ -13,8 +13,10 @@ from benchmarks.data import job_for  # noqa: E402
 from harness.inputs.loading import Loaded, Loader  # noqa: E402
 from harness.inputs.preprocess import Preprocessor  # noqa: E402
 from harness.inputs.streams import TrainingBatches  # noqa: E402
-from harness.runs.job import Job  # noqa: E402
-from harness.runs.stream import make_sampler  # noqa: E402
+from harness.planning.job import (  # noqa: E402
+    Job,
+    make_sampler,
+)
 
 
 def batches_of(job: Job) -> Iterator[Loaded]:

@@ -15,12 +15,12 @@ from pathlib import Path
 from harness.cli.main import prepare_process
 from harness.config.document import parse
 from harness.config.schema import active, chosen
-from harness.demo.data import write_data
 from harness.findings.finding import errors_in
+from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Options
-from harness.runs.hardware import Devices
-from harness.runs.job import Job
+from harness.runtime.devices import Devices
+from harness.tools.demo.data import write_data
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 _SIDE = 128
@@ -56,8 +56,8 @@ def first_loss(job: Job) -> float:
 
     from harness.inputs.loading import Loader
     from harness.inputs.preprocess import Preprocessor
+    from harness.runtime.strategy import make_strategy
     from harness.training.step import Learner
-    from harness.training.strategy import make_strategy
 
     assert job.train_data is not None
     strategy, steps = make_strategy(Devices(1, on_gpu=False)), job.config.train_config

@@ -13,7 +13,7 @@ from harness.findings.finding import Finding
 if TYPE_CHECKING:
     from harness.records.sentinel import Sentinel
     from harness.sampling.class_balanced import ClassBalancedSampler
-    from harness.scanning.survey import ScanReport
+    from harness.tools.scan.survey import ScanReport
 
 __all__ = ["ClassBalancedSampler", "Finding", "Sentinel", "lint", "scan"]
 
@@ -47,8 +47,8 @@ def scan(
     A file that is missing or holds no records is a finding, as is a faulty label map.
     """
     from harness.findings.finding import HarnessError
-    from harness.scanning.plans import plan_files
-    from harness.scanning.survey import ScanReport, take_survey
+    from harness.tools.scan.plans import plan_files
+    from harness.tools.scan.survey import ScanReport, take_survey
 
     names = [files] if isinstance(files, str | os.PathLike) else list(files)
     if not names:

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.cli.main import prepare_process
-from harness.runs import hardware
+from harness.runtime import devices as hardware
 from tests.support import Project
 
 prepare_process()
 
-QUICK_FOLDERS = ("config", "findings", "records", "rules", "runs", "sampling")
+QUICK_FOLDERS = ("runtime", "config", "findings", "records", "rules", "runs", "sampling")
 
 settings.register_profile(
     "seeded",

@@ -13,14 +13,14 @@ from PIL import Image
 
 from harness.cli.main import main
 from harness.config.document import parse
-from harness.demo.shapes import CLASSES, damaged_inside, draw_example
 from harness.findings.finding import errors_in
+from harness.planning.job import Job
 from harness.records.example import serialize
 from harness.records.framing import frame
 from harness.rules import engine
 from harness.rules.context import Options
-from harness.runs.job import Job
 from harness.runs.journal import read_entries
+from harness.tools.demo.shapes import CLASSES, damaged_inside, draw_example
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"

@@ -10,11 +10,10 @@ from harness.config.run_length import last_step
 from harness.findings.finding import HarnessError, errors_in
 from harness.findings.render import fix_line
 from harness.findings.terminal import say
+from harness.planning.job import Job, make_sampler
 from harness.rules import engine
 from harness.rules.context import Options
-from harness.runs.hardware import find_hardware
-from harness.runs.job import Job
-from harness.runs.stream import make_sampler
+from harness.runtime.devices import find_hardware
 from harness.sampling.batch_sizes import batch_size_at
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from PIL import Image
 
 from harness.cli import flags, train
-from harness.demo.data import write_data
-from harness.evaluation.pictures import tile
-from harness.files import replacing
+from harness.drawing.pictures import tile
 from harness.findings.terminal import say, show
+from harness.storage.files import replacing
+from harness.tools.demo.data import write_data
 
 
 def add_flags(parser: flags.Parser) -> None:

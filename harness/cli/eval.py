@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.cli import flags
-from harness.evaluation.following import Follower
-from harness.evaluation.metrics import metric_lines
+from harness.evaluation.metrics.names import metric_lines
+from harness.evaluation.watch import Follower
 from harness.findings.finding import errors_in, stop
 from harness.findings.render import plural
 from harness.findings.terminal import say, show
+from harness.inputs.skips import BadRecords
+from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Options
-from harness.runs.bad_records import BadRecords
 from harness.runs.checkpoint_files import find_checkpoint, step_of
 from harness.runs.folder import RunFolder
-from harness.runs.job import Job
 from harness.runs.journal import FindingLog
 from harness.runs.provenance import unlike_training, with_trained_names
 
@@ -99,7 +99,7 @@ def _watch(args: argparse.Namespace) -> int:
         return 1
     evaluator = _evaluator(job, log, use_gpu=args.gpus != 0)
 
-    from harness.evaluation.watching import watch
+    from harness.evaluation.watch import watch
 
     scored = 0
     with contextlib.closing(watch(folder, follower, evaluator, log)) as evaluations:

@@ -5,16 +5,15 @@ import difflib
 import textwrap
 
 from harness.cli import flags
+from harness.findings import run_codes
 from harness.findings.terminal import show
 from harness.rules import catalogue
-from harness.runs import codes as run_codes
-from harness.runs import evaluation_codes, export_codes
 
 SECTIONS = {
     **catalogue.EXPLANATIONS,
-    "During a run": run_codes.EXPLANATIONS,
-    "Evaluation": evaluation_codes.EXPLANATIONS,
-    "Export and prediction": export_codes.EXPLANATIONS,
+    "During a run": run_codes.RUN,
+    "Evaluation": run_codes.EVALUATION,
+    "Export and prediction": run_codes.EXPORT,
 }
 _BY_CODE = {code: text for section in SECTIONS.values() for code, text in section.items()}
 

@@ -7,19 +7,19 @@ import tempfile
 from pathlib import Path
 
 from harness.cli import flags, record_flags
+from harness.deploy import layout, samples
+from harness.deploy.class_names import label_map_of, names_missing, read_names
+from harness.deploy.plan import Plan, check_model, check_tflite, choose_checkpoint
 from harness.findings.finding import errors_in
 from harness.findings.render import short_path
 from harness.findings.terminal import say, show
+from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context
 from harness.runs.checkpoint_files import find_checkpoint
 from harness.runs.folder import RunFolder
-from harness.runs.job import Job
 from harness.runs.journal import FindingLog
 from harness.runs.provenance import unlike_training, with_trained_names
-from harness.serving import layout, samples
-from harness.serving.class_names import label_map_of, names_missing, read_names
-from harness.serving.plan import Plan, check_model, check_tflite, choose_checkpoint
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -96,8 +96,8 @@ def run(args: argparse.Namespace) -> int:
         averaged = ", with its moving averages" * plan.averaged
         say(f"Exporting {short_path(str(checkpoint))} ({which}){averaged}")
 
+        from harness.deploy.exporter import Exporter
         from harness.runtime.tf_devices import use_devices
-        from harness.serving.exporter import Exporter
 
         use_devices(gpus=0)  # It leaves the GPUs to a run that may still be going.
         (built := Path(scratch, "export")).mkdir()

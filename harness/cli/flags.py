@@ -93,7 +93,7 @@ def run_folder(text: str) -> Path:
     """To read from. A remote one is copied first."""
     if not is_url(text):
         return path(text)
-    from harness.runs.mirror import snapshot
+    from harness.runs.remote import snapshot
 
     return snapshot(text)
 

@@ -9,22 +9,22 @@ from pathlib import Path
 
 from harness.cli import flags, record_flags
 from harness.config.source import Source
-from harness.files import write_text
 from harness.findings.finding import HarnessError, errors_in, stop
 from harness.findings.render import GroupingRenderer, plural, short_path
 from harness.findings.terminal import say, show
-from harness.packing.classes import LABEL_MAP_NAME
-from harness.packing.writing import eval_path
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from harness.records.outputs import require_free
 from harness.rules import engine
 from harness.rules.context import Options
-from harness.scanning.plans import require_label_map
-from harness.scanning.reading import find_files
-from harness.starting.choices import choose
-from harness.starting.config_text import fill_template, input_paths
-from harness.starting.models import MODELS
+from harness.storage.files import write_text
+from harness.tools.init.choices import choose
+from harness.tools.init.config_text import fill_template, input_paths
+from harness.tools.init.models import MODELS
+from harness.tools.pack.classes import LABEL_MAP_NAME
+from harness.tools.pack.writing import eval_path
+from harness.tools.scan.plans import require_label_map
+from harness.tools.scan.reading import find_files
 
 
 def add_flags(parser: flags.Parser) -> None:

@@ -15,8 +15,7 @@ from harness.findings.finding import HarnessError
 from harness.findings.render import GroupingRenderer
 from harness.findings.system import system_failure
 from harness.findings.terminal import Outlet, guarded_streams, say, show
-from harness.runs import signals
-from harness.runtime import process
+from harness.runtime import process, signals
 
 _COMMANDS = {
     "train": "Check a config, patch it, train, and evaluate.",

@@ -12,19 +12,19 @@ from typing import get_args
 
 from harness.cli import flags, record_flags
 from harness.config.label_map import LabelMap
-from harness.files import write_text
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.render import plural, render, tally
 from harness.findings.terminal import say, show
-from harness.packing.classes import LABEL_MAP_NAME, check_classes, label_map_text, new_label_map
-from harness.packing.folders import ImageFinder, data_root
-from harness.packing.pairing import attach_images, notice_shares, notice_unannotated
-from harness.packing.samples import Source
-from harness.packing.sources import Format, read_source
-from harness.packing.writing import Output, Result, eval_path, held_out, write_records
 from harness.records.outputs import require_free
-from harness.scanning.plans import require_label_map
-from harness.scanning.tables import ClassTable
+from harness.storage.files import write_text
+from harness.tools.pack.classes import LABEL_MAP_NAME, check_classes, label_map_text, new_label_map
+from harness.tools.pack.folders import ImageFinder, data_root
+from harness.tools.pack.pairing import attach_images, notice_shares, notice_unannotated
+from harness.tools.pack.samples import Source
+from harness.tools.pack.sources import Format, read_source
+from harness.tools.pack.writing import Output, Result, eval_path, held_out, write_records
+from harness.tools.scan.plans import require_label_map
+from harness.tools.scan.tables import ClassTable
 
 _MAX_SHARDS = 256  # All are open at once.
 _LISTED = {"error": 20, "warning": 5, "note": 3}

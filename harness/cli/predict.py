@@ -8,18 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from harness.cli import flags, record_flags
-from harness.files import write_text
+from harness.deploy.class_names import names_missing, read_names
+from harness.deploy.deployed import find_label_map, find_model
+from harness.deploy.found import Detect, DetectionFailed
+from harness.deploy.litert import LiteModel
+from harness.deploy.photos import Photo, find_photos, read_photo
+from harness.deploy.predictions import MARK, RESULTS, Prediction, picture_paths
 from harness.findings.finding import errors_in, stop
 from harness.findings.render import plural
 from harness.findings.terminal import say, show
 from harness.records.outputs import is_ours, require_free
 from harness.runs.journal import FindingLog
-from harness.serving.class_names import names_missing, read_names
-from harness.serving.deployed import find_label_map, find_model
-from harness.serving.found import Detect, DetectionFailed
-from harness.serving.litert import LiteModel
-from harness.serving.photos import Photo, find_photos, read_photo
-from harness.serving.predictions import MARK, RESULTS, Prediction, picture_paths
+from harness.storage.files import write_text
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -95,8 +95,8 @@ def _load(model: Path, *, use_gpu: bool) -> Detect:
     if model.is_file():
         return LiteModel(model)
 
+    from harness.deploy.saved_model import SavedModel
     from harness.runtime.tf_devices import use_devices
-    from harness.serving.saved_model import SavedModel
 
     use_devices(gpus=int(use_gpu))
     return SavedModel(model)

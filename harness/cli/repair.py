@@ -14,9 +14,9 @@ from harness.findings.render import GroupingRenderer, plural, short_path
 from harness.findings.terminal import show
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.outputs import require_free
-from harness.repairing.copies import Repaired, Targets, repair_files
-from harness.repairing.policy import choose_policies
-from harness.scanning.plans import plan_files
+from harness.tools.repair.copies import Repaired, Targets, repair_files
+from harness.tools.repair.policy import choose_policies
+from harness.tools.scan.plans import plan_files
 
 _LISTED_CHANGES = 20  # of each code in each file
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from harness.cli import flags
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.terminal import say, show
+from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Options
 from harness.runs.checkpoint_files import step_of
 from harness.runs.folder import RunFolder
 from harness.runs.history import Moment, moment_before
-from harness.runs.job import Job
 from harness.runs.journal import FindingLog, read_entries
-from harness.runs.remote_folder import opened_folder
+from harness.runs.remote import opened_folder
 from harness.storage.urls import is_url
 
 

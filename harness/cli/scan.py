@@ -5,15 +5,15 @@ import json
 from pathlib import Path
 
 from harness.cli import flags, record_flags
-from harness.files import write_text
 from harness.findings.finding import HarnessError, errors_in
 from harness.findings.render import GroupingRenderer, plural, tally
 from harness.findings.terminal import say, show
 from harness.records.outputs import is_ours, require_free
-from harness.scanning.anchors import Coverage, coverage, describe_coverage
-from harness.scanning.plans import Plan, plan_files, plan_pipeline
-from harness.scanning.survey import Survey, take_survey
-from harness.scanning.tables import class_table
+from harness.storage.files import write_text
+from harness.tools.scan.anchors import Coverage, coverage, describe_coverage
+from harness.tools.scan.plans import Plan, plan_files, plan_pipeline
+from harness.tools.scan.survey import Survey, take_survey
+from harness.tools.scan.tables import class_table
 
 _MARK = "harness scan"
 
@@ -81,7 +81,7 @@ def _lines(survey: Survey, anchors: Coverage | None) -> list[str]:
 
 
 def _write_page(path: Path, survey: Survey, anchors: Coverage | None) -> None:
-    from harness.scanning.page import render_page  # Jinja2 is a quarter of the start-up time.
+    from harness.tools.scan.page import render_page  # Jinja2 is a quarter of the start-up time.
 
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, render_page(survey, anchors, _MARK))

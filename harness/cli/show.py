@@ -10,19 +10,19 @@ from typing import Any
 from PIL import Image, PngImagePlugin
 
 from harness.cli import flags, record_flags
-from harness.files import replacing
 from harness.findings.finding import Finding, HarnessError, errors_in
 from harness.findings.render import GroupingRenderer, plural, short_path, tally
 from harness.findings.terminal import say, show
-from harness.geometry.resizer import Resizer, build_resizer
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.fault import errors_among
 from harness.records.outputs import is_ours, require_free
-from harness.scanning.plans import Plan, Reader, plan_files, plan_pipeline
-from harness.scanning.previews import preview, readable_features
-from harness.scanning.reading import find_files
-from harness.scanning.record_text import feature_lines, paint
-from harness.scanning.survey import Split
+from harness.specs.resizers import Resizer, build_resizer
+from harness.storage.files import replacing
+from harness.tools.scan.plans import Plan, Reader, plan_files, plan_pipeline
+from harness.tools.scan.previews import preview, readable_features
+from harness.tools.scan.reading import find_files
+from harness.tools.scan.record_text import feature_lines, paint
+from harness.tools.scan.survey import Split
 
 _MARK = "harness show"
 _LONGEST_CANVAS = 2**14

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING
 
 from harness.cli import flags
 from harness.cli.eval import evaluate
-from harness.evaluation.coco import metric_lines
+from harness.evaluation.metrics.names import metric_lines
 from harness.findings.finding import Finding, HarnessError, errors_in
 from harness.findings.render import GroupingRenderer, plural, render
 from harness.findings.terminal import say, show, show_diff
+from harness.planning.job import Job, Settings
+from harness.planning.summary import describe_plan
 from harness.rules import engine
 from harness.rules.context import Options
-from harness.runs.cluster import find_cluster
 from harness.runs.folder import RunFolder
-from harness.runs.hardware import Devices, choose_devices, find_hardware
-from harness.runs.job import Job, Settings
 from harness.runs.journal import FindingLog
-from harness.runs.plan import describe_plan
-from harness.runs.remote_folder import opened_folder
-from harness.runs.run import Run, open_run, watch_records
+from harness.runs.remote import opened_folder
+from harness.runtime.cluster import find_cluster
+from harness.runtime.devices import Devices, choose_devices, find_hardware
+from harness.training.run import Run, open_run, watch_records
 
 if TYPE_CHECKING:
     from harness.evaluation.evaluator import Evaluation
@@ -139,7 +139,7 @@ def _train_in(folder: RunFolder, devices: Devices, args: argparse.Namespace) -> 
         fail_on_bad_record=args.on_bad_record == "fail",
         max_bad_fraction=args.max_bad_fraction,
     )
-    differences = folder.check(job) if devices.cluster.is_chief else []
+    differences = folder.check(job.config) if devices.cluster.is_chief else []
     if args.dry_run:
         log = FindingLog()
         log.tell(differences)
@@ -204,7 +204,7 @@ def _checked_job(
 def _train(opened: Run) -> "Evaluation | None":
     folder, started = shlex.quote(opened.folder.name), time.monotonic()
     say(f"Watch it with: tensorboard --logdir {folder}")
-    from harness.training.loop import Trainer
+    from harness.training.trainer import Trainer
 
     skipped = [records for records in (opened.train_records, opened.eval_records) if records]
     try:

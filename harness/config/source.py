@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.files import replacing
 from harness.findings.finding import Edit, Excerpt, Finding, Fix, Severity, stop
 from harness.findings.system import advice
+from harness.storage.files import replacing
 
 MAX_BYTES = 16 * 2**20
 

@@ -9,27 +9,27 @@ from typing import Any
 import tensorflow as tf
 
 from harness.config.schema import active
-from harness.evaluation.confusion import count_confusion
-from harness.evaluation.confusion_picture import draw_confusion
-from harness.evaluation.curves import precision_recall
-from harness.evaluation.diagnosis import diagnose
-from harness.evaluation.images import Floats, ScoredImage
-from harness.evaluation.metrics import TOTAL_LOSS, Metrics
-from harness.evaluation.pictures import Pixels, beside_truth
-from harness.evaluation.ranking import rank
-from harness.evaluation.scoring import score, tag_names
+from harness.drawing.pictures import Pixels, beside_truth
+from harness.evaluation.analysis.confusion import count_confusion, draw_confusion
+from harness.evaluation.analysis.curves import precision_recall
+from harness.evaluation.analysis.diagnosis import diagnose
+from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics
+from harness.evaluation.metrics.pascal import rank
+from harness.evaluation.metrics.scored_image import Floats, ScoredImage
+from harness.evaluation.metrics.scoring import score, tag_names
 from harness.findings.finding import Finding, stop
 from harness.findings.render import plural, short_path
 from harness.findings.terminal import passing_bar
 from harness.inputs.batch import INSTANCES_SPEC, Batch
-from harness.inputs.loading import Loaded, Loader, cause_of
+from harness.inputs.loading import Loaded, Loader
 from harness.inputs.preprocess import Preprocessor
+from harness.inputs.skips import BadRecords
 from harness.inputs.streams import evaluation_batches
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode
 from harness.models.weights.loading import load_for_evaluation
-from harness.runs.bad_records import BadRecords
-from harness.runs.job import Job
+from harness.planning.job import Job
+from harness.runtime.tf_logs import cause_of
 from harness.structures import Detections
 
 _PROBED_IMAGES = 8

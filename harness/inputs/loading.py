@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from harness.config.schema import Message
-from harness.geometry.decoding import steps_before_decoding
 from harness.inputs.augment import stages_of
 from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.inputs.blanks import NO_STAGE, blanking_stages
@@ -22,7 +20,9 @@ from harness.inputs.transforms import Example, pad_instances, select
 from harness.inputs.windows import Window
 from harness.records import images
 from harness.records.dataset import Dataset
+from harness.runtime.tf_logs import cause_of
 from harness.sampling.buckets import Buckets
+from harness.specs.decoding import steps_before_decoding
 from harness.structures import Instances
 
 _NATIVE_FORMATS = [images.Format.JPEG, images.Format.PNG]
@@ -210,14 +210,6 @@ class Loader:
             self._preprocessor.batch_spec,
         )
         return Loaded(empty, record_id, tf.constant(True), tf.constant([NO_STAGE] * 2))
-
-
-def cause_of(error: tf.errors.OpError) -> str:
-    """The line of a TensorFlow error that says what happened, without the graph's stack."""
-    lines = [line.strip() for line in error.message.splitlines()]
-    noise = re.compile(r"\[\[|\d+ (successful|derived)|Registered |device=|$")
-    cause = next((line for line in reversed(lines) if not noise.match(line)), "unknown")
-    return re.sub(r"\{\{.*?\}\} ?| ?\[Op:.*", "", cause)
 
 
 def _padded_batches(examples: tf.data.Dataset, size: int) -> tf.data.Dataset:

@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from harness.config.schema import Message, active
 from harness.config.weight_sources import uses_timm_backbone
-from harness.geometry.extractors import IMAGENET_SCALE, PixelScale, extractor_of, pyramid_stride
-from harness.geometry.resizer import (
+from harness.inputs.batch import INSTANCES_SPEC, Batch
+from harness.specs.backbones import IMAGENET_SCALE, PixelScale, extractor_of, pyramid_stride
+from harness.specs.resizers import (
     Conditional,
     FixedShape,
     KeepAspectRatio,
@@ -18,7 +19,6 @@ from harness.geometry.resizer import (
     Resizer,
     build_resizer,
 )
-from harness.inputs.batch import INSTANCES_SPEC, Batch
 
 
 @dataclass(frozen=True)

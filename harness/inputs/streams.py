@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.inputs.loading import Loaded, Loader, Slots
 from harness.records.fault import Fault
-from harness.records.visits import Visits
+from harness.records.integrity import Integrity
 from harness.sampling.shuffle import Sampler
 
 # Told of each fault that shows only in the pixels. After an error the record is no longer usable.
@@ -20,11 +20,11 @@ _MAX_UNEXPLAINED_FAILURES = 3
 class _Inspector:
     """Finds out, off the hot path, what is wrong with the slots that the loader marked."""
 
-    def __init__(self, loader: Loader, report: Report, visits: Visits | None = None) -> None:
+    def __init__(self, loader: Loader, report: Report, visits: Integrity | None = None) -> None:
         self._loader = loader
         self._dataset = loader.dataset
         self._report = report
-        self._visits = visits or Visits(loader.dataset)
+        self._visits = visits or Integrity(loader.dataset)
         self._unexplained: Counter[tuple[int, int]] = Counter()
 
     def passes(self, loaded: Loaded, first_position: int) -> bool:
@@ -66,7 +66,7 @@ class TrainingBatches:
     """Batches of one size, each named by its first position. Bad records are replaced."""
 
     def __init__(
-        self, loader: Loader, sampler: Sampler, report: Report, visits: Visits | None = None
+        self, loader: Loader, sampler: Sampler, report: Report, visits: Integrity | None = None
     ) -> None:
         self._loader, self._sampler = loader, sampler
         self._inspector = _Inspector(loader, report, visits)

@@ -6,13 +6,13 @@ import tensorflow as tf
 
 from harness.config.schema import Message, active
 from harness.config.weight_sources import uses_timm_backbone
-from harness.geometry.extractors import extractor_of, feature_levels
-from harness.geometry.resizer import build_resizer
+from harness.models.architectures.faster_rcnn.build import build_faster_rcnn
+from harness.models.architectures.faster_rcnn.detector import FasterRcnn
+from harness.models.architectures.ssd.build import build_ssd
 from harness.models.detector import Detector
-from harness.models.faster_rcnn.build import build_faster_rcnn
-from harness.models.faster_rcnn.detector import FasterRcnn
 from harness.models.layers import LayerOptions
-from harness.models.ssd.build import build_ssd
+from harness.specs.backbones import extractor_of, feature_levels
+from harness.specs.resizers import build_resizer
 
 _BUILDERS = {"ssd": build_ssd, "faster_rcnn": build_faster_rcnn}
 _PROBE_SIDE = 32

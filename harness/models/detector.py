@@ -3,18 +3,42 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from harness.geometry.extractors import Extractor
 from harness.inputs.batch import Batch
-from harness.models.assessment import Assessment
 from harness.models.layers import BatchNorm, LayerStore, Mode
+from harness.specs.backbones import Extractor
 from harness.structures import Detections
 
 # "idle" holds layers that the OD API keeps and never runs.
 PARTS = ("backbone", "neck", "predictor", "idle")
+
+
+class Assessment(NamedTuple):
+    terms: dict[str, tf.Tensor]  # weighted, under the OD API's names
+    by_image: tf.Tensor  # the sum of the terms, if each image were alone in its batch
+    label_doubt: tf.Tensor  # for each image, that of the box whose label it doubts the most
+
+
+def label_doubt(
+    to_scores: Callable[[tf.Tensor], tf.Tensor],
+    logits: tf.Tensor,
+    matches: tf.Tensor,
+    classes: tf.Tensor,
+) -> tf.Tensor:
+    """By how much another class outscores a box's own, over the anchors or proposals matched to it.
+
+    The loss cannot tell a wrong label from an object that is merely hard to see, and this can.
+    """
+    places = tf.cast(tf.where(matches >= 0), tf.int32)
+    images, count = tf.unstack(tf.shape(classes))
+    boxes = places[:, 0] * count + tf.gather_nd(matches, places)
+    scores = to_scores(tf.gather_nd(tf.stop_gradient(logits), places))
+    own = tf.gather(scores, tf.gather(tf.reshape(classes, [-1]), boxes) - 1, batch_dims=1)
+    means = tf.math.unsorted_segment_mean(tf.reduce_max(scores, 1) - own, boxes, images * count)
+    return tf.reduce_max(tf.reshape(means, [images, count]), 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tf_keras import initializers, regularizers
 
 from harness.config.schema import Message, active, chosen, enum_name
-from harness.geometry.extractors import Extractor
 from harness.models.layers import BatchNorm, ConvStyle
+from harness.specs.backbones import Extractor
 
 _ACTIVATIONS = {"NONE": tf.identity, "RELU": tf.nn.relu, "RELU_6": tf.nn.relu6, "SWISH": tf.nn.silu}
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 import tf_keras
 
-from harness.models import pointwise
+from harness.models.ops import pointwise
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from harness.files import replacing
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import short_path
 from harness.findings.system import NO_ROOM, advice
@@ -24,6 +23,7 @@ from harness.records.fault import Fault
 from harness.records.framing import Frame, read_frame
 from harness.records.index import FileIndex, build_index
 from harness.storage.cache_folder import cache_folder, spare_folder
+from harness.storage.files import replacing
 from harness.storage.urls import is_url
 
 # Raise it whenever the index's columns, or any check behind it, change.

@@ -11,7 +11,6 @@ import numpy.typing as npt
 from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding, stop
 from harness.findings.render import short_path
-from harness.geometry.resizer import Size
 from harness.records.cache import RecordFile
 from harness.records.example import read_record
 from harness.records.fault import Fault, errors_among
@@ -24,6 +23,7 @@ from harness.records.fingerprints import (
 from harness.records.framing import Frame
 from harness.records.images import check_pixels, decode
 from harness.records.labels import resolve_labels
+from harness.specs.resizers import Size
 from harness.structures import Instances
 
 

@@ -7,18 +7,18 @@ from harness.config.document import Field
 from harness.config.schema import Message, active, chosen
 from harness.findings.finding import Finding, Fix
 from harness.findings.render import plural
-from harness.geometry.resizer import (
-    KeepAspectRatio,
-    Resizer,
-    build_resizer,
-    round_up,
-)
 from harness.rules.augmentations import KEEPS_SIZE
 from harness.rules.context import Context
 from harness.rules.resizer_remedies import chosen_remedy, remedies_for
 from harness.rules.rule import rule
 from harness.rules.sampling import setting
 from harness.rules.values import is_sound
+from harness.specs.resizers import (
+    KeepAspectRatio,
+    Resizer,
+    build_resizer,
+    round_up,
+)
 
 
 @rule("batch-not-divisible", training_only=True)

@@ -9,7 +9,7 @@ from harness.config.document import Document, Field
 from harness.config.label_map import LabelMap, read_label_map
 from harness.config.paths import reader_paths, record_files, resolve
 from harness.findings.finding import Finding, HarnessError
-from harness.geometry.extractors import extractor_of
+from harness.specs.backbones import extractor_of
 
 if TYPE_CHECKING:
     from harness.records.cache import RecordFile

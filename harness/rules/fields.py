@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from harness.config.document import Field
 from harness.config.schema import field_key, is_repeated
 from harness.findings.finding import Finding
-from harness.geometry.extractors import EXTRACTORS
 from harness.rules.context import Context
 from harness.rules.rule import rule
 from harness.rules.status import STATUS
 from harness.rules.status.kinds import HONOURED, REFUSED, Status
 from harness.rules.unread import unread_fields
+from harness.specs.backbones import EXTRACTORS
 
 
 @rule("model-not-supported")

@@ -1,7 +1,7 @@
 """Which of a model's batch norms take a batch's statistics, and whether over all replicas."""
 
 from harness.config.schema import Message, active, chosen
-from harness.geometry.extractors import Extractor
+from harness.specs.backbones import Extractor
 
 
 def live_batch_norms(model: Message, extractor: Extractor) -> dict[str, bool]:

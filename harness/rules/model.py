@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from harness.config.document import Field
 from harness.findings.finding import Finding, Fix
-from harness.geometry.anchor_shapes import ssd_anchor_shapes
-from harness.geometry.extractors import Extractor, feature_levels
 from harness.rules.context import Context
 from harness.rules.pyramid import anchor_generator
 from harness.rules.rule import rule
 from harness.rules.unread import OVERRIDE
 from harness.rules.values import is_sound
+from harness.specs.anchors import ssd_anchor_shapes
+from harness.specs.backbones import Extractor, feature_levels
 
 _COMBINE_METHODS = ("fast_attention", "attention", "weighted_sum", "sum")
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from harness.config.document import Field
 from harness.findings.finding import Finding, Fix
-from harness.geometry.extractors import (
+from harness.rules.context import Context
+from harness.rules.rule import rule
+from harness.rules.values import is_sound
+from harness.specs.backbones import (
     TOP_BACKBONE_LEVEL,
     feature_levels,
     fits_pyramid,
     pyramid_stride,
 )
-from harness.geometry.resizer import build_resizer, round_up
-from harness.rules.context import Context
-from harness.rules.rule import rule
-from harness.rules.values import is_sound
+from harness.specs.resizers import build_resizer, round_up
 
 
 def anchor_generator(model: Field) -> Field | None:

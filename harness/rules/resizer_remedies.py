@@ -7,12 +7,12 @@ from typing import NamedTuple
 from harness.config.document import Field
 from harness.config.edits import remove_field, replace_field
 from harness.findings.finding import Edit
-from harness.geometry.canvases import choose_canvases
-from harness.geometry.extractors import canvas_stride, pyramid_stride
-from harness.geometry.resizer import Conditional, KeepAspectRatio, Resizer, Size, round_up
 from harness.rules.context import Context, ResizerFix
 from harness.rules.sampling import bars_buckets, setting
 from harness.rules.values import is_sound
+from harness.sampling.canvases import choose_canvases
+from harness.specs.backbones import canvas_stride, pyramid_stride
+from harness.specs.resizers import Conditional, KeepAspectRatio, Resizer, Size, round_up
 
 _BUCKETS = 4
 _WORTHWHILE = 0.75  # of the pixels that padding takes

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from harness.config.document import Field
 from harness.findings.finding import Finding, Fix
 from harness.findings.render import plural
-from harness.geometry.extractors import feature_levels
-from harness.geometry.resizer import FixedShape, build_resizer
 from harness.rules.context import Context
 from harness.rules.rule import rule
 from harness.rules.values import is_sound
+from harness.specs.backbones import feature_levels
+from harness.specs.resizers import FixedShape, build_resizer
 
 _ONE_DRAW = "each decides how often a record is drawn"
 _EXCLUSIVE = {

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from harness.config.document import Field
 from harness.config.schema import enum_name
 from harness.findings.finding import Finding
-from harness.geometry.extractors import Extractor
+from harness.specs.backbones import Extractor
 
 OVERRIDE = "override_base_feature_extractor_hyperparams"
 

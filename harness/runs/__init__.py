@@ -1,1 +1,1 @@
-"""Everything about a run that needs no TensorFlow: its plan, its folder, its bad records."""
+"""The run folder's format."""

@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from harness.config.schema import Message
-from harness.files import name_aside, rename_aside, replacing, write_text
 from harness.findings.finding import Finding
 from harness.findings.terminal import say
 from harness.records.dataset import Dataset
 from harness.runs.checkpoint_files import checkpoints_in, files_of, remove, step_of, write_state
 from harness.runs.journal import Tell
+from harness.storage.files import name_aside, rename_aside, replacing, write_text
 
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
 _STEPS_WITH_NO_END = 1000

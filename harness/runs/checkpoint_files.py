@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from harness.config.checkpoint_index import PROGRESS_KEY, is_single_file, single_files_in
-from harness.files import write_text
 from harness.findings.finding import stop
+from harness.storage.files import write_text
 
 _INDEX_NAME = re.compile(r"(?:model\.)?ckpt-(\d+)\.index", re.ASCII)
 

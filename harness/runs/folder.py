@@ -1,4 +1,4 @@
-"""The run folder: what it holds, whether a job may go on in it, and recording that job."""
+"""The run folder: what it holds, whether a run may go on in it, and recording that run."""
 
 import contextlib
 import itertools
@@ -16,15 +16,14 @@ from harness.config.document import parse
 from harness.config.run_length import has_steps_left
 from harness.config.schema import Message
 from harness.config.source import Source
-from harness.files import write_text
 from harness.findings.finding import Finding, stop
+from harness.records.dataset import Dataset
 from harness.runs import label_maps
 from harness.runs.best import has_stopped_improving, is_best_folder, read_best
 from harness.runs.changes import Change, changes
 from harness.runs.checkpoint_files import checkpoints_in, is_ours, step_of
-from harness.runs.hardware import Devices
-from harness.runs.job import Job
 from harness.runs.journal import read_entries
+from harness.storage.files import write_text
 
 FORMAT_VERSION = 2
 
@@ -103,23 +102,23 @@ class RunFolder:
         copies = {path: folder / Path(name).name for path, name in names.items()}
         return {path: copy for path, copy in copies.items() if copy.is_file()}
 
-    def is_finished(self, job: Job) -> bool:
+    def is_finished(self, config: Message) -> bool:
         if not (checkpoint := self.latest_checkpoint):
             return False
         step, entries = step_of(checkpoint), read_entries(self.path / "metrics.jsonl")
         evaluated = [e["step"] for e in entries if "metrics" in e and e["step"] <= step]
-        has_stopped = has_stopped_improving(job.config, read_best(self.path), evaluated)
-        return has_stopped or not has_steps_left(job.config, step)
+        has_stopped = has_stopped_improving(config, read_best(self.path), evaluated)
+        return has_stopped or not has_steps_left(config, step)
 
-    def check(self, job: Job) -> list[Finding]:
-        """What differs for a resumed run. Stops, touching nothing, if the job cannot go on here."""
+    def check(self, config: Message) -> list[Finding]:
+        """What differs for a resumed run. Stops, touching nothing, if it cannot go on here."""
         self._require_ours()
-        differences, place = self.changes_to(job.config), self.name
+        differences, place = self.changes_to(config), self.name
         if breaking := [change for change in differences if change.breaks_checkpoints]:
             message = "the checkpoints in this folder belong to another model or optimizer"
             remedy = f"{_OTHER_FOLDER}, or undo the change"
             raise stop("run-config-differs", message, *map(str, breaking), remedy, file=place)
-        if self.is_finished(job):
+        if self.is_finished(config):
             if unused := [c for c in differences if not c.is_idle and c.path != _NUM_STEPS]:
                 message = "this run has ended, so no step would follow the changed config"
                 others = "or: raise --steps or the patience; or score it with harness eval --set"
@@ -177,44 +176,43 @@ class RunFolder:
         finally:
             lock.release()
 
-    def record(self, job: Job, devices: Devices, seed: int) -> None:
-        assert job.train_data is not None
+    def record(self, source: Source, train_data: Dataset, facts: dict[str, Any]) -> None:
+        """`facts` are the seed and the devices, under their keys in run.json."""
+        config = parse(source).message
         earlier, checkpoint = self.read_record(), self.latest_checkpoint
-        if earlier and self.is_finished(job):
-            self._upgrade_finished(job, earlier)
+        if earlier and self.is_finished(config):
+            self._upgrade_finished(source, train_data, earlier)
             return
-        if checkpoint and self.changes_to(job.config):
+        if checkpoint and self.changes_to(config):
             kept = self.path / f"pipeline.until-{step_of(checkpoint)}.config"
             if not kept.exists():  # Else the config in between has trained no saved step.
                 write_text(kept, earlier["config_text"])
-        config_path = self._place_for_config(job.source)
+        config_path = self._place_for_config(source)
         record = {
             "format_version": FORMAT_VERSION,
             "config": config_path.name,
-            "seed": seed,
-            "replicas": devices.all_replicas,
-            "workers": devices.cluster.workers,
-            "device": "GPU" if devices.on_gpu else "CPU",
+            **facts,
             "versions": {"python": platform.python_version(), **dict(_versions())},
-            "data_fingerprint": job.train_data.fingerprint,
-            "config_text": job.source.text,
+            "data_fingerprint": train_data.fingerprint,
+            "config_text": source.text,
         }
-        self._write_record(record, job, earlier.get("label_maps", {}))
-        if not _is_same_file(config_path, job.source.path):
-            write_text(config_path, job.source.text)
-            write_text(self.path / "patch.diff", job.source.diff(str(config_path)))
+        self._write_record(record, source, earlier.get("label_maps", {}))
+        if not _is_same_file(config_path, source.path):
+            write_text(config_path, source.text)
+            write_text(self.path / "patch.diff", source.diff(str(config_path)))
 
-    def _upgrade_finished(self, job: Job, record: dict[str, Any]) -> None:
+    def _upgrade_finished(
+        self, source: Source, train_data: Dataset, record: dict[str, Any]
+    ) -> None:
         """No step follows, so it goes on describing what was trained."""
-        assert job.train_data is not None
         if record["format_version"] < FORMAT_VERSION:
-            if job.train_data.has_content(record.get("data_fingerprint", "")):
-                record["data_fingerprint"] = job.train_data.fingerprint
-            self._write_record(record | {"format_version": FORMAT_VERSION}, job, {})
+            if train_data.has_content(record.get("data_fingerprint", "")):
+                record["data_fingerprint"] = train_data.fingerprint
+            self._write_record(record | {"format_version": FORMAT_VERSION}, source, {})
 
-    def _write_record(self, record: dict[str, Any], job: Job, kept: dict[str, str]) -> None:
+    def _write_record(self, record: dict[str, Any], source: Source, kept: dict[str, str]) -> None:
         """run.json comes before the copies that it names, since it marks them as ours."""
-        contents, checkpoint = label_maps.read_label_maps(job.source), self.latest_checkpoint
+        contents, checkpoint = label_maps.read_label_maps(source), self.latest_checkpoint
         names = label_maps.name_copies(self.path, contents, kept)
         text = json.dumps(record | {"label_maps": kept | names}, indent=2)
         write_text(self.path / "run.json", text + "\n")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from harness.files import write_text
 from harness.findings.finding import Finding
 from harness.findings.render import GroupingRenderer, short_path
 from harness.findings.terminal import say
+from harness.storage.files import write_text
 
 Entry = dict[str, Any]
 Tell = Callable[[Iterable[Finding]], None]

@@ -12,9 +12,9 @@ from harness.config.document import Field, parse
 from harness.config.paths import path_fields, resolve
 from harness.config.source import Source
 from harness.config.syntax import quote
-from harness.files import replacing
 from harness.findings.render import short_path
 from harness.findings.terminal import say
+from harness.storage.files import replacing
 
 
 def read_label_maps(source: Source) -> dict[str, bytes]:

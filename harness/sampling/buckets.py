@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from harness.geometry.canvases import choose_canvases, enclosing
-from harness.geometry.resizer import Resizer, Size
 from harness.records.dataset import Dataset
 from harness.sampling.batch_sizes import Stretch
+from harness.sampling.canvases import choose_canvases, enclosing
 from harness.sampling.shuffle import Ids, ShuffleSampler, Usable, substitute
+from harness.specs.resizers import Resizer, Size
 
 
 class Buckets:

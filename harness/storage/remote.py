@@ -12,11 +12,11 @@ from typing import Any
 import filelock
 import fsspec
 
-from harness.files import replacing, write_text
 from harness.findings.finding import HarnessError, stop
 from harness.findings.system import NO_ROOM, advice
 from harness.findings.terminal import say
 from harness.storage.cache_folder import cache_folder
+from harness.storage.files import replacing, write_text
 from harness.storage.urls import SCHEMES
 
 _PACKAGES = {"gs": "'detection-harness[gcs]'", "s3": "s3fs", "az": "adlfs"}

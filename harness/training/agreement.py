@@ -5,13 +5,13 @@ import hashlib
 
 from harness.findings.finding import stop
 from harness.runs.progress import Progress
-from harness.runs.run import Run
-from harness.training.team import Team
+from harness.training.coordinator import Coordinator
+from harness.training.run import Run
 
 _REMEDY = "fix: give every worker the same command and data, and a --model_dir that all can read"
 
 
-def agree_on_start(team: Team, run: Run, progress: Progress) -> None:
+def agree_on_start(team: Coordinator, run: Run, progress: Progress) -> None:
     config = copy.deepcopy(run.job.config)
     config.train_config.ClearField("fine_tune_checkpoint")  # Paths may differ between machines.
     blocks = (config.model, config.train_config, config.harness)

@@ -9,11 +9,11 @@ import tensorflow as tf
 from harness.config.checkpoint_index import PROGRESS_KEY, TF1_KEY, TIMM_KEY
 from harness.findings.finding import stop
 from harness.findings.system import advice
-from harness.inputs.loading import cause_of
 from harness.models.weights.loading import assign, open_checkpoint
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runs.checkpoint_files import clear_unfinished, keep_newest
 from harness.runs.progress import Progress
+from harness.runtime.tf_logs import cause_of
 from harness.training.flat import value_of
 from harness.training.step import Learner
 

@@ -6,7 +6,7 @@ import sys
 from rich.progress import BarColumn, Progress, TextColumn
 
 from harness.findings.terminal import console, say
-from harness.training.pace import Pace
+from harness.training.timing import Pace
 
 
 class Display:

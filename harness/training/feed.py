@@ -1,19 +1,23 @@
 """This worker's slice of each global batch: one batch for each of its replicas."""
 
 import itertools
+import queue
+import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
 
 from harness.findings.finding import Finding
 from harness.inputs.loading import Loaded, Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.streams import Report, TrainingBatches
-from harness.records.visits import Visits
-from harness.runs.hardware import Devices
-from harness.runs.job import Job
+from harness.planning.job import Job, make_sampler
+from harness.records.integrity import Integrity
 from harness.runs.progress import Progress
-from harness.runs.stream import make_sampler
+from harness.runtime.devices import Devices
 from harness.sampling.batch_sizes import batch_size_at
-from harness.training.waiting import Waiter
+
+Result = TypeVar("Result")
 
 
 class Feed:
@@ -25,7 +29,7 @@ class Feed:
         devices: Devices,
         progress: Progress,
         report: Report,
-        visits: Visits | None = None,
+        visits: Integrity | None = None,
     ) -> None:
         assert job.train_data is not None
         self._job, self._dataset, self._devices = job, job.train_data, devices
@@ -102,3 +106,36 @@ class Feed:
             ),
             step=step,
         )
+
+
+class Waiter:
+    """An executor would do, but that the process could not exit while its thread is stuck."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._work: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+        self._work = queue.SimpleQueue()
+        self._last: Future[Any] | None = None
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def result(self, work: Callable[[], Result], on_stall: Callable[[float], None]) -> Result:
+        """`on_stall` is given the seconds waited, each time that they have doubled."""
+        future: Future[Result] = Future()
+        self._last, waited = future, 0.0
+        self._work.put((work, future))
+        while not wait([future], waited or self._patience).done:
+            waited += waited or self._patience
+            on_stall(waited)
+        return future.result()
+
+    def close(self, grace: float = 2.0) -> bool:
+        """Whether its last work has ended."""
+        self._work.put(None)
+        return not self._last or bool(wait([self._last], grace).done)
+
+    def _serve(self) -> None:
+        for work, future in iter(self._work.get, None):
+            try:
+                future.set_result(work())
+            except BaseException as error:  # It is raised again in the thread that waits.
+                future.set_exception(error)

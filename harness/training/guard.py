@@ -10,15 +10,16 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from harness.inputs.loading import Loaded, cause_of
+from harness.inputs.loading import Loaded
 from harness.inputs.streams import Report
 from harness.records.fault import Fault
 from harness.runs.progress import Progress
-from harness.runs.run import Run
+from harness.runtime.tf_logs import cause_of
 from harness.training import failures
-from harness.training.memory import halve_micro_batch, is_out_of_memory
+from harness.training.coordinator import Coordinator
+from harness.training.failures import halve_micro_batch, is_out_of_memory
+from harness.training.run import Run
 from harness.training.step import GRADIENT_NORM, STATISTICS, TOTAL_LOSS, Attempt, Learner
-from harness.training.team import Team
 
 _TRIES = 4  # of one step, each with substitutes for the records blamed so far
 _RECENT_STEPS, _MOST_RECENT_TRIPS = 20, 10
@@ -44,7 +45,7 @@ class Step:
 
 class Guard:
     def __init__(
-        self, run: Run, learner: Learner, team: Team, progress: Progress, report: Report
+        self, run: Run, learner: Learner, team: Coordinator, progress: Progress, report: Report
     ) -> None:
         self.weights_are_sound = True
         self._run, self._learner, self._team = run, learner, team

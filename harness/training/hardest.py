@@ -6,15 +6,14 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from harness.evaluation.pictures import Pixels, beside_truth
-from harness.evaluation.summaries import write_photograph
-from harness.files import write_text
+from harness.drawing.pictures import Pixels, beside_truth, captioned
+from harness.evaluation.summaries import as_code, write_photograph
 from harness.inputs.preprocess import Preprocessor
+from harness.planning.job import Job
 from harness.records.dataset import Dataset
-from harness.runs.job import Job
-from harness.runs.record_losses import Hard
+from harness.storage.files import write_text
 from harness.structures import Detections
-from harness.training.captions import as_code, captioned
+from harness.training.record_losses import Hard
 
 Detect = Callable[[tf.Tensor, tf.Tensor], Detections]
 

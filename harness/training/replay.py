@@ -5,14 +5,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from harness.evaluation.pictures import Pixels, tile
-from harness.files import replacing
+from harness.drawing.pictures import Pixels, captioned, tile
 from harness.inputs.loading import Loaded
-from harness.runs.hardware import Devices
+from harness.planning.job import Job
 from harness.runs.history import Moment
-from harness.runs.job import Job
+from harness.runtime.devices import Devices
 from harness.runtime.tf_devices import use_devices
-from harness.training.captions import captioned
+from harness.storage.files import replacing
 from harness.training.feed import Feed
 from harness.training.summaries import input_picture
 

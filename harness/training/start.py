@@ -15,21 +15,21 @@ from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.records.dataset import Dataset
 from harness.records.fingerprints import pair_up
-from harness.records.visits import Visits
+from harness.records.integrity import Integrity
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.progress import Progress
-from harness.runs.record_losses import RecordLosses
-from harness.runs.run import Run
 from harness.runtime.tf_devices import use_devices
 from harness.sampling.batch_sizes import stretches
 from harness.training.checkpoints import RunState, restore
 from harness.training.freezing import trained_variables
+from harness.training.record_losses import RecordLosses
+from harness.training.run import Run
 from harness.training.step import Learner
 
 
 class Start(NamedTuple):
     progress: Progress
-    visits: Visits
+    visits: Integrity
     record_losses: RecordLosses
     damaged: list[Path]  # checkpoints that were passed over
 
@@ -43,7 +43,7 @@ def starting_point(run: Run, learner: Learner) -> Start:
         data_fingerprint=dataset.fingerprint,
         order_fingerprint=dataset.order_fingerprint,
     )
-    start = Start(progress, Visits(dataset), RecordLosses(len(dataset)), [])
+    start = Start(progress, Integrity(dataset), RecordLosses(len(dataset)), [])
     if run.folder.latest_checkpoint:
         _resume(run, start, _newest_whole(run, learner, start.damaged))
     elif config.train_config.fine_tune_checkpoint:

@@ -17,13 +17,13 @@ from harness.config.schema import Message
 from harness.inputs.batch import Batch
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
+from harness.models.detector import Detector
 from harness.models.layers import Mode
+from harness.runtime.precision import POLICIES
 from harness.sampling.batch_sizes import rate_factor
-from harness.training.flat import flatten
+from harness.training.flat import flatten, unflatten
 from harness.training.freezing import trained_variables
 from harness.training.optimizer import Optimizer
-from harness.training.precision import POLICIES
-from harness.training.statistics import Statistics
 
 GRADIENT_NORM = "gradient_norm"  # before clipping, summed over the replicas and micro-batches
 STATISTICS = "batch_norm_statistics"  # their sum, which matters only if it is not finite
@@ -152,3 +152,23 @@ def _placed(batch: Batch, device: str) -> Batch:
             lambda values: values if values.device == device else tf.identity(values), batch
         )
     return placed
+
+
+class Statistics:
+    def __init__(self, strategy: tf.distribute.Strategy, model: Detector) -> None:
+        self._variables = [v for v in model.variables().values() if not v.trainable]
+        self.snapshot = tf.function(lambda: strategy.run(self.read), autograph=False)
+        self.restore = tf.function(lambda flat: strategy.run(self._write, (flat,)), autograph=False)
+
+    def read(self) -> tf.Tensor:
+        """On one replica."""
+        return flatten([variable.read_value() for variable in self._variables])
+
+    def average(self) -> None:
+        """On every replica. The chief can then save the mean of them all without any help."""
+        if self._variables:
+            self._write(tf.distribute.get_replica_context().all_reduce("MEAN", self.read()))
+
+    def _write(self, flat: tf.Tensor) -> None:
+        for variable, part in zip(self._variables, unflatten(flat, self._variables), strict=True):
+            variable.assign(part)

@@ -6,20 +6,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tensorflow as tf
+from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.summary_v2 import hparams
 
-from harness.evaluation.pictures import Pixels, draw_boxes, tile
+from harness.drawing.pictures import Pixels, draw_boxes, tile
+from harness.evaluation.summaries import as_code
 from harness.findings.finding import Finding, stop
 from harness.findings.render import GroupingRenderer
 from harness.inputs.batch import Batch
-from harness.inputs.loading import cause_of
 from harness.inputs.preprocess import Preprocessor
-from harness.runs.job import Job
-from harness.runs.plan import Hyperparameters
-from harness.training.captions import as_code
-from harness.training.events import drop_steps
+from harness.planning.job import Job
+from harness.planning.summary import Hyperparameters
+from harness.records.framing import frame, read_frames
+from harness.runtime.tf_logs import cause_of
+from harness.storage.files import replacing
 from harness.training.guard import Step
-from harness.training.pace import Pace
+from harness.training.timing import Pace
 
 _INPUT_PICTURES = 4
 
@@ -94,3 +96,22 @@ def input_picture(job: Job, batch: Batch, row: int) -> Pixels:
     """An image as the model gets it, augmentation and padding included."""
     pixels = Preprocessor.for_config(job.config).to_pixels(batch.images[row].numpy())
     return draw_boxes(pixels, batch.instances.numpy()[row].unpadded(), job.class_names)
+
+
+def drop_steps(folder: Path, first: int) -> None:
+    """From `first` on. An event that a kill cut short goes too."""
+    for path in folder.glob("events.out.tfevents.*"):
+        with open(path, "rb") as file:
+            is_kept = [
+                not found.fault and _is_before(Event.FromString(found.payload), first)
+                for found in read_frames(file)
+            ]
+            if all(is_kept):
+                continue
+            with replacing(path) as target:
+                for found, keep in zip(read_frames(file), is_kept, strict=False):
+                    target.write(frame(found.payload) if keep else b"")
+
+
+def _is_before(event: Event, step: int) -> bool:
+    return bool(event.step < step or not event.HasField("summary"))

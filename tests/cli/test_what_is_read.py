@@ -36,7 +36,7 @@ def test_the_plan_comes_just_before_the_first_step(project, monkeypatch, capsys)
     def first_step(_trainer):
         raise stop("file-unwritable", "far enough")
 
-    monkeypatch.setattr("harness.training.loop.Trainer._loop", first_step)
+    monkeypatch.setattr("harness.training.trainer.Trainer._loop", first_step)
     project.rewrite(QUICKEST)
     with contextlib.redirect_stderr(sys.stdout):
         main(["train", f"--pipeline={project.config}", f"--model_dir={project.run_folder}"])

@@ -13,8 +13,8 @@ import numpy as np
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
-from harness.runs.hardware import Devices
 from harness.runs.progress import Progress
+from harness.runtime.devices import Devices
 from harness.training.feed import Feed
 
 

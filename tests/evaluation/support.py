@@ -1,6 +1,6 @@
 import numpy as np
 
-from harness.evaluation.images import ScoredImage
+from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.structures import Detections, Instances
 
 NAMES = {1: "cat", 2: "dog", 3: "bird"}

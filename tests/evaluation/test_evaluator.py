@@ -13,17 +13,17 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tensorboard.plugins.pr_curve import metadata
 
 from harness.config.checkpoint_index import PROGRESS_KEY
-from harness.evaluation import following
+from harness.evaluation import watch as following
 from harness.evaluation.evaluator import Evaluator
-from harness.evaluation.events import EvaluationEvents
-from harness.evaluation.metrics import MAP, TOTAL_LOSS
+from harness.evaluation.metrics.names import MAP, TOTAL_LOSS
+from harness.evaluation.summaries import EvaluationEvents
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
+from harness.inputs.skips import BadRecords
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
 from harness.models.weights.stored import MODEL_PREFIX
-from harness.runs.bad_records import BadRecords
 from harness.runs.journal import FindingLog
 from tests.evaluation.support import start_run
 from tests.model_blocks import FASTER_RCNN_C4

@@ -4,11 +4,10 @@ import resource
 import sys
 import time
 
-from harness.evaluation.coco import CocoScorer
-from harness.evaluation.confusion import count_confusion
-from harness.evaluation.curves import precision_recall
-from harness.evaluation.pascal import pascal_metrics
-from harness.evaluation.ranking import rank
+from harness.evaluation.analysis.confusion import count_confusion
+from harness.evaluation.analysis.curves import precision_recall
+from harness.evaluation.metrics.coco import CocoScorer
+from harness.evaluation.metrics.pascal import pascal_metrics, rank
 from tests.evaluation.support import random_images
 
 

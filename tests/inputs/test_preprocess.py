@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.config.schema import message_class
-from harness.geometry.extractors import PixelScale
-from harness.geometry.resizer import build_resizer
 from harness.inputs.preprocess import Preprocessor
+from harness.specs.backbones import PixelScale
+from harness.specs.resizers import build_resizer
 from tests.model_blocks import FASTER_RCNN_FPN
 from tests.support import SHARED, shared_cases, small_config
 

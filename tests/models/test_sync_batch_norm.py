@@ -1,10 +1,10 @@
 import pytest
 
-from harness.geometry.extractors import EXTRACTORS, extractor_of, feature_levels
-from harness.models.faster_rcnn.build import build_faster_rcnn
+from harness.models.architectures.faster_rcnn.build import build_faster_rcnn
+from harness.models.architectures.ssd.build import build_ssd
 from harness.models.layers import LayerOptions
-from harness.models.ssd.build import build_ssd
 from harness.rules.live_norms import live_batch_norms
+from harness.specs.backbones import EXTRACTORS, extractor_of, feature_levels
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_FPN, PLAIN_SSD
 from tests.support import small_config
 

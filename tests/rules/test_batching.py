@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from harness.config.schema import chosen
-from harness.geometry.resizer import build_resizer
 from harness.rules import engine
 from harness.rules.context import Options
+from harness.specs.resizers import build_resizer
 from tests.support import codes, encode, example, grave, with_image
 
 MISMATCH = "resizer-batch-mismatch"

@@ -3,9 +3,9 @@
 import pytest
 
 from benchmarks.stock_configs import with_data
-from harness.demo.data import write_data
 from harness.rules import engine
 from harness.rules.context import Options
+from harness.tools.demo.data import write_data
 from tests.support import SHARED, codes, grave, shared_cases
 
 # We do not implement this one.

@@ -1,5 +1,6 @@
 import pytest
 
+from harness.deploy.plan import choose_checkpoint
 from harness.findings.finding import errors_in
 from harness.runs.best import (
     Best,
@@ -9,7 +10,6 @@ from harness.runs.best import (
     read_best,
 )
 from harness.runs.checkpoint_files import checkpoints_in
-from harness.serving.plan import choose_checkpoint
 from tests.support import small_config
 
 

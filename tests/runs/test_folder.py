@@ -3,11 +3,11 @@ import json
 import pytest
 
 from harness.findings.finding import HarnessError
+from harness.planning.job import Settings
 from harness.runs.checkpoint_files import PROGRESS_KEY, checkpoints_in, find_checkpoint, keep_newest
 from harness.runs.folder import RunFolder
-from harness.runs.hardware import Devices
-from harness.runs.job import Settings
-from harness.runs.run import open_run
+from harness.runtime.devices import Devices
+from harness.training.run import open_run
 from tests.support import job_for
 
 CPU = Devices(1, on_gpu=False)

@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 
 from harness.findings.finding import HarnessError
-from harness.runs.cluster import Cluster
-from harness.runs.hardware import Devices
 from harness.runtime import process
+from harness.runtime.cluster import Cluster
+from harness.runtime.devices import Devices
+from harness.runtime.strategy import make_strategy
 from harness.runtime.tf_devices import use_devices
-from harness.training.strategy import make_strategy
 from tests.support import ROOT
 
 pytestmark = pytest.mark.tensorflow
@@ -25,10 +25,10 @@ theirs = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(1)])
 sys.modules["official"] = None  # Importing it now fails.
 
 from harness.inputs.prefetching import prefetched
-from harness.runs.hardware import Devices
+from harness.runtime.devices import Devices
 from harness.runtime import process
 from harness.training.optimizer import Optimizer
-from harness.training.strategy import make_strategy
+from harness.runtime.strategy import make_strategy
 from tests.support import small_config
 
 config = small_config("train_config.optimizer.use_moving_average=true").train_config.optimizer

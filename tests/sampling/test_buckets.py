@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.geometry.canvases import choose_canvases
 from harness.sampling.batch_sizes import Stretch, examples_in_run, rate_factor, stretches
 from harness.sampling.buckets import BucketSampler
+from harness.sampling.canvases import choose_canvases
 from harness.sampling.repeat_factor import repeat_factors
 from harness.sampling.shuffle import ShuffleSampler
 from tests.support import small_config

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from harness.runs.stream import make_sampler
+from harness.planning.job import make_sampler
 from harness.sampling.weighted import WeightedSampler
 from tests.support import example, record_bytes
 

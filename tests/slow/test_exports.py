@@ -6,12 +6,13 @@ import os
 import numpy as np
 import pytest
 
-from harness.evaluation.coco import MAP, CocoScorer
-from harness.evaluation.images import ScoredImage
+from harness.evaluation.metrics.coco import CocoScorer
+from harness.evaluation.metrics.names import MAP
+from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.records.example import read_record
 from harness.structures import Detections
+from tests.deploy.support import export_random, predicted, tflite_ops
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, PLAIN_SSD
-from tests.serving.support import export_random, predicted, tflite_ops
 from tests.support import SHARED, job_for, needs_shared, run
 
 pytestmark = [

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
-from harness.models.ssd.detector import Ssd
+from harness.models.architectures.ssd.detector import Ssd
 from harness.training.guard import Guard
 from tests.model_blocks import QUICKEST
 from tests.support import Project, run

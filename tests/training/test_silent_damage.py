@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 from harness.inputs.batch import Batch
-from harness.models.ssd.detector import Ssd
+from harness.models.architectures.ssd.detector import Ssd
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.training.guard import Guard
 from harness.training.summaries import input_picture

@@ -5,17 +5,17 @@ import pytest
 import tensorflow as tf
 
 from harness.findings.finding import HarnessError
-from harness.geometry.extractors import extractor_of
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.hyperparams import conv_style
 from harness.models.layers import INFERENCE, BatchNorm, ConvStyle, LayerOptions, LayerStore, Mode
-from harness.runs.hardware import Devices
+from harness.runtime.devices import Devices
+from harness.runtime.precision import best_half_precision, choose_precision
+from harness.runtime.strategy import all_reduce_for, make_strategy, mirrored_with
+from harness.specs.backbones import extractor_of
 from harness.training.freezing import trained_variables
-from harness.training.precision import best_half_precision, choose_precision
 from harness.training.step import Learner
-from harness.training.strategy import all_reduce_for, make_strategy, mirrored_with
 from tests.model_blocks import FASTER_RCNN_C4, FASTER_RCNN_FPN, PLAIN_SSD, QUICKEST
 from tests.support import small_config
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from harness.evaluation.metrics import MAP, MAP_50
+from harness.evaluation.metrics.names import MAP, MAP_50
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
 from harness.runs.checkpoint_files import checkpoints_in

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from harness.runs.checkpoint_files import checkpoints_in, step_of
-from harness.runs.cluster import find_cluster
-from harness.training.strategy import addresses_of
+from harness.runtime.cluster import find_cluster
+from harness.runtime.strategy import addresses_of
 from tests.support import one_box, undecodable
 from tests.training.support import quick_project, start_workers, wait_until
 

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from harness.geometry.extractors import Extractor
 from harness.models.layers import ConvStyle, Layer, LayerStore, Mode
+from harness.specs.backbones import Extractor
 
 SSD_TAP = "ssd"  # plain SSD's first map; its second is that of level 5
 

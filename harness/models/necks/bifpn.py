@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from harness.geometry.extractors import TOP_BACKBONE_LEVEL
 from harness.models.layers import ConvStyle, Layer, LayerStore, Mode, activation, chain, max_pool
 from harness.models.necks.fpn import doubled
+from harness.specs.backbones import TOP_BACKBONE_LEVEL
 
 # From a node's learned weights to each input's share. "sum" has no weights.
 _SHARES: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from harness.geometry.extractors import TOP_BACKBONE_LEVEL, Extractor
 from harness.models.layers import ConvStyle, Layer, LayerStore, Mode, chain
+from harness.specs.backbones import TOP_BACKBONE_LEVEL, Extractor
 
 # The coarser levels' names count on from the backbone's own.
 _COARSE_NAMES = {

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from harness.geometry.extractors import EXTRACTORS, Extractor, Neck
+from harness.specs.backbones import EXTRACTORS, Extractor, Neck
 
 
 @dataclass(frozen=True)

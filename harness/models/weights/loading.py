@@ -13,8 +13,8 @@ from harness.findings.render import plural
 from harness.models.detector import Detector
 from harness.models.weights.advice import Layout, backbone_of, changes
 from harness.models.weights.stored import AVERAGE_SUFFIX, StoredWeights
-from harness.models.weights.surplus import depthwise_advice, surplus
 from harness.models.weights.timm import TimmWeights
+from harness.models.weights.unused_weights import depthwise_advice, surplus
 
 Weights = StoredWeights | TimmWeights
 Variables = dict[str, tf.Variable]

@@ -13,9 +13,9 @@ from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectG
 
 from harness.config.checkpoint_index import OBJECT_GRAPH_KEY, PROGRESS_KEY, TF1_KEY, TIMM_KEY
 from harness.findings.finding import stop
-from harness.geometry.extractors import Extractor
 from harness.models.weights.tf1_names import tf1_name
 from harness.models.weights.tf2_keys import names_by_key
+from harness.specs.backbones import Extractor
 
 MODEL_PREFIX = "model/"
 AVERAGE_SUFFIX = "/average"

@@ -2,7 +2,7 @@
 
 import re
 
-from harness.geometry.extractors import Extractor
+from harness.specs.backbones import Extractor
 
 _WEIGHTS = {
     "kernel": "weights",

@@ -1,0 +1,87 @@
+"""Holding each exported model to the checkpoint that it came from."""
+
+import itertools
+
+from harness.deploy.agreement import FLOAT, INT8, Tolerance, agreement
+from harness.deploy.found import Detect, DetectionFailed
+from harness.deploy.samples import Samples
+from harness.evaluation.metrics.coco import CocoScorer
+from harness.evaluation.metrics.names import MAP
+from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.render import plural
+from harness.runs.journal import Tell
+
+_COMPARED_IMAGES = 4
+_LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.
+_LEAST_INT8_AGREEMENT = 0.7
+_LEAST_INT8_SHARE_OF_MAP = 0.9
+
+
+class Checks:
+    def __init__(self, checkpoint: Detect, samples: Samples, num_classes: int) -> None:
+        self._samples = samples
+        self._num_classes = num_classes
+        self._images = [pixels for pixels, _ in itertools.islice(samples, _COMPARED_IMAGES)]
+        self._expected = [checkpoint(pixels) for pixels in self._images]
+
+    @property
+    def heading(self) -> str:
+        images = plural(len(self._images), "image")
+        return f"Checked against the checkpoint on {images} from {self._samples.origin}:"
+
+    def require_same(self, name: str, exported: Detect) -> str:
+        """Stops unless it detects what the checkpoint does, and otherwise says what it saw."""
+        same, total = self._agreement(name, exported, FLOAT)
+        if same < _LEAST_AGREEMENT * total:
+            raise differs(name, f"only {same} of the {total} best detections agree")
+        return _described(same, total)
+
+    def weigh_int8(self, name: str, int8: Detect, full: Detect, tell: Tell) -> str:
+        same, total = self._agreement(name, int8, INT8)
+        verdict = _described(same, total) + " roughly" * bool(total)
+        is_poor = same < _LEAST_INT8_AGREEMENT * total
+        (images, low), (_, high) = self._map(int8), self._map(full)
+        if low is not None and high:
+            verdict = f"mAP {low:.4f} on {plural(images, 'image')}, against {high:.4f} in float"
+            is_poor = low < _LEAST_INT8_SHARE_OF_MAP * high
+        if is_poor:
+            warning = Finding(
+                code="int8-loses-accuracy",
+                severity="warning",
+                message=f"{name} is clearly worse than the float model: {verdict}",
+                details=("fix: try other --calibration_images, or deploy the float model",),
+            )
+            tell([warning])
+        return verdict
+
+    def _agreement(self, name: str, exported: Detect, tolerance: Tolerance) -> tuple[int, int]:
+        try:
+            pairs = zip(self._expected, map(exported, self._images), strict=True)
+            same, total = zip(*(agreement(*pair, tolerance) for pair in pairs), strict=True)
+        except DetectionFailed as error:
+            raise differs(name, f"it fails to run: {error}") from None
+        return sum(same), sum(total)
+
+    def _map(self, detect: Detect) -> tuple[int, float | None]:
+        scorer = CocoScorer(self._num_classes)
+        for pixels, truth in self._samples:
+            if truth is not None:
+                scorer.add(ScoredImage((pixels.shape[0], pixels.shape[1]), truth, detect(pixels)))
+        return scorer.images, scorer.metrics()[MAP] if scorer.images else None
+
+
+def differs(name: str, how: str) -> HarnessError:
+    remedy = "without --tflite" if name.endswith(".tflite") else "again"
+    return stop(
+        "export-differs",
+        f"{name} does not match the checkpoint, so nothing was written",
+        how,
+        f"fix: export {remedy}, and report this with the config",
+    )
+
+
+def _described(same: int, total: int) -> str:
+    if not total:
+        return "it runs, but no score reaches score_threshold, so no detection was compared"
+    return f"{same} of the {total} best detections agree"

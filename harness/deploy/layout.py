@@ -1,0 +1,111 @@
+"""An export's folder: what it holds, and putting one in place whole beside the user's files."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from harness.findings.finding import stop
+from harness.runtime import signals
+
+SAVED_MODEL = "saved_model"
+CHECKPOINT = "checkpoint"
+CONFIG = "pipeline.config"
+LABEL_MAP = "label_map.pbtxt"
+TFLITE = "model.tflite"
+TFLITE_INT8 = "model_int8.tflite"
+MANIFEST = "export.json"
+
+# In the order of arrival, so that a folder with a SavedModel has all the rest.
+_ENTRIES = (MANIFEST, CONFIG, LABEL_MAP, CHECKPOINT, TFLITE, TFLITE_INT8, SAVED_MODEL)
+
+
+def write_manifest(folder: Path, facts: dict[str, Any]) -> None:
+    """Its digests tell a later export which files are safe to replace."""
+    files = {name: _digest(folder / name) for name in _files_in(folder)}
+    (folder / MANIFEST).write_text(json.dumps(facts | {"sha256": files}, indent=2) + "\n")
+
+
+def require_replaceable(out: Path, *, overwrite: bool) -> None:
+    if os.path.lexists(out) and not out.is_dir():
+        message = "this is not a folder, and an export is one"
+        raise stop("output-exists", message, "fix: choose another --out", file=str(out))
+    digests = _recorded_digests(out)
+    for name in _files_in(out):
+        path = out / name
+        if name == MANIFEST and digests:
+            continue
+        if name not in digests:
+            message = "an export needs this place, and harness export did not write what is there"
+        elif path.is_symlink() or _digest(path) != digests[name]:
+            message = "this file has changed since it was exported, and a new export would lose it"
+        else:
+            continue
+        raise stop(
+            "output-exists", message, "fix: choose another --out, or move it", file=str(path)
+        )
+    if digests and not overwrite:
+        remedy = "fix: choose another --out, or pass --overwrite"
+        raise stop("output-exists", "an export is already here", remedy, file=str(out))
+
+
+@contextlib.contextmanager
+def staging(out: Path) -> Iterator[Path]:
+    """A hidden folder on the same disk as `out`. Making it shows early that `out` is writable."""
+    existing = next(folder for folder in (out, *out.absolute().parents) if os.path.lexists(folder))
+    hidden = existing / f".export.{uuid.uuid4().hex[:8]}.partial"
+    try:
+        hidden.mkdir()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(out)) from None
+    try:
+        yield hidden
+    finally:
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
+def publish(built: Path, hidden: Path, out: Path, *, overwrite: bool) -> None:
+    """Puts all of `built` in `out`, or leaves `out` as it was."""
+    new, old = hidden / "new", hidden / "old"
+    shutil.move(built, new)
+    require_replaceable(out, overwrite=overwrite)  # It may have changed during the export.
+    if not out.exists():
+        out.parent.mkdir(parents=True, exist_ok=True)
+        new.rename(out)
+        return
+    old.mkdir()
+    moves = [(out / name, old / name) for name in reversed(_ENTRIES)]
+    moves += [(new / name, out / name) for name in _ENTRIES]
+    with signals.held_back(), contextlib.ExitStack() as undo:
+        for source, target in moves:
+            if source.exists():
+                source.rename(target)
+                undo.callback(target.rename, source)
+        undo.pop_all()
+
+
+def _files_in(folder: Path) -> list[str]:
+    """Every file or link under the names that an export uses."""
+    paths = [path for name in _ENTRIES for path in (folder / name, *(folder / name).glob("**/*"))]
+    files = (p for p in paths if p.is_symlink() or (p.exists() and not p.is_dir()))
+    return [path.relative_to(folder).as_posix() for path in files]
+
+
+def _recorded_digests(folder: Path) -> dict[str, str]:
+    try:
+        return dict(json.loads((folder / MANIFEST).read_bytes())["sha256"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()

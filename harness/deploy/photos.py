@@ -1,0 +1,138 @@
+"""Finding image files, and reading each as a viewer shows it."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import Image, ImageOps
+
+from harness.drawing.pictures import Pixels
+from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.system import advice
+from harness.records.fault import errors_among
+from harness.records.images import (
+    EXIF_ORIENTATION,
+    check_header,
+    check_pixels,
+    decode,
+    orientation_of,
+)
+from harness.records.transcoding import rescue
+from harness.runs.journal import Tell
+
+# HEIC cannot be read. It is listed so that a folder from a phone is not passed over in silence.
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".jp2", ".avif", ".ppm", ".pgm", ".heic", ".heif"),
+}
+_MAX_BYTES = 1 << 30
+
+
+class Photo(NamedTuple):
+    path: Path
+    name: Path  # below the folder that it was found in
+
+
+def find_photos(given: Iterable[Path], tell: Tell, skipped: Path | None = None) -> list[Photo]:
+    """Each image once, in the order given. Folders are searched in depth, except for `skipped`."""
+    photos: dict[str, Photo] = {}
+    for path in given:
+        if path.is_dir():
+            found = [Photo(file, file.relative_to(path)) for file in _walk(path, tell, skipped)]
+            message = "there is no image file in this folder or below it"
+        else:
+            found = [Photo(path, Path(path.name))] if os.path.lexists(path) else []
+            message = "there is no file or folder here"
+        if not found:
+            remedy = "fix: name an image, or a folder of files such as .jpg or .png"
+            tell(stop("path-not-found", message, remedy, file=str(path)).findings)
+        for photo in found:
+            photos.setdefault(os.path.abspath(photo.path), photo)
+    return list(photos.values())
+
+
+def read_photo(path: Path, tell: Tell) -> Pixels | None:
+    """As upright 8-bit RGB, or None once `tell` has heard why not."""
+    try:
+        data = _read_bytes(path)
+    except HarnessError as error:
+        tell(error.findings)
+        return None
+    if errors := errors_among(check_header(data)[1]):
+        rescued = rescue(data)
+        data, errors = (rescued, []) if rescued else (data, errors)
+    for fault in errors or check_pixels(data):
+        if fault.code == "image-blank":
+            continue
+        remedy = "scale it down" if fault.code == "image-too-large" else "copy or convert it again"
+        finding = Finding(
+            code=fault.code,
+            severity=fault.severity,
+            message=fault.message,
+            file=str(path),
+            details=(f"fix: {remedy}",),
+        )
+        tell([finding])
+        if fault.severity == "error":
+            return None
+    return _upright(decode_as_in_training(data), orientation_of(data))
+
+
+def decode_as_in_training(data: bytes) -> Pixels:
+    """TensorFlow decodes JPEGs by a fast, inexact method. Pillow's pixels would move the mAP."""
+    with contextlib.suppress(ValueError, KeyError):  # not a JPEG, or an unusual one
+        if simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray"):
+            return np.asarray(simplejpeg.decode_jpeg(data, "RGB", fastdct=True))
+    return decode(data)
+
+
+def _walk(folder: Path, tell: Tell, skipped: Path | None) -> Iterator[Path]:
+    seen = {os.path.realpath(path) for path in (folder, skipped) if path}
+
+    def is_new(path: str) -> bool:
+        real = os.path.realpath(path)
+        was_seen = real in seen
+        seen.add(real)
+        return not was_seen
+
+    def on_error(error: OSError) -> None:
+        tell(_unreadable(error.filename, error).findings)
+
+    for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
+        visible = (name for name in sorted(folders) if not name.startswith("."))
+        folders[:] = [name for name in visible if is_new(os.path.join(parent, name))]
+        for name in sorted(files):
+            if not name.startswith(".") and Path(name).suffix.lower() in _SUFFIXES:
+                yield Path(parent, name)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            is_small = os.fstat(file.fileno()).st_size <= _MAX_BYTES
+            data = file.read(_MAX_BYTES) if is_small else b""
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    if not data:
+        message = (
+            "this file is empty" if is_small else "this file is over 1 GiB: too large an image"
+        )
+        raise stop("image-undecodable", message, "fix: replace or remove it", file=str(path))
+    return data
+
+
+def _unreadable(path: str | Path, error: OSError) -> HarnessError:
+    message = f"it cannot be read: {error.strerror}"
+    return stop("file-unreadable", message, f"fix: {advice(error)}", file=str(path))
+
+
+def _upright(pixels: Pixels, orientation: int) -> Pixels:
+    if orientation == 1:
+        return pixels
+    image = Image.fromarray(pixels)
+    image.getexif()[EXIF_ORIENTATION] = orientation
+    return np.asarray(ImageOps.exif_transpose(image))

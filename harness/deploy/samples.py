@@ -1,0 +1,105 @@
+"""The images that an export is checked and calibrated on."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from harness.config.document import Field
+from harness.deploy.photos import decode_as_in_training, find_photos, read_photo
+from harness.drawing.pictures import Pixels
+from harness.findings.finding import stop
+from harness.findings.render import short_path
+from harness.records.dataset import Dataset
+from harness.records.example import read_record
+from harness.records.fault import errors_among
+from harness.rules.context import Context
+from harness.runs.journal import Tell
+from harness.structures import Instances
+
+_CALIBRATION_IMAGES = 100
+_SCORED_IMAGES = 200
+_DRAWN_SIZES = ((240, 320), (333, 251), (300, 300), (200, 480))
+
+Sample = tuple[Pixels, Instances | None]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Read on demand, since photographs are large. An image that fails is left out."""
+
+    origin: str
+    readers: Sequence[Callable[[], Sample | None]]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return filter(None, (read() for read in self.readers))
+
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
+
+
+def for_checking(context: Context) -> Samples:
+    drawn = [functools.partial(_drawn, *size) for size in _DRAWN_SIZES]
+    held_out = _from_records(context, context.eval_reader, _SCORED_IMAGES)
+    return held_out or Samples("drawn patterns, as no evaluation record can be read", drawn)
+
+
+def for_calibration(context: Context, given: Sequence[Path], tell: Tell) -> Samples:
+    if given:
+        paths = [photo.path for photo in find_photos(given, tell)]
+        chosen = (paths[number] for number in _some(len(paths), _CALIBRATION_IMAGES))
+        readers = [functools.partial(_from_file, path, tell) for path in chosen]
+        samples = Samples("--calibration_images", readers)
+        lack = "no image in --calibration_images can be read"
+    else:
+        samples = _from_records(context, context.train_reader, _CALIBRATION_IMAGES)
+        lack = "the training records or their label map cannot be read"
+    if samples:
+        return samples
+    raise stop(
+        "calibration-missing",
+        f"int8 needs typical images to measure number ranges on, and {lack}",
+        "fix: name a folder of such images with --calibration_images",
+        "or: use --tflite float, which needs none",
+        file=context.document.source.path,
+    )
+
+
+def _from_records(context: Context, reader: Field | None, most: int) -> Samples:
+    reading = Context(context.document, replace(context.options, read_data=True), context.files)
+    if not (dataset := reading.dataset(reader)):
+        return Samples("", ())
+    usable = np.flatnonzero(dataset.usable)
+    ids = usable[_some(len(usable), most)].tolist()
+    origin = short_path(dataset.files[0].path) + " and others" * (len(dataset.files) > 1)
+    return Samples(origin, [functools.partial(_from_record, dataset, i) for i in ids])
+
+
+def _some(count: int, most: int) -> list[int]:
+    """At random, since records are often sorted by class or by scene."""
+    return [int(number) for number in np.random.RandomState(0).permutation(count)[:most]]
+
+
+def _from_record(dataset: Dataset, record_id: int) -> Sample | None:
+    if errors_among(dataset.diagnose(record_id)):
+        return None
+    file, number = dataset.locate(record_id)
+    image = read_record(file.frame(number).payload).image
+    return decode_as_in_training(image), dataset.instances(record_id)
+
+
+def _from_file(path: Path, tell: Tell) -> Sample | None:
+    pixels = read_photo(path, tell)
+    return None if pixels is None else (pixels, None)
+
+
+def _drawn(height: int, width: int) -> Sample:
+    random = np.random.RandomState(height)
+    pixels = random.randint(0, 256, (height, width, 3)).astype(np.uint8)
+    for _ in range(12):
+        top, left, side = random.randint(height), random.randint(width), random.randint(20, 120)
+        pixels[top : top + side, left : left + side] //= 8
+        pixels[top : top + side, left : left + side] += random.randint(0, 224, 3).astype(np.uint8)
+    return pixels, None

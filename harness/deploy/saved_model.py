@@ -1,0 +1,64 @@
+"""Running a SavedModel: ours, or one that the OD API exported on TensorFlow 1 or 2."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import tensorflow as tf
+
+from harness.deploy.found import OUTPUTS, SIGNATURE, DetectionFailed, read_outputs
+from harness.drawing.pictures import Pixels
+from harness.findings.finding import HarnessError, stop
+from harness.runtime.tf_logs import cause_of, quietly
+from harness.structures import Detections
+
+
+class SavedModel:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        try:
+            with _plain_path(folder) as path, quietly():
+                self.loaded = tf.saved_model.load(path)  # The signature dies with this object.
+        except Exception as error:  # Damaged files raise all kinds.
+            reason = cause_of(error) if isinstance(error, tf.errors.OpError) else str(error)
+            remedy = "fix: copy all of the folder again, or export again"
+            message = "TensorFlow cannot load this SavedModel"
+            raise self._refusal(message, *reason.strip().splitlines()[:1], remedy) from None
+        self._serve = self.loaded.signatures.get(SIGNATURE)
+        remedy = "fix: use a detector from harness export, or from the OD API's exporter_main_v2.py"
+        if self._serve is None or not set(OUTPUTS) <= set(self._serve.structured_outputs):
+            raise self._refusal(f"it has no {SIGNATURE} that gives {', '.join(OUTPUTS)}", remedy)
+        inputs = self._serve.structured_input_signature[1]
+        if len(inputs) != 1:
+            raise self._refusal(f"it takes {len(inputs)} inputs, and not one image", remedy)
+        [(self._input, self._spec)] = inputs.items()
+
+    def __call__(self, pixels: Pixels) -> Detections:
+        try:
+            return read_outputs(self._serve(**{self._input: self._as_input(pixels)[None]}))
+        except tf.errors.OpError as error:
+            raise DetectionFailed(cause_of(error)) from None
+
+    def _as_input(self, pixels: Pixels) -> tf.Tensor:
+        if self._spec.dtype == tf.string:
+            return tf.io.encode_png(pixels, compression=1)
+        if self._spec.shape.rank == 4 and self._spec.shape[1:3].is_fully_defined():
+            pixels = tf.image.resize(pixels, self._spec.shape[1:3])  # TF1's --input_shape
+        return tf.cast(pixels, self._spec.dtype)
+
+    def _refusal(self, message: str, *details: str) -> HarnessError:
+        return stop("export-unreadable", message, *details, file=str(self._folder))
+
+
+@contextlib.contextmanager
+def _plain_path(folder: Path) -> Iterator[str]:
+    """TensorFlow takes a path for a pattern, and refuses one that is not UTF-8."""
+    if not re.search("[][*?\udc80-\udcff]", str(folder)):
+        yield str(folder)
+        return
+    with tempfile.TemporaryDirectory() as links:
+        os.symlink(folder.absolute(), f"{links}/model")
+        yield f"{links}/model"

@@ -1,0 +1,80 @@
+"""Drawing boxes and captions on images."""
+
+import colorsys
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image, ImageDraw, ImageFont
+
+from harness.drawing.fonts import font_for
+from harness.findings.render import printable
+from harness.structures import Detections, Instances
+
+Pixels = npt.NDArray[np.uint8]
+
+_SHORTEST, _LONGEST = 320, 800  # of a picture's long side, so that its labels can be read
+_GOLDEN_TURN = 0.618034
+_GAP = 6
+
+_FONT_SIZE, _MARGIN = 18, 5
+
+
+def draw_boxes(pixels: Pixels, objects: Instances | Detections, names: dict[int, str]) -> Pixels:
+    """Earlier objects are drawn over later ones."""
+    picture = Image.fromarray(pixels)
+    scale = min(max(max(picture.size), _SHORTEST), _LONGEST) / max(picture.size)
+    width, height = (max(1, round(side * scale)) for side in picture.size)
+    picture = picture.resize((width, height))
+    pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, max(width, height) // 45))
+    for row in reversed(range(len(objects))):
+        top, left, bottom, right = objects.boxes[row]
+        class_id = int(objects.classes[row])
+        suffix = f" {objects.scores[row]:.0%}" if isinstance(objects, Detections) else ""
+        colour = _colour(class_id)
+        x, y = max(0.0, left * width), max(0.0, top * height)
+        pen.rectangle(
+            (x, y, max(x, right * width), max(y, bottom * height)), outline=colour, width=2
+        )
+        label = printable(names[class_id]) + suffix
+        *_, text_width, text_height = pen.textbbox((0, 0), label, font=font)
+        x, y = max(0.0, min(x, width - text_width - 4)), max(0.0, y - text_height - 1)
+        pen.rectangle((x, y, x + text_width + 4, y + text_height + 1), fill=colour)
+        pen.text((x + 2, y), label, fill="black", font=font)
+    return np.asarray(picture)
+
+
+def beside_truth(
+    pixels: Pixels,
+    detections: Detections,
+    truth: Instances,
+    names: dict[int, str],
+    min_score: float,
+    most: int,
+) -> Pixels:
+    """Detections on the left, and the ground truth on the right. A `most` of 0 is all."""
+    shown = detections[detections.scores > min_score][: most or None]
+    return tile([draw_boxes(pixels, shown, names), draw_boxes(pixels, truth, names)], columns=2)
+
+
+def tile(pictures: Sequence[Pixels], columns: int) -> Pixels:
+    height, width = (max(picture.shape[axis] for picture in pictures) + _GAP for axis in (0, 1))
+    rows = -(-len(pictures) // columns)
+    sheet = np.full((rows * height - _GAP, columns * width - _GAP, 3), 255, np.uint8)
+    for number, picture in enumerate(pictures):
+        top, left = number // columns * height, number % columns * width
+        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return sheet
+
+
+def _colour(class_id: int) -> tuple[int, ...]:
+    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb(class_id * _GOLDEN_TURN % 1, 0.6, 1))
+
+
+def captioned(picture: Pixels, text: str) -> Pixels:
+    text, width = printable(text), picture.shape[1]
+    length = ImageFont.load_default(_FONT_SIZE).getlength(text)
+    size = max(1.0, _FONT_SIZE * min(1, (width - 4 * _MARGIN) / max(length, 1)))
+    strip = Image.new("RGB", (width, _FONT_SIZE + 2 * _MARGIN), "white")
+    ImageDraw.Draw(strip).text((_MARGIN, _MARGIN), text, "black", ImageFont.load_default(size))
+    return np.concatenate([np.asarray(strip), picture])

@@ -1,0 +1,1 @@
+"""From detections and the ground truth to scores."""

@@ -1,0 +1,98 @@
+"""COCO box metrics, named as the OD API names them.
+
+A test holds them to pycocotools', whose loops in Python would stall a run for minutes.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import numpy.typing as npt
+
+from harness.evaluation.metrics.coco_matching import IGNORED, MOST_DETECTIONS, RIGHT, Matches, match
+from harness.evaluation.metrics.names import MAP, Metrics
+from harness.evaluation.metrics.scored_image import Floats, ScoredImage
+
+_SIZES = (" (small)", " (medium)", " (large)")
+_NAMES = [
+    *(f"{MAP}{suffix}" for suffix in ("", "@.50IOU", "@.75IOU", *_SIZES)),
+    *(f"DetectionBoxes_Recall/AR@{count}" for count in (1, 10, 100)),
+    *(f"DetectionBoxes_Recall/AR@100{size}" for size in _SIZES),
+]
+_RECALLS = np.linspace(0, 1, 101)
+_AT_50, _AT_75 = 0, 5
+
+
+class CocoScorer:
+    def __init__(self, num_classes: int, images: Iterable[ScoredImage] = ()) -> None:
+        self._num_classes = num_classes
+        self._matches = list(map(match, images))
+
+    @property
+    def images(self) -> int:
+        return len(self._matches)
+
+    def add(self, image: ScoredImage) -> None:
+        """Its real size decides which objects count as small, medium or large."""
+        self._matches.append(match(image))
+
+    def metrics(self) -> Metrics:
+        return mean_over_classes(self.by_class())
+
+    def by_class(self) -> dict[int, Metrics]:
+        class_ids = range(1, self._num_classes + 1)
+        if not self._matches:
+            return {class_id: dict.fromkeys(_NAMES) for class_id in class_ids}
+        joined = Matches(*map(np.concatenate, zip(*self._matches, strict=True)))
+        return {class_id: _score(joined, class_id) for class_id in class_ids}
+
+
+def mean_over_classes(by_class: dict[int, Metrics]) -> Metrics:
+    def mean(name: str) -> float | None:
+        values = [value for metrics in by_class.values() if (value := metrics[name]) is not None]
+        return float(np.mean(values)) if values else None
+
+    return {name: mean(name) for name in _NAMES}
+
+
+def class_metrics(by_class: dict[int, Metrics], names: dict[int, str], *, every: bool) -> Metrics:
+    """Each class's AP and, with `every`, each of its twelve metrics too."""
+    named: Metrics = {}
+    for class_id, metrics in by_class.items():
+        named[f"DetectionBoxes_PerformanceByCategory/mAP/{names[class_id]}"] = metrics[MAP]
+        for name, value in metrics.items() if every else ():
+            named[f"{name.replace('/', ' ')} ByCategory/{names[class_id]}"] = value
+    return named
+
+
+def _score(matches: Matches, class_id: int) -> Metrics:
+    rows = np.flatnonzero(matches.classes == class_id)
+    rows = rows[np.argsort(-matches.scores[rows], kind="stable")]
+    outcomes, places = matches.outcomes[rows], matches.places[rows]
+    objects = matches.object_counts[matches.object_classes == class_id].sum(0).tolist()
+
+    def precision(size: int, thresholds: slice = slice(None)) -> float | None:
+        if not objects[size]:
+            return None
+        columns = outcomes[:, size, thresholds].T
+        return float(np.mean([_precisions(column, objects[size]) for column in columns]))
+
+    def recall(size: int, most: int = MOST_DETECTIONS) -> float | None:
+        right = (outcomes[places < most, size] == RIGHT).sum(0)
+        return float(right.mean() / objects[size]) if objects[size] else None
+
+    values = [
+        precision(0),
+        *(precision(0, slice(step, step + 1)) for step in (_AT_50, _AT_75)),
+        *map(precision, (1, 2, 3)),
+        *(recall(0, most) for most in (1, 10, MOST_DETECTIONS)),
+        *map(recall, (1, 2, 3)),
+    ]
+    return dict(zip(_NAMES, values, strict=True))
+
+
+def _precisions(outcomes: npt.NDArray[np.int8], objects: int) -> Floats:
+    """The best precision at each of 101 recalls or beyond, and 0 where that is never reached."""
+    ranks = np.flatnonzero(outcomes[outcomes != IGNORED] == RIGHT) + 1
+    right = np.arange(1, len(ranks) + 1)
+    best_from_here = np.maximum.accumulate(np.append(right / ranks, 0)[::-1])[::-1]
+    return best_from_here[np.searchsorted(right / objects, _RECALLS)]

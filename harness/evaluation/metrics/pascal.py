@@ -1,0 +1,71 @@
+"""Pascal VOC matching and metrics, by the rule in use since 2010, under the OD API's names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from harness.evaluation.metrics.names import PASCAL_MAP, WEIGHTED_PASCAL_MAP, Metrics
+from harness.evaluation.metrics.scored_image import MATCHING_IOU, Flags, ScoredImage
+
+
+@dataclass(frozen=True)
+class Ranking:
+    scores: npt.NDArray[np.float32]
+    classes: npt.NDArray[np.int32]
+    is_right: Flags
+    objects: npt.NDArray[np.int32]  # the class of each one that there is to find
+
+    def of(self, *class_ids: int) -> "Ranking":
+        kept, objects = np.isin(self.classes, class_ids), np.isin(self.objects, class_ids)
+        return Ranking(
+            self.scores[kept], self.classes[kept], self.is_right[kept], self.objects[objects]
+        )
+
+
+def rank(images: Sequence[ScoredImage], *, crowds: bool) -> Ranking:
+    """Difficult objects count neither way. With `crowds`, nor do those, as in COCO."""
+    columns = zip(*(_judge(image, crowds) for image in images), strict=True)
+    scores, classes, is_right, objects = map(np.concatenate, columns)
+    order = np.argsort(-scores, kind="stable")
+    return Ranking(scores[order], classes[order], is_right[order], objects)
+
+
+def _judge(image: ScoredImage, crowds: bool) -> tuple[npt.NDArray[np.generic], ...]:
+    truth, is_crowd = image.truth, image.truth.is_crowd & crowds
+    is_right, is_excused = np.zeros((2, len(image.detections)), bool)
+    if len(truth.classes):
+        overlaps = image.overlaps(crowds=crowds) * (
+            image.detections.classes[:, None] == truth.classes
+        )
+        singles = overlaps * ~is_crowd
+        nearest, hits = singles.argmax(1), singles.max(1) >= MATCHING_IOU
+        is_excused = hits & truth.is_difficult[nearest]
+        claims = np.flatnonzero(hits & ~is_excused)
+        # The best claim on an object wins. The others are wrong, whatever else they overlap.
+        is_right[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
+        is_excused |= ~is_right & (overlaps[:, is_crowd] >= MATCHING_IOU).any(1)
+    kept, objects = ~is_excused, truth.classes[~(is_crowd | truth.is_difficult)]
+    judged = image.detections[kept]
+    return judged.scores, judged.classes, is_right[kept], objects
+
+
+def pascal_metrics(ranking: Ranking, names: dict[int, str], *, weighted: bool = False) -> Metrics:
+    """`weighted` ranks all classes together, so that each counts by its number of objects."""
+    by_class = {class_id: _average_precision(ranking.of(class_id)) for class_id in names}
+    present = {class_id: value for class_id, value in by_class.items() if value is not None}
+    if weighted:
+        name, overall = WEIGHTED_PASCAL_MAP, _average_precision(ranking.of(*present))
+    else:
+        name, overall = PASCAL_MAP, sum(present.values()) / len(present) if present else None
+    prefix = f"{name.partition('_')[0]}_PerformanceByCategory/AP@0.5IOU"
+    return {name: overall} | {f"{prefix}/{names[n]}": value for n, value in by_class.items()}
+
+
+def _average_precision(ranking: Ranking) -> float | None:
+    if not len(ranking.objects):
+        return None
+    precision = np.cumsum(ranking.is_right) / np.arange(1, len(ranking.is_right) + 1)
+    best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
+    return float(best_from_here[ranking.is_right].sum() / len(ranking.objects))

@@ -1,0 +1,38 @@
+"""From every image's detections to the metrics that `eval_config` asks for."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from harness.config.schema import Message
+from harness.evaluation.metrics.coco import CocoScorer, class_metrics, mean_over_classes
+from harness.evaluation.metrics.names import Metrics
+from harness.evaluation.metrics.pascal import pascal_metrics, rank
+from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.findings.render import printable
+from harness.rules.evaluation import COCO, PASCAL, WEIGHTED_PASCAL, computed_sets
+
+
+def tag_names(names: dict[int, str], num_classes: int) -> dict[int, str]:
+    """Class names that can end a tag: on one line, and no two alike."""
+    texts = {class_id: printable(names[class_id]) for class_id in range(1, num_classes + 1)}
+    uses = Counter(texts.values())
+    return {n: text if text and uses[text] == 1 else f"{text} #{n}" for n, text in texts.items()}
+
+
+def score(
+    images: Sequence[ScoredImage], settings: Message, names: dict[int, str]
+) -> tuple[Metrics, Metrics]:
+    """The metrics that are asked for, and each class's COCO AP whether or not it is."""
+    sets = computed_sets(settings)
+    metrics: Metrics = {}
+    per_class: Metrics = {}
+    if COCO in sets:
+        by_class = CocoScorer(len(names), images).by_class()
+        per_class = class_metrics(by_class, names, every=settings.all_metrics_per_category)
+        metrics |= mean_over_classes(by_class)
+        if settings.include_metrics_per_category or settings.all_metrics_per_category:
+            metrics |= per_class
+    for name in (PASCAL, WEIGHTED_PASCAL):
+        if name in sets:
+            metrics |= pascal_metrics(rank(images, crowds=False), names, weighted=name != PASCAL)
+    return metrics, per_class

@@ -1,0 +1,125 @@
+"""Scoring each checkpoint of a run as it appears, from another process."""
+
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import filelock
+
+from harness.findings.finding import HarnessError, stop
+from harness.findings.render import short_path
+from harness.findings.terminal import say
+from harness.runs.checkpoint_files import checkpoints_in, step_of
+from harness.runs.folder import RunFolder
+from harness.runs.journal import FindingLog, read_entries
+
+if TYPE_CHECKING:
+    from harness.evaluation.evaluator import Evaluation, Evaluator
+
+POLL_SECONDS = 1.0
+STARTING_SECONDS = 10.0  # A run that resumes checks its config before it takes the lock.
+
+
+class Follower:
+    """It begins at the checkpoint that is the newest when it is made."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        newest = folder.latest_checkpoint
+        self._next_step = step_of(newest) if newest else 0
+        self._patient_until = time.monotonic() + STARTING_SECONDS
+        self.is_live = True
+
+    def wait_for_run(self) -> None:
+        folder, place = self._folder, str(self._folder.path)
+        if folder.path.is_file() or (folder.latest_checkpoint and not folder.read_record()):
+            message = "this is not a folder that train wrote, so there is no telling when it ends"
+            remedy = "fix: name the run's own --model_dir, or leave out --watch to score once"
+            raise stop("run-folder-foreign", message, remedy, file=place)
+        if not self._has_run():
+            say(f"Waiting for a run to start in {short_path(place)}; Ctrl-C stops waiting.")
+        while not self._has_run():
+            time.sleep(POLL_SECONDS)
+
+    def polls(self) -> Iterator[Path | None]:
+        """The oldest checkpoint that is not `done`, or None when there is none for now."""
+        while True:
+            # Asked first, so that a checkpoint saved just before the end is still listed.
+            self.is_live = self._is_training() or time.monotonic() < self._patient_until
+            prefixes = checkpoints_in(self._folder.path)
+            checkpoint = next((p for p in prefixes if step_of(p) >= self._next_step), None)
+            if not (checkpoint or self.is_live):
+                return
+            yield checkpoint
+            if not checkpoint or step_of(checkpoint) >= self._next_step:
+                time.sleep(POLL_SECONDS)
+
+    def done(self, checkpoint: Path) -> None:
+        self._next_step = step_of(checkpoint) + 1
+
+    def is_past(self, step: int) -> bool:
+        """Whether the run has gone on from `step`, and so will not score it itself any more."""
+        newest = self._folder.latest_checkpoint
+        if not self.is_live or (newest and step_of(newest) > step):
+            return True
+        entries = read_entries(self._folder.path / "metrics.jsonl")
+        return bool(entries) and entries[-1].get("step", 0) > step
+
+    def _has_run(self) -> bool:
+        return bool(self._folder.read_record()) and self._folder.config_path.exists()
+
+    def _is_training(self) -> bool:
+        """The system drops the lock however its holder ends. A run waits out this brief hold."""
+        try:
+            with filelock.FileLock(self._folder.path / ".lock", timeout=0):
+                return False
+        except filelock.Timeout:
+            self._patient_until = 0
+            return True
+
+
+def watch(
+    folder: RunFolder, follower: Follower, evaluator: "Evaluator", log: FindingLog
+) -> Generator["Evaluation", None, None]:
+    """Ends when the run has, and its last checkpoint is scored."""
+    from harness.evaluation.summaries import EvaluationEvents
+
+    events = EvaluationEvents(folder.path / "eval")
+    unwritten: deque[tuple[int, Evaluation]] = deque()  # The run may be scoring these itself.
+    try:
+        for checkpoint in follower.polls():
+            while unwritten and follower.is_past(unwritten[0][0]):
+                events.add(*unwritten.popleft())
+            if checkpoint and (
+                evaluation := _attempt(checkpoint, folder, follower, evaluator, log)
+            ):
+                unwritten.append((step_of(checkpoint), evaluation))
+                yield evaluation
+    finally:
+        for step, evaluation in unwritten:
+            if follower.is_past(step):
+                events.add(step, evaluation)
+
+
+def _attempt(
+    checkpoint: Path, folder: RunFolder, follower: Follower, evaluator: "Evaluator", log: FindingLog
+) -> "Evaluation | None":
+    evaluation = None
+    try:
+        evaluation = evaluator.evaluate(checkpoint, step_of(checkpoint))
+    except HarnessError as error:
+        if error.findings[0].code != "checkpoint-unreadable":
+            raise
+        if not Path(f"{checkpoint}.index").exists():
+            say(f"Passed over {short_path(str(checkpoint))}, which the run has removed.")
+        elif checkpoint != folder.latest_checkpoint:
+            log.tell(replace(finding, severity="warning") for finding in error.findings)
+        elif follower.is_live:  # On a shared disk, its data may still be on the way.
+            return None
+        else:
+            raise
+    follower.done(checkpoint)
+    return evaluation

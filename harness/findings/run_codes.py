@@ -1,0 +1,146 @@
+"""What `harness explain` says of the findings of training, evaluation and deployment."""
+
+RUN = {
+    "gpus-missing": """There are fewer GPUs than the run asks for.
+
+On a machine with none, it is a warning, and the run rehearses on logical CPU replicas. If NVIDIA
+hardware is there and TensorFlow does not see it, the run stops and names the likely cause.""",
+    "devices-fixed": """TensorFlow has started in this process with fewer devices than a run needs.
+
+It fixes them at its first operation. Either the process has hidden GPUs or split the CPU already,
+or the run has several workers, which must join up first. Restart Python, or the kernel.""",
+    "keras-mismatch": """tf-keras is missing, or is not the release for the installed TensorFlow.
+
+The two must agree in their first two numbers, such as 2.21. The finding gives the command.""",
+    "all-reduce-failed": """The GPUs failed a trial exchange of gradients, through NCCL on Linux.
+
+The run goes on, and sums the gradients on one GPU, which is slower. In a container, too little
+shared memory is a common cause. `NCCL_DEBUG=WARN` shows NCCL's own log.""",
+    "bad-record": """A record is bad, and `--on_bad_record fail` was given.
+
+The finding before it names the record and the cause. Mend it, or leave the flag out to skip it.""",
+    "too-many-bad-records": """More training records are bad than `--max_bad_fraction` allows.
+
+So many usually share one cause. Any steps done are saved first, so the same command with a higher
+fraction goes on from there.""",
+    "loss-not-finite": """A loss, a gradient or batch norm's statistics became NaN or infinite.
+
+It never reaches the weights. The batch is run again, example by example. Records that are to blame
+are named and skipped from then on. If all are, or it keeps happening, training has diverged: the
+run stops and saves nothing. Lower the rate, lengthen the warm-up, or clip the gradients.""",
+    "record-changed": """A record's image or labels are not what they were earlier in the run.
+
+Something has written to the file, or the storage is at fault. The record is skipped. After a resume
+it is used as it is now, with a warning. From `Sentinel`, an array differs from its last visit.""",
+    "input-blank": """An example reaches the model as one flat colour, or without any of its boxes.
+
+The finding names the stage: decode, an augmentation, or resize. The example still trains. A crop
+may do this by chance, so crops are reported only when their rate is high or jumps between epochs.
+From `Sentinel`, all of an array's values are equal.""",
+    "input-not-finite": """An array given to `Sentinel` holds NaN or infinity.
+
+Look for a division by 0, or a missing value, in the loader.""",
+    "input-stalled": """A step has waited a long time for its input.
+
+The finding lists the records that it is waiting for. A network mount that hangs is the usual cause.
+The run goes on waiting, and Ctrl-C saves it. `--stall_warning` sets the time.""",
+    "step-not-reached": """`harness replay` was given a step that the run has not logged or saved.
+
+`harness batches` lists the records of steps to come.""",
+    "cluster-invalid": """TF_CONFIG, or Slurm's variables, do not describe a set of workers.
+
+It needs `chief` or `worker` tasks, each with its own `host:port`, and no parameter server.""",
+    "workers-disagree": """The workers differ in their config, data, seed, devices or checkpoint.
+
+They would silently train different models. Give each the same command and data, and a run folder
+that all of them can read.""",
+    "worker-lost": """Another worker has died, or cannot be reached.
+
+Start every worker again with the same command. The run goes on from its last checkpoint.""",
+    "remote-unavailable": """A bucket cannot be read or written.
+
+`gs://` needs the `gcs` extra, and credentials. During a run it warns, and is tried again.""",
+    "out-of-memory": """A step, or a command, needed more memory than there is.
+
+A run halves the micro-batch and tries the same batch again, with a warning. It stops at one
+image, or at once with several workers or synchronised batch norm. Then lower the image
+size, or set `micro_batch_size`. Outside a step, free some memory or raise its limit.""",
+    "step-failed": """TensorFlow raised an error during a step.
+
+The batch is run again, example by example, and records that are to blame are named and skipped. If
+all are, the run stops. `TF_CPP_MIN_LOG_LEVEL=0` shows more.""",
+    "checkpoint-mismatch": """A checkpoint lacks some of the model's variables, or has other shapes.
+
+Nothing is left at random silently. The checkpoint must be of the same feature extractor. With other
+classes or anchors, use `fine_tune_checkpoint_type: "detection"`, which omits the predictor.""",
+    "pattern-matches-nothing": """A freezing pattern matches no variable, or all of them.
+
+`freeze_variables` and `update_trainable_variables` hold regular expressions, matched from the start
+of a variable's name: ours, or the one that it has on TensorFlow 1.""",
+    "run-config-differs": """The config is not the one that the run was trained with.
+
+A change that the checkpoints can follow is a note. Another network, number of classes or kind of
+optimizer is refused, and needs another `--model_dir`. So is a change to a run with no steps left.
+In evaluation, it warns of a model block that differs from the run's.""",
+    "run-data-differs": """The records or their labels changed before a resume.
+
+The run goes on with them as they are now. If that is not meant, restore them. Where earlier scores
+cannot be compared with new ones, `best/` is kept as `best.earlier-N`, and starts again.""",
+    "run-folder-foreign": """The run folder was written by another tool, or by a later release.
+
+Nothing in it is touched. Pass another `--model_dir`, and use its checkpoint as the
+`fine_tune_checkpoint`.""",
+    "run-folder-busy": """Another run is training in this folder.
+
+Two would overwrite each other's checkpoints. Pass another `--model_dir`, or stop that run.""",
+    "file-unwritable": """A file or folder cannot be written, or the system refused to open it.
+
+The finding gives the system's reason, such as a full disk or too many open files, and what to do
+about it. Checkpoints already saved are unharmed.""",
+}
+
+EVALUATION = {
+    "map-near-zero": """The checkpoint scores next to nothing.
+
+The finding gives the likely cause, with the evidence for it: no detection passes `score_threshold`,
+the boxes are right and their classes wrong, or batch norm's stored statistics lag behind the
+weights. With none of these, and a finite loss, the model probably needs more training.""",
+}
+
+EXPORT = {
+    "tflite-not-supported": """This model cannot be written as TFLite.
+
+`--tflite` takes an SSD whose resizer gives every image one size, and needs the `ai-edge-litert`
+package to check the result. The SavedModel has no such limits.""",
+    "tflite-resize-differs": """The TFLite model resizes in another way than the config says.
+
+TFLite has bilinear and nearest-neighbour resizing built in, so it uses the first for `BICUBIC` and
+`AREA`. To keep the config's method, resize each image to the input's size before passing it.""",
+    "calibration-missing": """There are no images to calibrate an int8 model on.
+
+Its number ranges are measured on images like those that it will see: the training records, or
+the files that `--calibration_images` names. No other export needs records.""",
+    "int8-loses-accuracy": """The int8 model detects clearly worse than the float one.
+
+It is written all the same. Calibrate on more typical images with `--calibration_images`, or deploy
+`model.tflite`.""",
+    "export-differs": """The exported model does not give the checkpoint's detections.
+
+Export runs what it wrote before it puts anything in `--out`, so nothing was written. This is a
+fault in the conversion, and not in your files.""",
+    "weights-not-finite": """A checkpoint holds NaN or infinite weights.
+
+The run that saved it had diverged, and its export would detect nothing. Export an earlier
+checkpoint with `--checkpoint`.""",
+    "class-names-missing": """There is no label map, so classes go by number.
+
+The detections are the same. `--label_map` gives export or predict the names.""",
+    "export-unreadable": """`--model` is not an export that predict can run.
+
+It takes a folder from `harness export` or from the OD API's exporter, the `saved_model` folder
+inside one, or a `.tflite` file from `harness export`.""",
+    "prediction-failed": """The model raised an error on one image.
+
+The other images are still done. A model whose resizer leaves sizes free can run out of memory on a
+large image; scale that image down.""",
+}

@@ -1,1 +1,0 @@
-"""Size arithmetic: resizers, strides and anchor shapes."""

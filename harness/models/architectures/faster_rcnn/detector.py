@@ -1,0 +1,80 @@
+"""Faster R-CNN (Ren et al., 2015): propose boxes, then classify and refine each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from harness.inputs.batch import Batch
+from harness.models.architectures.faster_rcnn.first_stage import CODER, FirstStage, Proposals
+from harness.models.architectures.faster_rcnn.second_stage import SecondStage
+from harness.models.detector import Assessment, Detector, corner_scale, image_by_image, label_doubt
+from harness.models.heads.per_map import RawOutputs
+from harness.models.layers import INFERENCE, Mode
+from harness.models.ops.postprocess import Postprocessor
+from harness.structures import Detections, Instances
+
+
+class Prediction(NamedTuple):
+    anchors: tf.Tensor
+    first: RawOutputs
+    proposals: Proposals
+    second: RawOutputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class FasterRcnn(Detector):
+    features: Callable[[tf.Tensor, Mode], list[tf.Tensor]]
+    first_stage: FirstStage
+    second_stage: SecondStage
+    postprocessor: Postprocessor
+
+    def predict(
+        self, images: tf.Tensor, true_sizes: tf.Tensor, mode: Mode, truth: Instances | None = None
+    ) -> Prediction:
+        maps = self.features(images, mode)
+        first, anchors = self.first_stage.predict(images, maps, mode)
+        proposals = self.first_stage.propose(first, anchors, true_sizes)
+        if mode.training and truth is not None:
+            proposals = self.second_stage.sample(proposals, truth, mode)
+        second = self.second_stage.predict(images, maps, proposals, mode)
+        return Prediction(anchors, first, proposals, second)
+
+    def assess(self, batch: Batch, mode: Mode) -> Assessment:
+        truth = _in_pixels(batch)
+        anchors, first, proposals, second = self.predict(
+            batch.images, batch.true_sizes, mode, truth
+        )
+        second_terms, matches = self.second_stage.losses(second, proposals, truth)
+        terms = self.first_stage.losses(first, anchors, truth, mode) | second_terms
+        means = {name: tf.reduce_mean(losses) for name, losses in terms.items()}
+        doubt = label_doubt(
+            self.postprocessor.class_scores, second.class_logits, matches, truth.classes
+        )
+        return Assessment(means, sum(terms.values()), doubt)
+
+    def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
+        _, _, proposals, second = self.predict(images, true_sizes, INFERENCE)
+        return self._detections(proposals, second, true_sizes)
+
+    def validate(self, batch: Batch, mode: Mode) -> tuple[Detections, dict[str, tf.Tensor]]:
+        truth = _in_pixels(batch)
+        anchors, first, proposals, second = self.predict(batch.images, batch.true_sizes, mode)
+        losses = image_by_image(
+            lambda outputs, one: self.first_stage.losses(outputs, anchors, one, mode), first, truth
+        )
+        losses |= self.second_stage.losses(second, proposals, truth)[0]
+        return self._detections(proposals, second, batch.true_sizes), losses
+
+    def _detections(
+        self, proposals: Proposals, second: RawOutputs, true_sizes: tf.Tensor
+    ) -> Detections:
+        boxes = CODER.decode(second.box_codes, proposals.boxes[:, :, None])
+        boxes /= corner_scale(true_sizes)[:, None, None]
+        return self.postprocessor(boxes, second.class_logits, proposals.is_real)
+
+
+def _in_pixels(batch: Batch) -> Instances:
+    boxes = batch.instances.boxes * corner_scale(tf.shape(batch.images)[1:3])
+    return replace(batch.instances, boxes=boxes)

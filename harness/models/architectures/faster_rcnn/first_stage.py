@@ -1,0 +1,86 @@
+"""The region proposal network. Boxes here are in pixels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from harness.models.architectures.faster_rcnn.sampling import BalancedSampler
+from harness.models.detector import corner_scale
+from harness.models.heads.per_map import PerMapPredictor, RawOutputs
+from harness.models.layers import Layer, Mode
+from harness.models.ops.anchors import Anchors
+from harness.models.ops.boxes import BoxCoder, pairwise_iou
+from harness.models.ops.losses import huber, softmax
+from harness.models.ops.matching import NEGATIVE, ArgMaxMatcher, matched
+from harness.models.ops.postprocess import Postprocessor
+from harness.structures import Instances
+
+CODER = BoxCoder((10, 10, 5, 5))  # fixed in both stages, as the matchers are
+_MATCHER = ArgMaxMatcher((0.3, 0.7), force_match=True)
+
+
+class Proposals(NamedTuple):
+    boxes: tf.Tensor  # zeros where not real
+    is_real: tf.Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstStage:
+    conv: Layer
+    predictor: PerMapPredictor
+    anchors: Anchors
+    clip_anchors_in_training: bool
+    suppressor: Postprocessor
+    sampler: BalancedSampler
+    localization_weight: float
+    objectness_weight: float
+
+    def predict(
+        self, images: tf.Tensor, maps: list[tf.Tensor], mode: Mode
+    ) -> tuple[RawOutputs, tf.Tensor]:
+        """The raw outputs and anchors, less those that cross the border in training."""
+        raw = self.predictor([self.conv(features, mode) for features in maps], mode)
+        anchors = self.anchors(images, maps)
+        clipped = tf.clip_by_value(anchors, 0.0, corner_scale(tf.shape(images)[1:3]))
+        if mode.training and not self.clip_anchors_in_training:
+            is_used = tf.reduce_all(tf.equal(anchors, clipped), 1)
+        else:
+            is_used = tf.reduce_all(clipped[:, 2:] > clipped[:, :2], 1)
+        # An image smaller than every anchor would leave none, and nothing to learn from.
+        used = tf.where(is_used | ~tf.reduce_any(is_used))[:, 0]
+        return RawOutputs(*(tf.gather(values, used, axis=1) for values in raw)), tf.gather(
+            clipped, used
+        )
+
+    def propose(self, raw: RawOutputs, anchors: tf.Tensor, true_sizes: tf.Tensor) -> Proposals:
+        """The best boxes, clipped to each image so that none lies in its padding."""
+        codes, logits = map(tf.stop_gradient, raw)
+        scale = corner_scale(true_sizes)[:, None]
+        found = self.suppressor((CODER.decode(codes, anchors) / scale)[:, :, None], logits)
+        return Proposals(found.boxes * scale, found.classes > 0)
+
+    def losses(
+        self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances, mode: Mode
+    ) -> dict[str, tf.Tensor]:
+        """Each term, for each image."""
+        matches = _MATCHER(pairwise_iou(truth.boxes, anchors), truth.classes > 0, truth.weights)
+        is_positive = (matches >= 0) & (matched(truth.weights, matches) > 0)
+        drawn, is_real = self.sampler(
+            is_positive, tf.equal(matches, NEGATIVE), mode.seed_for("anchors")
+        )
+        matches, codes, logits = (
+            tf.gather(values, drawn, batch_dims=1) for values in (matches, *raw)
+        )
+
+        counts = tf.cast(is_real, tf.float32)
+        shares = counts / tf.maximum(tf.reduce_sum(counts, 1, keepdims=True), 1.0)
+        errors = codes - CODER.encode(matched(truth.boxes, matches), tf.gather(anchors, drawn))
+        box_losses = huber(errors) * tf.where(matches >= 0, matched(truth.weights, matches), 0.0)
+        objectness = softmax(logits, tf.one_hot(tf.cast(matches >= 0, tf.int32), 2))
+        return {
+            "RPNLoss/localization_loss": tf.reduce_sum(box_losses * shares, 1)
+            * self.localization_weight,
+            "RPNLoss/objectness_loss": tf.reduce_sum(objectness * shares, 1)
+            * self.objectness_weight,
+        }

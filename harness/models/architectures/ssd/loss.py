@@ -1,0 +1,69 @@
+"""The two losses of a single-stage detector, assembled as the OD API assembles them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from harness.models.architectures.ssd.mining import HardExampleMiner
+from harness.models.heads.per_map import RawOutputs
+from harness.models.ops.boxes import BoxCoder, pairwise_iou
+from harness.models.ops.losses import ClassLoss
+from harness.models.ops.matching import NEGATIVE, ArgMaxMatcher, matched
+from harness.structures import Instances
+
+
+@dataclass(frozen=True, kw_only=True)
+class SsdLoss:
+    matcher: ArgMaxMatcher
+    coder: BoxCoder
+    box_loss: Callable[[tf.Tensor], tf.Tensor]
+    class_loss: ClassLoss
+    miner: HardExampleMiner | None = None
+    has_background_slot: bool
+    background_as_zeros: bool
+    negative_weight: float
+    localization_weight: float
+    classification_weight: float
+    divide_by_matches: bool
+    divide_by_code_size: bool
+
+    def match(self, truth: Instances, anchors: tf.Tensor) -> tf.Tensor:
+        return self.matcher(pairwise_iou(truth.boxes, anchors), truth.classes > 0, truth.weights)
+
+    def __call__(
+        self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances
+    ) -> dict[str, tf.Tensor]:
+        return self.assess(raw, anchors, truth, self.match(truth, anchors))[0]
+
+    def assess(
+        self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances, matches: tf.Tensor
+    ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        """The terms, and the loss that each image would have alone."""
+        is_positive, is_negative = matches >= 0, tf.equal(matches, NEGATIVE)
+        box_weights = tf.where(is_positive, matched(truth.weights, matches), 0.0)
+        errors = raw.box_codes - self.coder.encode(matched(truth.boxes, matches), anchors)
+        box_losses = self.box_loss(errors) * box_weights
+
+        no_slot = -1
+        background = 0 if self.has_background_slot and not self.background_as_zeros else no_slot
+        class_slots = matched(truth.classes, matches) - 1 + int(self.has_background_slot)
+        targets = tf.one_hot(
+            tf.where(is_positive, class_slots, background), raw.class_logits.shape[-1]
+        )
+        class_weights = tf.where(is_negative, self.negative_weight, box_weights)
+        class_losses = self.class_loss(raw.class_logits, targets) * class_weights
+
+        if self.miner:
+            boxes = self.coder.decode(raw.box_codes, anchors)
+            counts = self.miner(boxes, box_losses, class_losses, matches)
+            box_losses, class_losses = box_losses * counts, class_losses * counts
+        box_weight = self.localization_weight / (4 if self.divide_by_code_size else 1)
+        sums = {
+            "localization_loss": tf.reduce_sum(box_losses, 1) * box_weight,
+            "classification_loss": tf.reduce_sum(class_losses, 1) * self.classification_weight,
+        }
+        match_counts = tf.reduce_sum(box_weights, 1) * float(self.divide_by_matches)
+        divisor = tf.maximum(tf.reduce_sum(match_counts), 1.0)
+        terms = {name: tf.reduce_sum(losses) / divisor for name, losses in sums.items()}
+        return terms, sum(sums.values()) / tf.maximum(match_counts, 1.0)

@@ -1,0 +1,1 @@
+"""What a command will do, checked and settled before TensorFlow loads."""

@@ -1,0 +1,147 @@
+"""A checked config together with its data: all that training or evaluation needs to start."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+
+from harness.config.checkpoint_index import has_timm_backbone
+from harness.config.document import parse
+from harness.config.overrides import apply_override
+from harness.config.paths import local_weights, reader_paths, resolve, with_absolute_paths
+from harness.config.schema import Message, active
+from harness.config.source import Source
+from harness.config.weight_sources import is_timm_source
+from harness.records.dataset import Dataset
+from harness.records.images import Format
+from harness.rules.context import Context
+from harness.runs.checkpoint_files import checkpoints_in
+from harness.sampling.batch_sizes import Stretch, stretches
+from harness.sampling.buckets import Buckets, BucketSampler
+from harness.sampling.class_balanced import BalancedStream
+from harness.sampling.repeat_factor import repeat_factors
+from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler
+from harness.sampling.weighted import WeightedSampler
+from harness.specs.backbones import canvas_stride
+from harness.specs.decoding import reducible_sizes
+from harness.specs.resizers import build_resizer
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source  # patched, and with paths that work from any directory
+    config: Message
+    train_data: Dataset | None
+    eval_data: Dataset | None
+    class_names: dict[int, str]
+    files_by_path: list[int]  # how many of the training files each input_path matched
+    buckets: Buckets | None
+    box_classes: tuple[Ids, Ids]  # each box's record and class, before any is found bad
+
+    @cached_property
+    def is_reduced(self) -> npt.NDArray[np.bool_]:
+        """For each training record, whether it may be decoded at a reduced scale."""
+        assert self.train_data is not None
+        stored, places = self.train_data.size_groups()
+        large = reducible_sizes(self.config, filter(all, stored))
+        is_reduced: npt.NDArray[np.bool_] = np.array([size in large for size in stored])[places]
+        is_reduced &= self.train_data.records["format"] == Format.JPEG
+        return is_reduced
+
+    @classmethod
+    def of(cls, context: Context, checkpoint: Path | None = None) -> "Job":
+        """For a context in which the rules, reading the data, found no error.
+
+        `checkpoint` is the one to resume from or to score.
+        """
+        source = _with_variant(
+            with_absolute_paths(context.document), checkpoint, resuming=context.options.resuming
+        )
+        config = parse(source).message
+        names = {
+            number: f"class {number}" for number in range(1, active(config.model).num_classes + 1)
+        }
+        for reader in context.readers:
+            if label_map := context.read_label_map(reader)[0]:
+                names.update(label_map.names)
+        train_data = context.dataset(context.train_reader) if context.options.training else None
+        files_by_path = [len(resolve(path).files) for path in reader_paths(context.train_reader)]
+        eval_data = context.dataset(context.eval_reader)
+        settings, buckets, box_classes = config.harness, None, (np.zeros(0, int),) * 2
+        if train_data and settings.aspect_buckets:
+            resizer = build_resizer(active(config.model).image_resizer)
+            buckets = Buckets(
+                train_data, resizer, settings.aspect_buckets, canvas_stride(config.model)
+            )
+        if train_data and (settings.HasField("class_balanced") or settings.repeat_factor_threshold):
+            owners, _, classes = train_data.usable_boxes()
+            box_classes = owners, classes
+        return cls(
+            source, config, train_data, eval_data, names, files_by_path, buckets, box_classes
+        )
+
+
+def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) -> Source:
+    """Weights from timm decide the network, so the run's own config must go on saying so."""
+    config = parse(source).message
+    first_weights = local_weights(str(checkpoint or config.train_config.fine_tune_checkpoint))
+    # A run's newest checkpoint may be damaged, and it would then go on from an earlier one.
+    others = checkpoints_in(checkpoint.parent) if checkpoint and resuming else []
+    is_timm = is_timm_source(first_weights) or any(
+        map(has_timm_backbone, [first_weights, *map(str, others)])
+    )
+    if not is_timm or config.harness.HasField("backbone_variant"):
+        return source
+    return apply_override(source, "harness.backbone_variant=TIMM")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The choices that flags make, beyond the config."""
+
+    seed: int | None = None
+    precision: str | None = None  # None follows use_bfloat16
+    log_every: int = 20
+    eval_every: int | None = None  # 0 is only at the end, and None suits the run's length
+    profile_at: int | None = None
+    stall_warning: int = 60
+    checkpoint_every: int = 1000
+    keep_checkpoints: int = 7
+    fail_on_bad_record: bool = False
+    max_bad_fraction: float = 0.05
+
+
+def make_sampler(job: Job, seed: int, sizes: Sequence[Stretch] = ()) -> Sampler:
+    """`sizes` are those of a resumed run; by default, the config's from the start."""
+    assert job.train_data is not None
+    settings, reader, count = job.config.harness, job.config.train_input_reader, len(job.train_data)
+    sizes = sizes or stretches(job.config)
+    if reader.sample_from_datasets_weights:
+        weights = reader.sample_from_datasets_weights
+        return WeightedSampler(_ids_by_path(job), weights, seed, shuffle=reader.shuffle)
+    if settings.HasField("class_balanced"):
+        shape = (
+            settings.class_balanced.classes_per_batch,
+            settings.class_balanced.examples_per_class,
+        )
+        return BalancedStream(count, *job.box_classes, shape, seed, sizes)
+    repeats = None
+    if threshold := settings.repeat_factor_threshold:
+        repeats = repeat_factors(count, *job.box_classes, threshold)
+    epochs = ShuffleSampler(count, seed, shuffle=reader.shuffle, repeats=repeats)
+    return BucketSampler(epochs, job.buckets.of_record, sizes) if job.buckets else epochs
+
+
+def _ids_by_path(job: Job) -> list[range]:
+    assert job.train_data is not None
+    counts = [len(file.index.records) for file in job.train_data.files]
+    starts = [
+        math.ceil(sum(counts[:files]) / job.config.train_input_reader.sample_1_of_n_examples)
+        for files in itertools.accumulate(job.files_by_path, initial=0)
+    ]
+    return list(itertools.starmap(range, itertools.pairwise(starts)))

@@ -1,0 +1,100 @@
+"""What a run is about to do, in a few lines."""
+
+from harness.config.learning_rate import describe_rates, sampled_rates
+from harness.config.schema import Message, active, chosen
+from harness.findings.render import plural, short_path
+from harness.planning.job import Job
+from harness.records.dataset import Dataset
+from harness.runs.folder import RunFolder
+from harness.runtime.devices import Devices
+from harness.sampling.batch_sizes import examples_in_run
+from harness.specs.resizers import build_resizer
+
+Hyperparameters = dict[str, str | int | float]
+
+
+def describe_plan(job: Job, devices: Devices, folder: RunFolder) -> list[str]:
+    assert job.train_data is not None
+    model, train = active(job.config.model), job.config.train_config
+    size = _image_size(job)
+    rows = {
+        "model": f"{model.feature_extractor.type}, {plural(model.num_classes, 'class')}, {size}",
+        "weights": _first_weights(train, folder),
+        "devices": str(devices),
+        "batch": _batches(job.config, devices.all_replicas),
+        "length": _length(job.config, len(job.train_data)),
+        "rate": _rates(train),
+        "train": _contents(job.train_data),
+        "eval": _contents(job.eval_data) if job.eval_data else "none: no eval_input_reader",
+        "folder": folder.name,
+    }
+    if reduced := int(job.is_reduced.sum()):
+        rows["decoding"] = (
+            f"{plural(reduced, 'large training JPEG')} at a reduced scale, which is faster and "
+            "smoother; --set harness.full_size_decoding=true turns that off"
+        )
+    return [f"{name:<8} {text}" for name, text in rows.items()]
+
+
+def hyperparameters(job: Job, devices: Devices, seed: int) -> Hyperparameters:
+    """What runs are most often compared by."""
+    model, train = active(job.config.model), job.config.train_config
+    kind = str(chosen(train.optimizer))
+    schedule = getattr(train.optimizer, kind).learning_rate
+    return {
+        "feature_extractor": model.feature_extractor.type,
+        "image_size": _image_size(job),
+        "batch_size": train.batch_size,
+        "num_steps": train.num_steps,
+        "optimizer": kind,
+        "schedule": str(chosen(schedule)),
+        "peak_learning_rate": float(f"{max(sampled_rates(schedule, train.num_steps)):.3g}"),
+        "augmentations": ", ".join(str(chosen(s)) for s in train.data_augmentation_options),
+        "fine_tuned": str(bool(train.fine_tune_checkpoint)).lower(),
+        "replicas": devices.all_replicas,
+        "seed": seed,
+    }
+
+
+def _image_size(job: Job) -> str:
+    if job.buckets:
+        return "buckets of " + ", ".join("{} x {}".format(*each) for each in job.buckets.canvases)
+    canvas = build_resizer(active(job.config.model).image_resizer).canvas
+    return "{} x {}".format(*canvas) if canvas else "free size"
+
+
+def _length(config: Message, records: int) -> str:
+    if steps := config.train_config.num_steps:
+        return f"{plural(steps, 'step')}, {examples_in_run(config) / records:,.1f} epochs"
+    early = ", or by early stopping" if config.harness.HasField("early_stopping") else ""
+    return f"no num_steps, so until stopped by Ctrl-C or SIGTERM, which save a checkpoint{early}"
+
+
+def _batches(config: Message, replicas: int) -> str:
+    size, settings = config.train_config.batch_size, config.harness
+    parts = [f"global {size} = {plural(replicas, 'replica')} x {size // replicas} per replica"]
+    parts += [f"{stage.batch_size} after step {stage.step}" for stage in settings.batch_schedule]
+    if settings.micro_batch_size:
+        parts.append(f"at most {settings.micro_batch_size} at a time")
+    if settings.learning_rate_scaling:
+        parts.append(f"the rate is scaled from a batch of {settings.base_batch_size or size}")
+    return "; ".join(parts)
+
+
+def _first_weights(train: Message, folder: RunFolder) -> str:
+    start = folder.latest_checkpoint or train.fine_tune_checkpoint
+    return f"from {short_path(str(start))}" if start else "random"
+
+
+def _rates(train: Message) -> str:
+    kind = str(chosen(train.optimizer))
+    schedule = getattr(train.optimizer, kind).learning_rate
+    return f"{describe_rates(schedule, train.num_steps)}, with {kind}"
+
+
+def _contents(dataset: Dataset) -> str:
+    bad = int((~dataset.usable).sum())
+    return (
+        f"{plural(len(dataset), 'record')} in {plural(len(dataset.files), 'file')}, "
+        f"{plural(dataset.box_count, 'box')}{f', {bad:,} to skip' if bad else ''}"
+    )

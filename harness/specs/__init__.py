@@ -1,0 +1,1 @@
+"""What is known of each architecture, backbone, augmentation and resizer without TensorFlow."""

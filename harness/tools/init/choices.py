@@ -1,0 +1,97 @@
+"""Choosing a size, anchors, a batch and a schedule that suit a data set."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from harness.records.dataset import Dataset
+from harness.specs.resizers import FixedShape, Size, round_up
+from harness.tools.init.models import Model
+from harness.tools.scan.anchors import Multiscale, PlacedBoxes, best_overlaps, place_boxes
+from harness.tools.scan.plans import DEFAULT_MAX_BOXES
+
+_SMALLEST_SIDE = 64
+_SMALL_BOX = 16  # pixels; the input grows until all but a tenth of the boxes reach this
+_MOST_OBLONG = 4
+_LEVELS = range(3, 8)
+_FEWEST_LEVELS = 3
+_ANCHOR_SCALES = (4.0, 3.0, 2.5, 2.0, 1.5, 1.0)
+_ASPECT_RATIOS = ((1.0, 2.0, 0.5), (1.0, 2.0, 0.5, 4.0, 0.25))
+_MATCHED = 0.5
+_WORTHWHILE = 0.02  # the share of boxes that unusual anchors must win
+_EPOCHS, _FINE_TUNING_EPOCHS = 100, 40
+_FEWEST_STEPS, _MOST_STEPS = 1000, 100_000
+_SHORT_RUN = 5000
+
+
+class Choices(NamedTuple):
+    height: int
+    width: int
+    aspect: float  # of the stored images, width over height
+    anchors: Multiscale
+    matched: float  # the share of boxes that the anchors match
+    max_boxes: int
+    batch_size: int
+    steps: int
+    epochs: int
+    warmup_steps: int
+    learning_rate: float
+    batch_norm_decay: float
+
+
+def choose(model: Model, data: Dataset, replicas: int, *, fine_tuning: bool) -> Choices:
+    records = data.records[data.usable]
+    aspect = float(np.median(records["width"] / records["height"]))
+    stored_side = float(np.median(np.sqrt(records["width"].astype(float) * records["height"])))
+    for side in model.sides:
+        size = _size(min(side, stored_side), aspect, model.multiple)
+        placed = place_boxes(data, FixedShape(size=size))
+        if side >= stored_side or np.quantile(placed.sides, 0.1) >= _SMALL_BOX:
+            break
+    # A level whose map is one cell adds nothing, but a checkpoint has weights for all of them.
+    useful = max(_FEWEST_LEVELS, sum(2 ** (level + 1) <= min(size) for level in _LEVELS))
+    anchors, matched = _anchors(placed, _LEVELS if fine_tuning else _LEVELS[:useful])
+
+    batch_size = model.batch_size // (2 if math.prod(size) > 2 * model.sides[0] ** 2 else 1)
+    batch_size = min(batch_size, 2 ** int(math.log2(max(2, len(records) / 4))))
+    batch_size = round_up(max(batch_size, min(4, batch_size) * replicas), replicas)
+    epoch = len(records) / batch_size
+    wanted = epoch * (_FINE_TUNING_EPOCHS if fine_tuning else _EPOCHS)
+    steps = round_up(math.ceil(max(_FEWEST_STEPS, min(wanted, _MOST_STEPS), 2 * epoch)), 100)
+    rate = model.learning_rate * math.sqrt(batch_size / model.batch_size)
+    return Choices(
+        *size,
+        aspect,
+        anchors,
+        matched,
+        max_boxes=max(DEFAULT_MAX_BOXES, int(records["box_count"].max())),
+        batch_size=batch_size,
+        steps=steps,
+        epochs=round(steps / epoch),
+        warmup_steps=min(steps // 20, 2000),
+        learning_rate=rate / 2 if fine_tuning else rate,
+        # The moving statistics must have forgotten their first values long before the end.
+        batch_norm_decay=0.9 if steps < _SHORT_RUN else 0.99,
+    )
+
+
+def _size(side: float, aspect: float, multiple: int) -> Size:
+    """About the area of a square of that side, in the shape of the images."""
+    root = math.sqrt(min(max(aspect, 1 / _MOST_OBLONG), _MOST_OBLONG))
+    height, width = (
+        max(_SMALLEST_SIDE, round(length / multiple) * multiple)
+        for length in (side / root, side * root)
+    )
+    return height, width
+
+
+def _anchors(placed: PlacedBoxes, levels: range) -> tuple[Multiscale, float]:
+    """The most usual anchors that match nearly as many boxes as the best do."""
+    candidates = [
+        Multiscale(levels, s, ratios, 2) for ratios in _ASPECT_RATIOS for s in _ANCHOR_SCALES
+    ]
+    overlaps = (best_overlaps(placed.corners, each.grids(placed.canvases)) for each in candidates)
+    shares = [float((found >= _MATCHED).mean()) for found in overlaps]
+    pairs = zip(candidates, shares, strict=True)
+    return next(pair for pair in pairs if pair[1] >= max(shares) - _WORTHWHILE)

@@ -1,0 +1,129 @@
+"""Splitting samples between training and evaluation, and writing their records."""
+
+import contextlib
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from harness.findings.finding import Finding
+from harness.findings.render import short_path
+from harness.findings.terminal import passing_bar
+from harness.records.fault import Fault
+from harness.records.framing import frame
+from harness.records.workers import map_in_order, workers_for
+from harness.storage.files import replacing
+from harness.tools.pack.examples import Job, Packed, pack_job
+from harness.tools.pack.samples import Sample
+
+_JOB_BYTES = 2**20
+_JOB_SAMPLES = 64
+
+
+@dataclass
+class Output:
+    """One set of records, which may be in shards."""
+
+    path: Path
+    shards: int
+    records: int = 0
+    boxes: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def paths(self) -> list[Path]:
+        names = (f"{self.path.name}-{n:05}-of-{self.shards:05}" for n in range(self.shards))
+        return [self.path] if self.shards == 1 else [self.path.with_name(name) for name in names]
+
+    @property
+    def pattern(self) -> str:
+        return str(self.path) + f"-?????-of-{self.shards:05}" * (self.shards > 1)
+
+
+@dataclass
+class Result:
+    findings: list[Finding] = field(default_factory=list)
+    left_out: int = 0
+
+
+def eval_path(train: Path) -> Path:
+    if "train" in train.name:
+        return train.with_name("eval".join(train.name.rsplit("train", 1)))
+    return train.with_name(f"{train.stem}_eval{train.suffix}")
+
+
+def held_out(samples: Sequence[Sample], fraction: float, seed: int) -> set[int]:
+    """By name, so that the order of the files does not matter, and new images move few others."""
+
+    def lot(number: int) -> bytes:
+        image = samples[number].image
+        return hashlib.sha256(b"%d %s" % (seed, os.fsencode(image.name if image else ""))).digest()
+
+    numbers = [number for number, sample in enumerate(samples) if sample.image]
+    count = min(max(1, round(fraction * len(numbers))), len(numbers) - 1) if fraction else 0
+    return set(sorted(numbers, key=lot)[:count])
+
+
+def write_records(
+    samples: Sequence[Sample],
+    ids: dict[str, int],
+    outputs: Sequence[Output],
+    for_eval: set[int],
+    workers: int | None,
+    approve: Callable[[Result], None],
+) -> Result:
+    """No file appears unless `approve`, which is told the result, returns."""
+    sizes = [_size(sample) for sample in samples]
+    results = map_in_order(pack_job, _jobs(samples, sizes, ids), workers_for(sum(sizes), workers))
+    result, firsts = Result(), dict[bytes, tuple[Sample, int]]()
+    with contextlib.ExitStack() as stack:
+        files: list[list[BinaryIO]] = []
+        for output in outputs:
+            output.path.parent.mkdir(parents=True, exist_ok=True)
+            files.append([stack.enter_context(replacing(path)) for path in output.paths])
+        with contextlib.closing(results), passing_bar("Packing", len(samples)) as advance:
+            for number, packed in enumerate(packed for job in results for packed in job):
+                advance(1)
+                result.findings += packed.findings
+                if not packed.payload:
+                    result.left_out += 1
+                    continue
+                # A copy goes where its original went, or it would leak into evaluation.
+                sample = samples[number]
+                first, side = firsts.setdefault(packed.digest, (sample, int(number in for_eval)))
+                if first is not sample:
+                    result.findings.append(_duplicate(sample, first))
+                _add(packed, outputs[side], files[side])
+        for file in (file for shards in files for file in shards):
+            file.flush()  # A full disk must show before the first file takes its place.
+        approve(result)
+    return result
+
+
+def _size(sample: Sample) -> int:
+    with contextlib.suppress(OSError):  # Reading it will say why.
+        return sample.image.stat().st_size if sample.image else 0
+    return 0
+
+
+def _jobs(samples: Sequence[Sample], sizes: Sequence[int], ids: dict[str, int]) -> Iterator[Job]:
+    start, total = 0, 0
+    for end, size in enumerate(sizes, 1):
+        total += size
+        if total >= _JOB_BYTES or end - start >= _JOB_SAMPLES or end == len(samples):
+            yield Job(list(samples[start:end]), ids)
+            start, total = end, 0
+
+
+def _add(packed: Packed, output: Output, shards: Sequence[BinaryIO]) -> None:
+    shards[output.records % len(shards)].write(frame(packed.payload))
+    output.records += 1
+    output.boxes.update(packed.classes)
+
+
+def _duplicate(sample: Sample, first: Sample) -> Finding:
+    copy, original = (short_path(str(one.image)) for one in (sample, first))
+    fault = Fault("image-duplicate", f"{copy} is the same image as {original}; both are packed")
+    return sample.place.fault(fault, f"fix: {fault.remedy}")

@@ -1,0 +1,163 @@
+"""Writing each file's mended copy, its quarantine and its list of changes."""
+
+import contextlib
+import itertools
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from harness.findings.finding import Finding, Severity
+from harness.findings.terminal import passing_bar
+from harness.records.cache import RecordFile
+from harness.records.compression import compressed_like
+from harness.records.fault import Fault, errors_among
+from harness.records.framing import HEADER_BYTES, Frame, frame, read_frames
+from harness.records.workers import map_in_order, workers_for
+from harness.storage.files import replacing
+from harness.tools.repair.mending import Outcome, Stretch, mend_stretch
+from harness.tools.repair.policy import Policy
+
+_COPY_BYTES = 2**20
+
+
+class Targets(NamedTuple):
+    """The last two have folders of their own, where no input_path pattern will find them."""
+
+    copy: Path
+    quarantine: Path
+    changes: Path
+
+    @classmethod
+    def of(cls, path: str, folder: Path) -> "Targets":
+        name = os.path.basename(path)
+        return cls(
+            folder / name,
+            folder / "quarantine" / f"{name}.quarantine",
+            folder / "changes" / f"{name}.jsonl",
+        )
+
+
+@dataclass
+class Repaired:
+    path: str
+    targets: Targets
+    kept: int = 0
+    mended: int = 0
+    quarantined: int = 0
+    changes: list[Finding] = field(default_factory=list)
+    remaining: Counter[str] = field(default_factory=Counter)  # warnings in the copy, by code
+
+
+def repair_files(
+    files: Sequence[RecordFile], policies: Sequence[Policy], folder: Path, workers: int | None
+) -> list[Repaired]:
+    total = sum(os.path.getsize(file.plain_path) for file in files)
+    with passing_bar("Repairing", total) as advance:
+
+        def stretches() -> Iterator[Stretch]:
+            for number, (file, policy) in enumerate(zip(files, policies, strict=True)):
+                for frames in _in_stretches(_frames(file)):
+                    yield Stretch(number, frames, policy)
+                    advance(sum(frame.size for frame in frames))
+
+        results = map_in_order(mend_stretch, stretches(), workers_for(total, workers))
+        with contextlib.closing(results):
+            return [
+                _write(files[number], (o for _, outcomes in parts for o in outcomes), folder)
+                for number, parts in itertools.groupby(results, key=lambda result: result[0])
+            ]
+
+
+def _frames(file: RecordFile) -> Iterator[Frame]:
+    with open(file.plain_path, "rb") as stream:
+        yield from read_frames(stream)
+        end = stream.seek(0, 2)
+    # A compressed file may break off between two records, which only its index has noted.
+    if file.index.records["offset"][-1] == end:
+        yield Frame(end, 0, b"", file.index.faults[-1][1])
+
+
+def _in_stretches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+    bundle: list[Frame] = []
+    size = 0
+    for found in frames:
+        bundle.append(found)
+        size += found.size
+        if size >= _COPY_BYTES:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle
+
+
+class _NothingKept(Exception):
+    """An empty record file stops a run, so none is written."""
+
+
+def _write(file: RecordFile, outcomes: Iterable[Outcome], folder: Path) -> Repaired:
+    result = Repaired(file.path, targets := Targets.of(file.path, folder))
+    with open(file.path, "rb") as original:
+        start = original.read(HEADER_BYTES)
+    folder.mkdir(parents=True, exist_ok=True)
+    set_aside: list[Frame] = []
+    with contextlib.suppress(_NothingKept), replacing(targets.copy) as copy:
+        with compressed_like(start, copy) as write:
+            for number, outcome in enumerate(outcomes):
+                if errors_among(outcome.faults):
+                    set_aside.append(outcome.frame._replace(payload=b""))
+                else:
+                    write(frame(outcome.frame.payload))
+                _note(result, number, outcome)
+        file.require_unchanged()
+        # The copy appears last, so that it is never there without the account of it.
+        _write_if(targets.quarantine, bool(set_aside), lambda out: _copy(file, set_aside, out))
+        lines = [json.dumps(change.to_json()).encode() + b"\n" for change in result.changes]
+        _write_if(targets.changes, bool(lines), lambda out: out.writelines(lines))
+        if not result.kept:
+            targets.copy.unlink(missing_ok=True)
+            raise _NothingKept
+    return result
+
+
+def _note(result: Repaired, number: int, outcome: Outcome) -> None:
+    def change(severity: Severity, fault: Fault, verb: str) -> Finding:
+        return Finding(
+            code=fault.code,
+            severity=severity,
+            message=f"{verb}: {fault.message}",
+            file=result.path,
+            record=number,
+            offset=outcome.frame.offset,
+            filename=outcome.filename or None,
+        )
+
+    if errors := errors_among(outcome.faults):
+        result.quarantined += 1
+        result.changes += [change("warning", error, "quarantined") for error in errors]
+        return
+    result.kept += 1
+    result.mended += bool(outcome.changes)
+    result.changes += [change("note", done, "mended") for done in outcome.changes]
+    result.remaining.update(f.code for f in outcome.faults if f.severity == "warning")
+
+
+def _write_if(path: Path, is_needed: bool, write: Callable[[BinaryIO], None]) -> None:
+    if not is_needed:
+        path.unlink(missing_ok=True)  # One from an earlier repair would now be untrue.
+        return
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as file:
+        write(file)
+
+
+def _copy(file: RecordFile, frames: list[Frame], target: BinaryIO) -> None:
+    """Byte for byte, so that a damaged record gets no fresh checksum."""
+    with open(file.plain_path, "rb") as source:
+        for offset, size, *_ in frames:
+            source.seek(offset)
+            for done in range(0, size, _COPY_BYTES):
+                target.write(source.read(min(_COPY_BYTES, size - done)))

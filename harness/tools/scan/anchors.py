@@ -1,0 +1,167 @@
+"""How well a config's anchors fit the boxes, worked out without building the model."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from harness.config.schema import Message, chosen
+from harness.records.dataset import Dataset
+from harness.specs.anchors import ssd_anchor_shapes
+from harness.specs.resizers import Resizer, build_resizer, round_up
+
+Floats = npt.NDArray[np.float64]
+
+_SAMPLED_BOXES = 200_000
+_FIRST_SSD_LEVEL = 4
+_PROPOSAL_THRESHOLD = 0.7  # Faster R-CNN's first stage has no field for it.
+
+
+class PlacedBoxes(NamedTuple):
+    """Boxes as the model gets them, before augmentation. Sizes are in pixels."""
+
+    corners: Floats
+    canvases: Floats  # height and width, for each box
+    classes: npt.NDArray[np.int32]
+
+    @property
+    def sides(self) -> Floats:
+        """The side of a square of each box's area."""
+        sides: Floats = np.sqrt(np.prod(self.corners[:, 2:] - self.corners[:, :2], axis=1))
+        return sides
+
+
+class Grid(NamedTuple):
+    """The anchors on one map. The last four are a height and a width, for all boxes or for each."""
+
+    shapes: list[tuple[float, float]]  # pairs of scale and aspect ratio
+    base: Any
+    stride: Any
+    offset: Any
+    cells: Any
+
+
+class Multiscale(NamedTuple):
+    levels: range
+    scale: float
+    aspect_ratios: tuple[float, ...]
+    scales_per_octave: int
+
+    def grids(self, canvases: Floats, *, always_centred: bool = False) -> Iterator[Grid]:
+        scales = [2 ** (step / self.scales_per_octave) for step in range(self.scales_per_octave)]
+        shapes = [(scale, ratio) for ratio in self.aspect_ratios for scale in scales]
+        for stride in (2.0**level for level in self.levels):
+            offset = np.where(always_centred | (canvases % stride == 0), stride / 2, 0)
+            yield Grid(shapes, self.scale * stride, stride, offset, np.ceil(canvases / stride))
+
+
+class Coverage(NamedTuple):
+    placed: PlacedBoxes
+    overlaps: Floats  # each box's best IoU with any anchor
+    threshold: float
+    is_forced: bool  # whether a box below it still gets its nearest anchor
+
+    @property
+    def unmatched(self) -> npt.NDArray[np.bool_]:
+        return self.overlaps < self.threshold
+
+
+def place_boxes(dataset: Dataset, resizer: Resizer, pad_to_multiple: int = 1) -> PlacedBoxes:
+    """Of a very large data set, an even sample."""
+    every = max(1, math.ceil(dataset.box_count / _SAMPLED_BOXES))
+    owners, boxes, classes = dataset.usable_boxes()
+    stored = np.stack([dataset.records[side][owners[::every]] for side in ("height", "width")], 1)
+    unique, which = np.unique(stored, axis=0, return_inverse=True)
+    sizes = [(height, width) for height, width in unique.tolist()]
+    resized = np.array([resizer.resized(size) for size in sizes], float)
+    padded = np.array(
+        [[round_up(n, pad_to_multiple) for n in resizer.padded(s)] for s in sizes], float
+    )
+    corners = boxes[::every] * np.tile(resized[which.ravel()], 2)
+    return PlacedBoxes(corners, padded[which.ravel()], classes[::every])
+
+
+def best_overlaps(corners: Floats, grids: Iterable[Grid]) -> Floats:
+    """Among anchors of one shape, the one with the nearest centre overlaps a box the most."""
+    low, high = corners[:, :2], corners[:, 2:]
+    areas, best = np.prod(high - low, axis=1), np.zeros(len(low))
+    for shapes, base, stride, offset, cells in grids:
+        nearest = np.clip(np.round(((low + high) / 2 - offset) / stride), 0, cells - 1)
+        centres = nearest * stride + offset
+        for scale, ratio in shapes:
+            size = base * np.array([scale / math.sqrt(ratio), scale * math.sqrt(ratio)])
+            spans = np.minimum(high, centres + size / 2) - np.maximum(low, centres - size / 2)
+            shared = np.prod(np.maximum(spans, 0), axis=1)
+            best = np.maximum(best, shared / (areas + size.prod(axis=-1) - shared))
+    return best
+
+
+def grids_of(generator: Message, canvases: Floats, *, always_centred: bool) -> Iterator[Grid]:
+    """As models/anchors.py lays them out. Nothing, for another kind of generator."""
+    kind = chosen(generator)
+    config = getattr(generator, kind) if kind else generator
+    if kind == "multiscale_anchor_generator":
+        levels, ratios = range(config.min_level, config.max_level + 1), tuple(config.aspect_ratios)
+        anchors = Multiscale(levels, config.anchor_scale, ratios, config.scales_per_octave)
+        yield from anchors.grids(canvases, always_centred=always_centred)
+    elif kind == "grid_anchor_generator":
+        base, stride, offset = (
+            np.array([getattr(config, f"{side}{ending}") for side in ("height", "width")], float)
+            for ending in ("", "_stride", "_offset")
+        )
+        shapes = [(scale, ratio) for ratio in config.aspect_ratios for scale in config.scales]
+        yield Grid(shapes, base, stride, offset, np.ceil(canvases / stride))
+    elif kind == "ssd_anchor_generator":
+        base = canvases.min(1, keepdims=True) * [
+            config.base_anchor_height,
+            config.base_anchor_width,
+        ]
+        strides = np.transpose([config.height_stride, config.width_stride])
+        offsets = np.transpose([config.height_offset, config.width_offset])
+        for layer, shapes in enumerate(ssd_anchor_shapes(config)):
+            cells = np.ceil(canvases / 2.0 ** (_FIRST_SSD_LEVEL + layer))
+            stride = strides[layer] if len(strides) else canvases / cells
+            yield Grid(shapes, base, stride, offsets[layer] if len(offsets) else stride / 2, cells)
+
+
+def coverage(dataset: Dataset, model: Message | None) -> Coverage | None:
+    """For an `ssd` or `faster_rcnn` block. None if it has no anchors that make sense."""
+    if not (model and dataset.box_count):
+        return None
+    if is_ssd := hasattr(model, "anchor_generator"):
+        generator, matcher = model.anchor_generator, model.matcher.argmax_matcher
+        threshold = 0.0 if matcher.ignore_thresholds else matcher.matched_threshold
+        is_forced = matcher.force_match_for_each_row
+    else:
+        generator, threshold, is_forced = (
+            model.first_stage_anchor_generator,
+            _PROPOSAL_THRESHOLD,
+            True,
+        )
+    try:
+        with np.errstate(divide="raise", invalid="raise", over="raise"):
+            resizer = build_resizer(model.image_resizer)
+            multiple = max(1, model.feature_extractor.pad_to_multiple) if is_ssd else 1
+            placed = place_boxes(dataset, resizer, multiple)
+            grids = grids_of(
+                generator, placed.canvases, always_centred=not (is_ssd and resizer.canvas)
+            )
+            overlaps = best_overlaps(placed.corners, grids)
+    except (ArithmeticError, LookupError, ValueError):  # Lint says what is wrong with the config.
+        return None
+    return Coverage(placed, overlaps, threshold, is_forced) if overlaps.any() else None
+
+
+def describe_coverage(found: Coverage) -> str:
+    unmatched = found.unmatched
+    text = (
+        f"{unmatched.mean():.1%} of the training boxes ({unmatched.sum():,} of {len(unmatched):,}) "
+        f"match no anchor at IoU {found.threshold:.2g}."
+    )
+    if not unmatched.any():
+        return text
+    fate = "Each gets only its nearest anchor" if found.is_forced else "They are not learned"
+    side = np.median(found.placed.sides[unmatched])
+    return f"{text} {fate}. Their median size is {side:.0f} pixels after resizing."

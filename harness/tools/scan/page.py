@@ -1,0 +1,127 @@
+"""A scan as one HTML page, which loads nothing and runs nothing."""
+
+import base64
+import io
+from collections import defaultdict
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from harness.findings.finding import Finding
+from harness.findings.render import plural, printable, short_path, tally
+from harness.records.codes import EXPLANATIONS
+from harness.tools.scan.anchors import Coverage, describe_coverage
+from harness.tools.scan.charts import anchor_charts, size_charts
+from harness.tools.scan.previews import preview
+from harness.tools.scan.survey import Survey
+from harness.tools.scan.tables import class_table
+
+_SEVERITIES = ("error", "warning", "note")
+_PICTURES_PER_CODE = 8
+_ROWS_PER_CODE = 500
+_SAMPLES = 8
+_THUMBNAIL_SIDE = 320
+
+
+class Card(NamedTuple):
+    place: str
+    filename: str
+    message: str
+    picture: str | None  # a JPEG in base64
+    caveat: str
+
+
+class Section(NamedTuple):
+    """All the findings of one code."""
+
+    code: str
+    severity: str
+    total: int
+    summary: str
+    advice: str
+    general: list[Finding]
+    cards: list[Card]
+    rows: list[Finding]  # the records that have no card
+    left_out: int
+
+
+def render_page(survey: Survey, coverage: Coverage | None, generator: str) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_plain,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(short_path=short_path, plural=plural, number="{:,}".format)
+    template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+    report, datasets = survey.report(), [split.dataset for split in survey.splits]
+    return environment.from_string(template).render(
+        generator=generator,
+        paths=survey.plan.paths,
+        report=report,
+        tally=tally(survey.grouped()),
+        skipped=sum(int((~dataset.usable).sum()) for dataset in datasets),
+        sections=_sections(survey),
+        classes=class_table(survey),
+        charts=size_charts(survey.splits),
+        coverage=coverage and describe_coverage(coverage),
+        anchor_charts=anchor_charts(coverage, survey.splits[0].names) if coverage else [],
+        samples=_samples(survey),
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Autoescape deals with markup. This deals with control and direction characters."""
+    return printable(value) if type(value) is str else value
+
+
+def _sections(survey: Survey) -> list[Section]:
+    by_kind: dict[tuple[int, str], list[Finding]] = defaultdict(list)
+    for finding in survey.grouped():
+        by_kind[_SEVERITIES.index(finding.severity), finding.code].append(finding)
+    sections = []
+    for (rank, code), findings in sorted(by_kind.items()):
+        records = [finding for finding in findings if finding.record is not None]
+        shared = [fault for fault in survey.shared if fault.summary in findings]
+        records += [member for fault in shared for member in fault.members]
+        general = [finding for finding in findings if finding.record is None]
+        summary, _, advice = EXPLANATIONS.get(code, "").partition("\n\n")
+        cards = [
+            _card(survey, f.file or "", f.record or 0, f.message)
+            for f in records[:_PICTURES_PER_CODE]
+        ]
+        rows = records[len(cards) :][:_ROWS_PER_CODE]
+        count, left_out = len(records) or len(general), len(records) - len(cards) - len(rows)
+        sections.append(
+            Section(code, _SEVERITIES[rank], count, summary, advice, general, cards, rows, left_out)
+        )
+    return sections
+
+
+def _samples(survey: Survey) -> list[Card]:
+    """Boxes in the wrong place break no rule, so a person should see a few."""
+    cards = []
+    for split in survey.splits:
+        dataset = split.dataset
+        ids = np.flatnonzero(dataset.usable & (dataset.records["box_count"] > 0))
+        wanted = min(len(ids), max(1, _SAMPLES // len(survey.splits)))
+        for record_id in ids[np.linspace(0, len(ids) - 1, wanted).astype(int)].tolist():
+            file, number = dataset.locate(record_id)
+            boxes = plural(int(dataset.records["box_count"][record_id]), "box")
+            cards.append(_card(survey, file.path, number, boxes))
+    return cards
+
+
+def _card(survey: Survey, path: str, number: int, message: str) -> Card:
+    file = survey.files[path]
+    reader = next(reader for reader in survey.plan.readers if path in reader.paths)
+    drawn = preview(file.frame(number), reader.label_map, longest_side=_THUMBNAIL_SIDE)
+    picture = None
+    if drawn:
+        drawn.picture.save(output := io.BytesIO(), "JPEG", quality=85)
+        picture = base64.b64encode(output.getvalue()).decode()
+    place = f"{short_path(path)}, record {number}"
+    return Card(place, file.index.filename(number), message, picture, drawn.caveat if drawn else "")

@@ -1,0 +1,101 @@
+"""What a scan is to read: the files that were named, or those of a config."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from harness.config.document import Field
+from harness.config.label_map import LabelMap, read_label_map
+from harness.config.paths import reader_paths, record_files, resolve
+from harness.config.schema import Message, Pipeline
+from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.rules import engine
+from harness.rules.context import Context, Options
+from harness.tools.scan.reading import find_files
+
+DEFAULT_MAX_BOXES: int = Pipeline().train_input_reader.max_number_of_boxes
+# Lint's other findings are about the model, and a scan's result does not depend on them.
+_ABOUT_DATA = ("path-", "label-map", "num-classes-", "shards-")
+_WITH_ANCHORS = ("ssd", "faster_rcnn")
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: str  # empty for files that were named one by one
+    paths: list[str]
+    label_map: LabelMap | None = None
+    num_classes: int | None = None
+    max_boxes: int | None = DEFAULT_MAX_BOXES
+
+
+@dataclass(frozen=True)
+class Plan:
+    readers: list[Reader]
+    findings: list[Finding]
+    model: Message | None = None
+    other_inputs: list[str] = field(default_factory=list)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(dict.fromkeys(path for reader in self.readers for path in reader.paths))
+
+
+def require_label_map(path: str | os.PathLike[str] | None) -> tuple[LabelMap | None, list[Finding]]:
+    """Raises HarnessError if it has errors, since every class would then be judged wrongly."""
+    label_map, findings = read_label_map(os.fspath(path)) if path else (None, [])
+    if errors_in(findings):
+        raise HarnessError(*findings)
+    return label_map, findings
+
+
+def plan_files(
+    names: Iterable[str | os.PathLike[str]], label_map_path: str | os.PathLike[str] | None
+) -> Plan:
+    label_map, findings = require_label_map(label_map_path)
+    paths, missing = find_files(names)
+    reader = Reader("", paths, label_map)
+    others = [os.fspath(label_map_path)] if label_map_path else []
+    return Plan([reader], findings + missing, other_inputs=others)
+
+
+def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Plan:
+    checked = engine.check(engine.load(path, overrides), Options())
+    context = checked.context
+    checkpoint = context.train_config / "fine_tune_checkpoint"
+    at_checkpoint = checkpoint.finding("note", "", "") if checkpoint.is_set else None
+    findings = errors_in(context.document.findings) + [
+        finding
+        for finding in checked.findings
+        if finding.code.startswith(_ABOUT_DATA) or finding.file != context.document.source.path
+        if not (at_checkpoint and _same_place(finding, at_checkpoint))
+    ]
+    fields = {"train": context.train_reader} if context.train_reader.is_set else {}
+    for number, reader in enumerate((context.root / "eval_input_reader").items(), 1):
+        fields["eval" if number == 1 else f"eval {number}"] = reader
+        if number > 1:  # Training reads only the first, so lint has not looked at these.
+            for input_path in reader_paths(reader):
+                findings += [] if resolve(input_path).files else find_files([input_path.value])[1]
+    readers = [_reader(context, name, reader) for name, reader in fields.items()]
+    if not any(reader.paths for reader in readers) and not errors_in(findings):
+        remedy = "fix: set input_path in train_input_reader, or name the files to scan"
+        raise stop("path-not-found", "this config names no records", remedy, file=os.fspath(path))
+    maps = [file for r in fields.values() for file in resolve(context.label_map_field(r)).files]
+    model = context.model.value if context.model and context.model.name in _WITH_ANCHORS else None
+    return Plan(readers, list(dict.fromkeys(findings)), model, [os.fspath(path), *maps])
+
+
+def _reader(context: Context, name: str, reader: Field) -> Reader:
+    label_map = context.read_label_map(reader)[0]
+    # A label map that cannot be read has its own finding, which should not echo in every record.
+    knows_classes = label_map or not context.label_map_field(reader).value
+    return Reader(
+        name,
+        list(dict.fromkeys(record_files(reader))),
+        label_map,
+        context.model.value.num_classes if context.model and knows_classes else None,
+        reader.value.max_number_of_boxes if name == "train" else None,
+    )
+
+
+def _same_place(first: Finding, second: Finding) -> bool:
+    return (first.file, first.line, first.column) == (second.file, second.line, second.column)

@@ -1,0 +1,138 @@
+"""One record in full: its features as text, and its picture with the boxes drawn."""
+
+import math
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from PIL import Image
+
+from harness.config.label_map import LabelMap
+from harness.drawing.pictures import draw_boxes
+from harness.records.boxes import Box, check_boxes, clip, in_order, in_shares
+from harness.records.example import (
+    IMAGE_KEY,
+    LABEL_KEY,
+    TEXT_KEY,
+    Example,
+    read_record,
+    stored_boxes,
+    stored_values,
+)
+from harness.records.fault import errors_among
+from harness.records.framing import Frame
+from harness.records.images import check_pixels, decode
+from harness.specs.resizers import Resizer
+from harness.structures import Instances
+
+_LONGEST_TEXT = 80
+_LONGEST_LABEL = 40
+
+
+class Preview(NamedTuple):
+    picture: Image.Image
+    caveat: str  # how it differs from what is stored, if it does
+
+
+def features_of(frame: Frame) -> Any:
+    try:
+        return Example.FromString(frame.payload).features.feature
+    except DecodeError:
+        return {}
+
+
+def readable_features(frame: Frame) -> dict[str, list[Any]]:
+    """Each feature's values, with bytes as text or, if they are no text, as their length."""
+    features = features_of(frame)
+    return {
+        key: [_readable(key, value) for value in stored_values(features, key)]
+        for key in sorted(features)
+    }
+
+
+def _readable(key: str, value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.7g}") if math.isfinite(value) else str(value)
+    if not isinstance(value, bytes):
+        return value
+    if len(value) <= _LONGEST_TEXT or (key != IMAGE_KEY and value.isascii()):
+        return value.decode(errors="backslashreplace")
+    return f"({len(value):,} bytes)"
+
+
+def preview(
+    frame: Frame,
+    label_map: LabelMap | None,
+    *,
+    resizer: Resizer | None = None,
+    max_boxes: int | None = None,
+    longest_side: int | None = None,
+) -> Preview | None:
+    """None if there is no image that can be decoded."""
+    record = read_record(frame.payload)
+    if frame.fault or not record.header.format or errors_among(check_pixels(record.image)):
+        return None
+    rows = [(a.box, a.label, a.text) for a in record.annotations][:max_boxes]
+    caveat = ""
+    if not rows and errors_among(record.faults):
+        rows, caveat = _unusable_boxes(features_of(frame), *record.header[1:])
+    image, shares = _resized(Image.fromarray(decode(record.image)), resizer or Resizer())
+    if longest_side:
+        image.thumbnail((longest_side, longest_side))
+    boxes = [
+        [value * share for value, share in zip(box, shares * 2, strict=True)] for box, *_ in rows
+    ]
+    labels = [_class_of(label, text, label_map) for _, label, text in rows]
+    # The colour follows the class id, so that it is the same in every picture.
+    numbers: dict[tuple[int, str], int] = {}
+    for label in labels:
+        taken = numbers.values()
+        numbers.setdefault(label, max(taken) + 1 if label[0] in taken else label[0])
+    names = {number: name[:_LONGEST_LABEL] for (_, name), number in numbers.items()}
+    classes = np.array([numbers[label] for label in labels])
+    instances = Instances(boxes=np.array(boxes), classes=classes, weights=np.ones(len(classes)))
+    drawn = draw_boxes(np.asarray(image), instances, names)
+    return Preview(Image.fromarray(drawn), caveat)
+
+
+def _unusable_boxes(
+    features: Any, height: int, width: int
+) -> tuple[list[tuple[Box, int | None, str | None]], str]:
+    boxes = stored_boxes(features)
+    labels, texts = (stored_values(features, key) for key in (LABEL_KEY, TEXT_KEY))
+    rows, caveat = [], ""
+    for number, box in enumerate(boxes):
+        if not all(map(math.isfinite, box)):
+            continue
+        if any(fault.code == "box-not-normalized" for fault in check_boxes([box])):
+            box, caveat = in_shares(box, height, width), "boxes are drawn as if in pixels"
+        label = labels[number] if len(labels) == len(boxes) else None
+        text = texts[number].decode(errors="backslashreplace") if len(texts) == len(boxes) else None
+        rows.append((clip(in_order(box)), label, text))
+    return rows, caveat
+
+
+def _class_of(label: int | None, text: str | None, label_map: LabelMap | None) -> tuple[int, str]:
+    if text is not None:
+        known = label_map.ids.get(text) if label_map else label
+        return known or zlib.crc32(text.encode()) % 1000, text
+    if label is None:
+        return 0, "no class"
+    return label, (label_map.names if label_map else {}).get(label, f"class {label}")
+
+
+def _resized(image: Image.Image, resizer: Resizer) -> tuple[Image.Image, list[float]]:
+    """The image on the resizer's canvas, and the shares of its height and width that it fills."""
+    size = image.height, image.width
+    (height, width), canvas_size = resizer.resized(size), resizer.padded(size)
+    if (height, width) != size:
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    if resizer.grayscale:
+        image = image.convert("L").convert("RGB")
+    if canvas_size != (height, width):
+        colour = tuple(round(value) for value in resizer.pad_value[:3])
+        canvas = Image.new("RGB", canvas_size[::-1], colour if len(colour) == 3 else 0)
+        canvas.paste(image)
+        image = canvas
+    return image, [height / canvas_size[0], width / canvas_size[1]]

@@ -1,0 +1,120 @@
+"""A scan: read every record, then gather what was found."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from harness.findings.finding import Finding
+from harness.findings.render import plural
+from harness.records.cache import RecordFile
+from harness.records.dataset import Dataset
+from harness.records.fault import Fault
+from harness.records.labels import ANY_CLASS
+from harness.tools.scan.plans import Plan, Reader
+from harness.tools.scan.reading import read_files
+from harness.tools.scan.unmapped import with_own_classes
+from harness.tools.scan.whole_file import SharedFault, shared_faults
+
+_UNREAD = ("record-corrupt", "record-truncated", "record-not-example")
+
+
+@dataclass(frozen=True)
+class ScanReport:
+    """Every finding, and how many records and boxes could be read, usable or not."""
+
+    findings: list[Finding]
+    records: int
+    boxes: int
+
+
+@dataclass(frozen=True)
+class Split:
+    reader: Reader
+    dataset: Dataset
+    names: dict[int, str]
+
+    @classmethod
+    def of(cls, reader: Reader, files: list[RecordFile]) -> "Split":
+        label_map, num_classes = reader.label_map, reader.num_classes
+        if label_map:
+            names, num_classes = label_map.names, num_classes or label_map.highest_id
+        elif num_classes:  # a config with no label map, which trains by the stored ids alone
+            names = with_own_classes(files)[1]
+        else:
+            (files, names), num_classes = with_own_classes(files), ANY_CLASS
+        dataset = Dataset(files, label_map, num_classes, max_boxes=reader.max_boxes)
+        return cls(reader, dataset, names)
+
+
+@dataclass
+class Survey:
+    plan: Plan
+    files: dict[str, RecordFile] = field(default_factory=dict)
+    splits: list[Split] = field(default_factory=list)
+    general: list[Finding] = field(default_factory=list)  # about no one record
+    shared: list[SharedFault] = field(default_factory=list)
+    single: list[Finding] = field(default_factory=list)  # of records, and not part of a shared one
+
+    def grouped(self) -> list[Finding]:
+        """For a person: each shared fault once."""
+        return [*self.general, *(fault.summary for fault in self.shared), *self.single]
+
+    def report(self) -> ScanReport:
+        listed = [m for fault in self.shared if not fault.is_universal for m in fault.members]
+        indexes = [file.index for file in self.files.values()]
+        unread = sum(fault.code in _UNREAD for index in indexes for _, fault in index.faults)
+        return ScanReport(
+            self.grouped() + listed,
+            records=sum(len(index.records) for index in indexes) - unread,
+            boxes=sum(index.boxes_read for index in indexes),
+        )
+
+
+def take_survey(plan: Plan, workers: int | None = None) -> Survey:
+    files, refusals = read_files(plan.paths, workers)
+    survey = Survey(plan, files, general=plan.findings + refusals)
+    for reader in plan.readers:
+        if readable := [files[path] for path in reader.paths if path in files]:
+            survey.splits.append(Split.of(reader, readable))
+
+    by_file: dict[str | None, dict[Finding, None]] = defaultdict(dict)
+    for split in survey.splits:
+        faults = [*split.dataset.faults, *_also_trained_on(split, survey.splits[0])]
+        for record_id, fault in sorted(faults, key=lambda entry: entry[0]):
+            finding = split.dataset.finding(record_id, fault)
+            by_file[finding.file][finding] = None
+        survey.general += _without_boxes(split)
+    label_maps = {path: r.label_map for r in reversed(plan.readers) for path in r.paths}
+    for path, file in files.items():
+        shared = shared_faults(file, list(by_file[path]), label_maps[path])
+        covered = {member for fault in shared for member in fault.members}
+        survey.shared += shared
+        survey.single += [finding for finding in by_file[path] if finding not in covered]
+    return survey
+
+
+def _also_trained_on(split: Split, first: Split) -> Iterator[tuple[int, Fault]]:
+    if split is first or first.reader.name != "train":
+        return
+    train, held_out = first.dataset, split.dataset
+    ids = np.flatnonzero(train.usable)
+    digests, firsts = np.unique(train.records["image_digest"][ids], return_index=True)
+    theirs = held_out.records["image_digest"]
+    for record_id in np.flatnonzero(np.isin(theirs, digests) & held_out.usable).tolist():
+        twin = int(ids[firsts[np.searchsorted(digests, theirs[record_id])]])
+        message = f"this evaluation image is trained on too, as {train.describe(twin)}"
+        yield record_id, Fault("image-in-train-and-eval", message)
+
+
+def _without_boxes(split: Split) -> Iterator[Finding]:
+    dataset, name = split.dataset, split.reader.name
+    if not dataset.box_count and dataset.usable.all():  # Otherwise the faults say why.
+        yield Finding(
+            code="no-usable-boxes",
+            severity="error" if name else "warning",  # A file on its own may be all background.
+            message=f"there is no usable box in {plural(len(dataset), f'{name} record'.strip())}",
+            file=dataset.files[0].path,
+            details=("fix: write the boxes as image/object/bbox/xmin, ymin, xmax and ymax",),
+        )

@@ -1,0 +1,153 @@
+"""How a run's workers agree: once a step, each tells all of the others its news.
+
+A worker that must stop says so in the same way, whenever that is. Every other collective comes
+straight after an exchange, so the others always hear of it, and all stop at the same step.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from harness.findings.finding import Finding, HarnessError, stop
+from harness.records.fault import Fault
+from harness.runs.journal import FindingLog
+from harness.runtime.cluster import Cluster
+from harness.runtime.signals import Interrupted, held_back
+
+_GROUP_KEY = 2**20  # clear of the strategy's own, which count up from 1
+_WORD_BYTES = 4  # Collectives take no bytes or strings.
+
+
+class RunOver(Exception):
+    """The chief has ended the run early, and all is well."""
+
+
+class Coordinator:
+    def __init__(
+        self, cluster: Cluster, log: FindingLog, on_fault: Callable[[int, Fault], None]
+    ) -> None:
+        """`on_fault` hears of the faults that other workers find in records."""
+        self.cluster = cluster
+        self.last_words: list[Finding] = []  # of others that stopped together with this one
+        self._log, self._on_fault = log, on_fault
+        self._unsent: list[tuple[int, Fault]] = []
+        self._findings_sent = 0
+        self._is_open = False
+
+    def open(self) -> None:
+        """Once the variables are made, since that takes collectives of its own."""
+        self._is_open = self.cluster.workers > 1
+
+    def close(self) -> None:
+        self._is_open = False
+
+    def pass_on(self, record_id: int, fault: Fault) -> None:
+        if self._is_open:
+            self._unsent.append((record_id, fault))
+
+    def share(self, news: Any = None) -> list[Any]:
+        """Every worker's news, by rank. Raises whatever another worker has stopped with."""
+        if not self._is_open:
+            return [news]
+        messages = self._exchange({"news": news})
+        if endings := _endings(messages):
+            raise endings[0]
+        return [message["news"] for message in messages]
+
+    def leave(self, error: BaseException | None) -> None:
+        """Waits for the others' next exchange. Raises if the chief failed and this one did not."""
+        if not self._is_open:
+            return
+        if isinstance(error, Interrupted):
+            ending: dict[str, Any] = {"signal": error.number}
+        elif isinstance(error, HarnessError):
+            ending = {"findings": list(map(_to_plain, error.findings))}
+        else:
+            crash = stop("worker-lost", f"a worker failed: {error!r}", "fix: see its own log")
+            ending = {"findings": [_to_plain(crash.findings[0])]} if error else {}
+        try:
+            messages = self._exchange({"ending": ending})
+        except HarnessError:  # Its own ending is the one to report.
+            return
+        others = _endings([{} if r == self.cluster.rank else m for r, m in enumerate(messages)])
+        failures = [other for other in others if isinstance(other, HarnessError)]
+        own = {finding.message for finding in getattr(error, "findings", ())}
+        self.last_words = [f for other in failures for f in other.findings if f.message not in own]
+        if failures and not error and not self.cluster.is_chief:
+            raise failures[0]
+
+    def lost(self, error: tf.errors.OpError) -> HarnessError:
+        self.close()
+        return stop(
+            "worker-lost",
+            "another worker has died, or can no longer be reached",
+            re.sub(r"\{\{.*?\}\} ?", "", error.message.strip().partition("\n")[0]),
+            "fix: start every worker again with the same command, which resumes the run",
+        )
+
+    def _exchange(self, message: dict[str, Any]) -> list[dict[str, Any]]:
+        with held_back():  # Half an exchange would leave the others waiting for ever.
+            messages = self._all_of(message | self._findings_to_send())
+            self._is_open = not any("ending" in message for message in messages)
+            for rank, message in enumerate(messages):
+                if rank != self.cluster.rank:
+                    self._hear(rank, message)
+        return messages
+
+    def _findings_to_send(self) -> dict[str, Any]:
+        told, self._findings_sent = self._log.told[self._findings_sent :], len(self._log.told)
+        faults, self._unsent = self._unsent, []
+        return {"faults": faults, "findings": [_to_plain(f) for f in told if f.record is None]}
+
+    def _hear(self, rank: int, message: dict[str, Any]) -> None:
+        for fields in message["findings"] if self.cluster.is_chief else ():
+            if not self._log.knows(Finding(**fields)):
+                self._log.tell([_from_plain(fields, rank)])
+        for record_id, fault in message["faults"]:
+            self._on_fault(record_id, Fault(*fault))
+
+    def _all_of(self, message: dict[str, Any]) -> list[dict[str, Any]]:
+        data = json.dumps(message).encode()
+        try:
+            longest = int(self._gather(np.array([len(data)], np.int32)).max())
+            padded = data.ljust(max(1 << longest.bit_length(), _WORD_BYTES))
+            rows = self._gather(np.frombuffer(padded, np.int32))
+        except tf.errors.OpError as error:
+            raise self.lost(error) from None
+        return [json.loads(row.tobytes()) for row in rows]
+
+    def _gather(self, words: Any) -> Any:
+        with tf.device("CPU:0"):
+            return tf.raw_ops.CollectiveGatherV2(
+                input=words[None],
+                group_size=self.cluster.workers,
+                group_key=_GROUP_KEY,
+                instance_key=_GROUP_KEY + len(words).bit_length(),  # A key is tied to one shape.
+                ordering_token=[],
+            ).numpy()
+
+
+def _to_plain(finding: Finding) -> dict[str, Any]:
+    return asdict(replace(finding, excerpt=None, fix=None))
+
+
+def _from_plain(fields: dict[str, Any], rank: int) -> Finding:
+    finding = Finding(**fields)
+    return replace(finding, details=(f"on worker {rank}", *finding.details))
+
+
+def _endings(messages: list[dict[str, Any]]) -> list[BaseException]:
+    """The gravest first."""
+    endings = {rank: m["ending"] for rank, m in enumerate(messages) if "ending" in m}
+    failures: list[BaseException] = [
+        HarnessError(*(_from_plain(fields, rank) for fields in ending["findings"]))
+        for rank, ending in endings.items()
+        if "findings" in ending
+    ]
+    signals = [Interrupted(ending["signal"]) for ending in endings.values() if "signal" in ending]
+    return [*failures, *signals, *(RunOver() for ending in endings.values() if not ending)]

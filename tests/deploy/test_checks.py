@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from harness.deploy.checks import Checks
+from harness.deploy.samples import Samples
+from harness.findings.finding import HarnessError
+from harness.structures import Detections, Instances
+from tests.deploy.support import noise
+from tests.support import codes
+
+BOXES = np.float32([[0, 0, 0.4, 0.3], [0.5, 0.2, 0.9, 0.6]])
+FOUND = Detections(boxes=BOXES, classes=np.int32([1, 2]), scores=np.float32([0.9, 0.6]))
+NOTHING = FOUND[:0]
+NEITHER = np.zeros(2, bool)
+TRUTH = Instances(
+    boxes=BOXES, classes=FOUND.classes, weights=np.ones(2), is_crowd=NEITHER, is_difficult=NEITHER
+)
+TURNED = replace(FOUND, boxes=BOXES[:, [1, 0, 3, 2]])
+
+
+def checks(expected, truth=None):
+    return Checks(lambda _: expected, Samples("noise", [lambda: (noise(99, 99), truth)]), 2)
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual"),
+    [
+        (FOUND, TURNED),
+        (FOUND, replace(FOUND, classes=FOUND.classes + 1)),
+        (FOUND, replace(FOUND, scores=FOUND.scores - 0.01)),
+        (FOUND, replace(FOUND, scores=FOUND.scores * np.nan)),
+        (FOUND, NOTHING),
+        (NOTHING, FOUND),
+    ],
+)
+def test_each_kind_of_difference_is_caught(expected, actual):
+    with pytest.raises(HarnessError, match="does not match"):
+        checks(expected).require_same("saved_model", lambda _: actual)
+
+
+def test_rounding_may_choose_among_boxes_of_one_score():
+    tied = np.float32([0.5, 0.5])
+    verdict = checks(replace(FOUND, scores=tied)).require_same(
+        "", lambda _: replace(TURNED, scores=tied)
+    )
+    assert verdict == "2 of the 2 best detections agree"
+
+
+def test_it_says_when_there_was_nothing_to_compare():
+    assert "no detection was compared" in checks(NOTHING).require_same("", lambda _: NOTHING)
+
+
+@pytest.mark.parametrize("truth", [TRUTH, None], ids=["by mAP", "without labels"])
+@pytest.mark.parametrize(("int8", "warnings"), [(FOUND, []), (TURNED, ["int8-loses-accuracy"])])
+def test_a_poor_int8_model_draws_a_warning(truth, int8, warnings):
+    told = []
+    verdict = checks(FOUND, truth).weigh_int8("", lambda _: int8, lambda _: FOUND, told.extend)
+    assert codes(told) == warnings
+    assert ("against 1.0000 in float" in verdict) == bool(truth)
