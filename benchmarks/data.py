@@ -13,7 +13,7 @@ from harness.planning.job import Job
 from harness.records.example import IMAGE_KEY, LABEL_KEY, Example, serialize
 from harness.records.framing import frame, read_frames
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 
 
 def jpeg(picture: Image.Image, quality: int = 75) -> bytes:
@@ -64,4 +64,4 @@ def reading(records: Path) -> str:
 
 
 def job_for(config: Path, *overrides: str) -> Job:
-    return Job.of(engine.check(engine.load(config, overrides), Options(read_data=True)).context)
+    return Job.of(engine.check(engine.load(config, overrides), LintOptions(read_data=True)).context)

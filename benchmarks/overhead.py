@@ -1,7 +1,5 @@
 """What a real step costs beyond the bare model, and how much of that the checks take."""
 
-import contextlib
-import io
 import itertools
 import statistics
 
@@ -9,31 +7,28 @@ from benchmarks.parts import batches_of  # isort: skip
 
 import tensorflow as tf
 
-from benchmarks.data import job_for
 from benchmarks.measuring import BCCD, Setting, in_turn, seconds
+from harness.findings.reporter import SILENT
 from harness.inputs.blanks import blanking_stages
 from harness.inputs.transforms import Example
 from harness.models.layers import Mode
-from harness.planning.job import Settings
+from harness.planning.train_plan import TrainOptions, plan_training
 from harness.records.integrity import Integrity
+from harness.rules import engine
 from harness.runs.folder import RunFolder
 from harness.runtime.devices import Devices
-from harness.training.run import open_run
+from harness.training.opening import open_skips, opened_log
 from harness.training.timing import Pace
 from harness.training.trainer import Trainer
 
 
 def overhead(setting: Setting) -> None:
-    job, folder = job_for(BCCD), RunFolder(setting.scratch / "run")
-    assert job.train_data is not None
-    with (
-        contextlib.redirect_stderr(io.StringIO()),
-        open_run(job, Devices(1, on_gpu=False), Settings(), folder) as run,
-    ):
-        trainer = Trainer(run)
-        trainer._prepare()
-        learner = trainer._guard._learner
-        steps = trainer._feed.steps(60, print, trainer._strategy.extended.worker_devices)
+    folder, devices = RunFolder(setting.scratch / "run"), Devices(1, on_gpu=False)
+    plan = plan_training(engine.load(BCCD), TrainOptions(), devices, folder, SILENT)
+    job = plan.job
+    with opened_log(plan, SILENT, writes=True) as log:
+        trainer = Trainer(plan, log, *open_skips(plan, log))
+        learner, steps = trainer.state.learner, trainer.feed.steps(0, 0, 60, print)
         stream = batches_of(job)
         constant, pace = next(stream), Pace()
 
@@ -44,13 +39,15 @@ def overhead(setting: Setting) -> None:
                     loss = sum(learner.model.assess(batch, Mode(training=True)).terms.values())
                 return tape.gradient(loss, list(learner.trained.values()))
 
-            return trainer._strategy.run(passes)
+            return learner._strategy.run(passes)
 
         def whole() -> None:
-            step = trainer._guard.step(next(steps), trainer._feed.load)
-            trainer._advance(step)
-            pace.add(0, 1, 8)
-            trainer._chief.log(step, pace)
+            with pace.waiting():
+                batches = next(steps)
+            result = trainer.guard.step(batches)
+            trainer.state.advance(result)
+            pace.end_step(len(result.record_ids))
+            trainer.writers.log_step(result, pace)
 
         def unguarded() -> None:
             learner.update(learner.attempt([next(stream).batch]))

@@ -12,11 +12,10 @@ prepare_process()
 from benchmarks.data import job_for  # noqa: E402
 from harness.inputs.loading import Loaded, Loader  # noqa: E402
 from harness.inputs.preprocess import Preprocessor  # noqa: E402
+from harness.inputs.skips import Skips  # noqa: E402
 from harness.inputs.streams import TrainingBatches  # noqa: E402
-from harness.planning.job import (  # noqa: E402
-    Job,
-    make_sampler,
-)
+from harness.planning.job import Job, make_sampler  # noqa: E402
+from harness.runs.journal import FindingLog  # noqa: E402
 
 
 def batches_of(job: Job) -> Iterator[Loaded]:
@@ -30,7 +29,9 @@ def batches_of(job: Job) -> Iterator[Loaded]:
         buckets=job.buckets,
         is_reduced=job.is_reduced,
     )
-    batches = TrainingBatches(loader, make_sampler(job, seed=0), print)
+    batches = TrainingBatches(
+        loader, make_sampler(job, seed=0), Skips(job.train_data, FindingLog())
+    )
     return batches.stream(lambda: itertools.count(0, train.batch_size), ["/device:CPU:0"])
 
 

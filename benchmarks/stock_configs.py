@@ -18,7 +18,7 @@ from harness.config.schema import active, chosen
 from harness.findings.finding import errors_in
 from harness.planning.job import Job
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.runtime.devices import Devices
 from harness.tools.demo.data import write_data
 
@@ -88,7 +88,7 @@ def main() -> None:
             if args.names and not any(name in config.name for name in args.names):
                 continue
             source = engine.load(config, with_data(config, Path(scratch)) + shrunk(config))
-            checked = engine.check(source, Options(read_data=True), patch=True)
+            checked = engine.check(source, LintOptions(read_data=True), patch=True)
             if errors := errors_in(checked.findings):
                 error = next((e for e in errors if e.code == "model-not-supported"), errors[0])
                 outcome, detail = error.code, error.message

@@ -8,19 +8,34 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from harness.findings.finding import Finding
+from harness.findings.finding import Finding, HarnessError
+from harness.findings.reporter import Reporter
 
 if TYPE_CHECKING:
+    from harness.api.evaluate import evaluate
+    from harness.api.train import train
     from harness.records.sentinel import Sentinel
     from harness.sampling.class_balanced import ClassBalancedSampler
     from harness.tools.scan.survey import ScanReport
 
-__all__ = ["ClassBalancedSampler", "Finding", "Sentinel", "lint", "scan"]
+__all__ = [
+    "ClassBalancedSampler",
+    "Finding",
+    "HarnessError",
+    "Reporter",
+    "Sentinel",
+    "evaluate",
+    "lint",
+    "scan",
+    "train",
+]
 
 # Imported on first use, because NumPy would slow lint.
-_CLASSES = {
+_LAZY = {
     "ClassBalancedSampler": "harness.sampling.class_balanced",
     "Sentinel": "harness.records.sentinel",
+    "evaluate": "harness.api.evaluate",
+    "train": "harness.api.train",
 }
 
 
@@ -29,11 +44,11 @@ def lint(
 ) -> list[Finding]:
     """Check a config for a run on `replicas` devices. `data` also reads the records' index."""
     from harness.rules import engine
-    from harness.rules.context import Options
+    from harness.rules.context import LintOptions
 
     if replicas < 1:
         raise ValueError(f"replicas must be 1 or more, not {replicas}")
-    return engine.lint(pipeline, Options(replicas=replicas, read_data=data))
+    return engine.lint(pipeline, LintOptions(replicas=replicas, read_data=data))
 
 
 def scan(
@@ -46,7 +61,6 @@ def scan(
 
     A file that is missing or holds no records is a finding, as is a faulty label map.
     """
-    from harness.findings.finding import HarnessError
     from harness.tools.scan.plans import plan_files
     from harness.tools.scan.survey import ScanReport, take_survey
 
@@ -62,6 +76,6 @@ def scan(
 
 
 def __getattr__(name: str) -> object:
-    if name not in _CLASSES:
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_CLASSES[name]), name)
+    return getattr(importlib.import_module(_LAZY[name]), name)

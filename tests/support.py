@@ -18,7 +18,7 @@ from harness.planning.job import Job
 from harness.records.example import serialize
 from harness.records.framing import frame
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.runs.journal import read_entries
 from harness.tools.demo.shapes import CLASSES, damaged_inside, draw_example
 
@@ -132,7 +132,7 @@ class Project:
         self.config.write_text(engine.load(self.config, overrides).text)
 
     def lint(self, *overrides, **options):
-        return engine.lint(self.config, Options(**options), overrides)
+        return engine.lint(self.config, LintOptions(**options), overrides)
 
     def job(self, *overrides):
         return job_for(self.config, *overrides)
@@ -148,7 +148,7 @@ class Project:
 
 
 def job_for(config, *overrides):
-    checked = engine.check(engine.load(config, overrides), Options(read_data=True))
+    checked = engine.check(engine.load(config, overrides), LintOptions(read_data=True))
     assert not errors_in(checked.findings)
     return Job.of(checked.context)
 

@@ -9,10 +9,10 @@ from harness.cli import flags
 from harness.config.run_length import last_step
 from harness.findings.finding import HarnessError, errors_in
 from harness.findings.render import fix_line
-from harness.findings.terminal import say
 from harness.planning.job import Job, make_sampler
+from harness.reporters.terminal import TERMINAL
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.runtime.devices import find_hardware
 from harness.sampling.batch_sizes import batch_size_at
 
@@ -32,13 +32,16 @@ def add_flags(parser: flags.Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     replicas = (find_hardware().visible if args.gpus is None else args.gpus) or 1
-    options = Options(replicas, read_data=True, resizer_fix=args.resizer_fix or "best")
+    options = LintOptions(replicas, read_data=True, resizer_fix=args.resizer_fix or "best")
     checked = engine.check(
-        engine.load(args.pipeline, args.overrides, args.steps), options, patch=True
+        engine.load(args.pipeline, args.overrides, args.steps),
+        options,
+        patch=True,
+        reporter=TERMINAL,
     )
     if errors := errors_in(checked.findings):
         raise HarnessError(*errors)
-    say(*(fix_line("patched", finding) for finding in checked.patched))
+    TERMINAL.info(*(fix_line("patched", finding) for finding in checked.patched))
 
     job, position = Job.of(checked.context), 0
     dataset = job.train_data
@@ -46,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     sampler = make_sampler(job, job.config.harness.seed if args.seed is None else args.seed)
     last = last_step(job.config)
     if last is None:
-        say("The config has no num_steps, so this lists one epoch; --steps N lists more.")
+        TERMINAL.info("The config has no num_steps, so this lists one epoch; --steps N lists more.")
     for done in itertools.count():
         if done == last or (last is None and position >= len(dataset)):
             break

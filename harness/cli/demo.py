@@ -6,9 +6,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from harness.cli import flags, train
+from harness.api.train import train
+from harness.cli import flags
+from harness.cli.train import show_next_commands
 from harness.drawing.pictures import tile
-from harness.findings.terminal import say, show
+from harness.reporters.terminal import TERMINAL
 from harness.storage.files import replacing
 from harness.tools.demo.data import write_data
 
@@ -30,17 +32,19 @@ def run(args: argparse.Namespace) -> int:
     words = [f"--pipeline={config}", f"--model_dir={args.model_dir}"]
     words += [] if args.gpus is None else [f"--gpus={args.gpus}"]
     words += [f"--set={override}" for override in args.overrides]
-    say(
+    TERMINAL.info(
         "The demo draws shapes, spoils a few of the records, and leaves a mistake in the config.",
         f"Then it runs: {shlex.join(['train', *words])}",
         "",
     )
-    parser = flags.Parser("harness demo", "")
-    train.add_flags(parser)
-    evaluation = train.train(parser.parse(words))
+    result = train(
+        config, model_dir=args.model_dir, gpus=args.gpus, set=args.overrides, reporter=TERMINAL
+    )
+    show_next_commands(result)
+    evaluation = result.evaluation
     if evaluation and evaluation.pictures:
         sheet = args.model_dir / "detections.png"
         with replacing(sheet) as file:
             Image.fromarray(tile(evaluation.pictures, columns=2)).save(file, "PNG")
-        show("", f"Detections, each beside its ground truth: {sheet}")
+        TERMINAL.result("", f"Detections, each beside its ground truth: {sheet}")
     return 0

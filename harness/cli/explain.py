@@ -6,7 +6,8 @@ import textwrap
 
 from harness.cli import flags
 from harness.findings import run_codes
-from harness.findings.terminal import show
+from harness.findings.finding import WrongCall
+from harness.reporters.terminal import TERMINAL
 from harness.rules import catalogue
 
 SECTIONS = {
@@ -25,10 +26,10 @@ def add_flags(parser: flags.Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.markdown:
-        show(*markdown_page())
+        TERMINAL.result(*markdown_page())
     elif args.code is None:
         width = max(map(len, _BY_CODE))
-        show(
+        TERMINAL.result(
             *(f"{code:<{width}}  {_paragraphs(text)[0]}" for code, text in sorted(_BY_CODE.items()))
         )
     else:
@@ -36,8 +37,8 @@ def run(args: argparse.Namespace) -> int:
         if code not in _BY_CODE:
             near = difflib.get_close_matches(code, _BY_CODE, 3)
             hint = f"did you mean {' or '.join(near)}?" if near else "harness explain lists them"
-            raise flags.WrongCall(f"there is no code {args.code!r}; {hint}")
-        show(code, *_wrapped(_BY_CODE[code], 88))
+            raise WrongCall(f"there is no code {args.code!r}; {hint}")
+        TERMINAL.result(code, *_wrapped(_BY_CODE[code], 88))
     return 0
 
 

@@ -6,14 +6,15 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from harness.api import arguments
 from harness.cli import flags, record_flags
 from harness.deploy import layout, samples
 from harness.deploy.class_names import label_map_of, names_missing, read_names
 from harness.deploy.plan import Plan, check_model, check_tflite, choose_checkpoint
-from harness.findings.finding import errors_in
+from harness.findings.finding import WrongCall, errors_in
 from harness.findings.render import short_path
-from harness.findings.terminal import say, show
 from harness.planning.job import Job
+from harness.reporters.terminal import TERMINAL
 from harness.rules import engine
 from harness.rules.context import Context
 from harness.runs.checkpoint_files import find_checkpoint
@@ -26,7 +27,7 @@ def add_flags(parser: flags.Parser) -> None:
     parser.add_argument(
         "--model_dir",
         "--trained_checkpoint_dir",
-        type=flags.run_folder,
+        type=flags.place,
         metavar="DIR",
         help="a run folder: its config, and its best checkpoint or else its newest",
     )
@@ -69,20 +70,21 @@ def add_flags(parser: flags.Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if not (args.model_dir or (args.pipeline and args.checkpoint)):
-        raise flags.WrongCall("give --model_dir, or both --pipeline and --checkpoint")
+        raise WrongCall("give --model_dir, or both --pipeline and --checkpoint")
+    args.model_dir = args.model_dir and arguments.run_folder("model_dir", args.model_dir)
     if args.calibration_images and args.tflite != "int8":
-        raise flags.WrongCall("--calibration_images is for --tflite int8")
+        raise WrongCall("--calibration_images is for --tflite int8")
     if args.checkpoint:
         checkpoint, which = find_checkpoint(args.checkpoint), "the checkpoint named"
     else:
         checkpoint, which = choose_checkpoint(args.model_dir)
     pipeline = args.pipeline or RunFolder(args.model_dir).config_path
-    source = with_trained_names(engine.load(pipeline, args.overrides), checkpoint)
+    source = with_trained_names(engine.load(pipeline, args.overrides), checkpoint, TERMINAL)
     context, findings = check_model(source)
     if args.tflite and not findings:
         findings = check_tflite(context)
-    log = FindingLog()
-    log.tell(findings)
+    log = FindingLog(TERMINAL)
+    log.report(findings)
     if errors_in(findings):
         return 1
     plan = _plan(args, context, checkpoint, log)
@@ -92,28 +94,28 @@ def run(args: argparse.Namespace) -> int:
     with layout.staging(args.out) as hidden, tempfile.TemporaryDirectory() as scratch:
         calibration = None
         if args.tflite == "int8":
-            calibration = samples.for_calibration(context, args.calibration_images, log.tell)
+            calibration = samples.for_calibration(context, args.calibration_images, log.report)
         averaged = ", with its moving averages" * plan.averaged
-        say(f"Exporting {short_path(str(checkpoint))} ({which}){averaged}")
+        TERMINAL.info(f"Exporting {short_path(str(checkpoint))} ({which}){averaged}")
 
         from harness.deploy.exporter import Exporter
         from harness.runtime.tf_devices import use_devices
 
         use_devices(gpus=0)  # It leaves the GPUs to a run that may still be going.
         (built := Path(scratch, "export")).mkdir()
-        report = Exporter(plan, samples.for_checking(context), log.tell).write(built, calibration)
+        report = Exporter(plan, samples.for_checking(context), log).write(built, calibration)
         written = ", ".join(sorted(os.listdir(built)))
         layout.publish(built, hidden, args.out, overwrite=args.overwrite)
     command = ["harness", "predict", f"--model={args.out}", "IMAGE", "--out=detections"]
-    show(*report, f"Wrote {args.out}: {written}", f"Next: {shlex.join(command)}")
+    TERMINAL.result(*report, f"Wrote {args.out}: {written}", f"Next: {shlex.join(command)}")
     return 0
 
 
 def _plan(args: argparse.Namespace, context: Context, checkpoint: Path, log: FindingLog) -> Plan:
     job = Job.of(context, checkpoint)
-    log.tell(unlike_training(checkpoint, job.config, "harness export"))
+    log.report(unlike_training(checkpoint, job.config, "harness export"))
     if label_map := args.label_map or label_map_of(context.root):
         read_names(label_map)
     else:
-        log.tell([names_missing(Path(job.source.path))])
+        log.report([names_missing(Path(job.source.path))])
     return Plan(job=job, checkpoint=checkpoint, label_map=label_map, tflite=bool(args.tflite))

@@ -10,16 +10,10 @@ from typing import Any, get_args
 
 from absl.flags import argparse_flags
 
+from harness.api.arguments import MAX_GPUS, MAX_UINT32
 from harness.findings.render import printable
 from harness.rules.context import ResizerFix
 from harness.storage.urls import is_url
-
-MAX_UINT32 = 2**32 - 1
-_MAX_GPUS = 256
-
-
-class WrongCall(Exception):
-    """Flags that cannot be used together. The command exits 2."""
 
 
 class Parser(argparse_flags.ArgumentParser):  # type: ignore[misc]
@@ -89,17 +83,8 @@ def place(text: str) -> Path | str:
     return text if is_url(text) else path(text)
 
 
-def run_folder(text: str) -> Path:
-    """To read from. A remote one is copied first."""
-    if not is_url(text):
-        return path(text)
-    from harness.runs.remote import snapshot
-
-    return snapshot(text)
-
-
 def add_gpus(parser: Parser, help: str, *aliases: str) -> None:
-    parser.add_argument("--gpus", *aliases, type=whole_number(0, _MAX_GPUS), metavar="N", help=help)
+    parser.add_argument("--gpus", *aliases, type=whole_number(0, MAX_GPUS), metavar="N", help=help)
 
 
 def add_seed(parser: Parser) -> None:

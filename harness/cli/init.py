@@ -9,14 +9,14 @@ from pathlib import Path
 
 from harness.cli import flags, record_flags
 from harness.config.source import Source
-from harness.findings.finding import HarnessError, errors_in, stop
+from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
 from harness.findings.render import GroupingRenderer, plural, short_path
-from harness.findings.terminal import say, show
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from harness.records.outputs import require_free
+from harness.reporters.terminal import TERMINAL
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.storage.files import write_text
 from harness.tools.init.choices import choose
 from harness.tools.init.config_text import fill_template, input_paths
@@ -57,12 +57,14 @@ def run(args: argparse.Namespace) -> int:
     train = _files(args.files)
     held_out = _files(args.eval) if args.eval else _held_out_beside(train)
     if set(map(os.path.realpath, train)) & set(map(os.path.realpath, held_out)):
-        raise flags.WrongCall("a file is named for both training and --eval")
+        raise WrongCall("a file is named for both training and --eval")
     map_path = args.label_map or _label_map_beside(train[0])
     require_free([args.out], [*train, *held_out, map_path], overwrite=args.overwrite)
     label_map = require_label_map(map_path)[0]
     assert label_map
-    data = Dataset(list(map(open_record_file, train)), label_map, label_map.highest_id)
+    data = Dataset(
+        [open_record_file(path, TERMINAL) for path in train], label_map, label_map.highest_id
+    )
     if not data.box_count:
         remedy = f"fix: see why with {shlex.join(['harness', 'scan', train[0]])} --label_map"
         message = f"none of the {plural(len(data), 'record')} has a usable box"
@@ -83,19 +85,23 @@ def run(args: argparse.Namespace) -> int:
     }
     # Patching puts right what only the checkpoint can tell: its prefix and its kind.
     source = Source.of(fill_template(args.model, values), str(args.out))
-    checked = engine.check(source, Options(replicas, read_data=True), patch=True)
+    checked = engine.check(
+        source, LintOptions(replicas, read_data=True), patch=True, reporter=TERMINAL
+    )
     if errors := errors_in(checked.findings):
-        say(f"{args.out} was not written.")
+        TERMINAL.info(f"{args.out} was not written.")
         raise HarnessError(*errors)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     write_text(args.out, checked.context.document.source.text)
 
     warnings = [finding for finding in checked.findings if finding.severity == "warning"]
-    say(*GroupingRenderer("harness lint --data").lines(warnings))
+    TERMINAL.info(*GroupingRenderer("harness lint --data").lines(warnings))
     if faulty := {record_id for record_id, fault in data.faults if fault.severity != "note"}:
-        say(f"{plural(len(faulty), 'training record')} with faults; harness scan names them.")
+        TERMINAL.info(
+            f"{plural(len(faulty), 'training record')} with faults; harness scan names them."
+        )
     gpus = [f"--gpus={args.gpus}"] if args.gpus is not None else []
-    show(
+    TERMINAL.result(
         f"Wrote {args.out}: {plural(label_map.highest_id, 'class')}, "
         f"{choices.width} x {choices.height} pixels, batch {choices.batch_size}, "
         f"{plural(choices.steps, 'step')} (about {choices.epochs:,} epochs), "
@@ -116,9 +122,9 @@ def _held_out_beside(train: list[str]) -> list[str]:
     expected = str(eval_path(Path(re.sub(r"-\d+-of-\d+$", "", train[0]))))
     found = find_files([expected])[0] or find_files([f"{glob.escape(expected)}-*-of-*"])[0]
     if found := [path for path in found if path not in train]:
-        say(f"Evaluating on {short_path(expected)}; --eval names other records.")
+        TERMINAL.info(f"Evaluating on {short_path(expected)}; --eval names other records.")
     else:
-        say("There are no records to evaluate on; --eval names them.")
+        TERMINAL.info("There are no records to evaluate on; --eval names them.")
     return found
 
 

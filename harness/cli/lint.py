@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from harness.cli import flags
 from harness.config.source import Source
-from harness.findings.finding import Finding, HarnessError
+from harness.findings.finding import Finding, HarnessError, WrongCall
 from harness.findings.github import annotation
 from harness.findings.render import GroupingRenderer, fix_line, plural, tally
-from harness.findings.terminal import say, show, show_diff
+from harness.reporters.terminal import TERMINAL
 from harness.rules import engine
 from harness.rules.catalogue import CODES
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 
 
 class _Result(NamedTuple):
@@ -49,9 +49,9 @@ def add_flags(parser: flags.Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.fix and args.diff:
-        raise flags.WrongCall("--fix writes the edits and --diff only shows them; give one")
+        raise WrongCall("--fix writes the edits and --diff only shows them; give one")
     if args.overrides and (args.fix or args.diff):
-        raise flags.WrongCall("fixes are for the file as it is saved, so leave --set out")
+        raise WrongCall("fixes are for the file as it is saved, so leave --set out")
     results = [_lint(path, args) for path in dict.fromkeys(args.configs)]
     findings = list(dict.fromkeys(f for result in results for f in result.findings))
     fixes = [finding for result in results for finding in result.fixes]
@@ -62,24 +62,29 @@ def run(args: argparse.Namespace) -> int:
             report["fixed"] = [finding.to_json() for finding in fixes]
         print(json.dumps(report | ({"diff": diff} if args.diff else {}), indent=2))
     elif args.diff:
-        show_diff(diff, exact=not sys.stdout.isatty())
-        say(*(fix_line("would fix", finding) for finding in fixes), _summary(findings))
+        if sys.stdout.isatty():
+            TERMINAL.diff(diff)
+        else:
+            sys.stdout.write(diff)  # For a program to read, tabs and line ends stay as they are.
+        TERMINAL.info(*(fix_line("would fix", finding) for finding in fixes), _summary(findings))
     elif args.format == "github":
-        say(*(fix_line("fixed", finding) for finding in fixes))
-        show(*map(annotation, findings))
+        TERMINAL.info(*(fix_line("fixed", finding) for finding in fixes))
+        TERMINAL.result(*map(annotation, findings))
     else:
-        show(*(fix_line("fixed", finding) for finding in fixes), *[""] * bool(fixes))
-        show(*GroupingRenderer("--format json").lines(findings))
-        say(_summary(findings, None if args.fix or args.overrides else args.configs))
+        TERMINAL.result(*(fix_line("fixed", finding) for finding in fixes), *[""] * bool(fixes))
+        TERMINAL.result(*GroupingRenderer("--format json").lines(findings))
+        TERMINAL.info(_summary(findings, None if args.fix or args.overrides else args.configs))
     failing = ("error", "warning") if args.strict else ("error",)
     return int(any(finding.severity in failing for finding in findings))
 
 
 def _lint(path: Path, args: argparse.Namespace) -> _Result:
-    options = Options(args.gpus or 1, read_data=args.data, resizer_fix=args.resizer_fix or "pad")
+    options = LintOptions(
+        args.gpus or 1, read_data=args.data, resizer_fix=args.resizer_fix or "pad"
+    )
 
     def examine(source: Source, fix: bool = False) -> engine.Linted:
-        return engine.lint_source(source, options, fix=fix, ignored=args.ignore)
+        return engine.lint_source(source, options, fix=fix, ignored=args.ignore, reporter=TERMINAL)
 
     try:
         source = engine.load(path, args.overrides)
@@ -90,6 +95,8 @@ def _lint(path: Path, args: argparse.Namespace) -> _Result:
             return _Result(examine(source).findings, result.fixed, result.source.diff(str(path)))
         result.source.save()
         return _Result(examine(Source.read(path)).findings, result.fixed)
+    except WrongCall:
+        raise
     except HarnessError as error:
         return _Result(list(error.findings), [])
 

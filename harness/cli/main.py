@@ -9,12 +9,12 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from harness.cli.flags import Parser, WrongCall
-from harness.config.overrides import OverrideError
-from harness.findings.finding import HarnessError
-from harness.findings.render import GroupingRenderer
+from harness.api.session import GC_THRESHOLD, TENSORFLOW_ENVIRONMENT, forwarding_logs
+from harness.cli.flags import Parser
+from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.system import system_failure
-from harness.findings.terminal import Outlet, guarded_streams, say, show
+from harness.reporters.streams import Outlet, guarded_streams
+from harness.reporters.terminal import TERMINAL
 from harness.runtime import process, signals
 
 _COMMANDS = {
@@ -51,20 +51,20 @@ def _answer(name: str) -> int:
     if name == "--version":
         from importlib import metadata  # It would add a fifth to every lint.
 
-        show(f"detection-harness {metadata.version('detection-harness')}")
+        TERMINAL.result(f"detection-harness {metadata.version('detection-harness')}")
         return 0
     usage = ["usage: harness COMMAND [--help]", ""]
     usage += [f"  {command:<8}{summary}" for command, summary in _COMMANDS.items()]
     if name in ("-h", "--help", "help"):
-        show(*usage)
+        TERMINAL.result(*usage)
         return 0
-    say(*([f"harness: there is no command {name!r}"] if name else []), *usage)
+    TERMINAL.info(*([f"harness: there is no command {name!r}"] if name else []), *usage)
     return 2
 
 
 def _run(name: str, prog: str, words: Sequence[str], output: Outlet) -> int:
     parser = Parser(prog, _COMMANDS[name])
-    with signals.raising():
+    with signals.raising(), forwarding_logs(TERMINAL):
         command = importlib.import_module(f"harness.cli.{name}")
         command.add_flags(parser)
         args = parser.parse(words)
@@ -86,37 +86,33 @@ def _exit_code(prog: str, command: Callable[[Outlet], int]) -> int:
             if output.error and not isinstance(output.error, BrokenPipeError):
                 raise output.error  # The work is done, but results that someone wants are lost.
             return code
-        except (WrongCall, OverrideError) as error:
-            say(f"{prog}: {error}")
+        except WrongCall as error:
+            TERMINAL.info(f"{prog}: {error}")
             return 2
         except signals.Interrupted as interruption:
-            say(f"Stopped by {interruption}.")
+            TERMINAL.info(f"Stopped by {interruption}.")
             return interruption.exit_code
         except HarnessError as error:
             return _fail(error)
         except Exception as error:
             if isinstance(error, BrokenPipeError) and error is output.error:
                 return 1
-            if isinstance(error, MemoryError):
-                error.__traceback__ = None  # Its frames hold the memory that the message needs.
             if not (failure := system_failure(error, prog)):
                 raise
             return _fail(failure)
 
 
 def _fail(error: HarnessError) -> int:
-    say(*GroupingRenderer("harness lint --data --format json").lines(error.findings)[:-1])
+    TERMINAL.info(*str(error).split("\n"))
     return 1
 
 
 def prepare_process() -> None:
     process.own()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Whatever matters becomes a finding.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.update(TENSORFLOW_ENVIRONMENT | dict(os.environ))
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Else TensorFlow imports Keras 3 as well.
-    # Importing TensorFlow and tracing make millions of objects, which the default sweeps too often.
-    gc.set_threshold(200_000, 20, 20)
-    atexit.register(gc.freeze)  # Nor is a last sweep of them worth waiting for.
+    gc.set_threshold(*GC_THRESHOLD)
+    atexit.register(gc.freeze)  # A last sweep of TensorFlow's objects is not worth waiting for.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # for a name that the locale lacks

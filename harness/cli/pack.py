@@ -12,10 +12,10 @@ from typing import get_args
 
 from harness.cli import flags, record_flags
 from harness.config.label_map import LabelMap
-from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
 from harness.findings.render import plural, render, tally
-from harness.findings.terminal import say, show
 from harness.records.outputs import require_free
+from harness.reporters.terminal import TERMINAL
 from harness.storage.files import write_text
 from harness.tools.pack.classes import LABEL_MAP_NAME, check_classes, label_map_text, new_label_map
 from harness.tools.pack.folders import ImageFinder, data_root
@@ -76,6 +76,8 @@ def run(args: argparse.Namespace) -> int:
     outputs, outcome = _outputs(args), _Outcome()
     try:
         _pack(args, outputs, outcome)
+    except WrongCall:
+        raise
     except HarnessError as error:
         outcome.findings += error.findings
     findings = list(dict.fromkeys(outcome.findings))
@@ -90,20 +92,20 @@ def run(args: argparse.Namespace) -> int:
         }
         print(json.dumps(written, indent=2))
     else:
-        show(*_grouped(findings), *outcome.summary)
+        TERMINAL.result(*_grouped(findings), *outcome.summary)
     return int(not outcome.outputs)
 
 
 def _outputs(args: argparse.Namespace) -> list[Output]:
     if not args.out.name or args.out.is_dir():
-        raise flags.WrongCall(f"--out names a file, as in {args.out / 'train.record'}")
+        raise WrongCall(f"--out names a file, as in {args.out / 'train.record'}")
     if args.split is not None and not args.split.strip():
-        raise flags.WrongCall("--split is empty; is a shell variable unset?")
+        raise WrongCall("--split is empty; is a shell variable unset?")
     if args.eval_fraction == 1:
-        raise flags.WrongCall("--eval_fraction 1 leaves nothing to train on")
+        raise WrongCall("--eval_fraction 1 leaves nothing to train on")
     if not args.eval_fraction:
         if args.eval_out or args.seed is not None:
-            raise flags.WrongCall("--eval_out and --seed need --eval_fraction")
+            raise WrongCall("--eval_out and --seed need --eval_fraction")
         return [Output(args.out, args.shards)]
     shards = max(1, round(args.shards * args.eval_fraction))
     return [Output(args.out, args.shards), Output(args.eval_out or eval_path(args.out), shards)]
@@ -113,7 +115,7 @@ def _pack(args: argparse.Namespace, outputs: list[Output], outcome: _Outcome) ->
     paths = [path for output in outputs for path in output.paths]
     map_path = outcome.label_map_path = args.label_map or args.out.with_name(LABEL_MAP_NAME)
     if len({path.resolve() for path in [*paths, map_path]}) <= len(paths):
-        raise flags.WrongCall("--out, --eval_out and --label_map must be different files")
+        raise WrongCall("--out, --eval_out and --label_map must be different files")
     require_free(paths, [args.source], overwrite=args.overwrite)
     given, outcome.findings = require_label_map(map_path if map_path.exists() else None)
     source = _read(args, given)
@@ -138,7 +140,7 @@ def _pack(args: argparse.Namespace, outputs: list[Output], outcome: _Outcome) ->
             write_text(map_path, label_map_text(label_map))
 
     for_eval = held_out(source.samples, args.eval_fraction or 0, args.seed or 0)
-    write_records(source.samples, label_map.ids, outputs, for_eval, args.workers, approve)
+    write_records(source.samples, label_map.ids, outputs, for_eval, args.workers, approve, TERMINAL)
     outcome.outputs = outputs
     outcome.summary += _summary(outcome, label_map, is_new=not given)
 
@@ -157,11 +159,11 @@ def _read(args: argparse.Namespace, label_map: LabelMap | None) -> Source:
     )
     attach_images(source, images)
     notice_shares(source)
-    say(f"Reading {plural(len(source.samples), 'image')} from {source.format}.")
+    TERMINAL.info(f"Reading {plural(len(source.samples), 'image')} from {source.format}.")
     if not args.split:
         notice_unannotated(source)
         if len(source.splits) > 1:
-            say(f"That is every split; --split picks one of {', '.join(source.splits)}.")
+            TERMINAL.info(f"That is every split; --split picks one of {', '.join(source.splits)}.")
     return source
 
 

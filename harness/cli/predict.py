@@ -16,8 +16,8 @@ from harness.deploy.photos import Photo, find_photos, read_photo
 from harness.deploy.predictions import MARK, RESULTS, Prediction, picture_paths
 from harness.findings.finding import errors_in, stop
 from harness.findings.render import plural
-from harness.findings.terminal import say, show
 from harness.records.outputs import is_ours, require_free
+from harness.reporters.terminal import TERMINAL
 from harness.runs.journal import FindingLog
 from harness.storage.files import write_text
 
@@ -51,12 +51,12 @@ def add_flags(parser: flags.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model, log = find_model(args.model), FindingLog()
+    model, log = find_model(args.model), FindingLog(TERMINAL)
     label_map = args.label_map or find_label_map(model)
     names = read_names(label_map) if label_map else {}
     if not label_map:
-        log.tell([names_missing(args.model)])
-    photos = find_photos(args.images, log.tell, skipped=args.out)
+        log.report([names_missing(args.model)])
+    photos = find_photos(args.images, log.report, skipped=args.out)
     entries = []
     if photos:
         pictures = _prepare_out(photos, args) if args.out else [None] * len(photos)
@@ -65,18 +65,20 @@ def run(args: argparse.Namespace) -> int:
         for prediction in _predictions(detect, pairs, names, args.min_score, log):
             entries.append(prediction.to_json())
             if args.format == "text":
-                show(*prediction.lines())
+                TERMINAL.result(*prediction.lines())
 
-    findings = [finding.to_json() for finding in log.told]
+    findings = [finding.to_json() for finding in log.new]
     results = json.dumps({"note": MARK, "images": entries, "findings": findings}, indent=2)
     if args.format == "json":
         print(results)
     if args.out and photos:
         write_text(args.out / RESULTS, results + "\n")
-        say(f"Wrote {plural(len(entries), 'picture')} and {RESULTS} to {args.out}")
+        TERMINAL.info(f"Wrote {plural(len(entries), 'picture')} and {RESULTS} to {args.out}")
     if failed := len(photos) - len(entries):
-        say(f"{failed:,} of {plural(len(photos), 'image')} failed; --format json lists them all.")
-    return int(bool(errors_in(log.told)))
+        TERMINAL.info(
+            f"{failed:,} of {plural(len(photos), 'image')} failed; --format json lists them all."
+        )
+    return int(bool(errors_in(log.new)))
 
 
 def _prepare_out(photos: list[Photo], args: argparse.Namespace) -> list[Path | None]:
@@ -110,7 +112,7 @@ def _predictions(
     log: FindingLog,
 ) -> Iterator[Prediction]:
     for (path, _), picture in photos:
-        if (pixels := read_photo(path, log.tell)) is None:
+        if (pixels := read_photo(path, log.report)) is None:
             continue
         height, width = pixels.shape[:2]
         try:
@@ -118,7 +120,7 @@ def _predictions(
         except DetectionFailed as error:
             message = f"the model failed on this {width} x {height} image: {error}"
             remedy = "fix: if it is large, scale it down; an OD API export must not take tf_example"
-            log.tell(stop("prediction-failed", message, remedy, file=str(path)).findings)
+            log.report(stop("prediction-failed", message, remedy, file=str(path)).findings)
             continue
         prediction = Prediction(
             file=path,

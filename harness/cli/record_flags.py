@@ -3,6 +3,7 @@
 import argparse
 
 from harness.cli import flags
+from harness.findings.finding import WrongCall
 
 _MAX_WORKERS = 256
 
@@ -13,9 +14,9 @@ def add_label_map(parser: flags.Parser, help: str) -> None:
 
 def require_one_source_of_classes(args: argparse.Namespace) -> None:
     if args.pipeline and args.label_map:
-        raise flags.WrongCall("--pipeline names its own label map; change it with --set")
+        raise WrongCall("--pipeline names its own label map; change it with --set")
     if args.overrides and not args.pipeline:
-        raise flags.WrongCall("--set changes a config, so it needs --pipeline")
+        raise WrongCall("--set changes a config, so it needs --pipeline")
 
 
 def add_overwrite(parser: flags.Parser) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.cli import flags, record_flags
-from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
 from harness.findings.render import GroupingRenderer, plural, short_path
-from harness.findings.terminal import show
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.outputs import require_free
+from harness.reporters.terminal import TERMINAL
 from harness.tools.repair.copies import Repaired, Targets, repair_files
 from harness.tools.repair.policy import choose_policies
 from harness.tools.scan.plans import plan_files
@@ -35,6 +35,8 @@ def add_flags(parser: flags.Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     try:
         findings, results = _repair(args)
+    except WrongCall:
+        raise
     except HarnessError as error:
         if args.format == "text":
             raise
@@ -44,8 +46,8 @@ def run(args: argparse.Namespace) -> int:
         files = [_as_json(result) for result in results]
         print(json.dumps({"findings": [f.to_json() for f in found], "files": files}, indent=2))
     else:
-        show(*(line for result in results for line in _lines(result)))
-        show(*GroupingRenderer("--format json").lines(findings)[:-1])
+        TERMINAL.result(*(line for result in results for line in _lines(result)))
+        TERMINAL.result(*GroupingRenderer("--format json").lines(findings)[:-1])
     return int(bool(errors_in(findings)))
 
 
@@ -57,11 +59,11 @@ def _repair(args: argparse.Namespace) -> tuple[list[Finding], list[Repaired]]:
     findings, files = list(plan.findings), list[RecordFile]()
     for path in plan.paths:
         try:
-            files.append(open_record_file(path))
+            files.append(open_record_file(path, TERMINAL))
         except HarnessError as error:  # The other files are still worth mending.
             findings += error.findings
     policies, doubts = choose_policies(files, plan.readers[0].label_map)
-    results = repair_files(files, policies, args.out, args.workers)
+    results = repair_files(files, policies, args.out, args.workers, TERMINAL)
     for result in (result for result in results if not result.kept):
         message = "none of its records can be mended, so there is no copy of it"
         remedy = "fix: see the causes above, and write the records again"
@@ -71,10 +73,10 @@ def _repair(args: argparse.Namespace) -> tuple[list[Finding], list[Repaired]]:
 
 def _require_room(paths: list[str], others: list[str], folder: Path, *, overwrite: bool) -> None:
     if folder.exists() and not folder.is_dir():
-        raise flags.WrongCall(f"--out must be a folder, and {folder} is a file")
+        raise WrongCall(f"--out must be a folder, and {folder} is a file")
     [(name, count)] = Counter(map(os.path.basename, paths)).most_common(1)
     if count > 1:
-        raise flags.WrongCall(f"{count} files are named {name}; repair each into its own --out")
+        raise WrongCall(f"{count} files are named {name}; repair each into its own --out")
     targets = [target for path in paths for target in Targets.of(path, folder)]
     require_free(targets, [*paths, *others], overwrite=overwrite)
 

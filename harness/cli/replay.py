@@ -6,10 +6,10 @@ from pathlib import Path
 
 from harness.cli import flags
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
-from harness.findings.terminal import say, show
 from harness.planning.job import Job
+from harness.reporters.terminal import TERMINAL
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.runs.checkpoint_files import step_of
 from harness.runs.folder import RunFolder
 from harness.runs.history import Moment, moment_before
@@ -28,7 +28,7 @@ def add_flags(parser: flags.Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with opened_folder(args.model_dir, writes=False) as folder:
+    with opened_folder(args.model_dir, TERMINAL, writes=False) as folder:
         moment = _moment(folder, args.step)
         job = _job(moment, folder)
     out = args.out or Path(
@@ -43,8 +43,10 @@ def run(args: argparse.Namespace) -> int:
         records = [[file.path, n] for file, n in (dataset.locate(i) for i, _ in drawn)]
         print(json.dumps({"records": records, "pictures": [str(path) for _, path in drawn]}))
     else:
-        show(*(f"{path.name}  {dataset.describe(record_id)}" for record_id, path in drawn))
-    say(
+        TERMINAL.result(
+            *(f"{path.name}  {dataset.describe(record_id)}" for record_id, path in drawn)
+        )
+    TERMINAL.info(
         f"Drew the {len(drawn)} inputs of step {args.step} in {out}, and all together as batch.png."
     )
     return 0
@@ -66,8 +68,10 @@ def _moment(folder: RunFolder, step: int) -> Moment:
 
 
 def _job(moment: Moment, folder: RunFolder) -> Job:
-    source = folder.with_label_maps(moment.source)
-    checked = engine.check(source, Options(moment.replicas, read_data=True, resuming=True))
+    source = folder.with_label_maps(moment.source, TERMINAL)
+    checked = engine.check(
+        source, LintOptions(moment.replicas, read_data=True, resuming=True), reporter=TERMINAL
+    )
     if errors := errors_in(checked.findings):
         raise HarnessError(*errors)
     job = Job.of(checked.context, folder.latest_checkpoint)
@@ -83,5 +87,5 @@ def _job(moment: Moment, folder: RunFolder) -> Job:
         warning = Finding(
             code="run-data-differs", severity="warning", message=message, details=details
         )
-        FindingLog().tell([warning])
+        FindingLog(TERMINAL).report([warning])
     return job

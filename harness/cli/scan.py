@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 
 from harness.cli import flags, record_flags
-from harness.findings.finding import HarnessError, errors_in
+from harness.findings.finding import HarnessError, WrongCall, errors_in
 from harness.findings.render import GroupingRenderer, plural, tally
-from harness.findings.terminal import say, show
 from harness.records.outputs import is_ours, require_free
+from harness.reporters.terminal import TERMINAL
 from harness.storage.files import write_text
 from harness.tools.scan.anchors import Coverage, coverage, describe_coverage
 from harness.tools.scan.plans import Plan, plan_files, plan_pipeline
@@ -31,12 +31,12 @@ def add_flags(parser: flags.Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     record_flags.require_one_source_of_classes(args)
     if bool(args.files) == bool(args.pipeline):
-        raise flags.WrongCall("name the record files or give --pipeline, but not both")
+        raise WrongCall("name the record files or give --pipeline, but not both")
     plan = _plan(args)
     if args.html:
         overwrite = args.overwrite or is_ours(args.html, f'"generator" content="{_MARK}"')
         require_free([args.html], [*plan.paths, *plan.other_inputs], overwrite=overwrite)
-    survey = take_survey(plan, args.workers)
+    survey = take_survey(plan, args.workers, TERMINAL)
     trained = [split.dataset for split in survey.splits if split.reader.name == "train"]
     anchors = coverage(trained[0], plan.model) if trained else None
     report = survey.report()
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         counts = {"records": report.records, "boxes": report.boxes}
         print(json.dumps({"findings": findings, **counts}, indent=2))
     else:
-        show(*_lines(survey, anchors))
+        TERMINAL.result(*_lines(survey, anchors))
     if args.html:
         _write_page(args.html, survey, anchors)
     return int(bool(errors_in(report.findings)))
@@ -56,6 +56,8 @@ def _plan(args: argparse.Namespace) -> Plan:
         if args.pipeline:
             return plan_pipeline(args.pipeline, args.overrides)
         return plan_files(args.files, args.label_map)
+    except WrongCall:
+        raise
     except HarnessError as error:  # These are results too, and a script expects its JSON.
         inputs = [str(path) for path in (*args.files, args.pipeline, args.label_map) if path]
         return Plan([], list(error.findings), other_inputs=inputs)
@@ -85,4 +87,4 @@ def _write_page(path: Path, survey: Survey, anchors: Coverage | None) -> None:
 
     path.parent.mkdir(parents=True, exist_ok=True)
     write_text(path, render_page(survey, anchors, _MARK))
-    say(f"Wrote {path}")
+    TERMINAL.info(f"Wrote {path}")

@@ -10,18 +10,19 @@ from typing import Any
 from PIL import Image, PngImagePlugin
 
 from harness.cli import flags, record_flags
-from harness.findings.finding import Finding, HarnessError, errors_in
+from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
 from harness.findings.render import GroupingRenderer, plural, short_path, tally
-from harness.findings.terminal import say, show
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.fault import errors_among
 from harness.records.outputs import is_ours, require_free
+from harness.reporters.painting import paint
+from harness.reporters.terminal import TERMINAL
 from harness.specs.resizers import Resizer, build_resizer
 from harness.storage.files import replacing
 from harness.tools.scan.plans import Plan, Reader, plan_files, plan_pipeline
 from harness.tools.scan.previews import preview, readable_features
 from harness.tools.scan.reading import find_files
-from harness.tools.scan.record_text import feature_lines, paint
+from harness.tools.scan.record_text import feature_lines
 from harness.tools.scan.survey import Split
 
 _MARK = "harness show"
@@ -43,10 +44,10 @@ def add_flags(parser: flags.Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     record_flags.require_one_source_of_classes(args)
     if args.out and args.out.suffix.lower() != ".png":
-        raise flags.WrongCall("--out writes a PNG, so its name must end in .png")
+        raise WrongCall("--out writes a PNG, so its name must end in .png")
     file, (plan, reader) = _open(args.file), _settings(args)
     if args.record >= (count := len(file.index.records)):
-        raise flags.WrongCall(f"{args.file} has {plural(count, 'record')}, from 0 to {count - 1}")
+        raise WrongCall(f"{args.file} has {plural(count, 'record')}, from 0 to {count - 1}")
     if args.out:
         overwrite = args.overwrite or is_ours(args.out, f"Software\0{_MARK}")
         require_free([args.out], [file.path, *plan.other_inputs], overwrite=overwrite)
@@ -59,20 +60,22 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(place | {"features": features, "findings": found}, indent=2))
     else:
         fate = "a run skips it" if errors_in(findings) else "a run uses it"
-        show(f"{short_path(file.path)}, record {args.record} (byte {frame.offset})", "")
-        show(*feature_lines(features), *GroupingRenderer("--format json").lines(findings))
-        show(f"{tally(findings)}; {fate}")
+        TERMINAL.result(f"{short_path(file.path)}, record {args.record} (byte {frame.offset})", "")
+        TERMINAL.result(
+            *feature_lines(features), *GroupingRenderer("--format json").lines(findings)
+        )
+        TERMINAL.result(f"{tally(findings)}; {fate}")
 
     drawn = preview(frame, reader.label_map, resizer=_resizer(plan), max_boxes=reader.max_boxes)
     if drawn is None:
-        say("There is no picture, because no image can be decoded.")
+        TERMINAL.info("There is no picture, because no image can be decoded.")
     elif args.out:
         _save(drawn.picture, args.out)
-        say(f"Wrote {args.out}" + (f" ({drawn.caveat})" if drawn.caveat else ""))
+        TERMINAL.info(f"Wrote {args.out}" + (f" ({drawn.caveat})" if drawn.caveat else ""))
     elif args.format == "text":
         if sys.stdout.isatty():
             paint(drawn.picture)
-        say("Add --out FILE.png to save the picture.")
+        TERMINAL.info("Add --out FILE.png to save the picture.")
     return int(bool(errors_in(findings)))
 
 
@@ -81,8 +84,8 @@ def _open(name: Path) -> RecordFile:
     if missing:
         raise HarnessError(*missing)
     if len(paths) > 1:
-        raise flags.WrongCall(f"{name} matches {len(paths)} files; name one")
-    return open_record_file(paths[0])
+        raise WrongCall(f"{name} matches {len(paths)} files; name one")
+    return open_record_file(paths[0], TERMINAL)
 
 
 def _settings(args: argparse.Namespace) -> tuple[Plan, Reader]:
@@ -103,7 +106,9 @@ def _resizer(plan: Plan) -> Resizer | None:
         resizer = build_resizer(plan.model.image_resizer)
         if all(0 < side <= _LONGEST_CANVAS for side in resizer.padded((1, 1))):
             return resizer
-    say("The resizer gives no usable size, so the image is drawn as stored; see harness lint.")
+    TERMINAL.info(
+        "The resizer gives no usable size, so the image is drawn as stored; see harness lint."
+    )
     return None
 
 

@@ -9,10 +9,10 @@ from harness.config.scalars import expected_form
 from harness.config.schema import FieldDescriptor, is_repeated, message_class
 from harness.config.source import Source
 from harness.config.syntax import quote
-from harness.findings.finding import Edit, HarnessError, errors_in
+from harness.findings.finding import Edit, HarnessError, WrongCall, errors_in
 
 
-class OverrideError(ValueError):
+class OverrideError(WrongCall):
     """The flag itself is wrong, which is a wrong call rather than a fault in the config."""
 
 

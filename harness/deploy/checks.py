@@ -8,9 +8,8 @@ from harness.deploy.samples import Samples
 from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
-from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.render import plural
-from harness.runs.journal import Tell
 
 _COMPARED_IMAGES = 4
 _LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.
@@ -37,7 +36,7 @@ class Checks:
             raise differs(name, f"only {same} of the {total} best detections agree")
         return _described(same, total)
 
-    def weigh_int8(self, name: str, int8: Detect, full: Detect, tell: Tell) -> str:
+    def weigh_int8(self, name: str, int8: Detect, full: Detect, report: ReportFindings) -> str:
         same, total = self._agreement(name, int8, INT8)
         verdict = _described(same, total) + " roughly" * bool(total)
         is_poor = same < _LEAST_INT8_AGREEMENT * total
@@ -52,7 +51,7 @@ class Checks:
                 message=f"{name} is clearly worse than the float model: {verdict}",
                 details=("fix: try other --calibration_images, or deploy the float model",),
             )
-            tell([warning])
+            report([warning])
         return verdict
 
     def _agreement(self, name: str, exported: Detect, tolerance: Tolerance) -> tuple[int, int]:

@@ -21,22 +21,21 @@ from harness.deploy.saved_model import SavedModel
 from harness.deploy.tflite import Converter, lite_preprocessor
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import stop
-from harness.findings.terminal import say
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_evaluation
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runs.checkpoint_files import keep_newest
-from harness.runs.journal import Tell
+from harness.runs.journal import FindingLog
 from harness.runtime.tf_logs import cause_of
 from harness.storage.files import write_text
 from harness.structures import Detections
 
 
 class Exporter:
-    def __init__(self, plan: Plan, samples: Samples, tell: Tell) -> None:
-        self._plan, self._samples, self._tell = plan, samples, tell
+    def __init__(self, plan: Plan, samples: Samples, log: FindingLog) -> None:
+        self._plan, self._samples, self._log = plan, samples, log
         self._preprocessor = Preprocessor.for_config(plan.job.config)
         self._model = _loaded_model(plan)
 
@@ -90,7 +89,7 @@ class Exporter:
         keep_newest(folder, 1)
 
     def _write_saved_model(self, folder: Path, checks: Checks) -> str:
-        say("Writing the SavedModel")
+        self._log.reporter.info("Writing the SavedModel")
         name = layout.SAVED_MODEL
         save(self._model, self._preprocessor, folder / name)
         exported = SavedModel(folder / name)
@@ -105,17 +104,17 @@ class Exporter:
         preprocessor = lite_preprocessor(self._preprocessor)
         if preprocessor != self._preprocessor:
             checks = self._checks(preprocessor)
-        say("Converting to TFLite")
+        self._log.reporter.info("Converting to TFLite")
         converter = Converter(self._model, preprocessor, folder.with_name("lite"))
         path = folder / layout.TFLITE
         path.write_bytes(converter.to_float())
         full = LiteModel(path)
         yield path.name, checks.require_same(path.name, full)
         if calibration is not None:
-            say(f"Calibrating int8 on {calibration.origin}")
+            self._log.reporter.info(f"Calibrating int8 on {calibration.origin}")
             path = folder / layout.TFLITE_INT8
             path.write_bytes(converter.to_int8(calibration))
-            yield path.name, checks.weigh_int8(path.name, LiteModel(path), full, self._tell)
+            yield path.name, checks.weigh_int8(path.name, LiteModel(path), full, self._log.report)
 
 
 def _loaded_model(plan: Plan) -> Detector:

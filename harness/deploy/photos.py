@@ -11,7 +11,7 @@ import simplejpeg
 from PIL import Image, ImageOps
 
 from harness.drawing.pictures import Pixels
-from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.system import advice
 from harness.records.fault import errors_among
 from harness.records.images import (
@@ -22,7 +22,6 @@ from harness.records.images import (
     orientation_of,
 )
 from harness.records.transcoding import rescue
-from harness.runs.journal import Tell
 
 # HEIC cannot be read. It is listed so that a folder from a phone is not passed over in silence.
 _SUFFIXES = {
@@ -37,30 +36,32 @@ class Photo(NamedTuple):
     name: Path  # below the folder that it was found in
 
 
-def find_photos(given: Iterable[Path], tell: Tell, skipped: Path | None = None) -> list[Photo]:
+def find_photos(
+    given: Iterable[Path], report: ReportFindings, skipped: Path | None = None
+) -> list[Photo]:
     """Each image once, in the order given. Folders are searched in depth, except for `skipped`."""
     photos: dict[str, Photo] = {}
     for path in given:
         if path.is_dir():
-            found = [Photo(file, file.relative_to(path)) for file in _walk(path, tell, skipped)]
+            found = [Photo(file, file.relative_to(path)) for file in _walk(path, report, skipped)]
             message = "there is no image file in this folder or below it"
         else:
             found = [Photo(path, Path(path.name))] if os.path.lexists(path) else []
             message = "there is no file or folder here"
         if not found:
             remedy = "fix: name an image, or a folder of files such as .jpg or .png"
-            tell(stop("path-not-found", message, remedy, file=str(path)).findings)
+            report(stop("path-not-found", message, remedy, file=str(path)).findings)
         for photo in found:
             photos.setdefault(os.path.abspath(photo.path), photo)
     return list(photos.values())
 
 
-def read_photo(path: Path, tell: Tell) -> Pixels | None:
+def read_photo(path: Path, report: ReportFindings) -> Pixels | None:
     """As upright 8-bit RGB, or None once `tell` has heard why not."""
     try:
         data = _read_bytes(path)
     except HarnessError as error:
-        tell(error.findings)
+        report(error.findings)
         return None
     if errors := errors_among(check_header(data)[1]):
         rescued = rescue(data)
@@ -76,7 +77,7 @@ def read_photo(path: Path, tell: Tell) -> Pixels | None:
             file=str(path),
             details=(f"fix: {remedy}",),
         )
-        tell([finding])
+        report([finding])
         if fault.severity == "error":
             return None
     return _upright(decode_as_in_training(data), orientation_of(data))
@@ -90,7 +91,7 @@ def decode_as_in_training(data: bytes) -> Pixels:
     return decode(data)
 
 
-def _walk(folder: Path, tell: Tell, skipped: Path | None) -> Iterator[Path]:
+def _walk(folder: Path, report: ReportFindings, skipped: Path | None) -> Iterator[Path]:
     seen = {os.path.realpath(path) for path in (folder, skipped) if path}
 
     def is_new(path: str) -> bool:
@@ -100,7 +101,7 @@ def _walk(folder: Path, tell: Tell, skipped: Path | None) -> Iterator[Path]:
         return not was_seen
 
     def on_error(error: OSError) -> None:
-        tell(_unreadable(error.filename, error).findings)
+        report(_unreadable(error.filename, error).findings)
 
     for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
         visible = (name for name in sorted(folders) if not name.startswith("."))

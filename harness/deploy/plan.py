@@ -10,7 +10,7 @@ from harness.config.source import Source
 from harness.findings.finding import Finding
 from harness.planning.job import Job
 from harness.rules import engine
-from harness.rules.context import Context, Options
+from harness.rules.context import Context, LintOptions
 from harness.runs.best import read_best
 from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
 from harness.specs.resizers import build_resizer
@@ -49,7 +49,7 @@ def choose_checkpoint(model_dir: Path) -> tuple[Path, str]:
 
 def check_model(source: Source) -> tuple[Context, list[Finding]]:
     """The errors that bear on the model. An export needs none of the files that a config names."""
-    checked = engine.check(source, Options(training=False))
+    checked = engine.check(source, LintOptions(training=False))
     document = checked.context.document
     spans = [
         (_position(source, node.start), _position(source, node.end))

@@ -10,13 +10,12 @@ import numpy as np
 from harness.config.document import Field
 from harness.deploy.photos import decode_as_in_training, find_photos, read_photo
 from harness.drawing.pictures import Pixels
-from harness.findings.finding import stop
+from harness.findings.finding import ReportFindings, stop
 from harness.findings.render import short_path
 from harness.records.dataset import Dataset
 from harness.records.example import read_record
 from harness.records.fault import errors_among
 from harness.rules.context import Context
-from harness.runs.journal import Tell
 from harness.structures import Instances
 
 _CALIBRATION_IMAGES = 100
@@ -46,11 +45,11 @@ def for_checking(context: Context) -> Samples:
     return held_out or Samples("drawn patterns, as no evaluation record can be read", drawn)
 
 
-def for_calibration(context: Context, given: Sequence[Path], tell: Tell) -> Samples:
+def for_calibration(context: Context, given: Sequence[Path], report: ReportFindings) -> Samples:
     if given:
-        paths = [photo.path for photo in find_photos(given, tell)]
+        paths = [photo.path for photo in find_photos(given, report)]
         chosen = (paths[number] for number in _some(len(paths), _CALIBRATION_IMAGES))
-        readers = [functools.partial(_from_file, path, tell) for path in chosen]
+        readers = [functools.partial(_from_file, path, report) for path in chosen]
         samples = Samples("--calibration_images", readers)
         lack = "no image in --calibration_images can be read"
     else:
@@ -90,8 +89,8 @@ def _from_record(dataset: Dataset, record_id: int) -> Sample | None:
     return decode_as_in_training(image), dataset.instances(record_id)
 
 
-def _from_file(path: Path, tell: Tell) -> Sample | None:
-    pixels = read_photo(path, tell)
+def _from_file(path: Path, report: ReportFindings) -> Sample | None:
+    pixels = read_photo(path, report)
     return None if pixels is None else (pixels, None)
 
 

@@ -13,17 +13,17 @@ from harness.drawing.pictures import Pixels, beside_truth
 from harness.evaluation.analysis.confusion import count_confusion, draw_confusion
 from harness.evaluation.analysis.curves import precision_recall
 from harness.evaluation.analysis.diagnosis import diagnose
-from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics
+from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics, metric_lines
 from harness.evaluation.metrics.pascal import rank
 from harness.evaluation.metrics.scored_image import Floats, ScoredImage
 from harness.evaluation.metrics.scoring import score, tag_names
 from harness.findings.finding import Finding, stop
 from harness.findings.render import plural, short_path
-from harness.findings.terminal import passing_bar
+from harness.findings.reporter import SILENT, Reporter
 from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.inputs.loading import Loaded, Loader
 from harness.inputs.preprocess import Preprocessor
-from harness.inputs.skips import BadRecords
+from harness.inputs.skips import Skips
 from harness.inputs.streams import evaluation_batches
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode
@@ -35,14 +35,15 @@ from harness.structures import Detections
 _PROBED_IMAGES = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     checkpoint: Path
     metrics: Metrics
     images: int
     skipped: int
     pictures: list[Pixels]  # detections on the left, the ground truth on the right
-    findings: list[Finding] = field(default_factory=list)  # for the caller to tell
+    diagnosis: list[Finding] = field(default_factory=list)  # why the score is near 0, if it is
+    findings: list[Finding] = field(default_factory=list)  # all that `harness.evaluate` reported
     per_class: Metrics = field(default_factory=dict)  # in `metrics` too, if the config asks
     curves: dict[str, Floats] = field(default_factory=dict)
     confusion: Pixels | None = None
@@ -53,16 +54,19 @@ class Evaluation:
         checkpoint = short_path(str(self.checkpoint))
         return f"Scored {plural(self.images, 'image')}{skipped} with {checkpoint}"
 
+    def __repr__(self) -> str:
+        return "\n".join([self.heading, *metric_lines(self.metrics)])
+
 
 class Evaluator:
     """It has a model of its own, on one device, so scoring never disturbs a run."""
 
-    def __init__(self, job: Job, bad_records: BadRecords) -> None:
+    def __init__(self, job: Job, skips: Skips, reporter: Reporter = SILENT) -> None:
         self._job = job
         self._settings = job.config.eval_config
         self._names = tag_names(job.class_names, active(job.config.model).num_classes)
-        self._bad_records = bad_records
-        self._dataset = bad_records.dataset
+        self._skips, self._reporter = skips, reporter
+        self._dataset = skips.dataset
         preprocessor = Preprocessor.for_config(job.config)
         # Padding images of free sizes to each other would make scores depend on the batch.
         batch_size = self._settings.batch_size if preprocessor.resizer.canvas else 1
@@ -85,7 +89,8 @@ class Evaluator:
     def evaluate(self, checkpoint: Path, step: int = 0) -> Evaluation:
         averaged = self._settings.use_moving_averages
         load_for_evaluation(self._model, str(checkpoint), averaged=averaged)
-        by_id, losses = self._run_model(step)
+        self._skips.step = step
+        by_id, losses = self._run_model()
         images, names = list(by_id.values()), self._names
         metrics, per_class = score(images, self._settings, names)
         metrics |= losses
@@ -96,7 +101,7 @@ class Evaluator:
             images=len(images),
             skipped=len(self._dataset) - len(images),
             pictures=[self._picture(i, by_id[i]) for i in list(by_id)[:pictured]],
-            findings=diagnose(
+            diagnosis=diagnose(
                 checkpoint,
                 step,
                 metrics,
@@ -110,15 +115,12 @@ class Evaluator:
             confusion=draw_confusion(count_confusion(images, threshold), names, threshold),
         )
 
-    def _run_model(self, step: int) -> tuple[dict[int, ScoredImage], Metrics]:
+    def _run_model(self) -> tuple[dict[int, ScoredImage], Metrics]:
         """Each image by its record's id, and the losses."""
         dataset, images = self._dataset, {}
         sums: dict[str, float] = defaultdict(float)
-        batches = evaluation_batches(
-            self._loader,
-            lambda record_id, fault: self._bad_records.report([(record_id, fault)], step),
-        )
-        with passing_bar("Evaluating", len(dataset)) as advance:
+        batches = evaluation_batches(self._loader, self._skips)
+        with self._reporter.progress("Evaluating", len(dataset)) as advance:
             for loaded in batches:
                 detections, losses = self._validated(loaded)
                 for name, values in losses.items():
@@ -128,7 +130,7 @@ class Evaluator:
                     size, truth = dataset.size(record_id), dataset.instances(record_id)
                     images[record_id] = ScoredImage(size, truth, detections[row].unpadded())
                     advance(1)
-        dataset.require_usable()
+        self._skips.require_usable()
         terms = {f"Loss/{name}": total / len(images) for name, total in sums.items()}
         terms["Loss/regularization_loss"] = float(self._model.regularization_loss())
         terms[TOTAL_LOSS] = sum(terms.values())

@@ -11,7 +11,7 @@ import filelock
 
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import short_path
-from harness.findings.terminal import say
+from harness.findings.reporter import SILENT, Reporter
 from harness.runs.checkpoint_files import checkpoints_in, step_of
 from harness.runs.folder import RunFolder
 from harness.runs.journal import FindingLog, read_entries
@@ -33,14 +33,16 @@ class Follower:
         self._patient_until = time.monotonic() + STARTING_SECONDS
         self.is_live = True
 
-    def wait_for_run(self) -> None:
+    def wait_for_run(self, reporter: Reporter = SILENT) -> None:
         folder, place = self._folder, str(self._folder.path)
         if folder.path.is_file() or (folder.latest_checkpoint and not folder.read_record()):
             message = "this is not a folder that train wrote, so there is no telling when it ends"
             remedy = "fix: name the run's own --model_dir, or leave out --watch to score once"
             raise stop("run-folder-foreign", message, remedy, file=place)
         if not self._has_run():
-            say(f"Waiting for a run to start in {short_path(place)}; Ctrl-C stops waiting.")
+            reporter.info(
+                f"Waiting for a run to start in {short_path(place)}; Ctrl-C stops waiting."
+            )
         while not self._has_run():
             time.sleep(POLL_SECONDS)
 
@@ -81,7 +83,7 @@ class Follower:
             return True
 
 
-def watch(
+def watch_run(
     folder: RunFolder, follower: Follower, evaluator: "Evaluator", log: FindingLog
 ) -> Generator["Evaluation", None, None]:
     """Ends when the run has, and its last checkpoint is scored."""
@@ -114,9 +116,11 @@ def _attempt(
         if error.findings[0].code != "checkpoint-unreadable":
             raise
         if not Path(f"{checkpoint}.index").exists():
-            say(f"Passed over {short_path(str(checkpoint))}, which the run has removed.")
+            log.reporter.info(
+                f"Passed over {short_path(str(checkpoint))}, which the run has removed."
+            )
         elif checkpoint != folder.latest_checkpoint:
-            log.tell(replace(finding, severity="warning") for finding in error.findings)
+            log.report(replace(finding, severity="warning") for finding in error.findings)
         elif follower.is_live:  # On a shared disk, its data may still be on the way.
             return None
         else:

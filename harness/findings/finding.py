@@ -1,6 +1,6 @@
 """What lint, the record checks and a running job all report."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -81,13 +81,46 @@ class Finding:
                 fields["fix_overrides"] = list(self.fix.overrides)
         return fields
 
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        """For IPython, which shows a list of findings through this too."""
+        from harness.findings.render import render
+
+        first, *rest = render(self)
+        printer.text(first)
+        for line in rest:
+            printer.break_()
+            printer.text(line)
+
+
+ReportFindings = Callable[[Iterable[Finding]], None]
+
 
 class HarnessError(Exception):
     """A stop that the user can act on. Commands show its findings and exit 1, with no traceback."""
 
     def __init__(self, *findings: Finding) -> None:
-        super().__init__("; ".join(finding.message for finding in findings))
+        super().__init__(*findings)
         self.findings = findings
+
+    def __str__(self) -> str:
+        from harness.findings.render import ALL_FINDINGS, GroupingRenderer
+
+        return "\n".join(GroupingRenderer(ALL_FINDINGS).lines(self.findings)[:-1])
+
+    def _render_traceback_(self) -> list[str]:
+        """For IPython. The findings say where the mistake is, and our frames do not."""
+        return [f"HarnessError: {self}"]
+
+
+class WrongCall(HarnessError):
+    """An argument is wrong, or does not go with another. Commands exit 2."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Finding(code="wrong-call", severity="error", message=message))
+        self.args = (message,)
+
+    def __str__(self) -> str:
+        return self.findings[0].message
 
 
 def stop(code: str, message: str, *details: str, **place: Any) -> HarnessError:

@@ -9,6 +9,7 @@ from harness.findings.finding import Finding
 # How many records with the same fault are named in text. JSON always lists them all.
 _NAMED_REPEATS = {"error": 20, "warning": 5, "note": 3}
 _EXCERPT_WIDTH = 160
+ALL_FINDINGS = "harness lint --data --format json"  # where to see those that are cut short
 
 
 def printable(text: str) -> str:

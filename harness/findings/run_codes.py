@@ -1,6 +1,10 @@
 """What `harness explain` says of the findings of training, evaluation and deployment."""
 
 RUN = {
+    "wrong-call": """An argument of a Python call is wrong, or does not go with another.
+
+Keywords have the names of the command's flags, and take the same values. The command line says the
+same, and exits 2.""",
     "gpus-missing": """There are fewer GPUs than the run asks for.
 
 On a machine with none, it is a warning, and the run rehearses on logical CPU replicas. If NVIDIA

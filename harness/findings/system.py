@@ -56,7 +56,11 @@ def advice(error: BaseException) -> str:
 
 
 def system_failure(error: Exception, command: str) -> HarnessError | None:
-    """The finding for an error that nothing else has handled. None if it is a bug of ours."""
+    """The finding for an error that nothing else has handled. None if it is not the system's."""
+    if isinstance(error, HarnessError):
+        return None
+    if isinstance(error, MemoryError):
+        error.__traceback__ = None  # Its frames hold the memory that the message needs.
     is_tensorflows = type(error).__module__.startswith("tensorflow.")
     number = errno_of(error) if is_tensorflows or isinstance(error, OSError) else None
     if number in (None, errno.ENOMEM) and _is_out_of_memory(error):

@@ -1,7 +1,9 @@
-"""What a run does about the bad records of one data set: name, count, and stop if it must."""
+"""The one owner of a data set's bad records: it names them, skips them, and stops if it must."""
 
+import contextlib
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from harness.findings.finding import stop
 from harness.findings.render import plural
@@ -10,53 +12,104 @@ from harness.records.fault import Fault
 from harness.runs.journal import FindingLog
 
 
-@dataclass
-class BadRecords:
-    dataset: Dataset
-    purpose: str  # "training" or "evaluation"
-    log: FindingLog
-    fail_on_any: bool = False
-    max_fraction: float = 1.0
-    skipped: dict[int, Fault] = field(default_factory=dict)
+class Sighting(NamedTuple):
+    step: int
+    record_id: int
+    fault: Fault
 
-    def report_known(self) -> None:
-        """The faults that the index shows, which need not wait for their step."""
-        self.report(self.dataset.faults, step=0)
 
-    def report(self, faults: list[tuple[int, Fault]], step: int) -> None:
-        self.log.tell(self.dataset.finding(record_id, fault, step) for record_id, fault in faults)
-        for record_id, fault in faults:
-            if fault.severity == "error":
-                self.dataset.usable[record_id] = False
-                self.skipped.setdefault(record_id, fault)
-        self._enforce_limits(step)
+class Skips:
+    """Whoever finds a fault calls `add`. Whoever must hear of it reads `sightings`."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        log: FindingLog,
+        purpose: str = "training",
+        *,
+        fail_on_any: bool = False,
+        max_fraction: float = 1.0,
+    ) -> None:
+        """Names the faults that the index shows, and stops if they are already too many."""
+        self.dataset = dataset
+        self.usable = dataset.usable.copy()
+        self.skipped: dict[int, Fault] = {}
+        self.sightings: list[Sighting] = []  # since this process began to read the records
+        self.step = 0  # the one under way, which findings are given
+        self._log, self._purpose = log, purpose
+        self._fail_on_any, self._max_fraction = fail_on_any, max_fraction
+        self._sighted: set[tuple[int, str]] = set()
+        self._take_in(dataset.faults, step=0)
+
+    def add(self, record_id: int, fault: Fault) -> None:
+        """A fault that only reading the record shows. An error skips the record from now on."""
+        if (record_id, fault.code) not in self._sighted:
+            self._sighted.add((record_id, fault.code))
+            self.sightings.append(Sighting(self.step, record_id, fault))
+            self._take_in([(record_id, fault)], self.step)
+
+    @contextlib.contextmanager
+    def on_trial(self) -> Iterator[Callable[[Iterable[int]], None]]:
+        """Yields a function that leaves suspects out. Those not added by the end come back."""
+        suspects: set[int] = set()
+
+        def leave_out(record_ids: Iterable[int]) -> None:
+            suspects.update(record_ids)
+            self.usable[list(suspects)] = False
+
+        try:
+            yield leave_out
+        finally:
+            self.usable[list(suspects - self.skipped.keys())] = True
+
+    def state(self) -> list[tuple[int, Fault]]:
+        """The skips that the index cannot show again."""
+        return [(i, fault) for i, fault in self.skipped.items() if self.dataset.usable[i]]
+
+    def restore(self, skipped: Sequence[tuple[int, Fault]], step: int) -> None:
+        self._take_in(skipped, step)
+
+    def require_usable(self) -> None:
+        if not self.usable.any():
+            message = f"none of the {len(self.dataset):,} records can be used"
+            remedy = "fix: mend the faults named above, and write the records again"
+            raise stop("no-usable-boxes", message, remedy, file=self.dataset.files[0].path)
 
     def summary(self) -> str:
-        total = plural(len(self.dataset), f"{self.purpose} record")
+        total = plural(len(self.dataset), f"{self._purpose} record")
         if not self.skipped:
             return f"Skipped 0 of {total}."
         causes = Counter(fault.code for fault in self.skipped.values()).most_common()
         counts = ", ".join(f"{count:,} {code}" for code, count in causes)
-        return f"Skipped {len(self.skipped):,} of {total} ({counts}), named in {self.log.place}."
+        return f"Skipped {len(self.skipped):,} of {total} ({counts}), named in {self._log.place}."
+
+    def _take_in(self, faults: Sequence[tuple[int, Fault]], step: int) -> None:
+        for record_id, fault in faults:
+            if fault.severity == "error":
+                self.usable[record_id] = False
+                self.skipped.setdefault(record_id, fault)
+        self._log.report(self.dataset.finding(i, fault, step) for i, fault in faults)
+        self._enforce_limits(step)
 
     def _enforce_limits(self, step: int) -> None:
-        if self.fail_on_any and self.skipped:
+        if self._fail_on_any and self.skipped:
             record_id, fault = next(iter(self.skipped.items()))
             raise stop(
                 "bad-record",
-                f"one of the {self.purpose} records is bad, and --on_bad_record fail was given",
+                f"one of the {self._purpose} records is bad, and --on_bad_record fail was given",
                 f"{self.dataset.describe(record_id)}: {fault.message}",
                 f"fix: {fault.remedy}",
                 "or: leave the flag out, to skip it",
                 step=step,
             )
-        if (share := len(self.skipped) / len(self.dataset)) > self.max_fraction:
+        if (fraction := len(self.skipped) / len(self.dataset)) > self._max_fraction:
             raise stop(
                 "too-many-bad-records",
-                f"{len(self.skipped):,} of the {len(self.dataset):,} {self.purpose} records "
-                f"({share:.1%}) are bad, which is over --max_bad_fraction {self.max_fraction:g}",
+                f"{len(self.skipped):,} of the {len(self.dataset):,} {self._purpose} records "
+                f"({fraction:.1%}) are bad, which is over --max_bad_fraction "
+                f"{self._max_fraction:g}",
                 "so many usually share one cause, and a model would miss much of the data",
-                f"fix: mend the records named in {self.log.place}",
+                f"fix: mend the records named in {self._log.place}",
                 "or: raise --max_bad_fraction, and run the same command to go on without them",
                 step=step,
             )

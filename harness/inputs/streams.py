@@ -2,17 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from harness.inputs.loading import Loaded, Loader, Slots
+from harness.inputs.skips import Skips
 from harness.records.fault import Fault
 from harness.records.integrity import Integrity
 from harness.sampling.shuffle import Sampler
-
-# Told of each fault that shows only in the pixels. After an error the record is no longer usable.
-Report: TypeAlias = Callable[[int, Fault], None]
 
 _MAX_UNEXPLAINED_FAILURES = 3
 
@@ -20,56 +17,51 @@ _MAX_UNEXPLAINED_FAILURES = 3
 class _Inspector:
     """Finds out, off the hot path, what is wrong with the slots that the loader marked."""
 
-    def __init__(self, loader: Loader, report: Report, visits: Integrity | None = None) -> None:
+    def __init__(self, loader: Loader, skips: Skips, integrity: Integrity | None = None) -> None:
         self._loader = loader
         self._dataset = loader.dataset
-        self._report = report
-        self._visits = visits or Integrity(loader.dataset)
+        self._skips = skips
+        self._integrity = integrity or Integrity(loader.dataset)
         self._unexplained: Counter[tuple[int, int]] = Counter()
 
     def passes(self, loaded: Loaded, first_position: int) -> bool:
         """If not, planning the batch again will avoid the failures."""
         ids, failed = loaded.record_ids.numpy(), loaded.failed.numpy()
-        in_use = dict.fromkeys(ids[self._dataset.usable[ids]].tolist())
-        for record_id, fault in self._visits.changes(in_use, first_position):
-            self._record(record_id, fault)
+        in_use = dict.fromkeys(ids[self._skips.usable[ids]].tolist())
+        for record_id, fault in self._integrity.changes(in_use, first_position):
+            self._skips.add(record_id, fault)
         self._loader.is_unchecked[ids[~failed]] = False
         places = {int(ids[slot]): first_position + int(slot) for slot in np.flatnonzero(failed)}
         for record_id, position in places.items():
-            if self._dataset.usable[record_id]:
+            if self._skips.usable[record_id]:
                 self._explain_failure(record_id, position)
-        return not places and bool(self._dataset.usable[ids].all())
+        return not places and bool(self._skips.usable[ids].all())
 
     def _explain_failure(self, record_id: int, position: int) -> None:
         if errors := [f for f in self._dataset.diagnose(record_id) if f.severity == "error"]:
-            self._record(record_id, errors[0])
+            self._skips.add(record_id, errors[0])
             return
         reason = self._loader.why_it_fails(record_id, position)
         if reason and not self._loader.needs_pillow[record_id]:
             # Pillow has just decoded it, and reads some files that TensorFlow does not.
             self._loader.needs_pillow[record_id] = True
             message = f"TensorFlow cannot load it ({reason}), so Pillow decodes it"
-            self._record(record_id, Fault("image-converted", message))
+            self._skips.add(record_id, Fault("image-converted", message))
             return
         self._unexplained[record_id, position] += 1
         if reason or self._unexplained[record_id, position] >= _MAX_UNEXPLAINED_FAILURES:
             reason = reason or "it loads alone, but never with its batch; memory may be short"
-            self._record(record_id, Fault("record-unusable", f"it fails to load: {reason}"))
-
-    def _record(self, record_id: int, fault: Fault) -> None:
-        if fault.severity == "error":
-            self._dataset.usable[record_id] = False
-        self._report(record_id, fault)
+            self._skips.add(record_id, Fault("record-unusable", f"it fails to load: {reason}"))
 
 
 class TrainingBatches:
     """Batches of one size, each named by its first position. Bad records are replaced."""
 
     def __init__(
-        self, loader: Loader, sampler: Sampler, report: Report, visits: Integrity | None = None
+        self, loader: Loader, sampler: Sampler, skips: Skips, integrity: Integrity | None = None
     ) -> None:
-        self._loader, self._sampler = loader, sampler
-        self._inspector = _Inspector(loader, report, visits)
+        self._loader, self._sampler, self._skips = loader, sampler, skips
+        self._inspector = _Inspector(loader, skips, integrity)
 
     def at(self, first: int) -> Loaded:
         return self._passed(None, first)
@@ -83,7 +75,7 @@ class TrainingBatches:
             yield self._passed(loaded, first)
 
     def record_ids(self, first: int) -> list[int]:
-        usable, size = self._loader.dataset.usable, self._loader.batch_size
+        usable, size = self._skips.usable, self._loader.batch_size
         return [self._sampler.record_at(first + slot, usable) for slot in range(size)]
 
     def _plan(self, first: int) -> Slots:
@@ -91,17 +83,17 @@ class TrainingBatches:
 
     def _passed(self, loaded: Loaded | None, first: int) -> Loaded:
         while not (loaded and self._inspector.passes(loaded, first)):
-            self._loader.dataset.require_usable()
+            self._skips.require_usable()
             loaded = self._loader.load(self._plan(first))
         return loaded
 
 
-def evaluation_batches(loader: Loader, report: Report) -> Iterator[Loaded]:
+def evaluation_batches(loader: Loader, skips: Skips) -> Iterator[Loaded]:
     """Every usable record once, in order. Bad records are left out, and nothing replaces them."""
-    size, usable = loader.batch_size, loader.dataset.usable
+    size, usable = loader.batch_size, skips.usable
     ids = np.flatnonzero(usable).tolist()
     groups = [ids[start : start + size] for start in range(0, len(ids), size)]
-    inspector = _Inspector(loader, report)
+    inspector = _Inspector(loader, skips)
     stream = loader.stream(map(loader.plan, groups), len(groups))
     for group, prefetched in zip(groups, stream, strict=True):
         loaded = prefetched

@@ -100,22 +100,6 @@ def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) ->
     return apply_override(source, "harness.backbone_variant=TIMM")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The choices that flags make, beyond the config."""
-
-    seed: int | None = None
-    precision: str | None = None  # None follows use_bfloat16
-    log_every: int = 20
-    eval_every: int | None = None  # 0 is only at the end, and None suits the run's length
-    profile_at: int | None = None
-    stall_warning: int = 60
-    checkpoint_every: int = 1000
-    keep_checkpoints: int = 7
-    fail_on_bad_record: bool = False
-    max_bad_fraction: float = 0.05
-
-
 def make_sampler(job: Job, seed: int, sizes: Sequence[Stretch] = ()) -> Sampler:
     """`sizes` are those of a resumed run; by default, the config's from the start."""
     assert job.train_data is not None

@@ -4,17 +4,18 @@ from harness.config.learning_rate import describe_rates, sampled_rates
 from harness.config.schema import Message, active, chosen
 from harness.findings.render import plural, short_path
 from harness.planning.job import Job
+from harness.planning.train_plan import TrainPlan
 from harness.records.dataset import Dataset
 from harness.runs.folder import RunFolder
-from harness.runtime.devices import Devices
 from harness.sampling.batch_sizes import examples_in_run
 from harness.specs.resizers import build_resizer
 
 Hyperparameters = dict[str, str | int | float]
 
 
-def describe_plan(job: Job, devices: Devices, folder: RunFolder) -> list[str]:
-    assert job.train_data is not None
+def describe_plan(plan: TrainPlan) -> list[str]:
+    """It is shown after every finding, so that it is what the screen holds when the user looks."""
+    job, devices, folder = plan.job, plan.devices, plan.folder
     model, train = active(job.config.model), job.config.train_config
     size = _image_size(job)
     rows = {
@@ -22,9 +23,9 @@ def describe_plan(job: Job, devices: Devices, folder: RunFolder) -> list[str]:
         "weights": _first_weights(train, folder),
         "devices": str(devices),
         "batch": _batches(job.config, devices.all_replicas),
-        "length": _length(job.config, len(job.train_data)),
+        "length": _length(job.config, len(plan.train_data)),
         "rate": _rates(train),
-        "train": _contents(job.train_data),
+        "train": _contents(plan.train_data),
         "eval": _contents(job.eval_data) if job.eval_data else "none: no eval_input_reader",
         "folder": folder.name,
     }
@@ -36,8 +37,9 @@ def describe_plan(job: Job, devices: Devices, folder: RunFolder) -> list[str]:
     return [f"{name:<8} {text}" for name, text in rows.items()]
 
 
-def hyperparameters(job: Job, devices: Devices, seed: int) -> Hyperparameters:
+def hyperparameters(plan: TrainPlan) -> Hyperparameters:
     """What runs are most often compared by."""
+    job = plan.job
     model, train = active(job.config.model), job.config.train_config
     kind = str(chosen(train.optimizer))
     schedule = getattr(train.optimizer, kind).learning_rate
@@ -51,8 +53,8 @@ def hyperparameters(job: Job, devices: Devices, seed: int) -> Hyperparameters:
         "peak_learning_rate": float(f"{max(sampled_rates(schedule, train.num_steps)):.3g}"),
         "augmentations": ", ".join(str(chosen(s)) for s in train.data_augmentation_options),
         "fine_tuned": str(bool(train.fine_tune_checkpoint)).lower(),
-        "replicas": devices.all_replicas,
-        "seed": seed,
+        "replicas": plan.devices.all_replicas,
+        "seed": plan.seed,
     }
 
 

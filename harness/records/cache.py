@@ -5,6 +5,7 @@ import errno
 import functools
 import hashlib
 import json
+import logging
 import os
 import zipfile
 from collections.abc import Iterator
@@ -16,8 +17,8 @@ import numpy as np
 
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import short_path
+from harness.findings.reporter import SILENT, Reporter
 from harness.findings.system import NO_ROOM, advice
-from harness.findings.terminal import passing_bar, say
 from harness.records.compression import decompress, is_compressed
 from harness.records.fault import Fault
 from harness.records.framing import Frame, read_frame
@@ -26,6 +27,7 @@ from harness.storage.cache_folder import cache_folder, spare_folder
 from harness.storage.files import replacing
 from harness.storage.urls import is_url
 
+_LOGGER = logging.getLogger(__name__)
 # Raise it whenever the index's columns, or any check behind it, change.
 _INDEX_VERSION = 5
 _SAMPLE_BYTES = 2**16
@@ -88,12 +90,12 @@ class PlainFile(NamedTuple):
     lost_end: str | None  # why unpacking stopped early
 
 
-def open_record_file(path: str) -> RecordFile:
+def open_record_file(path: str, reporter: Reporter = SILENT) -> RecordFile:
     """Raises HarnessError for a file that holds no records at all."""
     if is_url(path):
         from harness.storage.remote import local_copy  # fsspec is slow to import.
 
-        return replace(open_record_file(local_copy(path)), path=path)
+        return replace(open_record_file(local_copy(path), reporter), path=path)
     entry = _entry(path)
     try:
         with open(path, "rb") as file:
@@ -104,7 +106,7 @@ def open_record_file(path: str) -> RecordFile:
             index = _load(entry.with_suffix(".npz"), version)
             plain_path = str(unpacked or path)
             if index is None or (unpacked and not unpacked.exists()):
-                index, plain_path = _build(file, path)
+                index, plain_path = _build(file, path, reporter)
                 _save(entry.with_suffix(".npz"), version, index)
     except OSError as error:
         if error.errno == errno.ENOMEM:  # which says nothing of this file
@@ -149,7 +151,9 @@ def _unpack(file: BinaryIO, path: str) -> tuple[Path, str | None]:
         message = f"it is compressed, and cannot be unpacked in {obstacle} or a temporary folder"
         remedy = "fix: set HARNESS_CACHE_DIR to a folder that has room, and that you can write to"
         raise stop("file-unreadable", message, remedy, file=path) from None
-    say(f"Cannot write to {obstacle}, so {short_path(path)} is unpacked in {spare.parent} for now.")
+    _LOGGER.warning(
+        f"Cannot write to {obstacle}, so {short_path(path)} is unpacked in {spare.parent} for now."
+    )
     return spare, lost_end
 
 
@@ -173,11 +177,11 @@ def _version(file: BinaryIO, status: os.stat_result) -> str:
     return f"{_INDEX_VERSION} {_stamp(status)} {status.st_ctime_ns} {sample.hexdigest()}"
 
 
-def _build(file: BinaryIO, path: str) -> tuple[FileIndex, str]:
+def _build(file: BinaryIO, path: str, reporter: Reporter) -> tuple[FileIndex, str]:
     """The index, and where the uncompressed bytes are."""
     with (
         uncompressed(file, path) as plain,
-        passing_bar(f"Indexing {short_path(path)}", plain.stream.seek(0, 2)) as advance,
+        reporter.progress(f"Indexing {short_path(path)}", plain.stream.seek(0, 2)) as advance,
     ):
         return build_index(plain.stream, path, advance, plain.lost_end), plain.path
 
@@ -189,12 +193,12 @@ def _save(path: Path, version: str, index: FileIndex) -> None:
         with replacing(path) as file:
             np.savez(file, notes=np.frombuffer(notes.encode(), np.uint8), **arrays)
     except OSError as error:
-        _say_unsaved(path.parent, error.strerror)
+        _log_unsaved(path.parent, error.strerror)
 
 
 @functools.cache  # once, however many shards there are
-def _say_unsaved(folder: Path, reason: str | None) -> None:
-    say(
+def _log_unsaved(folder: Path, reason: str | None) -> None:
+    _LOGGER.warning(
         f"Cannot write to {folder} ({reason}), so the index is kept in memory, and built again "
         "next time. Set HARNESS_CACHE_DIR to a folder that has room, and that you can write to."
     )

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config.label_map import LabelMap
-from harness.findings.finding import Finding, stop
+from harness.findings.finding import Finding
 from harness.findings.render import short_path
 from harness.records.cache import RecordFile
 from harness.records.example import read_record
@@ -72,6 +72,7 @@ class Dataset:
         # As far as the index can tell: pixels that fail to decode show only when they are read.
         self.usable = np.ones(len(self.records), bool)
         self.usable[[i for i, fault in self.faults if fault.severity == "error"]] = False
+        self.usable.flags.writeable = False  # A run's `Skips` has the rest.
         self.faults = [(i, f) for i, f in self.faults if self.usable[i] or f.severity == "error"]
         self.faults += [*self._duplicates(), *self._overfull()]
         self.faults.sort(key=lambda entry: entry[0])
@@ -190,12 +191,6 @@ class Dataset:
             step=step,
             details=(f"fix: {fault.remedy}",),
         )
-
-    def require_usable(self) -> None:
-        if not self.usable.any():
-            message = f"none of the {len(self):,} records can be used"
-            remedy = "fix: mend the faults named above, and write the records again"
-            raise stop("no-usable-boxes", message, remedy, file=self.files[0].path)
 
     def pixels(self, record_id: int) -> npt.NDArray[np.uint8]:
         """A usable record's image, as stored."""

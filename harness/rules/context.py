@@ -1,25 +1,24 @@
 """What a rule may ask about: the config, the planned replicas and, if wanted, the records."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from harness.config.document import Document, Field
-from harness.config.label_map import LabelMap, read_label_map
-from harness.config.paths import reader_paths, record_files, resolve
-from harness.findings.finding import Finding, HarnessError
+from harness.config.label_map import LabelMap
+from harness.config.paths import resolve
+from harness.findings.finding import Finding
+from harness.records.input_files import InputFiles
 from harness.specs.backbones import extractor_of
 
 if TYPE_CHECKING:
-    from harness.records.cache import RecordFile
     from harness.records.dataset import Dataset
 
 ResizerFix = Literal["pad", "buckets", "fixed", "one_per_replica"]
 
 
 @dataclass(frozen=True)
-class Options:
+class LintOptions:
     replicas: int = 1
     read_data: bool = False
     resizer_fix: ResizerFix | Literal["best"] = "pad"  # "best" is buckets where they pay, else pad
@@ -27,42 +26,8 @@ class Options:
     resuming: bool = False  # from the run's own checkpoint, so the one to fine-tune may be gone
 
 
-class Files:
-    """Reads each label map and index once, however many rounds of fixes ask for it."""
-
-    def __init__(self) -> None:
-        self.label_map = functools.cache(read_label_map)
-        self.record_file = functools.cache(self._open)
-        self.dataset = functools.cache(self._dataset)
-
-    @staticmethod
-    def _open(path: str) -> "RecordFile | HarnessError":
-        from harness.records.cache import open_record_file  # NumPy would double lint's start-up.
-
-        try:
-            return open_record_file(path)
-        except HarnessError as error:
-            return error
-
-    def _dataset(
-        self,
-        paths: tuple[str, ...],
-        label_map_path: str | None,
-        num_classes: int,
-        max_boxes: int | None,
-        keep_every: int,
-    ) -> "Dataset | None":
-        from harness.records.dataset import Dataset
-
-        files = [file for p in paths if not isinstance(file := self.record_file(p), HarnessError)]
-        label_map = self.label_map(label_map_path)[0] if label_map_path else None
-        if len(files) < len(paths) or (label_map_path and not label_map):
-            return None
-        return Dataset(files, label_map, num_classes, max_boxes=max_boxes, keep_every=keep_every)
-
-
 class Context:
-    def __init__(self, document: Document, options: Options, files: Files) -> None:
+    def __init__(self, document: Document, options: LintOptions, files: InputFiles) -> None:
         self.document = document
         self.options = options
         self.files = files
@@ -120,14 +85,6 @@ class Context:
         """None if the records are not to be read, or if another finding says why they cannot be."""
         if not (self.options.read_data and reader and self.model):
             return None
-        label_map = self.label_map_field(reader)
-        paths = [*reader_paths(reader), *([label_map] if label_map.value else [])]
-        if not reader_paths(reader) or not all(resolve(path).files for path in paths):
-            return None
-        return self.files.dataset(
-            tuple(record_files(reader)),
-            resolve(label_map).files[0] if label_map.value else None,
-            self.model.value.num_classes,
-            reader.value.max_number_of_boxes if reader is self.train_reader else None,
-            max(1, reader.value.sample_1_of_n_examples),
-        )
+        label_map, num_classes = self.label_map_field(reader), self.model.value.num_classes
+        is_training = reader is self.train_reader
+        return self.files.dataset(reader, label_map, num_classes, is_training=is_training)

@@ -10,8 +10,10 @@ from harness.config.label_map import parse_label_map
 from harness.config.overrides import apply_override
 from harness.config.source import Source
 from harness.findings.finding import Edit, Finding, HarnessError, errors_in, stop
+from harness.findings.reporter import SILENT, Reporter
+from harness.records.input_files import InputFiles
 from harness.rules.catalogue import RULES
-from harness.rules.context import Context, Files, Options
+from harness.rules.context import Context, LintOptions
 from harness.rules.ignoring import Ignores
 
 _MAX_ROUNDS = 200
@@ -43,7 +45,9 @@ def load(
     return source
 
 
-def check(source: Source, options: Options, *, patch: bool = False) -> Checked:
+def check(
+    source: Source, options: LintOptions, *, patch: bool = False, reporter: Reporter = SILENT
+) -> Checked:
     """For a job about to run, so no comment can silence an error, and only errors are patched.
 
     Raises HarnessError only if the text cannot be parsed at all, or is no config.
@@ -52,7 +56,7 @@ def check(source: Source, options: Options, *, patch: bool = False) -> Checked:
         require_protobuf_text(source)  # JSON and YAML can have ids too.
         remedy = "fix: name the pipeline.config, whose label_map_path names this file"
         raise stop("file-unreadable", "this is a label map, not a config", remedy, file=source.path)
-    files = Files()
+    files = InputFiles(reporter)
 
     def examine(text: Source) -> list[Finding]:
         return _run_rules(Context(parse(text), options, files))
@@ -67,10 +71,15 @@ def check(source: Source, options: Options, *, patch: bool = False) -> Checked:
 
 
 def lint_source(
-    source: Source, options: Options, *, fix: bool = False, ignored: Collection[str] = ()
+    source: Source,
+    options: LintOptions,
+    *,
+    fix: bool = False,
+    ignored: Collection[str] = (),
+    reporter: Reporter = SILENT,
 ) -> Linted:
     """A config or a label map, less what its comments or `ignored` silence."""
-    files, is_ignored = Files(), _ignored_in_their_files(source)
+    files, is_ignored = InputFiles(reporter), _ignored_in_their_files(source)
 
     def examine(text: Source) -> list[Finding]:
         try:
@@ -87,7 +96,7 @@ def lint_source(
 
 
 def lint(
-    path: str | os.PathLike[str], options: Options, overrides: Iterable[str] = ()
+    path: str | os.PathLike[str], options: LintOptions, overrides: Iterable[str] = ()
 ) -> list[Finding]:
     try:
         return lint_source(load(path, overrides), options).findings

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from harness.config.schema import Message
 from harness.findings.finding import Finding
-from harness.findings.terminal import say
 from harness.records.dataset import Dataset
 from harness.runs.checkpoint_files import checkpoints_in, files_of, remove, step_of, write_state
-from harness.runs.journal import Tell
+from harness.runs.journal import FindingLog
 from harness.storage.files import name_aside, rename_aside, replacing, write_text
 
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
@@ -73,11 +72,13 @@ def is_best_folder(folder: Path) -> bool:
 class BestCheckpoint:
     """It deletes a checkpoint only for one that scores higher on the same records."""
 
-    def __init__(self, run_folder: Path, tell: Tell = lambda _findings: None) -> None:
-        self.folder, self._tell = run_folder / "best", tell
+    def __init__(self, run_folder: Path, log: FindingLog) -> None:
+        self.folder, self._log = run_folder / "best", log
         if self.folder.exists() and not checkpoints_in(run_folder):
             kept = rename_aside(self.folder)
-            say(f"The run starts afresh, so the best of the one before is now in {kept.name}.")
+            log.reporter.info(
+                f"The run starts afresh, so the best of the one before is now in {kept.name}."
+            )
         self.best = read_best(run_folder)
         if self.best:
             self._clear_strays(self.best.step)
@@ -130,7 +131,7 @@ class BestCheckpoint:
             ),
             step=score.step,
         )
-        self._tell([finding])
+        self._log.report([finding])
 
     def _clear_strays(self, step: int) -> None:
         """A kill may have left a second checkpoint here, but so may the user."""
@@ -145,7 +146,9 @@ class BestCheckpoint:
             (kept := name_aside(self.folder)).mkdir()
             for file in files:
                 file.rename(kept / file.name)
-            say(f"best.json does not name best/{prefix.name}, so that is now in {kept.name}.")
+            self._log.reporter.info(
+                f"best.json does not name best/{prefix.name}, so that is now in {kept.name}."
+            )
         write_state(self.folder)
 
 

@@ -17,6 +17,7 @@ from harness.config.run_length import has_steps_left
 from harness.config.schema import Message
 from harness.config.source import Source
 from harness.findings.finding import Finding, stop
+from harness.findings.reporter import Reporter
 from harness.records.dataset import Dataset
 from harness.runs import label_maps
 from harness.runs.best import has_stopped_improving, is_best_folder, read_best
@@ -92,10 +93,12 @@ class RunFolder:
                 old.label_map_path = new.label_map_path  # Reading the copy changes nothing.
         return list(changes(trained, config))
 
-    def with_label_maps(self, source: Source, *, even_if_changed: bool = False) -> Source:
+    def with_label_maps(
+        self, source: Source, reporter: Reporter, *, even_if_changed: bool = False
+    ) -> Source:
         """The config, naming this folder's copy of any label map that is gone."""
         copies = self._label_map_copies()
-        return label_maps.with_copies(source, copies, even_if_changed=even_if_changed)
+        return label_maps.with_copies(source, copies, reporter, even_if_changed=even_if_changed)
 
     def _label_map_copies(self) -> dict[str, Path]:
         folder, names = Path(os.path.realpath(self.path)), self.read_record().get("label_maps", {})

@@ -1,8 +1,9 @@
 """history.jsonl: whatever has bent the stream, with its step, so that any step can be made again.
 
-It is written at once, because the step that a user most wants to see is often never saved.
+It is written at every step, because the step that a user most wants to see is often never saved.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def moment_before(folder: Path, step: int) -> Moment | None:
     start, *skips = entries[starts[-1] :]
     source = Source.of(start["config_text"], str(folder / "pipeline.config"))
     progress = Progress.from_json(start["progress"])
-    progress.examples += examples_between(parse(source).message, progress.step, step - 1)
-    progress.step = step - 1
+    examples = progress.examples + examples_between(parse(source).message, progress.step, step - 1)
+    progress = replace(progress, step=step - 1, examples=examples)
     skipped = [record_id for record_id, _ in progress.skipped] + [e["skipped"] for e in skips]
     return Moment(source, start["replicas"], start["records"], progress, skipped)

@@ -2,17 +2,16 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from harness.findings.finding import Finding
-from harness.findings.render import GroupingRenderer, short_path
-from harness.findings.terminal import say
+from harness.findings.render import ALL_FINDINGS, GroupingRenderer, short_path
+from harness.findings.reporter import SILENT, Reporter
 from harness.storage.files import write_text
 
 Entry = dict[str, Any]
-Tell = Callable[[Iterable[Finding]], None]
 
 
 def read_entries(path: Path) -> list[Entry]:
@@ -60,38 +59,48 @@ class MetricsLog(StepLog):
 
 
 class FindingLog:
-    """Tells each finding once: on the terminal and, given a run folder, in findings.jsonl."""
+    """Reports each finding once and, given a run folder, adds it to findings.jsonl."""
 
-    def __init__(self, folder: Path | None = None, *, resuming: bool = False) -> None:
+    def __init__(
+        self, reporter: Reporter = SILENT, folder: Path | None = None, *, resuming: bool = False
+    ) -> None:
+        self.reporter = reporter
         self._path = folder / "findings.jsonl" if folder else None
         earlier = read_entries(self._path) if self._path and resuming else []
         if self._path:
             write_text(self._path, _as_lines(earlier))
-        self._seen = set(map(_identity, earlier))
+        self._earlier = set(map(_identity, earlier))
+        self._by_identity: dict[tuple[object, ...], Finding] = {}
         self._renderer = GroupingRenderer(self.place)
-        self.told: list[Finding] = []
+        self.new: list[Finding] = []  # those that the run had not logged before it resumed
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._by_identity.values())
 
     @property
     def place(self) -> str:
         """Where a user finds the whole list."""
-        return short_path(str(self._path)) if self._path else "harness lint --data --format json"
+        return short_path(str(self._path)) if self._path else ALL_FINDINGS
 
     def knows(self, finding: Finding) -> bool:
-        return _identity(finding.to_json()) in self._seen
+        identity = _identity(finding.to_json())
+        return identity in self._by_identity or identity in self._earlier
 
-    def tell(self, findings: Iterable[Finding]) -> None:
-        say(*self._renderer.lines(self.keep(findings)))
+    def report(self, findings: Iterable[Finding]) -> None:
+        self.reporter.info(*self._renderer.lines(self.keep(findings)))
 
     def keep(self, findings: Iterable[Finding]) -> list[Finding]:
         """Logs findings without showing them, and returns those that were new."""
         new = []
         for finding in findings:
-            if (identity := _identity(finding.to_json())) not in self._seen:
-                self._seen.add(identity)
+            identity = _identity(finding.to_json())
+            if identity not in self._by_identity and identity not in self._earlier:
                 new.append(finding)
+            self._by_identity.setdefault(identity, finding)
         if self._path:
             _append(self._path, (finding.to_json() for finding in new))
-        self.told += new
+        self.new += new
         return new
 
 

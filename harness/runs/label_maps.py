@@ -13,7 +13,7 @@ from harness.config.paths import path_fields, resolve
 from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.findings.render import short_path
-from harness.findings.terminal import say
+from harness.findings.reporter import Reporter
 from harness.storage.files import replacing
 
 
@@ -48,7 +48,9 @@ def write_copy(copy: Path, content: bytes, steps_done: int) -> None:
         file.write(content)
 
 
-def with_copies(source: Source, copies: dict[str, Path], *, even_if_changed: bool) -> Source:
+def with_copies(
+    source: Source, copies: dict[str, Path], reporter: Reporter, *, even_if_changed: bool
+) -> Source:
     """Names the copy of each label map that is gone, or that no longer says what it did."""
     edits, reasons = [], {}
     for field in _fields(source):
@@ -63,7 +65,7 @@ def with_copies(source: Source, copies: dict[str, Path], *, even_if_changed: boo
             continue
         edits.append(field.assign(quote(str(copy))))
     for reason, copy in reasons.items():
-        say(f"{reason}, so the run's copy is read in its place: {short_path(str(copy))}")
+        reporter.info(f"{reason}, so the run's copy is read in its place: {short_path(str(copy))}")
     return source.edited(edits) if edits else source
 
 

@@ -1,4 +1,4 @@
-"""How far a run has come. Each checkpoint holds it, and history.jsonl holds its past."""
+"""How far a run has come, as each checkpoint and history.jsonl store it."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -7,7 +7,7 @@ from harness.records.fault import Fault
 from harness.sampling.batch_sizes import Stretch
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Progress:
     seed: int
     data_fingerprint: str

@@ -5,6 +5,7 @@ from pathlib import Path
 from harness.config.schema import Message
 from harness.config.source import Source
 from harness.findings.finding import Finding, HarnessError
+from harness.findings.reporter import Reporter
 from harness.runs.best import run_folder_of
 from harness.runs.folder import RunFolder
 
@@ -26,11 +27,11 @@ def unlike_training(checkpoint: Path, config: Message, command: str) -> list[Fin
     return [warning] if details else []
 
 
-def with_trained_names(source: Source, checkpoint: Path) -> Source:
+def with_trained_names(source: Source, checkpoint: Path, reporter: Reporter) -> Source:
     """The run's own config means the label map as it was. Another means it as it is, if it is."""
     folder = RunFolder(run_folder_of(checkpoint))
     try:
         is_runs_own = folder.config_path.resolve() == Path(source.path).resolve()
     except HarnessError:  # Another tool's run.json names no copies.
         return source
-    return folder.with_label_maps(source, even_if_changed=is_runs_own)
+    return folder.with_label_maps(source, reporter, even_if_changed=is_runs_own)

@@ -20,7 +20,7 @@ import filelock
 
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import render
-from harness.findings.terminal import say
+from harness.findings.reporter import SILENT, Reporter
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.folder import RunFolder
 from harness.storage.cache_folder import cache_folder, scratch_folder
@@ -49,7 +49,8 @@ def snapshot(url: str) -> Path:
 
 
 class Mirror:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, reporter: Reporter = SILENT) -> None:
+        self.reporter = reporter
         self.url = url.rstrip("/")
         self.path = cache_folder() / "runs" / hashlib.sha256(self.url.encode()).hexdigest()[:32]
         self._home = f"{socket.gethostname()}:{self.path}"
@@ -88,7 +89,9 @@ class Mirror:
             unpushed = [name for name in names if not system.exists(f"{root}/{name}.index")]
         if unpushed:
             kept = rename_aside(self.path)
-            say(f"{unpushed[0]} of an earlier run is not in {self.url}, but is in {kept}.")
+            self.reporter.info(
+                f"{unpushed[0]} of an earlier run is not in {self.url}, but is in {kept}."
+            )
         shutil.rmtree(self.path, ignore_errors=True)
         self.path.mkdir()
 
@@ -193,17 +196,21 @@ class _MirroredFolder(RunFolder):
             if error.findings[0].code != "remote-unavailable":
                 raise
             head, *_ = render(error.findings[0])
-            say(head.replace("error", "warning", 1), "   = the run goes on, and tries again", "")
+            self._mirror.reporter.info(
+                head.replace("error", "warning", 1), "   = the run goes on, and tries again", ""
+            )
 
 
 @contextlib.contextmanager
-def opened_folder(model_dir: Path | str, *, writes: bool) -> Iterator[RunFolder]:
+def opened_folder(
+    model_dir: Path | str, reporter: Reporter = SILENT, *, writes: bool
+) -> Iterator[RunFolder]:
     if not is_url(name := str(model_dir)):
         yield RunFolder(Path(model_dir))
     elif not writes:
         yield RunFolder(snapshot(name), name)
     else:
-        mirror = Mirror(name)
+        mirror = Mirror(name, reporter)
         mirror.claim()
         try:
             yield _MirroredFolder(mirror)
@@ -218,5 +225,7 @@ def _release(mirror: Mirror) -> None:
     try:
         mirror.release()
     except HarnessError:
-        say(f"{mirror.url} is not up to date. Before running again, copy {mirror.path} there.")
+        mirror.reporter.info(
+            f"{mirror.url} is not up to date. Before running again, copy {mirror.path} there."
+        )
         raise

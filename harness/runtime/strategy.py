@@ -4,9 +4,9 @@ import sys
 
 import tensorflow as tf
 
-from harness.findings.finding import Finding, stop
-from harness.findings.terminal import say
-from harness.runs.journal import Tell
+from harness.findings.finding import Finding, ReportFindings, stop
+from harness.findings.reporter import Reporter
+from harness.runs.journal import FindingLog
 from harness.runtime import signals, tf_compat
 from harness.runtime.cluster import Cluster
 from harness.runtime.devices import Devices, find_hardware, unseen_gpus
@@ -14,13 +14,13 @@ from harness.runtime.tf_devices import already_started, device_names, use_device
 from harness.runtime.tf_logs import cause_of
 
 
-def make_strategy(devices: Devices, tell: Tell = lambda _: None) -> tf.distribute.Strategy:
-    strategy = _mirrored(devices, tell)
+def make_strategy(devices: Devices, log: FindingLog | None = None) -> tf.distribute.Strategy:
+    strategy = _mirrored(devices, log or FindingLog())
     tf_compat.assume_whole_batches(strategy)
     return strategy
 
 
-def _mirrored(devices: Devices, tell: Tell) -> tf.distribute.Strategy:
+def _mirrored(devices: Devices, log: FindingLog) -> tf.distribute.Strategy:
     count, has_peers = devices.replicas, devices.cluster.workers > 1
     if not devices.on_gpu:
         use_devices(gpus=0, cpu_replicas=count, for_good=has_peers)
@@ -29,13 +29,13 @@ def _mirrored(devices: Devices, tell: Tell) -> tf.distribute.Strategy:
     else:
         use_devices(gpus=count, for_good=has_peers)
     if has_peers:
-        return _across_workers(devices.cluster, count if devices.on_gpu else 0)
+        return _across_workers(devices.cluster, count if devices.on_gpu else 0, log.reporter)
     names = device_names("GPU" if devices.on_gpu else "CPU", count)
-    return mirrored_with(names, all_reduce_for(devices, sys.platform), tell)
+    return mirrored_with(names, all_reduce_for(devices, sys.platform), log.report)
 
 
 def mirrored_with(
-    names: list[str], all_reduce: tf.distribute.CrossDeviceOps, tell: Tell
+    names: list[str], all_reduce: tf.distribute.CrossDeviceOps, report: ReportFindings
 ) -> tf.distribute.Strategy:
     """If `all_reduce` fails a trial on these devices, they add up by plain copies."""
     strategy = tf.distribute.MirroredStrategy(names, all_reduce)
@@ -53,13 +53,10 @@ def mirrored_with(
             "fix: run it with NCCL_DEBUG=WARN to see why; in Docker, try --shm-size=1g",
         )
         message = f"the GPUs cannot exchange gradients directly: {cause_of(error)}"
-        tell(
-            [
-                Finding(
-                    code="all-reduce-failed", severity="warning", message=message, details=details
-                )
-            ]
+        warning = Finding(
+            code="all-reduce-failed", severity="warning", message=message, details=details
         )
+        report([warning])
         return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
     return strategy
 
@@ -80,7 +77,7 @@ def addresses_of(cluster: Cluster) -> list[str]:
     return [f"{host}:{nodes.first_port + task}" for host, tasks in hosts for task in range(tasks)]
 
 
-def _across_workers(cluster: Cluster, gpus: int) -> tf.distribute.Strategy:
+def _across_workers(cluster: Cluster, gpus: int, reporter: Reporter) -> tf.distribute.Strategy:
     addresses = addresses_of(cluster)
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": addresses}),
@@ -92,7 +89,7 @@ def _across_workers(cluster: Cluster, gpus: int) -> tf.distribute.Strategy:
     kinds = tf.distribute.experimental.CommunicationImplementation
     kind = kinds.NCCL if gpus else kinds.RING
     options = tf.distribute.experimental.CommunicationOptions(implementation=kind)
-    say(f"Waiting for all {cluster.workers} workers to start: {', '.join(addresses)}")
+    reporter.info(f"Waiting for all {cluster.workers} workers to start: {', '.join(addresses)}")
     try:
         with signals.fatal():
             return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import logging
 import os
 import shutil
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
-from harness.findings.terminal import say
+_LOGGER = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -37,7 +38,7 @@ def _usable(chosen: str | None) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        say(
+        _LOGGER.warning(
             f"Cannot write to {folder} ({error.strerror}), so records are indexed afresh each "
             "time. Set HARNESS_CACHE_DIR to a folder that you can write to."
         )

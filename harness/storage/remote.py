@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import hashlib
+import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,11 +15,11 @@ import fsspec
 
 from harness.findings.finding import HarnessError, stop
 from harness.findings.system import NO_ROOM, advice
-from harness.findings.terminal import say
 from harness.storage.cache_folder import cache_folder
 from harness.storage.files import replacing, write_text
 from harness.storage.urls import SCHEMES
 
+_LOGGER = logging.getLogger(__name__)
 _PACKAGES = {"gs": "'detection-harness[gcs]'", "s3": "s3fs", "az": "adlfs"}
 _CHUNK_BYTES = 2**24
 
@@ -73,7 +74,7 @@ def local_copy(url: str) -> str:
     with reaching(url) as (system, path), filelock.FileLock(f"{marker}.lock"):
         version = str(system.ukey(path))
         if not (target.exists() and marker.exists() and marker.read_text() == version):
-            say(f"Copying {url} ({system.size(path) / 1e6:,.1f} MB) to the cache.")
+            _LOGGER.info(f"Copying {url} ({system.size(path) / 1e6:,.1f} MB) to the cache.")
             download(system, path, target)
             write_text(marker, version)
     return str(target)

@@ -16,7 +16,7 @@ from harness.records.fault import Fault
 KINDS = ("flat_image", "no_boxes")
 
 _HARM = ("as one flat colour", "without any of its boxes")
-_HIGH_SHARES = (0.1, 0.3)
+_HIGH_FRACTIONS = (0.1, 0.3)
 _LEAST_JUMP, _JUMP_DEVIATIONS = 0.1, 4
 _FEWEST_EXAMPLES, _MOST_EXAMPLES = 100, 10_000  # in a window, which is otherwise an epoch
 
@@ -28,7 +28,7 @@ class _Window:
     counts: Counter[tuple[int, int]] = field(default_factory=Counter)  # by kind and stage
     samples: dict[tuple[int, int], int] = field(default_factory=dict)  # a record for each
 
-    def share(self, kind: int) -> float:
+    def fraction(self, kind: int) -> float:
         return sum(n for key, n in self.counts.items() if key[0] == kind) / max(self.examples, 1)
 
 
@@ -45,10 +45,10 @@ class BlankInputs:
         self._window, self._previous = _Window(0), _Window(0)
         self._warned: set[int] = set()
 
-    def shares(self) -> dict[str, float]:
+    def fractions(self) -> dict[str, float]:
         window = self._window if self._window.examples >= _FEWEST_EXAMPLES else self._previous
         window = window if window.examples else self._window
-        return {name: window.share(kind) for kind, name in enumerate(KINDS)}
+        return {name: window.fraction(kind) for kind, name in enumerate(KINDS)}
 
     def add(
         self, ids: npt.NDArray[np.int64], blanked_by: npt.NDArray[np.int32], step: int, epoch: int
@@ -79,14 +79,14 @@ class BlankInputs:
 
     def _rates(self, step: int) -> Iterator[Finding]:
         window, previous = self._window, self._previous
-        for kind, high in enumerate(_HIGH_SHARES):
-            now, before = window.share(kind), previous.share(kind)
+        for kind, high in enumerate(_HIGH_FRACTIONS):
+            now, before = window.fraction(kind), previous.fraction(kind)
             has_jumped = bool(previous.examples) and _is_jump(previous, window, kind)
             if not (has_jumped or (now > high and kind not in self._warned)):
                 continue
             self._warned.add(kind)
             key = next(key for key, _ in window.counts.most_common() if key[0] == kind)
-            jump = f", up from {before:.0%} in epoch {previous.first_epoch}" * has_jumped
+            jump = f", up from {before:.0%} in epoch {previous.first_epoch}" if has_jumped else ""
             yield Finding(
                 code="input-blank",
                 severity="warning",
@@ -102,7 +102,7 @@ class BlankInputs:
 
 
 def _is_jump(before: _Window, after: _Window, kind: int) -> bool:
-    old, new = before.share(kind), after.share(kind)
+    old, new = before.fraction(kind), after.fraction(kind)
     mean = (old + new) / 2
     deviation = math.sqrt(mean * (1 - mean) * (1 / before.examples + 1 / after.examples))
     return new - old > max(_LEAST_JUMP, _JUMP_DEVIATIONS * deviation)

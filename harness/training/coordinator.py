@@ -1,12 +1,15 @@
-"""How a run's workers agree: once a step, each tells all of the others its news.
+"""How a run's workers agree: once a step, each gathers the figures of all the others.
 
 A worker that must stop says so in the same way, whenever that is. Every other collective comes
 straight after an exchange, so the others always hear of it, and all stop at the same step.
 """
 
+import contextlib
+import copy
+import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -14,12 +17,18 @@ import numpy as np
 import tensorflow as tf
 
 from harness.findings.finding import Finding, HarnessError, stop
+from harness.inputs.skips import Skips
+from harness.planning.train_plan import TrainPlan
 from harness.records.fault import Fault
 from harness.runs.journal import FindingLog
+from harness.runs.progress import Progress
 from harness.runtime.cluster import Cluster
 from harness.runtime.signals import Interrupted, held_back
 
 _GROUP_KEY = 2**20  # clear of the strategy's own, which count up from 1
+_SAME_COMMAND = (
+    "fix: give every worker the same command and data, and a --model_dir that all can read"
+)
 _WORD_BYTES = 4  # Collectives take no bytes or strings.
 
 
@@ -28,15 +37,12 @@ class RunOver(Exception):
 
 
 class Coordinator:
-    def __init__(
-        self, cluster: Cluster, log: FindingLog, on_fault: Callable[[int, Fault], None]
-    ) -> None:
-        """`on_fault` hears of the faults that other workers find in records."""
+    """It also passes on each worker's findings, and the faults that it finds in records."""
+
+    def __init__(self, cluster: Cluster, log: FindingLog, skips: Skips) -> None:
         self.cluster = cluster
-        self.last_words: list[Finding] = []  # of others that stopped together with this one
-        self._log, self._on_fault = log, on_fault
-        self._unsent: list[tuple[int, Fault]] = []
-        self._findings_sent = 0
+        self._log, self._skips = log, skips
+        self._findings_sent = self._sightings_sent = 0
         self._is_open = False
 
     def open(self) -> None:
@@ -46,18 +52,54 @@ class Coordinator:
     def close(self) -> None:
         self._is_open = False
 
-    def pass_on(self, record_id: int, fault: Fault) -> None:
-        if self._is_open:
-            self._unsent.append((record_id, fault))
+    def agree_on_start(self, plan: TrainPlan, progress: Progress) -> None:
+        """Stops unless every worker is about to train the same run."""
+        config = copy.deepcopy(plan.job.config)
+        config.train_config.ClearField("fine_tune_checkpoint")  # Paths may differ between machines.
+        blocks = (config.model, config.train_config, config.harness)
+        settings = b"".join(block.SerializeToString(deterministic=True) for block in blocks)
+        facts = {
+            "step to resume from": progress.step,
+            "seed": progress.seed,
+            "devices": f"{plan.devices.replicas} {'GPU' if plan.devices.on_gpu else 'CPU'}",
+            "config's digest": hashlib.sha256(settings).hexdigest()[:12],
+            "training data's fingerprint": progress.data_fingerprint,
+            "training data's order": progress.order_fingerprint,
+        }
+        gathered = self.all_gather(facts)
+        differences = [
+            f"the {name}: {value} on worker 0, and {worker[name]} on worker {rank}"
+            for rank, worker in enumerate(gathered)
+            for name, value in gathered[0].items()
+            if worker[name] != value
+        ]
+        if differences:
+            raise stop(
+                "workers-disagree",
+                "the workers would not train one run",
+                *differences,
+                _SAME_COMMAND,
+            )
 
-    def share(self, news: Any = None) -> list[Any]:
-        """Every worker's news, by rank. Raises whatever another worker has stopped with."""
+    def all_gather(self, value: Any = None) -> list[Any]:
+        """Every worker's value, by rank. Raises whatever another worker has stopped with."""
         if not self._is_open:
-            return [news]
-        messages = self._exchange({"news": news})
+            return [value]
+        messages = self._exchange({"value": value})
         if endings := _endings(messages):
             raise endings[0]
-        return [message["news"] for message in messages]
+        return [message["value"] for message in messages]
+
+    @contextlib.contextmanager
+    def announcing_failure(self) -> Iterator[None]:
+        """If the block fails, the other workers stop too, and for the same reason."""
+        try:
+            yield
+        except RunOver:
+            raise
+        except BaseException as error:
+            self.leave(error)
+            raise
 
     def leave(self, error: BaseException | None) -> None:
         """Waits for the others' next exchange. Raises if the chief failed and this one did not."""
@@ -77,7 +119,10 @@ class Coordinator:
         others = _endings([{} if r == self.cluster.rank else m for r, m in enumerate(messages)])
         failures = [other for other in others if isinstance(other, HarnessError)]
         own = {finding.message for finding in getattr(error, "findings", ())}
-        self.last_words = [f for other in failures for f in other.findings if f.message not in own]
+        if error:  # Others may have stopped in the same step, for reasons of their own.
+            self._log.report(
+                f for other in failures for f in other.findings if f.message not in own
+            )
         if failures and not error and not self.cluster.is_chief:
             raise failures[0]
 
@@ -100,16 +145,19 @@ class Coordinator:
         return messages
 
     def _findings_to_send(self) -> dict[str, Any]:
-        told, self._findings_sent = self._log.told[self._findings_sent :], len(self._log.told)
-        faults, self._unsent = self._unsent, []
-        return {"faults": faults, "findings": [_to_plain(f) for f in told if f.record is None]}
+        findings = self._log.new[self._findings_sent :]
+        sightings = self._skips.sightings[self._sightings_sent :]
+        self._findings_sent += len(findings)
+        self._sightings_sent += len(sightings)
+        faults = [(each.record_id, each.fault) for each in sightings]
+        return {"faults": faults, "findings": [_to_plain(f) for f in findings if f.record is None]}
 
     def _hear(self, rank: int, message: dict[str, Any]) -> None:
         for fields in message["findings"] if self.cluster.is_chief else ():
             if not self._log.knows(Finding(**fields)):
-                self._log.tell([_from_plain(fields, rank)])
+                self._log.report([_from_plain(fields, rank)])
         for record_id, fault in message["faults"]:
-            self._on_fault(record_id, Fault(*fault))
+            self._skips.add(record_id, Fault(*fault))
 
     def _all_of(self, message: dict[str, Any]) -> list[dict[str, Any]]:
         data = json.dumps(message).encode()

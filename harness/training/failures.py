@@ -1,4 +1,4 @@
-"""What a run says of a step that went wrong."""
+"""What a run says of a step that went wrong, or ran out of memory."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -123,18 +123,18 @@ def is_out_of_memory(error: tf.errors.OpError) -> bool:
 
 
 def halve_micro_batch(
-    current: int, step: int, shares: list[Loaded], model: Detector, dataset: Dataset, workers: int
+    current: int, step: int, batches: list[Loaded], model: Detector, dataset: Dataset, workers: int
 ) -> tuple[int, Finding]:
     """The size to try next, and the warning that says so. Raises if there is none to try."""
-    _, height, width, _ = max(tuple(share.batch.images.shape) for share in shares)
+    _, height, width, _ = max(tuple(loaded.batch.images.shape) for loaded in batches)
     images = f"{plural(current, 'image')} of {height} x {width}"
     message = f"step {step} ran out of memory on {images} at a time"
     if current == 1:
         sizes = [
             "in the batch: {}, {} x {}".format(dataset.describe(record_id), *size)
-            for share in shares
+            for loaded in batches
             for record_id, size in zip(
-                share.record_ids.numpy(), share.batch.true_sizes.numpy(), strict=True
+                loaded.record_ids.numpy(), loaded.batch.true_sizes.numpy(), strict=True
             )
         ]
         remedy = "fix: lower the image size, use a smaller model, or try --precision bfloat16"

@@ -7,10 +7,11 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
-from harness.findings.finding import Finding
+from harness.findings.finding import Finding, ReportFindings
 from harness.inputs.loading import Loaded, Loader
 from harness.inputs.preprocess import Preprocessor
-from harness.inputs.streams import Report, TrainingBatches
+from harness.inputs.skips import Skips
+from harness.inputs.streams import TrainingBatches
 from harness.planning.job import Job, make_sampler
 from harness.records.integrity import Integrity
 from harness.runs.progress import Progress
@@ -21,87 +22,91 @@ Result = TypeVar("Result")
 
 
 class Feed:
-    """It follows `progress`, and always gives the batches of the step that comes next."""
+    """A step is named by the steps and the examples that came before it."""
 
     def __init__(
         self,
         job: Job,
         devices: Devices,
-        progress: Progress,
-        report: Report,
-        visits: Integrity | None = None,
+        start: Progress,
+        skips: Skips,
+        integrity: Integrity | None = None,
+        places: Sequence[str] = (),
     ) -> None:
-        assert job.train_data is not None
-        self._job, self._dataset, self._devices = job, job.train_data, devices
-        self._progress, self._report, self._visits = progress, report, visits
-        self._sampler = make_sampler(job, progress.seed, progress.batch_sizes)
+        """`places` are the devices to prefetch to."""
+        self._job, self._devices, self._places = job, devices, places
+        self._seed, self._skips, self._integrity = start.seed, skips, integrity
+        self._sampler = make_sampler(job, start.seed, start.batch_sizes)
         self._by_size: dict[int, TrainingBatches] = {}
 
-    @property
-    def batch_size(self) -> int:
-        return batch_size_at(self._job.config, self._progress.step)
-
-    def load(self) -> list[Loaded]:
+    def load(self, step: int, examples: int) -> list[Loaded]:
         """Afresh, and so without any record that has been ruled out since it was prefetched."""
-        return list(map(self._batches().at, self._firsts(self._progress.examples, self.batch_size)))
+        size = batch_size_at(self._job.config, step)
+        return list(map(self._batches(size).at, self._firsts(examples, size)))
 
     def steps(
-        self, patience: float, tell: Callable[[list[Finding]], None], places: Sequence[str] = ()
+        self, step: int, examples: int, patience: float, report: ReportFindings
     ) -> Generator[list[Loaded], None, None]:
-        """On the devices in `places`. It says what it waits for after `patience` seconds."""
-        waiter, steps = Waiter(patience), self._prefetched(places)
+        """From that step on, prefetched. It says what it waits for after `patience` seconds."""
+        size = batch_size_at(self._job.config, step)
+        waiter, stream = Waiter(patience), self._stream(examples, size)
+
+        def fetch() -> list[Loaded]:
+            return list(itertools.islice(stream, self._devices.replicas))
+
+        def on_stall(waited: float) -> None:
+            report([self._stall(step + 1, examples, size, waited)])
+
         try:
             while True:
-                yield waiter.result(lambda: next(steps), lambda waited: tell([self._stall(waited)]))
+                yield waiter.result(fetch, on_stall)
+                step, examples = step + 1, examples + size
+                if batch_size_at(self._job.config, step) != size:
+                    size = batch_size_at(self._job.config, step)
+                    stream = self._stream(examples, size)
         finally:
             if waiter.close():
-                steps.close()
+                stream.close()
 
-    def _prefetched(self, places: Sequence[str]) -> Generator[list[Loaded], None, None]:
-        replicas = self._devices.replicas
-        while True:
-            size = self.batch_size
+    def _stream(self, examples: int, size: int) -> Generator[Loaded, None, None]:
+        def firsts() -> Iterator[int]:
+            for position in itertools.count(examples, size):
+                yield from self._firsts(position, size)
 
-            def firsts(start: int = self._progress.examples, size: int = size) -> Iterator[int]:
-                for position in itertools.count(start, size):
-                    yield from self._firsts(position, size)
-
-            stream = self._batches().stream(firsts, places)
-            while size == self.batch_size:
-                yield list(itertools.islice(stream, replicas))
+        return self._batches(size).stream(firsts, self._places)
 
     def _firsts(self, position: int, batch_size: int) -> list[int]:
+        """The position at which each replica's batch starts."""
         devices = self._devices
         each = batch_size // devices.all_replicas
         own = range(devices.replicas)
         return [position + (devices.cluster.rank * devices.replicas + n) * each for n in own]
 
-    def _batches(self) -> TrainingBatches:
-        if (size := self.batch_size) not in self._by_size:
+    def _batches(self, size: int) -> TrainingBatches:
+        if size not in self._by_size:
             loader = Loader(
-                self._dataset,
+                self._skips.dataset,
                 Preprocessor.for_config(self._job.config, training=True),
                 size // self._devices.all_replicas,
                 self._job.config.train_config.data_augmentation_options,
-                self._progress.seed,
+                self._seed,
                 self._job.buckets,
                 self._job.is_reduced,
             )
-            self._by_size[size] = TrainingBatches(loader, self._sampler, self._report, self._visits)
+            self._by_size[size] = TrainingBatches(
+                loader, self._sampler, self._skips, self._integrity
+            )
         return self._by_size[size]
 
-    def _stall(self, waited: float) -> Finding:
-        step, firsts = (
-            self._progress.step + 1,
-            self._firsts(self._progress.examples, self.batch_size),
-        )
-        ids = dict.fromkeys(i for first in firsts for i in self._batches().record_ids(first))
+    def _stall(self, step: int, examples: int, size: int, waited: float) -> Finding:
+        batches, firsts = self._batches(size), self._firsts(examples, size)
+        ids = dict.fromkeys(i for first in firsts for i in batches.record_ids(first))
         return Finding(
             code="input-stalled",
             severity="warning",
             message=f"step {step} has waited {waited:g} s for its input, and goes on waiting",
             details=(
-                *(f"waiting for {self._dataset.describe(record_id)}" for record_id in ids),
+                *(f"waiting for {self._skips.dataset.describe(record_id)}" for record_id in ids),
                 "fix: check the disk or mount that holds these files; Ctrl-C saves and stops",
             ),
             step=step,
@@ -109,7 +114,10 @@ class Feed:
 
 
 class Waiter:
-    """An executor would do, but that the process could not exit while its thread is stuck."""
+    """Waits for work that may never end, while staying open to signals and able to say so.
+
+    An executor would do, but that the process could not exit while its thread is stuck.
+    """
 
     def __init__(self, patience: float) -> None:
         self._patience = patience

@@ -7,8 +7,10 @@ from PIL import Image
 
 from harness.drawing.pictures import Pixels, captioned, tile
 from harness.inputs.loading import Loaded
+from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.runs.history import Moment
+from harness.runs.journal import FindingLog
 from harness.runtime.devices import Devices
 from harness.runtime.tf_devices import use_devices
 from harness.storage.files import replacing
@@ -18,9 +20,11 @@ from harness.training.summaries import input_picture
 
 def batches_at(job: Job, moment: Moment) -> list[Loaded]:
     assert job.train_data is not None
-    job.train_data.usable[moment.skipped] = False
-    devices = Devices(moment.replicas, on_gpu=False)
-    return Feed(job, devices, moment.progress, report=lambda *_named_by_the_run: None).load()
+    skips, then = Skips(job.train_data, FindingLog()), moment.progress  # The run has named them.
+    feed = Feed(job, Devices(moment.replicas, on_gpu=False), then, skips)
+    with skips.on_trial() as leave_out:
+        leave_out(moment.skipped)
+        return feed.load(then.step, then.examples)
 
 
 def replay(job: Job, moment: Moment, out: Path) -> list[tuple[int, Path]]:
@@ -29,9 +33,9 @@ def replay(job: Job, moment: Moment, out: Path) -> list[tuple[int, Path]]:
     use_devices(gpus=0)
     out.mkdir(parents=True, exist_ok=True)
     drawn, sheet = list[tuple[int, Path]](), []
-    for share in batches_at(job, moment):
-        for row, record_id in enumerate(share.record_ids.numpy().tolist()):
-            picture, path = input_picture(job, share.batch, row), out / f"{len(drawn):03}.png"
+    for loaded in batches_at(job, moment):
+        for row, record_id in enumerate(loaded.record_ids.numpy().tolist()):
+            picture, path = input_picture(job, loaded.batch, row), out / f"{len(drawn):03}.png"
             _save(picture, path)
             drawn.append((record_id, path))
             file, number = job.train_data.locate(record_id)

@@ -13,8 +13,9 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from harness.config.schema import Message
+from harness.config import messages
 from harness.inputs.batch import Batch
+from harness.inputs.loading import Loaded
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.detector import Detector
@@ -34,9 +35,48 @@ TOTAL_LOSS = "total_loss"
 class Attempt:
     """What this worker's replicas made of their batches."""
 
-    figures: dict[str, float]  # shares, whose sums over the workers are the step's figures
+    figures: dict[str, float]  # parts, whose sums over the workers are the step's figures
     record_losses: npt.NDArray[np.float32]  # for each image: its loss, and its label doubt
     gradients: Any  # one flat tensor on each replica
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """A step that has been taken. Its figures and rows cover every worker."""
+
+    replica_batches: list[Loaded]  # this worker's
+    losses: dict[str, float]  # each term and the total, as means over the replicas
+    gradient_norm: float
+    learning_rate: float
+    record_ids: npt.NDArray[np.int64]
+    record_losses: npt.NDArray[np.float32]
+    blanked_by: npt.NDArray[np.int32]
+
+    @property
+    def loss(self) -> float:
+        return self.losses[TOTAL_LOSS]
+
+
+class Statistics:
+    """Batch norm's moving ones. The forward pass moves them, so a failed step puts them back."""
+
+    def __init__(self, strategy: tf.distribute.Strategy, model: Detector) -> None:
+        self._variables = [v for v in model.variables().values() if not v.trainable]
+        self.snapshot = tf.function(lambda: strategy.run(self.read), autograph=False)
+        self.restore = tf.function(lambda flat: strategy.run(self._write, (flat,)), autograph=False)
+
+    def read(self) -> tf.Tensor:
+        """On one replica."""
+        return flatten([variable.read_value() for variable in self._variables])
+
+    def average(self) -> None:
+        """On every replica. The chief can then save the mean of them all without any help."""
+        if self._variables:
+            self._write(tf.distribute.get_replica_context().all_reduce("MEAN", self.read()))
+
+    def _write(self, flat: tf.Tensor) -> None:
+        for variable, part in zip(self._variables, unflatten(flat, self._variables), strict=True):
+            variable.assign(part)
 
 
 class Learner:
@@ -45,7 +85,7 @@ class Learner:
     def __init__(
         self,
         strategy: tf.distribute.Strategy,
-        config: Message,
+        config: messages.Pipeline,
         seed: int,
         precision: str = "float32",
     ) -> None:
@@ -116,14 +156,14 @@ class Learner:
         gradients, outputs = self._strategy.run(self._on_one, args=values)
         return gradients, self._strategy.experimental_local_results(outputs)
 
-    def _on_one(self, batch: Batch, seed: tf.Tensor, share: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        """For one replica or micro-batch, which makes up `share` of the global batch."""
+    def _on_one(self, batch: Batch, seed: tf.Tensor, fraction: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """For one replica or micro-batch, which makes up `fraction` of the global batch."""
         config = self._config.train_config
         with tf.GradientTape() as tape:
             terms, by_image, doubt = self.model.assess(batch, Mode(training=True, seed=seed))
             if config.add_regularization_loss:
                 terms["regularization_loss"] = self.model.regularization_loss()
-            figures = {name: loss * share for name, loss in terms.items()}
+            figures = {name: loss * fraction for name, loss in terms.items()}
             figures[TOTAL_LOSS] = tf.add_n(list(figures.values()))
             scaled = self.optimizer.scaled(figures[TOTAL_LOSS])
         gradients = tape.gradient(scaled, list(self.trained.values()), unconnected_gradients="zero")
@@ -131,7 +171,7 @@ class Learner:
         figures[GRADIENT_NORM] = tf.linalg.global_norm([flat])
         figures[STATISTICS] = tf.reduce_sum(self.statistics.read())
         if limit := config.gradient_clipping_by_norm:
-            # As in the OD API: each replica clips its share, after the division.
+            # As in the OD API: each replica clips its part, after the division.
             [flat], _ = tf.clip_by_global_norm([flat], limit, use_norm=figures[GRADIENT_NORM])
         return flat, (figures, tf.stack([by_image, doubt], 1))
 
@@ -152,23 +192,3 @@ def _placed(batch: Batch, device: str) -> Batch:
             lambda values: values if values.device == device else tf.identity(values), batch
         )
     return placed
-
-
-class Statistics:
-    def __init__(self, strategy: tf.distribute.Strategy, model: Detector) -> None:
-        self._variables = [v for v in model.variables().values() if not v.trainable]
-        self.snapshot = tf.function(lambda: strategy.run(self.read), autograph=False)
-        self.restore = tf.function(lambda flat: strategy.run(self._write, (flat,)), autograph=False)
-
-    def read(self) -> tf.Tensor:
-        """On one replica."""
-        return flatten([variable.read_value() for variable in self._variables])
-
-    def average(self) -> None:
-        """On every replica. The chief can then save the mean of them all without any help."""
-        if self._variables:
-            self._write(tf.distribute.get_replica_context().all_reduce("MEAN", self.read()))
-
-    def _write(self, flat: tf.Tensor) -> None:
-        for variable, part in zip(self._variables, unflatten(flat, self._variables), strict=True):
-            variable.assign(part)

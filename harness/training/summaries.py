@@ -20,7 +20,7 @@ from harness.planning.summary import Hyperparameters
 from harness.records.framing import frame, read_frames
 from harness.runtime.tf_logs import cause_of
 from harness.storage.files import replacing
-from harness.training.guard import Step
+from harness.training.step import StepResult
 from harness.training.timing import Pace
 
 _INPUT_PICTURES = 4
@@ -43,17 +43,19 @@ class Summaries:
         with self.writing("", 0, suffix=".hparams"):
             hparams(settings, trial_id=self._folder.resolve().name)
 
-    def add_step(self, number: int, step: Step, pace: Pace, blank_shares: dict[str, float]) -> None:
+    def add_step(
+        self, step: int, result: StepResult, pace: Pace, blank_fractions: dict[str, float]
+    ) -> None:
         scalars = {
-            **{f"Loss/{name}": loss for name, loss in step.losses.items()},
-            "learning_rate": step.learning_rate,
-            "gradient_norm": step.gradient_norm,
+            **{f"Loss/{name}": loss for name, loss in result.losses.items()},
+            "learning_rate": result.learning_rate,
+            "gradient_norm": result.gradient_norm,
             "steps_per_sec": pace.steps_per_second,
             "Throughput/images_per_sec": pace.images_per_second,
-            "Throughput/input_wait_share": pace.input_wait_share,
-            **{f"Input/{name}_share": share for name, share in blank_shares.items()},
+            "Throughput/input_wait_share": pace.input_wait_fraction,
+            **{f"Input/{name}_share": value for name, value in blank_fractions.items()},
         }
-        with self.writing("train", number):
+        with self.writing("train", step):
             for tag, value in scalars.items():
                 if math.isfinite(value):  # Some are not, in a step that makes no update.
                     tf.summary.scalar(tag, value)
@@ -99,7 +101,10 @@ def input_picture(job: Job, batch: Batch, row: int) -> Pixels:
 
 
 def drop_steps(folder: Path, first: int) -> None:
-    """From `first` on. An event that a kill cut short goes too."""
+    """Takes the steps from `first` on, which will be run again, out of the event files.
+
+    An event that a kill cut short goes too.
+    """
     for path in folder.glob("events.out.tfevents.*"):
         with open(path, "rb") as file:
             is_kept = [

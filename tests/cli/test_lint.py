@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from harness.config.document import parse
 from harness.config.source import Source
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.runs.changes import changes
 from tests.support import SMALL_CONFIG, codes, grave, run
 
@@ -90,7 +90,7 @@ def test_fixes_converge_keep_comments_and_touch_only_what_they_name(project, mis
         text = text.replace(old, new, 1)
     if is_cramped:
         text = re.sub(r"([{}])\n *", r"\1 ", text)
-    result = engine.lint_source(Source.of(text, str(project.config)), Options(2), fix=True)
+    result = engine.lint_source(Source.of(text, str(project.config)), LintOptions(2), fix=True)
     assert set(codes(grave(result.findings))) <= {"batch-norm-frozen"}
     changed = changes(parse(Source.of(clean)).message, parse(result.source).message)
     assert {change.path for change in changed} == {path for *_, path in mistakes if path}

@@ -11,8 +11,10 @@ from unittest import mock
 import numpy as np
 
 from harness.inputs.preprocess import Preprocessor
+from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
+from harness.runs.journal import FindingLog
 from harness.runs.progress import Progress
 from harness.runtime.devices import Devices
 from harness.training.feed import Feed
@@ -30,8 +32,8 @@ def training_inputs(project, overrides, steps, seed):
     """Each image of the first steps, as the model gets it."""
     job = project.job(*overrides)
     progress = Progress(seed=seed, data_fingerprint=job.train_data.fingerprint)
-    feed = Feed(job, Devices(1, on_gpu=False), progress, report=lambda *_fault: None)
-    with contextlib.closing(feed.steps(600, print)) as stream:
+    feed = Feed(job, Devices(1, on_gpu=False), progress, Skips(job.train_data, FindingLog()))
+    with contextlib.closing(feed.steps(0, 0, 600, print)) as stream:
         for [loaded] in itertools.islice(stream, steps):
             batch = loaded.batch
             for row in range(len(batch.images)):

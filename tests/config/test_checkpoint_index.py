@@ -9,7 +9,7 @@ import pytest
 
 from harness.config.checkpoint_index import Kind, checkpoint_kind
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from tests.support import SHARED, codes, grave, read_table, shared_cases
 
 
@@ -60,6 +60,6 @@ def test_the_type_of_each_zoo_download(project, row):
     assert codes(project.lint(*settings("classification"))) == ["checkpoint-type"]
     assert project.lint(*settings("detection")) == project.lint(*settings("full")) == []
     source = engine.load(project.config, settings("classification"))
-    checked = engine.check(source, Options(), patch=True)
+    checked = engine.check(source, LintOptions(), patch=True)
     assert grave(checked.findings) == []
     assert checked.context.train_config.value.fine_tune_checkpoint_type == "detection"

@@ -19,7 +19,7 @@ from harness.evaluation.metrics.names import MAP, TOTAL_LOSS
 from harness.evaluation.summaries import EvaluationEvents
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
-from harness.inputs.skips import BadRecords
+from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
@@ -47,7 +47,7 @@ def save(prefix, values):
 
 def evaluator_for(project, *overrides):
     job = project.job(*overrides)
-    return Evaluator(job, BadRecords(job.eval_data, "evaluation", FindingLog()))
+    return Evaluator(job, Skips(job.eval_data, FindingLog(), "evaluation"))
 
 
 def batch_of(job, record_ids):
@@ -109,7 +109,7 @@ def test_faster_rcnn_gives_each_image_of_a_batch_the_losses_it_has_alone(scored)
 
 def test_statistics_far_from_the_data_are_named_and_the_probe_leaves_no_trace(scored, tmp_path):
     off = {n: w - 20 * n.endswith("moving_mean") for n, w in scored.weights.items()}
-    [finding] = scored.evaluator.evaluate(save(tmp_path / "ckpt-2", off), 2).findings
+    [finding] = scored.evaluator.evaluate(save(tmp_path / "ckpt-2", off), 2).diagnosis
     assert "batch norm" in finding.message
     for name, variable in scored.evaluator._model.variables().items():
         np.testing.assert_array_equal(variable, off[name])
@@ -119,7 +119,7 @@ def test_a_loss_that_is_not_finite_is_null_and_named(scored, tmp_path):
     broken = {name: values * np.float32("nan") for name, values in scored.weights.items()}
     evaluation = scored.evaluator.evaluate(save(tmp_path / "ckpt-2", broken))
     assert evaluation.metrics[TOTAL_LOSS] is None
-    assert "not finite" in evaluation.findings[0].message
+    assert "not finite" in evaluation.diagnosis[0].message
 
 
 def summaries_in(folder):

@@ -8,8 +8,10 @@ from PIL import Image
 from harness.inputs.augment import stages_of
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
+from harness.inputs.skips import Skips
 from harness.inputs.streams import TrainingBatches
 from harness.inputs.transforms import Example
+from harness.runs.journal import FindingLog
 from harness.sampling.shuffle import ShuffleSampler
 from tests.support import encode, with_image
 
@@ -69,15 +71,13 @@ def test_damage_outside_the_window_is_found_on_the_first_visit(project):
     whole = encode(smooth(64, 1600), "JPEG")
     cut = whole[: -len(whole) // 20] + b"\xff\xd8\xff\xd9"
     project.write_train({0: with_image(cut)}, count=2)
-    job, found = (
-        project.job("train_config.data_augmentation_options={ random_crop_to_aspect_ratio {} }"),
-        [],
-    )
+    job = project.job("train_config.data_augmentation_options={ random_crop_to_aspect_ratio {} }")
+    skips = Skips(job.train_data, FindingLog())
     loader = loader_for(job)
-    batches = TrainingBatches(loader, ShuffleSampler(2, 0), lambda *fault: found.append(fault))
+    batches = TrainingBatches(loader, ShuffleSampler(2, 0), skips)
     assert loader.load(loader.plan([0] * 8)).failed.numpy().all()
     assert set(batches.at(0).record_ids.numpy()) == {1}
-    assert [(record, fault.code) for record, fault in found] == [(0, "image-undecodable")]
+    assert [(record, fault.code) for record, fault in skips.state()] == [(0, "image-undecodable")]
 
     loader.is_unchecked[0] = False
     assert not loader.load(loader.plan([0] * 8)).failed.numpy().all()

@@ -8,7 +8,9 @@ from PIL import Image
 from harness.findings.finding import HarnessError
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
+from harness.inputs.skips import Skips
 from harness.inputs.streams import TrainingBatches, evaluation_batches
+from harness.runs.journal import FindingLog
 from harness.sampling.shuffle import ShuffleSampler
 from tests.support import (
     SHARED,
@@ -34,16 +36,18 @@ class Stream:
     """The training input path, taken apart into examples."""
 
     def __init__(self, job, batch_size=4, start=0, augment=True, devices=()):
-        self.dataset, self.reported, self.blanked_by = job.train_data, [], {}
+        self.dataset, self.blanked_by = job.train_data, {}
+        self.skips = Skips(self.dataset, FindingLog())
         self.preprocessor = Preprocessor.for_config(job.config)
         steps = job.config.train_config.data_augmentation_options if augment else ()
         self.loader = Loader(self.dataset, self.preprocessor, batch_size, steps, seed=3)
         sampler = ShuffleSampler(len(self.dataset), 3)
-        batches = TrainingBatches(self.loader, sampler, self.report)
+        batches = TrainingBatches(self.loader, sampler, self.skips)
         self._batches = batches.stream(lambda: itertools.count(start, batch_size), devices)
 
-    def report(self, record_id, fault):
-        self.reported.append((record_id, fault))
+    @property
+    def reported(self):
+        return [(each.record_id, each.fault) for each in self.skips.sightings]
 
     def take(self, count):
         """Pairs of a record's id and its row of the batch."""
@@ -137,7 +141,7 @@ def test_the_stream_depends_on_nothing_but_seed_and_position(project):
     assert sorted(record_id for record_id, _ in discovering.reported) == [2, 3, 11]
 
     knowing = Stream(project.job(AUGMENT), batch_size=3, start=18)
-    knowing.dataset.usable[[2, 3, 11]] = False
+    knowing.skips.restore(discovering.skips.state(), step=0)
     assert signature(knowing.take(30)) == expected[18:]
     assert knowing.reported == []
 
@@ -213,11 +217,12 @@ def test_a_file_that_changes_under_the_run_is_named(project, change):
 def test_evaluation_leaves_bad_records_out_and_replaces_none(project):
     bad = {1: one_box(text=["?"]), 2: undecodable(2), 3: undecodable(3), 4: undecodable(4)}
     project.write_eval(bad, count=8)
-    job, reported = project.job(), []
+    job = project.job()
+    skips = Skips(job.eval_data, FindingLog())
     loader = Loader(job.eval_data, Preprocessor.for_config(job.config), batch_size=2)
-    batches = evaluation_batches(loader, lambda record_id, _fault: reported.append(record_id))
+    batches = evaluation_batches(loader, skips)
     assert [loaded.record_ids.numpy().tolist() for loaded in batches] == [[0], [5, 6], [7]]
-    assert reported == [2, 3, 4]
+    assert [each.record_id for each in skips.sightings] == [2, 3, 4]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,10 @@ import pytest
 from PIL import Image
 
 import harness
+from harness.inputs.skips import Skips
 from harness.records import images
 from harness.records.fault import errors_among
+from harness.runs.journal import FindingLog
 from tests.records.support import picture
 from tests.support import encode, with_image
 
@@ -87,7 +89,7 @@ def test_training_loads_the_records_that_a_scan_passes(project):
 
     job = project.job()
     loader = Loader(job.eval_data, Preprocessor.for_config(job.config), batch_size=16)
-    batches = evaluation_batches(loader, lambda *_: None)
+    batches = evaluation_batches(loader, Skips(job.eval_data, FindingLog()))
     loaded = {int(record_id) for batch in batches for record_id in batch.record_ids}
     assert loaded == set(range(len(encoded))) - refused
     assert min(refused) >= len(originals)

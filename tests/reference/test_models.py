@@ -15,7 +15,7 @@ from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.structures import Instances
 from tests.support import SHARED, codes, grave, read_table, shared_cases
 
@@ -39,7 +39,7 @@ def case(request, tmp_path_factory):
     if is_two_stage := request.param.startswith("faster_rcnn"):
         # The reference samples as training does, with batch norm as in inference.
         overrides.append("model.faster_rcnn.feature_extractor.batch_norm_trainable=false")
-    checked = engine.check(engine.load(folder / "pipeline.config", overrides), Options())
+    checked = engine.check(engine.load(folder / "pipeline.config", overrides), LintOptions())
     assert set(codes(grave(checked.findings))) == {"path-not-found"}  # of its records
     config = checked.context.document.message
     model = build_model(config)

@@ -3,7 +3,7 @@ import pytest
 
 from harness.config.schema import chosen
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.specs.resizers import build_resizer
 from tests.support import codes, encode, example, grave, with_image
 
@@ -23,7 +23,7 @@ def use(resizer):
 
 def patched(project, *overrides, **options):
     source = engine.load(project.config, overrides)
-    checked = engine.check(source, Options(read_data=True, **options), patch=True)
+    checked = engine.check(source, LintOptions(read_data=True, **options), patch=True)
     assert grave(checked.findings) == []
     return checked.context.document
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from harness.config.checkpoint_index import PROGRESS_KEY
 from harness.findings.finding import HarnessError
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.runs.checkpoint_files import find_checkpoint
 from tests.support import codes, grave
 
@@ -34,7 +34,7 @@ def settings(path="zoo/checkpoint/ckpt-0", kind="detection"):
 
 
 def patched(project, overrides):
-    checked = engine.check(engine.load(project.config, overrides), Options(), patch=True)
+    checked = engine.check(engine.load(project.config, overrides), LintOptions(), patch=True)
     assert grave(checked.findings) == []
     return checked.context.train_config.value
 

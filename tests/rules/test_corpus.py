@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.stock_configs import with_data
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from harness.tools.demo.data import write_data
 from tests.support import SHARED, codes, grave, shared_cases
 
@@ -23,7 +23,7 @@ def data(tmp_path_factory):
     "path", shared_cases(lambda: sorted(SHARED.glob("corpus/tf*/*.config")), lambda path: path.stem)
 )
 def test_a_stock_config_draws_no_false_error_and_few_warnings(data, path):
-    findings = grave(engine.lint(path, Options(), with_data(path, data)))
+    findings = grave(engine.lint(path, LintOptions(), with_data(path, data)))
     errors = [finding for finding in findings if finding.severity == "error"]
     if "model-not-supported" not in codes(errors):
         assert codes(errors) == TRUE_ERRORS.get(path.stem, [])

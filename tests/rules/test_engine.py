@@ -8,7 +8,7 @@ from harness import lint
 from harness.config.source import Source
 from harness.findings.finding import HarnessError, errors_in
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from tests.model_blocks import FAMILIES
 from tests.support import ROOT, SMALL_CONFIG, codes, grave
 
@@ -144,7 +144,7 @@ def test_only_the_parser_fixes_a_text_that_it_partly_rejected(project, old, new)
     project.edit(old, new)
     expected = project.config.read_text()
     project.edit("num_steps: 6", "num_steps = 6")
-    source, options = Source.read(project.config), Options(replicas=3)
+    source, options = Source.read(project.config), LintOptions(replicas=3)
     linted = engine.lint_source(source, options, fix=True, ignored=["unknown-field"])
     assert linted.source.text == expected
     assert engine.check(source, options, patch=True).context.document.source.text == expected
@@ -161,7 +161,9 @@ def test_only_the_parser_fixes_a_text_that_it_partly_rejected(project, old, new)
     ],
 )
 def test_what_cannot_be_seen_is_named(text, message):
-    assert [f.message for f in engine.lint_source(Source.of(text), Options()).findings] == [message]
+    assert [f.message for f in engine.lint_source(Source.of(text), LintOptions()).findings] == [
+        message
+    ]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +200,7 @@ JUNK = ["", "0", "-1", "nan", "1e40", "4294967295", "{", "}", "[]", '"', "''", "
 @given(st.dictionaries(st.integers(0, len(WORDS) - 1), st.sampled_from(JUNK + WORDS), max_size=3))
 def test_any_edit_gives_findings_and_patches_converge(project, replaced):
     text = "".join(replaced.get(place, word) for place, word in enumerate(WORDS))
-    options = Options(replicas=3, read_data=True)
+    options = LintOptions(replicas=3, read_data=True)
     try:
         checked = engine.check(Source.of(text, str(project.config)), options, patch=True)
     except HarnessError as error:
@@ -296,5 +298,5 @@ def test_any_edit_of_any_family_gives_findings(project, family, data):
         )
     )
     text = "".join(edits.get(place, word) for place, word in enumerate(words))
-    result = engine.lint_source(Source.of(text, str(project.config)), Options(3), fix=True)
+    result = engine.lint_source(Source.of(text, str(project.config)), LintOptions(3), fix=True)
     assert not [finding for finding in grave(result.findings) if finding.fix]

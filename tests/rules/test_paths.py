@@ -1,7 +1,7 @@
 import pytest
 
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from tests.support import codes
 
 TRAIN = "train_input_reader.tf_record_input_reader.input_path="
@@ -39,7 +39,7 @@ def test_doubled_backslashes_are_patched_in_every_path(project):
     for name in ("train.record", "eval.record", "labels.pbtxt", "labels.pbtxt"):
         project.edit(f'"{name}"', rf'"..\\{project.folder.name}\\{name}"')
     assert codes(project.lint()) == ["path-backslash"] * 4
-    checked = engine.check(engine.load(project.config), Options(read_data=True), patch=True)
+    checked = engine.check(engine.load(project.config), LintOptions(read_data=True), patch=True)
     assert codes(checked.findings) == ["run-length"]
 
 

@@ -3,7 +3,7 @@ import pytest
 from harness import lint
 from harness.findings.finding import errors_in
 from harness.rules import engine
-from harness.rules.context import Options
+from harness.rules.context import LintOptions
 from tests.support import SHARED, codes, read_table, shared_cases
 
 
@@ -22,5 +22,5 @@ def test_each_planted_config_fault(row):
         assert (finding.severity, finding.line) == (row["severity"], int(row["line"]))
         assert bool(finding.fix) == (row["fixable"] == "yes")
     if row["fixable"] == "yes":
-        patched = engine.check(engine.load(path), Options(replicas), patch=True)
+        patched = engine.check(engine.load(path), LintOptions(replicas), patch=True)
         assert row["code"] not in codes(errors_in(patched.findings))

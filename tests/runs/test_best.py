@@ -10,6 +10,7 @@ from harness.runs.best import (
     read_best,
 )
 from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.journal import FindingLog
 from tests.support import small_config
 
 
@@ -17,7 +18,7 @@ def offer(folder, step, value, data="same"):
     """As a process that has just resumed would."""
     for kind in ("index", "data-00000-of-00001"):
         (folder / f"ckpt-{step}.{kind}").write_text("_harness/progress")
-    kept = BestCheckpoint(folder)
+    kept = BestCheckpoint(folder, FindingLog())
     kept.offer(folder / f"ckpt-{step}", Best(step, "mAP", value, data))
     assert [prefix.name for prefix in checkpoints_in(folder / "best")] == [f"ckpt-{kept.best.step}"]
     return kept
@@ -34,7 +35,7 @@ def test_only_a_higher_score_replaces_the_best_once_anything_is_found(tmp_path):
 def test_a_run_that_starts_afresh_keeps_the_old_best_aside(tmp_path):
     offer(tmp_path, 5, 0.9)
     (tmp_path / "ckpt-5.index").unlink()
-    assert BestCheckpoint(tmp_path).best is None
+    assert BestCheckpoint(tmp_path, FindingLog()).best is None
     assert (tmp_path / "best.earlier-1" / "ckpt-5.index").exists()
 
 

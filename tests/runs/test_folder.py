@@ -3,11 +3,12 @@ import json
 import pytest
 
 from harness.findings.finding import HarnessError
-from harness.planning.job import Settings
+from harness.findings.reporter import SILENT
+from harness.planning.train_plan import TrainOptions, plan_training
 from harness.runs.checkpoint_files import PROGRESS_KEY, checkpoints_in, find_checkpoint, keep_newest
 from harness.runs.folder import RunFolder
 from harness.runtime.devices import Devices
-from harness.training.run import open_run
+from harness.training.opening import opened_log
 from tests.support import job_for
 
 CPU = Devices(1, on_gpu=False)
@@ -19,9 +20,10 @@ def add_checkpoint(folder, step, content=PROGRESS_KEY):
     (folder / f"ckpt-{step}.data-00000-of-00001").touch()
 
 
-def opened(job, folder, **settings):
-    with open_run(job, CPU, Settings(**settings), RunFolder(folder)) as run:
-        return run
+def opened(job, folder, **options):
+    plan = plan_training(job.source, TrainOptions(**options), CPU, RunFolder(folder), SILENT)
+    with opened_log(plan, SILENT, writes=True):
+        return plan
 
 
 def contents(folder):
@@ -53,7 +55,8 @@ def test_a_harmless_change_is_noted_and_the_seed_is_kept(project):
     opened(project.job(), project.run_folder, seed=9)
     add_checkpoint(project.run_folder, 6)
     run = opened(project.job("train_config.num_steps=8"), project.run_folder)
-    assert [f.details for f in run.log.told] == [("train_config.num_steps was 6, and is now 8",)]
+    [note] = project.log("findings")
+    assert note["details"] == ["train_config.num_steps was 6, and is now 8"]
     assert run.seed == 9
     assert "num_steps: 6" in (project.run_folder / "pipeline.until-6.config").read_text()
 

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 from harness.findings.finding import Finding
+from harness.reporters.terminal import TERMINAL
 from harness.runs.journal import FindingLog, MetricsLog, read_entries
 
 FINDING = Finding(code="image-blank", severity="warning", message="m", file="a", record=1, offset=9)
@@ -20,8 +21,8 @@ def test_steps_after_the_checkpoint_and_half_lines_are_dropped(tmp_path):
 
 
 def test_a_record_is_told_once_even_across_a_resume(tmp_path, capsys):
-    FindingLog(tmp_path).tell([FINDING, replace(FINDING, step=5)])
-    FindingLog(tmp_path, resuming=True).tell([FINDING, replace(FINDING, record=2)])
+    FindingLog(TERMINAL, tmp_path).report([FINDING, replace(FINDING, step=5)])
+    FindingLog(TERMINAL, tmp_path, resuming=True).report([FINDING, replace(FINDING, record=2)])
     assert [entry["record"] for entry in read_entries(tmp_path / "findings.jsonl")] == [1, 2]
     assert capsys.readouterr().err.count("image-blank") == 2
 
@@ -30,4 +31,4 @@ def test_the_same_fault_in_two_files_is_told_twice_unless_it_is_in_the_config():
     log, whole_file = FindingLog(), Finding(code="file-empty", severity="error", message="m")
     for finding in (whole_file, replace(whole_file, line=3, column=1)):
         log.keep([replace(finding, file="a"), replace(finding, file="b")])
-    assert [(f.file, f.line) for f in log.told] == [("a", None), ("b", None), ("a", 3)]
+    assert [(f.file, f.line) for f in log.new] == [("a", None), ("b", None), ("a", 3)]

@@ -32,5 +32,5 @@ def test_no_model_is_imported_on_another_releases_keras(tmp_path):
     install(tmp_path, "tf_keras", "2.15.0")
     code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import harness.models.layers"
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "HarnessError: TensorFlow is 2." in ended.stderr
-    assert ended.stderr.endswith("but tf-keras is 2.15.0\n")
+    assert "HarnessError: error[keras-mismatch]: TensorFlow is 2." in ended.stderr
+    assert "but tf-keras is 2.15.0\n" in ended.stderr

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.evaluation.metrics.coco import MAP_50
+from harness.evaluation.metrics.names import MAP_50
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, chain

@@ -7,17 +7,17 @@ from tests.support import example
 COUNT = 200
 
 
-def warnings_for(project, shares):
-    """For each epoch, this share of the examples loses its boxes to the crop."""
+def warnings_for(project, fractions):
+    """For each epoch, this fraction of the examples loses its boxes to the crop."""
     project.write_train({n: example() for n in range(COUNT)}, COUNT)
     job = project.job("train_config.data_augmentation_options={ random_crop_image {} }")
     blanks, findings = BlankInputs(job.config, job.train_data), []
-    for epoch, share in enumerate(shares, 1):
+    for epoch, fraction in enumerate(fractions, 1):
         stages = np.full((COUNT, 2), -1)
-        stages[: round(share * COUNT), 1] = 1
+        stages[: round(fraction * COUNT), 1] = 1
         findings += blanks.add(np.arange(COUNT), stages, epoch, epoch)
-    assert blanks.shares() == {"flat_image": 0, "no_boxes": shares[-1]}
-    return [finding.message for finding in findings + blanks.close(len(shares))]
+    assert blanks.fractions() == {"flat_image": 0, "no_boxes": fractions[-1]}
+    return [finding.message for finding in findings + blanks.close(len(fractions))]
 
 
 def test_a_crop_that_sometimes_misses_is_normal(project):
@@ -25,9 +25,9 @@ def test_a_crop_that_sometimes_misses_is_normal(project):
 
 
 @pytest.mark.parametrize(
-    ("shares", "words"),
+    ("fractions", "words"),
     [([0.5, 0.5, 0.5], "50% of the examples of epoch 1"), ([0.02, 0.25], "up from 2% in epoch 1")],
 )
-def test_a_high_rate_or_a_jump_warns_once(project, shares, words):
-    [message] = warnings_for(project, shares)
+def test_a_high_rate_or_a_jump_warns_once(project, fractions, words):
+    [message] = warnings_for(project, fractions)
     assert words in message

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from harness.findings.finding import Finding
 from harness.findings.render import short_path
-from harness.findings.terminal import passing_bar
+from harness.findings.reporter import Reporter
 from harness.records.fault import Fault
 from harness.records.framing import frame
 from harness.records.workers import map_in_order, workers_for
@@ -73,6 +73,7 @@ def write_records(
     for_eval: set[int],
     workers: int | None,
     approve: Callable[[Result], None],
+    reporter: Reporter,
 ) -> Result:
     """No file appears unless `approve`, which is told the result, returns."""
     sizes = [_size(sample) for sample in samples]
@@ -83,7 +84,7 @@ def write_records(
         for output in outputs:
             output.path.parent.mkdir(parents=True, exist_ok=True)
             files.append([stack.enter_context(replacing(path)) for path in output.paths])
-        with contextlib.closing(results), passing_bar("Packing", len(samples)) as advance:
+        with contextlib.closing(results), reporter.progress("Packing", len(samples)) as advance:
             for number, packed in enumerate(packed for job in results for packed in job):
                 advance(1)
                 result.findings += packed.findings

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from harness.findings.finding import Finding, Severity
-from harness.findings.terminal import passing_bar
+from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile
 from harness.records.compression import compressed_like
 from harness.records.fault import Fault, errors_among
@@ -53,10 +53,14 @@ class Repaired:
 
 
 def repair_files(
-    files: Sequence[RecordFile], policies: Sequence[Policy], folder: Path, workers: int | None
+    files: Sequence[RecordFile],
+    policies: Sequence[Policy],
+    folder: Path,
+    workers: int | None,
+    reporter: Reporter,
 ) -> list[Repaired]:
     total = sum(os.path.getsize(file.plain_path) for file in files)
-    with passing_bar("Repairing", total) as advance:
+    with reporter.progress("Repairing", total) as advance:
 
         def stretches() -> Iterator[Stretch]:
             for number, (file, policy) in enumerate(zip(files, policies, strict=True)):

@@ -10,7 +10,7 @@ from harness.config.paths import reader_paths, record_files, resolve
 from harness.config.schema import Message, Pipeline
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.rules import engine
-from harness.rules.context import Context, Options
+from harness.rules.context import Context, LintOptions
 from harness.tools.scan.reading import find_files
 
 DEFAULT_MAX_BOXES: int = Pipeline().train_input_reader.max_number_of_boxes
@@ -59,7 +59,7 @@ def plan_files(
 
 
 def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Plan:
-    checked = engine.check(engine.load(path, overrides), Options())
+    checked = engine.check(engine.load(path, overrides), LintOptions())
     context = checked.context
     checkpoint = context.train_config / "fine_tune_checkpoint"
     at_checkpoint = checkpoint.finding("note", "", "") if checkpoint.is_set else None

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from harness.findings.finding import Finding, HarnessError, stop
-from harness.findings.terminal import passing_bar
+from harness.findings.reporter import SILENT, Reporter
 from harness.records.cache import PlainFile, RecordFile, uncompressed, unreadable
 from harness.records.framing import read_frames, spans_of
 from harness.records.index import (
@@ -58,7 +58,7 @@ def _no_file(name: str) -> HarnessError:
 
 
 def read_files(
-    paths: Sequence[str], workers: int | None = None
+    paths: Sequence[str], workers: int | None = None, reporter: Reporter = SILENT
 ) -> tuple[dict[str, RecordFile], list[Finding]]:
     """By path, the files that hold records; and why the others were refused.
 
@@ -68,7 +68,7 @@ def read_files(
     opened: dict[str, PlainFile] = {}
     refusals: dict[str, HarnessError] = {}
     files = {}
-    with passing_bar("Scanning", sum(sizes.values())) as advance:
+    with reporter.progress("Scanning", sum(sizes.values())) as advance:
 
         def stretches() -> Iterator[_Stretch]:
             for path in paths:

@@ -1,23 +1,14 @@
-"""A record on the terminal."""
+"""A record's features as text."""
 
 import json
-import sys
 from typing import Any
 
-import numpy as np
-from PIL import Image
-from rich.color import Color
-from rich.style import Style
-from rich.text import Text
-
-from harness.findings.terminal import console
 from harness.tools.scan.tables import aligned
 
 _OBJECTS = "image/object/"
 _FIRST_COLUMNS = ["class/text", "class/label", "bbox/xmin", "bbox/ymin", "bbox/xmax", "bbox/ymax"]
 _LISTED_VALUES = 12
 _LONGEST_VALUE = 200
-_PAINTED_SIDE = 96
 
 
 def feature_lines(features: dict[str, list[Any]]) -> list[str]:
@@ -49,19 +40,3 @@ def _cell(value: Any) -> str:
         return f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters)"
     # Quotes show the spaces that make one class name differ from another.
     return json.dumps(text, ensure_ascii=False) if text != text.strip() or not text else text
-
-
-def paint(picture: Image.Image) -> None:
-    """Each character cell shows two pixels, one above the other."""
-    terminal = console(sys.stdout)
-    has_colours = terminal.color_system in ("256", "truecolor") and not terminal.no_color
-    if not (has_colours and terminal.encoding.startswith("utf")):
-        return
-    picture = picture.copy()
-    picture.thumbnail((min(_PAINTED_SIDE, terminal.width), _PAINTED_SIDE))
-    rows = np.asarray(picture).tolist()
-    for upper, lower in zip(rows[::2], rows[1::2], strict=False):
-        line = Text(no_wrap=True)
-        for top, bottom in zip(upper, lower, strict=True):
-            line.append("▀", Style(color=Color.from_rgb(*top), bgcolor=Color.from_rgb(*bottom)))
-        terminal.print(line)

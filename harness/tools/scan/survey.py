@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.findings.finding import Finding
 from harness.findings.render import plural
+from harness.findings.reporter import SILENT, Reporter
 from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
 from harness.records.fault import Fault
@@ -72,8 +73,8 @@ class Survey:
         )
 
 
-def take_survey(plan: Plan, workers: int | None = None) -> Survey:
-    files, refusals = read_files(plan.paths, workers)
+def take_survey(plan: Plan, workers: int | None = None, reporter: Reporter = SILENT) -> Survey:
+    files, refusals = read_files(plan.paths, workers, reporter)
     survey = Survey(plan, files, general=plan.findings + refusals)
     for reader in plan.readers:
         if readable := [files[path] for path in reader.paths if path in files]:

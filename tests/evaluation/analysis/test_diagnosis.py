@@ -4,7 +4,7 @@ import pytest
 
 from harness.evaluation.analysis.diagnosis import diagnose
 from harness.evaluation.metrics.names import MAP, TOTAL_LOSS
-from harness.findings.run_codes import EXPLANATIONS
+from harness.findings.run_codes import EVALUATION
 from tests.evaluation.support import NAMES, A, B, C, D, image
 from tests.support import small_config
 
@@ -38,7 +38,7 @@ def test_the_cause_follows_the_evidence(detections, facts, cause, evidence):
     [finding] = diagnosis(detections, **facts)
     assert cause in finding.message
     assert evidence in "\n".join(finding.details)
-    assert (finding.file, finding.step, finding.code in EXPLANATIONS) == ("ckpt-9", 9, True)
+    assert (finding.file, finding.step, finding.code in EVALUATION) == ("ckpt-9", 9, True)
 
 
 @pytest.mark.parametrize(("detections", "value"), [(RIGHT, 0.9), (RIGHT, 0.05), ([], None)])

@@ -10,9 +10,8 @@ from harness.findings.finding import HarnessError
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation, load_for_fine_tuning
 from harness.models.weights.tf1_names import tf1_name
-from harness.runs.progress import Progress
 from harness.specs.backbones import EXTRACTORS
-from harness.training.checkpoints import RunState, save
+from harness.training.checkpoints import weight_tensors, write_checkpoint
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, PLAIN_SSD
 from tests.support import grave, small_config
 
@@ -23,8 +22,9 @@ KERNELS = ("Conv1/kernel", "projection_1/kernel", "BoxPredictor/kernel")
 
 def as_a_run_saves(folder, model):
     optimizer = SimpleNamespace(keeps_averages=False, state=dict)
-    state = RunState(Progress(seed=0, data_fingerprint=""), [0], [0])
-    return save(folder, SimpleNamespace(model=model, optimizer=optimizer), state, keep=1)
+    tensors = weight_tensors(SimpleNamespace(model=model, optimizer=optimizer), 0)
+    write_checkpoint(folder / "ckpt-0", tensors | {PROGRESS_KEY: "{}"}, 0)
+    return folder / "ckpt-0"
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""The Python interface: options in, results out. `harness` itself names what is public."""

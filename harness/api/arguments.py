@@ -1,0 +1,115 @@
+"""Checking a call's arguments, as the parser checks a command's flags. None means "not given"."""
+
+import json
+import numbers
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.findings.finding import WrongCall
+from harness.storage.urls import is_url
+
+PathLike = str | os.PathLike[str]
+Overrides = Mapping[str, Any] | Iterable[str] | None
+
+MAX_UINT32 = 2**32 - 1
+MAX_GPUS = 256
+
+
+def whole_number(name: str, value: Any, lowest: int, highest: int = MAX_UINT32) -> int:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (is_whole and lowest <= value <= highest):
+        raise WrongCall(f"{name} must be a whole number from {lowest} to {highest}, not {value!r}")
+    return int(value)
+
+
+def optional_number(name: str, value: Any, lowest: int, highest: int = MAX_UINT32) -> int | None:
+    return None if value is None else whole_number(name, value, lowest, highest)
+
+
+def gpus(value: Any) -> int | None:
+    return optional_number("gpus", value, 0, MAX_GPUS)
+
+
+def fraction(name: str, value: Any) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and 0 <= value <= 1):
+        raise WrongCall(f"{name} must be a number from 0 to 1, not {value!r}")
+    return float(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str | None]) -> Any:
+    if not isinstance(value, str | None) or value not in choices:
+        listed = ", ".join(repr(each) for each in choices if each is not None)
+        raise WrongCall(f"{name} must be one of {listed}, not {value!r}")
+    return value
+
+
+def place(name: str, value: Any) -> Path | str:
+    """A local path, or an address in a bucket."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not (isinstance(text, str) and text) or "\0" in text:
+        raise WrongCall(f"{name} must be a path, not {value!r}")
+    return text if is_url(text) else Path(os.path.expanduser(text))
+
+
+def path(name: str, value: Any) -> Path:
+    if not isinstance(local := place(name, value), Path):
+        raise WrongCall(f"{name} must be a local path; copy to or from the bucket")
+    return local
+
+
+def optional_path(name: str, value: Any) -> Path | None:
+    return None if value is None else path(name, value)
+
+
+def paths(name: str, value: Any) -> list[Path]:
+    """From one path, or several."""
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return [path(name, each) for each in (value if is_several else [value])]
+
+
+def run_folder(name: str, value: Any) -> Path:
+    """To read from. A remote one is copied first."""
+    if isinstance(given := place(name, value), Path):
+        return given
+    from harness.runs.remote import snapshot  # fsspec is slow to import.
+
+    return snapshot(given)
+
+
+def overrides(given: Any) -> list[str]:
+    """`set` as the texts of --set. It is a dict by field path, or those texts themselves."""
+    if isinstance(given, Mapping):
+        return [f"{field}={_config_text(value)}" for field, value in given.items()]
+    if given is None:
+        return []
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        example = '{"train_config.batch_size": 16}'
+        raise WrongCall(f"set must be a dict such as {example}, not {given!r}")
+    return texts
+
+
+def _config_text(value: Any) -> str:
+    """A string is taken as --set takes it: bare text, or the config's own syntax."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value) or '""'
+    if isinstance(value, numbers.Real):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_element_text, value))}]"
+    raise WrongCall(
+        f"a value in set must be a number, a bool, a string or a list of them, not {value!r}; "
+        'write a block as text, such as "{ height: 320 width: 320 }"'
+    )
+
+
+def _element_text(value: Any) -> str:
+    """Quoted where it is a path, which may hold a comma or a bracket."""
+    text = _config_text(value)
+    is_plain = not isinstance(value, str | os.PathLike) or text.startswith(("{", '"', "'"))
+    return text if is_plain or text.isidentifier() else json.dumps(text, ensure_ascii=False)

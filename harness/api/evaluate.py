@@ -1,0 +1,132 @@
+"""harness.evaluate"""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.api import arguments
+from harness.api.arguments import Overrides, PathLike
+from harness.api.session import session
+from harness.evaluation.metrics.names import metric_lines
+from harness.evaluation.watch import Follower, watch_run
+from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
+from harness.findings.render import plural
+from harness.findings.reporter import Reporter
+from harness.inputs.skips import Skips
+from harness.planning.job import Job
+from harness.rules import engine
+from harness.rules.context import LintOptions
+from harness.runs.checkpoint_files import find_checkpoint
+from harness.runs.folder import RunFolder
+from harness.runs.journal import FindingLog
+from harness.runs.provenance import unlike_training, with_trained_names
+
+if TYPE_CHECKING:
+    from harness.evaluation.evaluator import Evaluation, Evaluator
+
+OnEvaluation = Callable[["Evaluation"], None]
+
+
+def evaluate(
+    model_dir: PathLike | None = None,
+    *,
+    pipeline: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    set: Overrides = None,
+    gpus: int | None = None,
+    watch: bool = False,
+    on_evaluation: OnEvaluation | None = None,
+    reporter: Reporter | None = None,
+) -> "Evaluation":
+    """Scores a run's newest checkpoint, or any `checkpoint` under a `pipeline`.
+
+    Keywords are the flags of `harness eval`. With `watch`, it scores each checkpoint until the run
+    ends, and returns the last result. `on_evaluation` is given each result as it comes.
+    """
+    with session("eval", reporter) as reporter:
+        config_path = arguments.optional_path("pipeline", pipeline)
+        prefix = arguments.optional_path("checkpoint", checkpoint)
+        scorer = _Scorer(
+            arguments.overrides(set), arguments.gpus(gpus) != 0, on_evaluation, reporter
+        )
+        if watch:
+            if prefix or model_dir is None:
+                raise WrongCall("--watch follows a run: give --model_dir, and no --checkpoint")
+            if not isinstance(place := arguments.place("model_dir", model_dir), Path):
+                raise WrongCall("--watch needs a local or mounted --model_dir")
+            return scorer.watch(RunFolder(place), config_path)
+        if model_dir is not None:
+            folder = RunFolder(arguments.run_folder("model_dir", model_dir))
+            config_path, prefix = config_path or folder.config_path, prefix or folder.path
+        if not (config_path and prefix):
+            raise WrongCall("give --model_dir, or both --pipeline and --checkpoint")
+        return scorer.score(config_path, find_checkpoint(prefix))
+
+
+class _Scorer:
+    def __init__(
+        self,
+        overrides: list[str],
+        use_gpu: bool,
+        on_evaluation: OnEvaluation | None,
+        reporter: Reporter,
+    ) -> None:
+        self._overrides, self._use_gpu, self._on_evaluation = overrides, use_gpu, on_evaluation
+        self._reporter, self._log = reporter, FindingLog(reporter)
+
+    def score(self, pipeline: Path, checkpoint: Path) -> "Evaluation":
+        evaluator = self._evaluator(self._checked_job(pipeline, checkpoint))
+        return self._reported(evaluator.evaluate(checkpoint))
+
+    def watch(self, folder: RunFolder, pipeline: Path | None) -> "Evaluation":
+        follower = Follower(folder)
+        follower.wait_for_run(self._reporter)
+        pipeline, last, count = pipeline or folder.config_path, None, 0
+        if not (first := folder.latest_checkpoint):
+            self._checked_job(pipeline, None)  # A mistake should not wait for a checkpoint.
+            self._reporter.info("Waiting for the first checkpoint.")
+            first = next(filter(None, follower.polls()), None)
+        if first:
+            evaluator = self._evaluator(self._checked_job(pipeline, first))
+            with contextlib.closing(watch_run(folder, follower, evaluator, self._log)) as results:
+                for evaluation in results:
+                    last, count = self._reported(evaluation, ""), count + 1
+        if not last:
+            message = "the run ended before it saved a checkpoint"
+            remedy = "fix: see that run's output for why, start it again, then repeat this command"
+            raise stop("path-not-found", message, remedy, file=str(folder.path))
+        self._reporter.info(f"The run has ended. Scored {plural(count, 'checkpoint')}.")
+        return last
+
+    def _checked_job(self, pipeline: Path, checkpoint: Path | None) -> Job:
+        source = engine.load(pipeline, self._overrides)
+        source = with_trained_names(source, checkpoint or pipeline, self._reporter)
+        options = LintOptions(read_data=True, training=False)
+        checked = engine.check(source, options, reporter=self._reporter)
+        if errors_in(checked.findings):
+            raise HarnessError(*checked.findings)
+        self._log.report(checked.findings)
+        job = Job.of(checked.context, checkpoint)
+        if checkpoint:
+            self._log.report(unlike_training(checkpoint, job.config, "harness eval"))
+        return job
+
+    def _evaluator(self, job: Job) -> "Evaluator":
+        assert job.eval_data is not None
+        skips = Skips(job.eval_data, self._log, "evaluation")
+
+        from harness.evaluation.evaluator import Evaluator
+        from harness.runtime.tf_devices import use_devices
+
+        use_devices(gpus=int(self._use_gpu))
+        return Evaluator(job, skips, self._reporter)
+
+    def _reported(self, evaluation: "Evaluation", *last_lines: str) -> "Evaluation":
+        self._reporter.result(evaluation.heading, *metric_lines(evaluation.metrics), *last_lines)
+        self._log.report(evaluation.diagnosis)
+        evaluation = replace(evaluation, findings=self._log.findings)
+        if self._on_evaluation:
+            self._on_evaluation(evaluation)
+        return evaluation

@@ -1,0 +1,171 @@
+"""harness.train"""
+
+import datetime
+import os
+import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from harness.api import arguments
+from harness.api.arguments import Overrides, PathLike
+from harness.api.session import session
+from harness.config.run_length import has_steps_left
+from harness.evaluation.metrics.names import Metrics, metric_lines
+from harness.findings.finding import Finding, WrongCall
+from harness.findings.render import plural
+from harness.findings.reporter import Reporter
+from harness.planning.summary import describe_plan
+from harness.planning.train_plan import TrainOptions, TrainPlan, plan_training
+from harness.rules import engine
+from harness.rules.context import ResizerFix
+from harness.runs.best import Best
+from harness.runs.checkpoint_files import step_of
+from harness.runs.journal import FindingLog
+from harness.runs.remote import opened_folder
+from harness.runtime.cluster import find_cluster
+from harness.runtime.devices import Devices, choose_devices, find_hardware
+from harness.training.opening import open_skips, opened_log
+
+if TYPE_CHECKING:
+    from harness.evaluation.evaluator import Evaluation
+
+PRECISIONS = ("float32", "bfloat16", "float16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainResult:
+    model_dir: Path | str  # an address, for a run in a bucket
+    step: int
+    findings: list[Finding] = field(repr=False)
+    evaluation: "Evaluation | None" = field(default=None, repr=False)  # of the last step
+    best: Best | None = None
+    stopped_early: bool = False
+
+    @property
+    def metrics(self) -> Metrics:
+        """Of the last step. Empty without evaluation records, and on workers but the chief."""
+        return self.evaluation.metrics if self.evaluation else {}
+
+
+def train(
+    pipeline: PathLike,
+    *,
+    model_dir: PathLike | None = None,
+    gpus: int | None = None,
+    steps: int | None = None,
+    set: Overrides = None,
+    require_gpus: bool = False,
+    dry_run: bool = False,
+    seed: int | None = None,
+    precision: str | None = None,
+    resizer_fix: ResizerFix | None = None,
+    no_patch: bool = False,
+    on_bad_record: str = TrainOptions.on_bad_record,
+    max_bad_fraction: float = TrainOptions.max_bad_fraction,
+    log_every: int = TrainOptions.log_every,
+    eval_every: int | None = None,
+    profile_at: int | None = None,
+    stall_warning: int = TrainOptions.stall_warning,
+    checkpoint_every_n: int = TrainOptions.checkpoint_every_n,
+    keep_checkpoints: int = TrainOptions.keep_checkpoints,
+    reporter: Reporter | None = None,
+) -> TrainResult:
+    """Checks a config, patches it, trains and evaluates. The same call again resumes.
+
+    Keywords are the flags of `harness train`. `set` is a dict such as
+    `{"train_config.batch_size": 16}`. An interrupt saves a checkpoint, and is then raised.
+    """
+    with session("train", reporter) as reporter:
+        options = TrainOptions(
+            seed=arguments.optional_number("seed", seed, 0),
+            precision=arguments.choice("precision", precision, (None, *PRECISIONS)),
+            resizer_fix=arguments.choice("resizer_fix", resizer_fix, (None, *get_args(ResizerFix))),
+            no_patch=no_patch,
+            on_bad_record=arguments.choice("on_bad_record", on_bad_record, ("skip", "fail")),
+            max_bad_fraction=arguments.fraction("max_bad_fraction", max_bad_fraction),
+            log_every=arguments.whole_number("log_every", log_every, 1),
+            eval_every=arguments.optional_number("eval_every", eval_every, 0),
+            profile_at=arguments.optional_number("profile_at", profile_at, 1),
+            stall_warning=arguments.whole_number("stall_warning", stall_warning, 1),
+            checkpoint_every_n=arguments.whole_number("checkpoint_every_n", checkpoint_every_n, 1),
+            keep_checkpoints=arguments.whole_number("keep_checkpoints", keep_checkpoints, 1),
+        )
+        config_path, overrides = arguments.path("pipeline", pipeline), arguments.overrides(set)
+        steps = arguments.optional_number("steps", steps, 1)
+        if model_dir is None:
+            model_dir = Path("runs", config_path.stem)
+        place = arguments.place("model_dir", model_dir)
+        devices = _choose_devices(arguments.gpus(gpus), require_gpus)
+        writes = devices.cluster.is_chief and not dry_run
+        with opened_folder(place, reporter, writes=writes) as folder:
+            source = engine.load(config_path, overrides, steps)
+            plan = plan_training(source, options, devices, folder, reporter)
+            with opened_log(plan, reporter, writes=writes) as log:
+                return _rehearse(plan, log, place) if dry_run else _train(plan, log, place)
+
+
+def _choose_devices(gpus: int | None, require_gpus: bool) -> Devices:
+    if gpus == 0 and require_gpus:
+        raise WrongCall("--gpus 0 asks for the CPU, which --require_gpus refuses")
+    devices = choose_devices(find_hardware(), gpus, require_gpus=require_gpus)
+    cluster = find_cluster(os.environ)
+    if cluster.workers > 1 and not devices.on_gpu and devices.replicas > 1:
+        raise WrongCall("with several workers and no GPU, each is one replica; pass --gpus 0")
+    return replace(devices, cluster=cluster)
+
+
+def _rehearse(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResult:
+    """It loads TensorFlow only for the checks that need the model."""
+    open_skips(plan, log)
+    config, checkpoint = plan.job.config.train_config, plan.folder.latest_checkpoint
+    fine_tunes = bool(config.fine_tune_checkpoint) and not checkpoint
+    if fine_tunes or config.freeze_variables or config.update_trainable_variables:
+        from harness.training.start import rehearse
+
+        rehearse(plan.job.config, log.reporter, fine_tunes=fine_tunes)
+    log.reporter.result(*describe_plan(plan), "")
+    step = step_of(checkpoint) if checkpoint else 0
+    return TrainResult(model_dir=model_dir, step=step, findings=log.findings)
+
+
+def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResult:
+    reporter, started = log.reporter, time.monotonic()
+    skips, eval_skips = open_skips(plan, log)
+    all_skips = [skips, eval_skips] if eval_skips else [skips]
+    reporter.info(f"Watch it with: tensorboard --logdir {shlex.quote(plan.folder.name)}")
+    try:
+        from harness.training.trainer import Trainer
+
+        trainer = Trainer(plan, log, skips, eval_skips)
+        trainer.train()
+    except BaseException:
+        reporter.result(*(each.summary() for each in all_skips))
+        raise
+    result = TrainResult(model_dir=model_dir, step=trainer.state.step, findings=log.findings)
+    if not trainer.writers:
+        return result
+    result = replace(
+        result,
+        evaluation=trainer.writers.evaluations.latest,
+        best=trainer.writers.evaluations.kept.best,
+        stopped_early=has_steps_left(plan.job.config, result.step),
+    )
+    reporter.result(*_closing_lines(result, plan, time.monotonic() - started))
+    reporter.result(*(each.summary() for each in all_skips))
+    return result
+
+
+def _closing_lines(result: TrainResult, plan: TrainPlan, seconds: float) -> Iterator[str]:
+    if result.evaluation:
+        yield from ["", result.evaluation.heading, *metric_lines(result.metrics)]
+    yield ""
+    taken = datetime.timedelta(seconds=round(seconds))
+    yield f"Trained to step {result.step:,}; this took {taken}."
+    if result.stopped_early:
+        patience = plural(plan.job.config.harness.early_stopping.patience, "evaluation")
+        yield f"Stopped early, after {patience} with no gain; raise the patience to go on."
+    if best := result.best:
+        yield f"Best: {best.metric} {best.value:.4f} at step {best.step:,}, kept in best/."

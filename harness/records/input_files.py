@@ -1,0 +1,63 @@
+"""Opening the label maps and records that a config names, each of them once."""
+
+import functools
+from typing import TYPE_CHECKING
+
+from harness.config.document import Field
+from harness.config.label_map import read_label_map
+from harness.config.paths import reader_paths, record_files, resolve
+from harness.findings.finding import HarnessError
+from harness.findings.reporter import SILENT, Reporter
+
+if TYPE_CHECKING:  # NumPy would double lint's start-up.
+    from harness.records.cache import RecordFile
+    from harness.records.dataset import Dataset
+
+
+class InputFiles:
+    """Every round of lint's fixes asks for them again, and then the job does."""
+
+    def __init__(self, reporter: Reporter = SILENT) -> None:
+        self._reporter = reporter
+        self.label_map = functools.cache(read_label_map)
+        self.record_file = functools.cache(self._open)
+        self._dataset = functools.cache(self._join)
+
+    def dataset(
+        self, reader: Field, label_map: Field, num_classes: int, *, is_training: bool
+    ) -> "Dataset | None":
+        """None if a file is missing or cannot be read, which lint reports."""
+        paths = [*reader_paths(reader), *([label_map] if label_map.value else [])]
+        if not reader_paths(reader) or not all(resolve(path).files for path in paths):
+            return None
+        return self._dataset(
+            tuple(record_files(reader)),
+            resolve(label_map).files[0] if label_map.value else None,
+            num_classes,
+            reader.value.max_number_of_boxes if is_training else None,
+            max(1, reader.value.sample_1_of_n_examples),
+        )
+
+    def _open(self, path: str) -> "RecordFile | HarnessError":
+        from harness.records.cache import open_record_file
+
+        try:
+            return open_record_file(path, self._reporter)
+        except HarnessError as error:
+            return error
+
+    def _join(
+        self,
+        paths: tuple[str, ...],
+        label_map_path: str | None,
+        num_classes: int,
+        max_boxes: int | None,
+        keep_every: int,
+    ) -> "Dataset | None":
+        from harness.records.dataset import Dataset
+
+        files = [file for p in paths if not isinstance(file := self.record_file(p), HarnessError)]
+        label_map = self.label_map(label_map_path)[0] if label_map_path else None
+        if len(files) < len(paths) or (label_map_path and not label_map):
+            return None
+        return Dataset(files, label_map, num_classes, max_boxes=max_boxes, keep_every=keep_every)

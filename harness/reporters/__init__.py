@@ -1,0 +1,1 @@
+"""The reporters that show things: on a terminal, and in a notebook."""

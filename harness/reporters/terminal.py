@@ -1,0 +1,113 @@
+"""Writing to the terminal. Results go to standard output, everything else to standard error."""
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from harness.findings.render import printable
+from harness.findings.reporter import Reporter, StepStatus, step_label
+from harness.reporters.streams import Outlet, discard
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+_STYLES = {
+    r"error\[.*?\]": "bold red",
+    r"warning\[.*?\]": "bold yellow",
+    r"note\[.*?\]": "bold cyan",
+    r"(patched|fixed)\[.*?\]": "bold green",
+    r"\+.*": "green",
+    r"-.*": "red",
+}
+
+
+class TerminalReporter(Reporter):
+    """Colours and bars on a terminal, and plain lines in a pipe or a file."""
+
+    def __init__(self, *, shows_results: bool = True) -> None:
+        """A command that prints JSON keeps standard output to itself."""
+        self._shows_results = shows_results
+
+    def info(self, *lines: str) -> None:
+        _write(lines, sys.stderr)
+
+    def result(self, *lines: str) -> None:
+        if self._shows_results:
+            _write(lines, sys.stdout)
+
+    @contextlib.contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
+        if not _is_terminal(sys.stderr):
+            yield lambda _amount: None
+            return
+        from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+        with Progress(*columns, console=console(sys.stderr), transient=True) as bar:
+            task = bar.add_task(printable(label), total=total)
+            yield lambda amount: bar.advance(task, amount)
+
+    @contextlib.contextmanager
+    def steps(self, done: int, total: int | None) -> Iterator[Callable[[StepStatus], None]]:
+        if not (_is_terminal(sys.stderr) and console(sys.stderr).is_interactive):
+            with super().steps(done, total) as update:
+                yield update
+            return
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        with Progress(
+            TextColumn(step_label("{task.completed}", total)),
+            BarColumn(bar_width=24),
+            TextColumn("{task.description}", markup=False),
+            console=console(sys.stderr),
+            refresh_per_second=2,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as bar:
+            task = bar.add_task("compiling the model", total=total, completed=done)
+            yield lambda status: bar.update(task, completed=status.step, description=status.text)
+
+
+TERMINAL = TerminalReporter()
+
+
+@functools.cache
+def console(stream: TextIO) -> "Console":
+    from rich.console import Console  # Only a terminal needs it, and lint should start fast.
+
+    return Console(file=stream, markup=False, highlight=False, emoji=False)
+
+
+def styled(line: str) -> "Text":
+    from rich.text import Text
+
+    text = Text(printable(line))
+    for pattern, style in _STYLES.items():
+        if match := re.match(pattern, text.plain):
+            text.stylize(style, 0, match.end())
+    return text
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and not stream.closed and stream.isatty()
+
+
+def _write(lines: Iterable[str], stream: TextIO | None) -> None:
+    """A run outlives the terminal or the pipe that it writes to."""
+    if stream is None or stream.closed:
+        return
+    try:
+        for line in lines:
+            if stream.isatty():
+                console(stream).print(styled(line), soft_wrap=True)
+            else:
+                print(printable(line), file=stream)
+        stream.flush()
+    except OSError:
+        if isinstance(stream, Outlet):  # It raises only to end a command that just prints.
+            raise
+        discard(stream)
