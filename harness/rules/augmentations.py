@@ -7,8 +7,8 @@ from harness.config.schema import enum_name
 from harness.findings.finding import Finding
 from harness.findings.render import plural
 from harness.rules.context import Context
-from harness.rules.ranges import NOT_NEGATIVE, POSITIVE, POSITIVE_SHARE, SHARE, SIDE, Range
 from harness.rules.rule import rule
+from harness.specs.fields import NOT_NEGATIVE, POSITIVE, POSITIVE_SHARE, SHARE, SIDE, Range
 
 
 def _each(names: str, limits: Range) -> dict[str, Range]:

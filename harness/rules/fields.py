@@ -9,9 +9,9 @@ from harness.findings.finding import Finding
 from harness.rules.context import Context
 from harness.rules.rule import rule
 from harness.rules.status import STATUS
-from harness.rules.status.kinds import HONOURED, REFUSED, Status
 from harness.rules.unread import unread_fields
 from harness.specs.backbones import EXTRACTORS
+from harness.specs.fields import HONOURED, REFUSED, Status
 
 
 @rule("model-not-supported")

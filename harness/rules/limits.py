@@ -1,7 +1,7 @@
 """By message: the range of each number, the order of pairs, and what must be there."""
 
 from harness.rules import augmentations
-from harness.rules.ranges import LEVEL, NOT_NEGATIVE, POSITIVE, POSITIVE_SHARE, SHARE, SIDE, Range
+from harness.specs.fields import LEVEL, NOT_NEGATIVE, POSITIVE, POSITIVE_SHARE, SHARE, SIDE, Range
 
 # Suppression sets room aside for this many, in each class of each image.
 _KEPT_BOXES: Range = "from 1 to 10000", lambda value: 1 <= value <= 10_000

@@ -3,7 +3,7 @@ import pytest
 from harness.config.schema import message_class
 from harness.rules.augmentations import KEEPS_SIZE, ORDERED, RANGES
 from harness.rules.status import STATUS
-from harness.rules.status.kinds import REFUSED
+from harness.specs.fields import REFUSED
 from tests.support import grave
 
 RANGE, CONFLICT = "value-out-of-range", "fields-conflict"

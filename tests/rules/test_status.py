@@ -1,6 +1,6 @@
 from harness.config.schema import Pipeline, field_key
 from harness.rules.status import STATUS
-from harness.rules.status.kinds import HONOURED
+from harness.specs.fields import HONOURED
 
 
 def reachable(descriptor):

@@ -1,7 +1,7 @@
 """What becomes of every field: honoured, without effect, changed on purpose, or refused."""
 
 from harness.rules.status import augmentations, input_and_eval, models, training
-from harness.rules.status.kinds import Table
+from harness.specs.fields import Table
 
 # By `Message.field`, or by path where one message type plays two parts.
 STATUS: Table = models.STATUS | training.STATUS | augmentations.STATUS | input_and_eval.STATUS

@@ -1,6 +1,6 @@
 """The fields of `data_augmentation_options`."""
 
-from harness.rules.status.kinds import Table, changed, honoured, idle, refused
+from harness.specs.fields import Table, changed, honoured, idle, refused
 
 _NO_KEYPOINTS = "keypoints are not read"
 _CROP = "min_object_covered min_area max_area overlap_thresh random_coef clip_boxes"

@@ -1,6 +1,6 @@
 """The input readers and `eval_config`."""
 
-from harness.rules.status.kinds import IGNORED_IN_TF2, Table, changed, honoured, idle, refused
+from harness.specs.fields import IGNORED_IN_TF2, Table, changed, honoured, idle, refused
 
 _ONCE = "every image is scored once"
 

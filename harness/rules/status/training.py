@@ -1,6 +1,6 @@
 """The top level, `train_config` and the `harness` block."""
 
-from harness.rules.status.kinds import (
+from harness.specs.fields import (
     IGNORED_IN_TF2,
     Table,
     changed,

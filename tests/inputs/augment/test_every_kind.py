@@ -10,7 +10,7 @@ from harness.inputs.augment import AUGMENTATIONS, stages_of
 from harness.inputs.transforms import Example
 from harness.rules.augmentations import KEEPS_SIZE
 from harness.rules.status import STATUS
-from harness.rules.status.kinds import REFUSED
+from harness.specs.fields import REFUSED
 from harness.structures import Instances
 from tests.support import small_config
 
