@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from harness.inputs.batch import Batch
 from harness.models.layers import BatchNorm, LayerStore, Mode
+from harness.models.ops.postprocess import Postprocessor
 from harness.specs.backbones import Extractor
 from harness.structures import Detections
 
@@ -46,6 +47,7 @@ class Detector(abc.ABC):
     extractor: Extractor
     timm: bool
     stores: dict[str, LayerStore]  # by part
+    postprocessor: Postprocessor
 
     def variables(self, parts: tuple[str, ...] = PARTS) -> dict[str, tf.Variable]:
         return {name: v for part in parts for name, v in self.stores[part].variables.items()}

@@ -12,7 +12,6 @@ from harness.models.architectures.faster_rcnn.second_stage import SecondStage
 from harness.models.detector import Assessment, Detector, corner_scale, image_by_image, label_doubt
 from harness.models.heads.per_map import RawOutputs
 from harness.models.layers import INFERENCE, Mode
-from harness.models.ops.postprocess import Postprocessor
 from harness.structures import Detections, Instances
 
 
@@ -28,7 +27,6 @@ class FasterRcnn(Detector):
     features: Callable[[tf.Tensor, Mode], list[tf.Tensor]]
     first_stage: FirstStage
     second_stage: SecondStage
-    postprocessor: Postprocessor
 
     def predict(
         self, images: tf.Tensor, true_sizes: tf.Tensor, mode: Mode, truth: Instances | None = None

@@ -19,7 +19,6 @@ from harness.models.detector import (
 from harness.models.heads.per_map import RawOutputs
 from harness.models.layers import INFERENCE, Mode
 from harness.models.ops.anchors import Anchors
-from harness.models.ops.postprocess import Postprocessor
 from harness.structures import Detections
 
 
@@ -31,7 +30,6 @@ class Ssd(Detector):
     predictor: Callable[[list[tf.Tensor], Mode], RawOutputs]
     anchors: Anchors
     loss: SsdLoss
-    postprocessor: Postprocessor
 
     def predict(self, images: tf.Tensor, mode: Mode) -> tuple[RawOutputs, tf.Tensor]:
         """The raw outputs, and the anchors that they refer to as shares of the padded image."""
