@@ -13,6 +13,8 @@ from harness.findings.reporter import Reporter
 
 if TYPE_CHECKING:
     from harness.api.evaluate import evaluate
+    from harness.api.init import init
+    from harness.api.pack import pack
     from harness.api.train import train
     from harness.records.sentinel import Sentinel
     from harness.sampling.class_balanced import ClassBalancedSampler
@@ -25,7 +27,9 @@ __all__ = [
     "Reporter",
     "Sentinel",
     "evaluate",
+    "init",
     "lint",
+    "pack",
     "scan",
     "train",
 ]
@@ -35,6 +39,8 @@ _LAZY = {
     "ClassBalancedSampler": "harness.sampling.class_balanced",
     "Sentinel": "harness.records.sentinel",
     "evaluate": "harness.api.evaluate",
+    "init": "harness.api.init",
+    "pack": "harness.api.pack",
     "train": "harness.api.train",
 }
 

@@ -15,6 +15,7 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 
 MAX_UINT32 = 2**32 - 1
 MAX_GPUS = 256
+MAX_WORKERS = 256
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int = MAX_UINT32) -> int:
@@ -30,6 +31,17 @@ def optional_number(name: str, value: Any, lowest: int, highest: int = MAX_UINT3
 
 def gpus(value: Any) -> int | None:
     return optional_number("gpus", value, 0, MAX_GPUS)
+
+
+def workers(value: Any) -> int | None:
+    return optional_number("workers", value, 1, MAX_WORKERS)
+
+
+def switch(name: str, value: Any) -> bool:
+    """The text "false" must not pass for True."""
+    if value not in (True, False):
+        raise WrongCall(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def fraction(name: str, value: Any) -> float:

@@ -2,10 +2,9 @@
 
 import argparse
 
+from harness.api.arguments import MAX_WORKERS
 from harness.cli import flags
 from harness.findings.finding import WrongCall
-
-_MAX_WORKERS = 256
 
 
 def add_label_map(parser: flags.Parser, help: str) -> None:
@@ -26,7 +25,7 @@ def add_overwrite(parser: flags.Parser) -> None:
 def add_workers(parser: flags.Parser) -> None:
     parser.add_argument(
         "--workers",
-        type=flags.whole_number(1, _MAX_WORKERS),
+        type=flags.whole_number(1, MAX_WORKERS),
         metavar="N",
         help="processes that check images (default: one per core)",
     )

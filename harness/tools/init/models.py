@@ -13,3 +13,4 @@ class Model(NamedTuple):
 MODELS = {
     "ssd_mobilenet_v2_fpn_keras": Model((320, 416, 512, 640), 32, 16, 0.04),
 }
+DEFAULT_MODEL = next(iter(MODELS))

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -43,7 +43,7 @@ class Output:
 
 
 @dataclass
-class Result:
+class Written:
     findings: list[Finding] = field(default_factory=list)
     left_out: int = 0
 
@@ -66,19 +66,19 @@ def held_out(samples: Sequence[Sample], fraction: float, seed: int) -> set[int]:
     return set(sorted(numbers, key=lot)[:count])
 
 
+@contextlib.contextmanager
 def write_records(
     samples: Sequence[Sample],
     ids: dict[str, int],
     outputs: Sequence[Output],
     for_eval: set[int],
     workers: int | None,
-    approve: Callable[[Result], None],
     reporter: Reporter,
-) -> Result:
-    """No file appears unless `approve`, which is told the result, returns."""
+) -> Iterator[Written]:
+    """The files take their places only if the block ends without an error."""
     sizes = [_size(sample) for sample in samples]
     results = map_in_order(pack_job, _jobs(samples, sizes, ids), workers_for(sum(sizes), workers))
-    result, firsts = Result(), dict[bytes, tuple[Sample, int]]()
+    written, firsts = Written(), dict[bytes, tuple[Sample, int]]()
     with contextlib.ExitStack() as stack:
         files: list[list[BinaryIO]] = []
         for output in outputs:
@@ -87,20 +87,19 @@ def write_records(
         with contextlib.closing(results), reporter.progress("Packing", len(samples)) as advance:
             for number, packed in enumerate(packed for job in results for packed in job):
                 advance(1)
-                result.findings += packed.findings
+                written.findings += packed.findings
                 if not packed.payload:
-                    result.left_out += 1
+                    written.left_out += 1
                     continue
                 # A copy goes where its original went, or it would leak into evaluation.
                 sample = samples[number]
                 first, side = firsts.setdefault(packed.digest, (sample, int(number in for_eval)))
                 if first is not sample:
-                    result.findings.append(_duplicate(sample, first))
+                    written.findings.append(_duplicate(sample, first))
                 _add(packed, outputs[side], files[side])
         for file in (file for shards in files for file in shards):
             file.flush()  # A full disk must show before the first file takes its place.
-        approve(result)
-    return result
+        yield written
 
 
 def _size(sample: Sample) -> int:

@@ -1,0 +1,164 @@
+"""harness.init"""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.api import arguments
+from harness.api.arguments import PathLike
+from harness.api.session import session
+from harness.config.source import Source
+from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
+from harness.findings.render import plural, short_path
+from harness.findings.reporter import Reporter
+from harness.records.cache import open_record_file
+from harness.records.dataset import Dataset
+from harness.records.outputs import require_free
+from harness.rules import engine
+from harness.rules.context import LintOptions
+from harness.storage.files import write_text
+from harness.tools.init.choices import choose
+from harness.tools.init.config_text import fill_template, input_paths
+from harness.tools.init.models import DEFAULT_MODEL, MODELS
+from harness.tools.pack.classes import LABEL_MAP_NAME
+from harness.tools.pack.writing import eval_path
+from harness.tools.scan.plans import require_label_map
+from harness.tools.scan.reading import find_files
+
+DEFAULT_OUT = "pipeline.config"
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitResult:
+    pipeline: Path
+    model: str
+    num_classes: int
+    width: int
+    height: int
+    batch_size: int
+    steps: int
+    epochs: int
+    findings: list[Finding] = field(repr=False)  # lint's warnings about the new config
+
+
+def init(
+    files: PathLike | Iterable[PathLike],
+    *,
+    out: PathLike = DEFAULT_OUT,
+    eval: PathLike | Iterable[PathLike] | None = None,
+    label_map: PathLike | None = None,
+    model: str = DEFAULT_MODEL,
+    checkpoint: PathLike | None = None,
+    gpus: int | None = None,
+    overwrite: bool = False,
+    reporter: Reporter | None = None,
+) -> InitResult:
+    """Writes a config whose size, anchors, batch and schedule suit some records.
+
+    Keywords are the flags of `harness init`. By default, the label map and the records to evaluate
+    on are those that `pack` left beside `files`.
+    """
+    with session("init", reporter) as reporter:
+        out = arguments.path("out", out)
+        model = arguments.choice("model", model, MODELS)
+        checkpoint = arguments.optional_path("checkpoint", checkpoint)
+        map_path = arguments.optional_path("label_map", label_map)
+        replicas = arguments.gpus(gpus) or 1
+        overwrite = arguments.switch("overwrite", overwrite)
+
+        train = _files("files", files)
+        held_out = _held_out_beside(train, reporter) if eval is None else _files("eval", eval)
+        if set(map(os.path.realpath, train)) & set(map(os.path.realpath, held_out)):
+            raise WrongCall("a file is named for both training and --eval")
+        map_path = map_path or _label_map_beside(train[0])
+        require_free([out], [*train, *held_out, map_path], overwrite=overwrite)
+        data, num_classes = _open(train, map_path, reporter)
+
+        choices = choose(MODELS[model], data, replicas, fine_tuning=bool(checkpoint))
+        values = choices._asdict() | {
+            "records": plural(int(data.usable.sum()), "image"),
+            "boxes": plural(data.box_count, "box"),
+            "num_classes": num_classes,
+            "label_map": os.path.abspath(map_path),
+            "train_paths": input_paths(train),
+            "eval_paths": input_paths(held_out),
+            "checkpoint": checkpoint and os.path.abspath(checkpoint),
+        }
+        warnings = _write_checked(fill_template(model, values), out, replicas, reporter)
+
+        reporter.findings(warnings, "harness lint --data")
+        if faulty := {record_id for record_id, fault in data.faults if fault.severity != "note"}:
+            count = plural(len(faulty), "training record")
+            reporter.info(f"{count} with faults; harness scan names them.")
+        reporter.result(
+            f"Wrote {out}: {plural(num_classes, 'class')}, "
+            f"{choices.width} x {choices.height} pixels, batch {choices.batch_size}, "
+            f"{plural(choices.steps, 'step')} (about {choices.epochs:,} epochs), "
+            f"from {'a checkpoint' if checkpoint else 'random weights'}."
+        )
+        return InitResult(
+            pipeline=out,
+            model=model,
+            num_classes=num_classes,
+            width=choices.width,
+            height=choices.height,
+            batch_size=choices.batch_size,
+            steps=choices.steps,
+            epochs=choices.epochs,
+            findings=warnings,
+        )
+
+
+def _files(name: str, given: PathLike | Iterable[PathLike]) -> list[str]:
+    paths, missing = find_files(arguments.paths(name, given))
+    if missing:
+        raise HarnessError(*missing)
+    if not paths:
+        raise WrongCall(f"{name} must name at least one record file")
+    return paths
+
+
+def _held_out_beside(train: list[str], reporter: Reporter) -> list[str]:
+    expected = str(eval_path(Path(re.sub(r"-\d+-of-\d+$", "", train[0]))))
+    found = find_files([expected])[0] or find_files([f"{glob.escape(expected)}-*-of-*"])[0]
+    if found := [path for path in found if path not in train]:
+        reporter.info(f"Evaluating on {short_path(expected)}; --eval names other records.")
+    else:
+        reporter.info("There are no records to evaluate on; --eval names them.")
+    return found
+
+
+def _label_map_beside(record_file: str) -> Path:
+    if (path := Path(record_file).with_name(LABEL_MAP_NAME)).exists():
+        return path
+    message = "there is no label map beside the records"
+    raise stop("path-not-found", message, "fix: name it with --label_map", file=str(path))
+
+
+def _open(paths: list[str], map_path: Path, reporter: Reporter) -> tuple[Dataset, int]:
+    """The records, and the number of classes."""
+    label_map = require_label_map(map_path)[0]
+    assert label_map
+    files = [open_record_file(path, reporter) for path in paths]
+    data = Dataset(files, label_map, label_map.highest_id)
+    if not data.box_count:
+        command = shlex.join(["harness", "scan", paths[0], "--label_map", str(map_path)])
+        message = f"none of the {plural(len(data), 'record')} has a usable box"
+        raise stop("no-usable-boxes", message, f"fix: see why with {command}", file=paths[0])
+    return data, label_map.highest_id
+
+
+def _write_checked(text: str, out: Path, replicas: int, reporter: Reporter) -> list[Finding]:
+    """Returns lint's warnings. Patching sets what only the checkpoint can tell: prefix and kind."""
+    options = LintOptions(replicas, read_data=True)
+    checked = engine.check(Source.of(text, str(out)), options, patch=True, reporter=reporter)
+    if errors := errors_in(checked.findings):
+        reporter.info(f"{out} was not written.")
+        raise HarnessError(*errors)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_text(out, checked.context.document.source.text)
+    return [finding for finding in checked.findings if finding.severity == "warning"]
