@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from harness.config.schema import Message
+from harness.config import messages
 from harness.inputs.augment import stages_of
 from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.inputs.blanks import NO_STAGE, blanking_stages
@@ -22,7 +22,7 @@ from harness.records import images
 from harness.records.dataset import Dataset
 from harness.runtime.tf_logs import cause_of
 from harness.sampling.buckets import Buckets
-from harness.specs.decoding import steps_before_decoding
+from harness.specs.decoding import count_before_decoding
 from harness.structures import Instances
 
 _NATIVE_FORMATS = [images.Format.JPEG, images.Format.PNG]
@@ -72,7 +72,7 @@ class Loader:
         dataset: Dataset,
         preprocessor: Preprocessor,
         batch_size: int,
-        augmentations: Sequence[Message] = (),
+        augmentations: Sequence[messages.PreprocessingStep] = (),
         seed: int = 0,
         buckets: Buckets | None = None,
         is_reduced: npt.NDArray[np.bool_] | None = None,
@@ -167,13 +167,14 @@ class Loader:
         return _padded_batches(examples, self.batch_size)
 
     def _load(self, slot: Slots) -> Loaded:
-        data, steps = read_image(slot.path, slot.offset), self._augmentations
-        early = steps_before_decoding(steps)
+        data, augmentations = read_image(slot.path, slot.offset), self._augmentations
+        early = count_before_decoding(augmentations)
         instances = select(slot.instances, slot.instances.classes > 0)
         example = Example(Window.whole(slot.size), instances)
-        *stages, example = stages_of(example, steps[:early], self._seed, slot.position)
+        *stages, example = stages_of(example, augmentations[:early], self._seed, slot.position)
         pixels, size = self._decode(data, slot, example.image)
-        stages += stages_of(example._replace(image=pixels), steps, self._seed, slot.position, early)
+        example = example._replace(image=pixels)
+        stages += stages_of(example, augmentations, self._seed, slot.position, early)
 
         example = stages[-1]
         image, true_size = self._preprocessor(example.image, slot.canvas, size)
@@ -194,7 +195,7 @@ class Loader:
         if self._is_reduced.any():
             size = self._preprocessor.size_for(window.size, slot.canvas)
             least_size = tf.where(slot.is_reduced, size, window.size)
-        elif not steps_before_decoding(self._augmentations):
+        elif not count_before_decoding(self._augmentations):
             return decode_whole(data, slot.needs_pillow), None
         is_unchecked = slot.is_unchecked & tf.reduce_any(window.size < slot.size)
         pixels = tf.cond(

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator
 
 from harness.config.document import Field
-from harness.config.schema import Message, active, chosen
+from harness.config.schema import active, chosen
 from harness.findings.finding import Finding, Fix
 from harness.findings.render import plural
-from harness.rules.augmentations import KEEPS_SIZE
 from harness.rules.context import Context
 from harness.rules.resizer_remedies import chosen_remedy, remedies_for
 from harness.rules.rule import rule
 from harness.rules.sampling import setting
 from harness.rules.values import is_sound
+from harness.specs.augmentations import AUGMENTATIONS
 from harness.specs.resizers import (
     KeepAspectRatio,
     Resizer,
@@ -96,13 +96,15 @@ def resizer_batches(context: Context) -> Iterator[Finding]:
 
 
 def _why_sizes_differ(context: Context, resizer: Resizer) -> str | None:
-    for step in reversed(context.train_config.value.data_augmentation_options):
-        if chosen(step) == "random_scale_crop_and_pad_to_square":
-            return None  # Every image leaves it at one size.
-        if isinstance(resizer, KeepAspectRatio) and _gives_squares(step):
+    for augmentation in reversed(context.train_config.value.data_augmentation_options):
+        if not (spec := AUGMENTATIONS.get(str(chosen(augmentation)))):
+            continue  # Another rule refuses it.
+        if spec.gives_one_size:
             return None
-        if chosen(step) not in KEEPS_SIZE:
-            return f"{chosen(step)} changes each image's size"
+        if isinstance(resizer, KeepAspectRatio) and spec.gives_squares(active(augmentation)):
+            return None
+        if not spec.keeps_size:
+            return f"{spec.name} changes each image's size"
     if not (dataset := context.dataset(context.train_reader)):
         return "this is safe only if all images come out the same size, which --data can check"
     sizes = sorted({resizer.padded(size) for size in dataset.sizes})
@@ -110,9 +112,3 @@ def _why_sizes_differ(context: Context, resizer: Resizer) -> str | None:
         return None
     examples = " and ".join(f"{height} x {width}" for height, width in (sizes[0], sizes[-1]))
     return f"the training images come out in {len(sizes)} sizes, such as {examples}"
-
-
-def _gives_squares(step: Message) -> bool:
-    if chosen(step) in ("ssd_random_crop_fixed_aspect_ratio", "random_crop_to_aspect_ratio"):
-        return bool(active(step).aspect_ratio == 1)
-    return chosen(step) == "random_square_crop_by_scale"

@@ -1,6 +1,6 @@
 """By message: the range of each number, the order of pairs, and what must be there."""
 
-from harness.rules import augmentations
+from harness.specs import augmentations
 from harness.specs.fields import LEVEL, NOT_NEGATIVE, POSITIVE, POSITIVE_SHARE, SHARE, SIDE, Range
 
 # Suppression sets room aside for this many, in each class of each image.

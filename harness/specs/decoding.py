@@ -3,44 +3,28 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from harness.config.schema import Message, active, chosen
+from harness.config import messages
+from harness.config.schema import active
+from harness.specs.augmentations import spec_of
 from harness.specs.resizers import FixedShape, KeepAspectRatio, Size, build_resizer
 
-_FLIPS = {"random_horizontal_flip", "random_vertical_flip"}
-_CROPS = {
-    "random_crop_image",
-    "random_crop_to_aspect_ratio",
-    "ssd_random_crop",
-    "ssd_random_crop_fixed_aspect_ratio",
-}
-# They keep an image's size, and do the same to it at any scale.
-_SCALE_FREE = _FLIPS | {
-    "random_adjust_brightness",
-    "random_adjust_contrast",
-    "random_adjust_hue",
-    "random_adjust_saturation",
-    "random_distort_color",
-    "adjust_gamma",
-    "rgb_to_gray",
-    "random_rgb_to_gray",
-    "random_jitter_boxes",
-}
 _FAR_LARGER = 4  # times the resized image, on each side
 
 
-def steps_before_decoding(steps: Sequence[Message]) -> int:
+def count_before_decoding(augmentations: Sequence[messages.PreprocessingStep]) -> int:
     """How many of the first augmentations only choose and mirror a window."""
-    return len(list(itertools.takewhile(lambda step: chosen(step) in _FLIPS | _CROPS, steps)))
+    return len(list(itertools.takewhile(lambda each: spec_of(each).is_window, augmentations)))
 
 
-def reducible_sizes(config: Message, sizes: Iterable[Size]) -> set[Size]:
+def reducible_sizes(config: messages.Pipeline, sizes: Iterable[Size]) -> set[Size]:
     """The stored sizes at which a JPEG may be decoded at a half, a quarter or an eighth."""
     resizer = build_resizer(active(config.model).image_resizer)
-    steps = config.train_config.data_augmentation_options
+    augmentations = config.train_config.data_augmentation_options
+    on_pixels = augmentations[count_before_decoding(augmentations) :]
     is_allowed = (
         not config.harness.full_size_decoding
         and isinstance(resizer, FixedShape | KeepAspectRatio)
-        and all(chosen(step) in _SCALE_FREE for step in steps[steps_before_decoding(steps) :])
+        and all(spec_of(each).is_scale_free for each in on_pixels)
     )
 
     def is_far_larger(size: Size) -> bool:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import numpy.typing as npt
 
-from harness.config.schema import Message, chosen
+from harness.config import messages
 from harness.findings.finding import Finding
 from harness.records.dataset import Dataset
 from harness.records.fault import Fault
+from harness.specs.augmentations import spec_of
 
 KINDS = ("flat_image", "no_boxes")
 
@@ -38,9 +39,10 @@ class BlankInputs:
     No other stage has that excuse, and each record that one spoils is named at once.
     """
 
-    def __init__(self, config: Message, dataset: Dataset) -> None:
-        steps = [str(chosen(step)) for step in config.train_config.data_augmentation_options]
-        self._stages = ["decode", *steps, "resize"]
+    def __init__(self, config: messages.Pipeline, dataset: Dataset) -> None:
+        specs = list(map(spec_of, config.train_config.data_augmentation_options))
+        self._stages = ["decode", *(spec.name for spec in specs), "resize"]
+        self._crops = {spec.name for spec in specs if spec.crops}
         self._dataset = dataset
         self._window, self._previous = _Window(0), _Window(0)
         self._warned: set[int] = set()
@@ -64,7 +66,7 @@ class BlankInputs:
             record_id, stage = int(ids[row]), int(blanked_by[row, kind])
             window.counts[kind, stage] += 1
             window.samples.setdefault((kind, stage), record_id)
-            if "crop" not in self._stages[stage]:
+            if self._stages[stage] not in self._crops:
                 message = f"it reaches the model {_HARM[kind]}, after {self._stages[stage]}"
                 findings.append(
                     self._dataset.finding(record_id, Fault("input-blank", message), step)

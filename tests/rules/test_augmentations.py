@@ -1,8 +1,8 @@
 import pytest
 
 from harness.config.schema import message_class
-from harness.rules.augmentations import KEEPS_SIZE, ORDERED, RANGES
 from harness.rules.status import STATUS
+from harness.specs.augmentations import AUGMENTATIONS, ORDERED, RANGES
 from harness.specs.fields import REFUSED
 from tests.support import grave
 
@@ -21,7 +21,7 @@ def test_the_tables_name_only_what_exists():
     named = [(kind, name) for kind, fields in RANGES.items() for name in fields]
     named += [(kind, name) for kind, pairs in ORDERED.items() for pair in pairs for name in pair]
     assert all(name in message_class(kind).DESCRIPTOR.fields_by_name for kind, name in named)
-    assert KEEPS_SIZE - {None} <= set(STEPS)
+    assert set(AUGMENTATIONS) <= set(STEPS)
 
 
 @pytest.mark.parametrize(

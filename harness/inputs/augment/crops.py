@@ -4,6 +4,7 @@ from functools import partial
 
 import tensorflow as tf
 
+from harness.config import messages
 from harness.config.schema import Message, message_class
 from harness.inputs import transforms
 from harness.inputs.augment.draws import integers, one_of, only_if, split, uniform
@@ -59,7 +60,9 @@ def crop(
     return only_if(uniform(coin_seed) >= config.random_coef, cropped, example)
 
 
-def crop_to_aspect_ratio(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def crop_to_aspect_ratio(
+    example: Example, config: messages.RandomCropToAspectRatio, seed: tf.Tensor
+) -> Example:
     height, width = tf.unstack(floats(example.size))
     fitting = tf.round([width / config.aspect_ratio, height * config.aspect_ratio])
     size = whole_pixels(tf.minimum(fitting, [height, width]))
@@ -69,7 +72,9 @@ def crop_to_aspect_ratio(example: Example, config: Message, seed: tf.Tensor) -> 
     )
 
 
-def square_crop_by_scale(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def square_crop_by_scale(
+    example: Example, config: messages.RandomSquareCropByScale, seed: tf.Tensor
+) -> Example:
     scale_seed, centre_seed = split(seed, 2)
     size = example.size
     scales = tf.linspace(config.scale_min, config.scale_max, config.num_scales)
@@ -84,13 +89,18 @@ def square_crop_by_scale(example: Example, config: Message, seed: tf.Tensor) -> 
 
 
 def ssd_crop(
-    example: Example, config: Message, seed: tf.Tensor, aspect_ratio: float | None = None
+    example: Example,
+    config: messages.SSDRandomCrop | messages.SSDRandomCropFixedAspectRatio,
+    seed: tf.Tensor,
+    aspect_ratio: float | None = None,
 ) -> Example:
     operations = config.operations or [ssd_operation("RandomCropImage", s) for s in SSD_OVERLAPS]
     return one_of(partial(crop, aspect_ratio=aspect_ratio), example, operations, seed)
 
 
-def ssd_crop_to_aspect_ratio(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def ssd_crop_to_aspect_ratio(
+    example: Example, config: messages.SSDRandomCropFixedAspectRatio, seed: tf.Tensor
+) -> Example:
     first_seed, second_seed = split(seed, 2)
     example = ssd_crop(example, config, first_seed, config.aspect_ratio)
     # The first crop may leave the image whole. The second has its own defaults, and so it clips

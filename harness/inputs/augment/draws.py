@@ -30,9 +30,11 @@ def only_if(condition: tf.Tensor, change: Callable[[], Example], example: Exampl
     return result
 
 
-def one_of(step: Augment, example: Example, configs: Sequence[Message], seed: tf.Tensor) -> Example:
-    """Applies `step` with one of the configs, each as likely as the next."""
-    choice_seed, step_seed = split(seed, 2)
-    branches = [partial(step, example, config, step_seed) for config in configs]
+def one_of(
+    augment: Augment, example: Example, configs: Sequence[Message], seed: tf.Tensor
+) -> Example:
+    """Applies `augment` with one of the configs, each as likely as the next."""
+    choice_seed, own_seed = split(seed, 2)
+    branches = [partial(augment, example, config, own_seed) for config in configs]
     result: Example = tf.switch_case(integers(choice_seed, 0, len(configs)), branches)
     return result

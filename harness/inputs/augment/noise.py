@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from harness.config.schema import Message, enum_name
+from harness.config import messages
+from harness.config.schema import enum_name
 from harness.inputs import transforms
 from harness.inputs.augment.colour import with_pixels
 from harness.inputs.augment.draws import integers, only_if, split, uniform
@@ -13,12 +14,16 @@ from harness.inputs.transforms import Example, floats
 _LONGEST_JPEG_SIDE = 65500
 
 
-def pixel_value_scale(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def pixel_value_scale(
+    example: Example, config: messages.RandomPixelValueScale, seed: tf.Tensor
+) -> Example:
     factors = uniform(seed, config.minval, config.maxval, tf.shape(example.image))
     return with_pixels(example, floats(example.image) * factors)
 
 
-def black_patches(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def black_patches(
+    example: Example, config: messages.RandomBlackPatches, seed: tf.Tensor
+) -> Example:
     coin_seed, corner_seed = split(seed, 2)
     size, ratio, count = example.size, config.size_to_image_ratio, config.max_black_patches
     side = tf.cast(ratio * floats(tf.reduce_min(size)), tf.int32)
@@ -31,7 +36,9 @@ def black_patches(example: Example, config: Message, seed: tf.Tensor) -> Example
     return example._replace(image=example.image * tf.cast(is_clear[..., None], example.image.dtype))
 
 
-def gaussian_patch(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def gaussian_patch(
+    example: Example, config: messages.RandomPatchGaussian, seed: tf.Tensor
+) -> Example:
     coin_seed, side_seed, centre_seed, spread_seed, noise_seed = split(seed, 5)
     example = example._replace(image=floats(example.image))
 
@@ -48,7 +55,7 @@ def gaussian_patch(example: Example, config: Message, seed: tf.Tensor) -> Exampl
     return only_if(uniform(coin_seed) >= config.random_coef, patched, example)
 
 
-def jpeg_quality(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def jpeg_quality(example: Example, config: messages.RandomJpegQuality, seed: tf.Tensor) -> Example:
     coin_seed, quality_seed = split(seed, 2)
 
     def compressed() -> Example:
@@ -60,7 +67,7 @@ def jpeg_quality(example: Example, config: Message, seed: tf.Tensor) -> Example:
     return only_if(fits & (uniform(coin_seed) >= config.random_coef), compressed, example)
 
 
-def jitter_boxes(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def jitter_boxes(example: Example, config: messages.RandomJitterBoxes, seed: tf.Tensor) -> Example:
     """Scales the distance from a box's centre to each of its edges."""
     mode = enum_name(config, "jitter_mode")
     least = 1 if mode.startswith("EXPAND") else max(1 - config.ratio, 0)

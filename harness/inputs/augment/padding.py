@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from harness.config import messages
 from harness.config.schema import Message
 from harness.inputs import transforms
 from harness.inputs.augment.crops import SSD_OVERLAPS, crop, ssd_operation
@@ -11,7 +12,7 @@ from harness.inputs.augment.draws import integers, one_of, split
 from harness.inputs.transforms import Example, floats
 
 
-def pad(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def pad(example: Example, config: messages.RandomPadImage, seed: tf.Tensor) -> Example:
     least = tf.constant([config.min_image_height, config.min_image_width])
     limit = tf.constant([config.max_image_height, config.max_image_width])
     if not config.HasField("max_image_height"):
@@ -19,7 +20,9 @@ def pad(example: Example, config: Message, seed: tf.Tensor) -> Example:
     return _pad_between(example, least, limit, config.pad_color, seed)
 
 
-def absolute_pad(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def absolute_pad(
+    example: Example, config: messages.RandomAbsolutePadImage, seed: tf.Tensor
+) -> Example:
     size = example.size
     limit = size + tf.constant([config.max_height_padding, config.max_width_padding])
     return _pad_between(example, size, limit, config.pad_color, seed)
@@ -38,7 +41,9 @@ def crop_and_pad(
     return _pad_between(cropped, least, limit, colour or config.pad_color, pad_seed)
 
 
-def ssd_crop_and_pad(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def ssd_crop_and_pad(
+    example: Example, config: messages.SSDRandomCropPad, seed: tf.Tensor
+) -> Example:
     if config.operations:
         return one_of(_listed_operation, example, config.operations, seed)
     # Unlike the other SSD crops, this one has no default that may miss every box.
@@ -46,7 +51,9 @@ def ssd_crop_and_pad(example: Example, config: Message, seed: tf.Tensor) -> Exam
     return one_of(crop_and_pad, example, defaults, seed)
 
 
-def _listed_operation(example: Example, config: Message, seed: tf.Tensor) -> Example:
+def _listed_operation(
+    example: Example, config: messages.SSDRandomCropPadOperation, seed: tf.Tensor
+) -> Example:
     colour = config.pad_color_r, config.pad_color_g, config.pad_color_b
     return crop_and_pad(example, config, seed, colour)
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.augment import AUGMENTATIONS, stages_of
+from harness.inputs.augment import function_of, stages_of
 from harness.inputs.transforms import Example
-from harness.rules.augmentations import KEEPS_SIZE
 from harness.rules.status import STATUS
+from harness.specs.augmentations import AUGMENTATIONS
 from harness.specs.fields import REFUSED
 from harness.structures import Instances
 from tests.support import small_config
@@ -87,16 +87,18 @@ _SETTINGS = {
     "adjust_gamma": "gamma: 2 gain: 0.9",
 }
 EVERY_STEP = {kind: f"{kind} {{{_SETTINGS.get(kind, '')}}}" for kind in AUGMENTATIONS}
+KEEPS_SIZE = {name for name, spec in AUGMENTATIONS.items() if spec.keeps_size}
 MOVING = sorted(
     set(AUGMENTATIONS) - KEEPS_SIZE | {"random_horizontal_flip", "random_vertical_flip"}
 )
 RESAMPLING = ["random_image_scale", "random_scale_crop_and_pad_to_square"]
 
 
-def test_lint_accepts_just_the_steps_that_exist():
+def test_lint_accepts_just_the_augmentations_that_have_a_function():
     accepted = {key for key, status in STATUS.items() if status.code != REFUSED}
-    steps = {key for key in accepted if key.startswith("PreprocessingStep.")}
-    assert steps == {f"PreprocessingStep.{kind}" for kind in AUGMENTATIONS}
+    names = {key for key in accepted if key.startswith("PreprocessingStep.")}
+    assert names == {f"PreprocessingStep.{kind}" for kind in AUGMENTATIONS}
+    assert len(set(map(function_of, AUGMENTATIONS.values()))) == len(names)
 
 
 @pytest.mark.parametrize("kind", MOVING)

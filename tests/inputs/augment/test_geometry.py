@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.augment import AUGMENTATIONS, crops, padding
+from harness.inputs.augment import crops, function_of, padding
+from harness.specs.augmentations import AUGMENTATIONS
 from tests.inputs.augment.test_every_kind import (
     EVERY_STEP,
     HEIGHT,
@@ -127,7 +128,7 @@ def test_the_default_operations_are_the_od_apis(kind, module, shares, monkeypatc
     offered = []
     monkeypatch.setattr(module, "one_of", lambda _, e, configs, __: offered.extend(configs) or e)
     example = tf.nest.map_structure(tf.constant, picture())
-    AUGMENTATIONS[kind](example, getattr(parsed(EVERY_STEP[kind])[0], kind), [0, 0])
+    function_of(AUGMENTATIONS[kind])(example, getattr(parsed(EVERY_STEP[kind])[0], kind), [0, 0])
     fields = "min_object_covered overlap_thresh min_aspect_ratio max_aspect_ratio min_area max_area"
     names = [*fields.split(), "random_coef", "clip_boxes"]
     found = np.array([[getattr(config, name) for name in names] for config in offered])

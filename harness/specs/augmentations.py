@@ -1,0 +1,322 @@
+"""One spec for each augmentation: its function, its traits, and its fields with their ranges."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from harness.config import messages
+from harness.config.schema import Message, chosen, message_class
+from harness.specs.fields import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    POSITIVE_SHARE,
+    SHARE,
+    SIDE,
+    Range,
+    Table,
+    changed,
+    honoured,
+    idle,
+    refused,
+)
+
+Pair = tuple[str, str]
+
+_CHOICES = message_class("PreprocessingStep").DESCRIPTOR.fields_by_name
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Those of one message."""
+
+    ranges: Mapping[str, Range | None] = field(default_factory=dict)  # each one that is honoured
+    ordered: Sequence[Pair] = ()  # The first of a pair may not exceed the second.
+
+
+@dataclass(frozen=True)
+class AugmentationSpec:
+    name: str  # in data_augmentation_options
+    function: str  # in inputs/augment/, as module.function
+    fields: Fields = Fields()
+    operation: Fields | None = None  # the fields of each of its `operations`
+    statuses: Table = field(default_factory=dict)  # of whatever is not simply honoured
+    bounds: Pair | None = None  # The OD API draws between these in either order, so both run.
+
+    keeps_size: bool = False
+    is_scale_free: bool = False  # It does the same to an image at any scale.
+    is_window: bool = False  # It only flips, or crops within the image, so it needs no pixels.
+    crops: bool = False  # It may land on plain sky, or miss every box, by chance.
+    gives_squares: Callable[[Message], bool] = lambda _config: False
+    gives_one_size: bool = False
+
+    def by_message(self) -> Iterator[tuple[str, Fields]]:
+        """By their names in the schema."""
+        own = _CHOICES[self.name].message_type
+        yield own.name, self.fields
+        if self.operation:
+            yield own.fields_by_name["operations"].message_type.name, self.operation
+
+
+def _each(names: str, limits: Range | None) -> dict[str, Range | None]:
+    return dict.fromkeys(names.split(), limits)
+
+
+def _pixels_only(
+    name: str,
+    function: str,
+    fields: Fields,
+    *,
+    is_scale_free: bool = True,
+    bounds: Pair | None = None,
+) -> AugmentationSpec:
+    return AugmentationSpec(
+        name, function, fields, bounds=bounds, keeps_size=True, is_scale_free=is_scale_free
+    )
+
+
+_COLOUR: Range = "from 0 to 255", lambda value: 0 <= value <= 255
+_PIXELS: Range = "from 0 to 32768", lambda value: 0 <= value <= 32768
+_NO_KEYPOINTS = "keypoints are not read"
+_SOMETIMES = Fields({"probability": SHARE})
+_OPERATIONS = Fields({"operations": None})
+_DELTAS, _SCALES = ("min_delta", "max_delta"), ("scale_min", "scale_max")
+
+_CROP = {
+    **_each("min_object_covered overlap_thresh random_coef", SHARE),
+    **_each("min_area max_area", POSITIVE_SHARE),
+    "clip_boxes": None,
+}
+_FREE_CROP = _CROP | _each("min_aspect_ratio max_aspect_ratio", POSITIVE)
+_PADDED_CROP = _FREE_CROP | _each("min_padded_size_ratio max_padded_size_ratio", NOT_NEGATIVE)
+_AREAS = [("min_area", "max_area")]
+_SHAPES = [*_AREAS, ("min_aspect_ratio", "max_aspect_ratio")]
+
+_SPECS = [
+    AugmentationSpec(
+        "random_horizontal_flip",
+        "geometry.horizontal_flip",
+        _SOMETIMES,
+        statuses=idle("RandomHorizontalFlip", "keypoint_flip_permutation", _NO_KEYPOINTS),
+        keeps_size=True,
+        is_scale_free=True,
+        is_window=True,
+    ),
+    AugmentationSpec(
+        "random_vertical_flip",
+        "geometry.vertical_flip",
+        _SOMETIMES,
+        statuses=idle("RandomVerticalFlip", "keypoint_flip_permutation", _NO_KEYPOINTS),
+        keeps_size=True,
+        is_scale_free=True,
+        is_window=True,
+    ),
+    AugmentationSpec(
+        "random_rotation90",
+        "geometry.quarter_turn",
+        _SOMETIMES,
+        statuses=idle("RandomRotation90", "keypoint_rot_permutation", _NO_KEYPOINTS),
+    ),
+    AugmentationSpec(
+        "random_image_scale",
+        "geometry.image_scale",
+        Fields(_each("min_scale_ratio max_scale_ratio", POSITIVE)),
+        bounds=("min_scale_ratio", "max_scale_ratio"),
+    ),
+    AugmentationSpec(
+        "random_scale_crop_and_pad_to_square",
+        "geometry.scale_into_square",
+        Fields({"output_size": SIDE, **_each("scale_min scale_max", POSITIVE)}),
+        bounds=_SCALES,
+        crops=True,
+        gives_one_size=True,
+    ),
+    AugmentationSpec(
+        "random_crop_image", "crops.crop", Fields(_FREE_CROP, _SHAPES), is_window=True, crops=True
+    ),
+    AugmentationSpec(
+        "random_crop_to_aspect_ratio",
+        "crops.crop_to_aspect_ratio",
+        Fields({"aspect_ratio": POSITIVE, "overlap_thresh": SHARE, "clip_boxes": None}),
+        statuses=changed(
+            "RandomCropToAspectRatio",
+            "overlap_thresh",
+            "at 0, a box outside the crop is dropped with its class, where the OD API keeps the"
+            " class and pairs it with another box",
+        ),
+        is_window=True,
+        crops=True,
+        gives_squares=lambda config: config.aspect_ratio == 1,
+    ),
+    AugmentationSpec(
+        "random_square_crop_by_scale",
+        "crops.square_crop_by_scale",
+        Fields({"max_border": NOT_NEGATIVE, **_each("scale_min scale_max num_scales", POSITIVE)}),
+        statuses=changed(
+            "PreprocessingStep",
+            "random_square_crop_by_scale",
+            "it keeps the last row and column of pixels, which the OD API turns black",
+        ),
+        bounds=_SCALES,
+        crops=True,
+        gives_squares=lambda _config: True,
+    ),
+    AugmentationSpec(
+        "ssd_random_crop",
+        "crops.ssd_crop",
+        _OPERATIONS,
+        operation=Fields(_FREE_CROP, _SHAPES),
+        is_window=True,
+        crops=True,
+    ),
+    AugmentationSpec(
+        "ssd_random_crop_fixed_aspect_ratio",
+        "crops.ssd_crop_to_aspect_ratio",
+        Fields({"operations": None, "aspect_ratio": POSITIVE}),
+        operation=Fields(_CROP, _AREAS),
+        statuses=changed(
+            "SSDRandomCropFixedAspectRatio",
+            "aspect_ratio",
+            "it also applies when no operations are listed, where the OD API crops squares instead",
+            agreeing=(1,),
+        ),
+        is_window=True,
+        crops=True,
+        gives_squares=lambda config: config.aspect_ratio == 1,
+    ),
+    AugmentationSpec(
+        "random_pad_image",
+        "padding.pad",
+        Fields(
+            _each("min_image_height min_image_width max_image_height max_image_width", _PIXELS)
+            | {"pad_color": _COLOUR}
+        ),
+    ),
+    AugmentationSpec(
+        "random_absolute_pad_image",
+        "padding.absolute_pad",
+        Fields(_each("max_height_padding max_width_padding", _PIXELS) | {"pad_color": _COLOUR}),
+    ),
+    AugmentationSpec(
+        "random_crop_pad_image",
+        "padding.crop_and_pad",
+        Fields(_PADDED_CROP | {"pad_color": _COLOUR}, _SHAPES),
+        crops=True,
+    ),
+    AugmentationSpec(
+        "ssd_random_crop_pad",
+        "padding.ssd_crop_and_pad",
+        _OPERATIONS,
+        operation=Fields(
+            _PADDED_CROP | _each("pad_color_r pad_color_g pad_color_b", _COLOUR), _SHAPES
+        ),
+        crops=True,
+    ),
+    _pixels_only("random_adjust_brightness", "colour.brightness", Fields({"max_delta": None})),
+    _pixels_only("random_adjust_hue", "colour.hue", Fields({"max_delta": None})),
+    _pixels_only(
+        "random_adjust_contrast",
+        "colour.contrast",
+        Fields(_each("min_delta max_delta", NOT_NEGATIVE)),
+        bounds=_DELTAS,
+    ),
+    _pixels_only(
+        "random_adjust_saturation",
+        "colour.saturation",
+        Fields(_each("min_delta max_delta", NOT_NEGATIVE)),
+        bounds=_DELTAS,
+    ),
+    _pixels_only(
+        "random_distort_color",
+        "colour.distort",
+        Fields({"color_ordering": ("0 or 1", lambda value: value in (0, 1))}),
+    ),
+    _pixels_only("adjust_gamma", "colour.gamma", Fields(_each("gamma gain", POSITIVE))),
+    _pixels_only("random_rgb_to_gray", "colour.sometimes_grey", _SOMETIMES),
+    AugmentationSpec(
+        "rgb_to_gray",
+        "colour.grey",
+        statuses=changed(
+            "PreprocessingStep",
+            "rgb_to_gray",
+            "the grey fills three channels, where the OD API leaves one, because evaluation gives"
+            " the model three, in colour",
+        ),
+        keeps_size=True,
+        is_scale_free=True,
+    ),
+    _pixels_only(
+        "random_pixel_value_scale",
+        "noise.pixel_value_scale",
+        Fields(_each("minval maxval", NOT_NEGATIVE)),
+        is_scale_free=False,
+        bounds=("minval", "maxval"),
+    ),
+    _pixels_only(
+        "random_black_patches",
+        "noise.black_patches",
+        Fields(
+            {"max_black_patches": NOT_NEGATIVE, **_each("probability size_to_image_ratio", SHARE)}
+        ),
+        is_scale_free=False,
+    ),
+    _pixels_only(
+        "random_patch_gaussian",
+        "noise.gaussian_patch",
+        Fields(
+            {"random_coef": SHARE, "min_patch_size": POSITIVE, "max_patch_size": None}
+            | _each("min_gaussian_stddev max_gaussian_stddev", NOT_NEGATIVE),
+            [("min_patch_size", "max_patch_size")],
+        ),
+        is_scale_free=False,
+        bounds=("min_gaussian_stddev", "max_gaussian_stddev"),
+    ),
+    _pixels_only(
+        "random_jpeg_quality",
+        "noise.jpeg_quality",
+        Fields(
+            {
+                "random_coef": SHARE,
+                "min_jpeg_quality": ("from 0 to 100", lambda value: 0 <= value <= 100),
+                "max_jpeg_quality": (
+                    "at most 101, as it is never drawn",
+                    lambda value: value <= 101,
+                ),
+            },
+            [("min_jpeg_quality", "max_jpeg_quality")],
+        ),
+        is_scale_free=False,
+    ),
+    AugmentationSpec(
+        "random_jitter_boxes",
+        "noise.jitter_boxes",
+        Fields({"ratio": NOT_NEGATIVE, "jitter_mode": None}),
+        keeps_size=True,
+        is_scale_free=True,
+    ),
+]
+AUGMENTATIONS = {spec.name: spec for spec in _SPECS}
+
+
+def spec_of(augmentation: messages.PreprocessingStep) -> AugmentationSpec:
+    """For one that lint has passed."""
+    return AUGMENTATIONS[str(chosen(augmentation))]
+
+
+def _statuses() -> Table:
+    """An augmentation with no spec is refused."""
+    table = refused("PreprocessingStep", " ".join(_CHOICES))
+    for spec in _SPECS:
+        table |= honoured("PreprocessingStep", spec.name)
+        for name, fields in spec.by_message():
+            table |= honoured(name, " ".join(fields.ranges))
+        table |= spec.statuses
+    return table
+
+
+# For lint, by the name of the message.
+_MESSAGES = {name: fields for spec in _SPECS for name, fields in spec.by_message()}
+STATUS = _statuses()
+ORDERED = {name: list(fields.ordered) for name, fields in _MESSAGES.items()}
+RANGES = {
+    name: {field: limits for field, limits in fields.ranges.items() if limits}
+    for name, fields in _MESSAGES.items()
+}
