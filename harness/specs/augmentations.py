@@ -305,9 +305,10 @@ def _statuses() -> Table:
     """An augmentation with no spec is refused."""
     table = refused("PreprocessingStep", " ".join(_CHOICES))
     for spec in _SPECS:
-        table |= honoured("PreprocessingStep", spec.name)
-        for name, fields in spec.by_message():
-            table |= honoured(name, " ".join(fields.ranges))
+        if f"PreprocessingStep.{spec.name}" not in spec.statuses:  # Else that covers its fields.
+            table |= honoured("PreprocessingStep", spec.name)
+            for name, fields in spec.by_message():
+                table |= honoured(name, " ".join(fields.ranges))
         table |= spec.statuses
     return table
 
