@@ -18,6 +18,23 @@ MAX_GPUS = 256
 MAX_WORKERS = 256
 
 
+class WrongValue(WrongCall, ValueError):
+    """For `lint` and `scan`, whose callers may catch either."""
+
+
+def at_least_one(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real) or value < 1:
+        raise WrongValue(f"{name} must be 1 or more, not {value!r}")
+
+
+def as_written(name: str, value: Any) -> str:
+    """For a call that gives a finding where a path leads nowhere, and names it as it was given."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise WrongValue(f"{name} must be a path, not {value!r}")
+    return text
+
+
 def whole_number(name: str, value: Any, lowest: int, highest: int = MAX_UINT32) -> int:
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not (is_whole and lowest <= value <= highest):

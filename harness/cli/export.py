@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from harness.api import arguments
-from harness.cli import flags, record_flags
+from harness.cli import flags
 from harness.deploy import layout, samples
 from harness.deploy.class_names import label_map_of, names_missing, read_names
 from harness.deploy.plan import Plan, check_model, check_tflite, choose_checkpoint
@@ -63,7 +63,7 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="PATH",
         help="files or folders to calibrate int8 on (default: the training records)",
     )
-    record_flags.add_label_map(parser, "default: the config's")
+    flags.add_label_map(parser, "default: the config's")
     parser.add_switch("--overwrite", "replace an earlier export")
     parser.add_argument("--input_type", choices=["image_tensor"], help=argparse.SUPPRESS)
 

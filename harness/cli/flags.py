@@ -10,7 +10,8 @@ from typing import Any, get_args
 
 from absl.flags import argparse_flags
 
-from harness.api.arguments import MAX_GPUS, MAX_UINT32
+from harness.api.arguments import MAX_GPUS, MAX_UINT32, MAX_WORKERS
+from harness.findings.finding import WrongCall
 from harness.findings.render import printable
 from harness.rules.context import ResizerFix
 from harness.storage.urls import is_url
@@ -120,3 +121,27 @@ def add_pipeline(parser: Parser, help: str, *, required: bool = False) -> None:
     names = "--pipeline", "--pipeline_config_path"
     parser.add_argument(*names, type=path, required=required, metavar="CONFIG", help=help)
     add_set(parser)
+
+
+def add_label_map(parser: Parser, help: str) -> None:
+    parser.add_argument("--label_map", type=path, metavar="FILE", help=help)
+
+
+def require_one_source_of_classes(args: argparse.Namespace) -> None:
+    if args.pipeline and args.label_map:
+        raise WrongCall("--pipeline names its own label map; change it with --set")
+    if args.overrides and not args.pipeline:
+        raise WrongCall("--set changes a config, so it needs --pipeline")
+
+
+def add_overwrite(parser: Parser) -> None:
+    parser.add_switch("--overwrite", "replace files that are already there")
+
+
+def add_workers(parser: Parser) -> None:
+    parser.add_argument(
+        "--workers",
+        type=whole_number(1, MAX_WORKERS),
+        metavar="N",
+        help="processes that check images (default: one per core)",
+    )

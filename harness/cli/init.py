@@ -4,7 +4,7 @@ import argparse
 import shlex
 
 from harness.api.init import DEFAULT_OUT, init
-from harness.cli import flags, record_flags
+from harness.cli import flags
 from harness.reporters.terminal import TERMINAL
 from harness.tools.init.models import DEFAULT_MODEL, MODELS
 from harness.tools.pack.classes import LABEL_MAP_NAME
@@ -20,7 +20,7 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="FILE",
         help="to evaluate on (default: those that pack held out)",
     )
-    record_flags.add_label_map(parser, f"default: {LABEL_MAP_NAME} beside the records")
+    flags.add_label_map(parser, f"default: {LABEL_MAP_NAME} beside the records")
     parser.add_argument(
         "--model", choices=MODELS, default=DEFAULT_MODEL, help="default: %(default)s"
     )
@@ -33,7 +33,7 @@ def add_flags(parser: flags.Parser) -> None:
         help="default: %(default)s",
     )
     flags.add_gpus(parser, "the replicas that the run will have (default: 1)")
-    record_flags.add_overwrite(parser)
+    flags.add_overwrite(parser)
 
 
 def run(args: argparse.Namespace) -> int:

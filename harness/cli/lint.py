@@ -4,23 +4,16 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from harness.api.lint import lint_files
 from harness.cli import flags
-from harness.config.source import Source
-from harness.findings.finding import Finding, HarnessError, WrongCall
+from harness.findings.finding import Finding, WrongCall
 from harness.findings.github import annotation
 from harness.findings.render import GroupingRenderer, fix_line, plural, tally
 from harness.reporters.terminal import TERMINAL
-from harness.rules import engine
 from harness.rules.catalogue import CODES
 from harness.rules.context import LintOptions
-
-
-class _Result(NamedTuple):
-    findings: list[Finding]  # in the file as it now is
-    fixes: list[Finding]  # made by --fix, or shown by --diff
-    diff: str = ""
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -52,10 +45,14 @@ def run(args: argparse.Namespace) -> int:
         raise WrongCall("--fix writes the edits and --diff only shows them; give one")
     if args.overrides and (args.fix or args.diff):
         raise WrongCall("fixes are for the file as it is saved, so leave --set out")
-    results = [_lint(path, args) for path in dict.fromkeys(args.configs)]
-    findings = list(dict.fromkeys(f for result in results for f in result.findings))
-    fixes = [finding for result in results for finding in result.fixes]
-    diff = "".join(result.diff for result in results)
+    findings, fixes, diff = lint_files(
+        args.configs,
+        LintOptions(args.gpus or 1, read_data=args.data, resizer_fix=args.resizer_fix or "pad"),
+        TERMINAL,
+        overrides=args.overrides,
+        ignored=args.ignore,
+        fixing="fix" if args.fix else "diff" if args.diff else None,
+    )
     if args.format == "json":
         report: dict[str, Any] = {"findings": [finding.to_json() for finding in findings]}
         if args.fix:
@@ -71,34 +68,12 @@ def run(args: argparse.Namespace) -> int:
         TERMINAL.info(*(fix_line("fixed", finding) for finding in fixes))
         TERMINAL.result(*map(annotation, findings))
     else:
-        TERMINAL.result(*(fix_line("fixed", finding) for finding in fixes), *[""] * bool(fixes))
+        if fixes:
+            TERMINAL.result(*(fix_line("fixed", finding) for finding in fixes), "")
         TERMINAL.result(*GroupingRenderer("--format json").lines(findings))
         TERMINAL.info(_summary(findings, None if args.fix or args.overrides else args.configs))
     failing = ("error", "warning") if args.strict else ("error",)
     return int(any(finding.severity in failing for finding in findings))
-
-
-def _lint(path: Path, args: argparse.Namespace) -> _Result:
-    options = LintOptions(
-        args.gpus or 1, read_data=args.data, resizer_fix=args.resizer_fix or "pad"
-    )
-
-    def examine(source: Source, fix: bool = False) -> engine.Linted:
-        return engine.lint_source(source, options, fix=fix, ignored=args.ignore, reporter=TERMINAL)
-
-    try:
-        source = engine.load(path, args.overrides)
-        result = examine(source, args.fix or args.diff)
-        if not result.fixed:
-            return _Result(result.findings, [])
-        if args.diff:
-            return _Result(examine(source).findings, result.fixed, result.source.diff(str(path)))
-        result.source.save()
-        return _Result(examine(Source.read(path)).findings, result.fixed)
-    except WrongCall:
-        raise
-    except HarnessError as error:
-        return _Result(list(error.findings), [])
 
 
 def _summary(findings: list[Finding], offer_fixes_in: list[Path] | None = None) -> str:

@@ -6,7 +6,7 @@ import shlex
 from typing import get_args
 
 from harness.api.pack import MAX_SHARDS, pack
-from harness.cli import flags, record_flags
+from harness.cli import flags
 from harness.reporters.terminal import TerminalReporter
 from harness.tools.pack.classes import LABEL_MAP_NAME
 from harness.tools.pack.packing import NothingPacked, PackResult
@@ -20,7 +20,7 @@ def add_flags(parser: flags.Parser) -> None:
     parser.add_argument("source", type=flags.path, metavar="SOURCE", help="a folder or a file")
     add_path("--out", "FILE", "the record file to write", required=True)
     add_path("--images", "DIR", "where the images are (default: around SOURCE)")
-    record_flags.add_label_map(
+    flags.add_label_map(
         parser, f"followed if it exists, else written (default: {LABEL_MAP_NAME} beside --out)"
     )
     parser.add_argument("--split", metavar="NAME", help="pack one split that the source defines")
@@ -41,8 +41,8 @@ def add_flags(parser: flags.Parser) -> None:
         default="fail",
         help="on an image with an error, write nothing (the default), or leave it out",
     )
-    record_flags.add_overwrite(parser)
-    record_flags.add_workers(parser)
+    flags.add_overwrite(parser)
+    flags.add_workers(parser)
     flags.add_format(parser)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.cli import flags, record_flags
+from harness.cli import flags
 from harness.deploy.class_names import names_missing, read_names
 from harness.deploy.deployed import find_label_map, find_model
 from harness.deploy.found import Detect, DetectionFailed
@@ -44,8 +44,8 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="S",
         help="leave out detections that score less (default: %(default)s)",
     )
-    record_flags.add_label_map(parser, "default: the export's")
-    record_flags.add_overwrite(parser)
+    flags.add_label_map(parser, "default: the export's")
+    flags.add_overwrite(parser)
     flags.add_gpus(parser, "0 runs on the CPU; otherwise one GPU is used if there is one")
     flags.add_format(parser)
 

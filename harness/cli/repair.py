@@ -2,21 +2,16 @@
 
 import argparse
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from harness.cli import flags, record_flags
-from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
+from harness.api.repair import repair
+from harness.cli import flags
+from harness.findings.finding import HarnessError, WrongCall, errors_in
 from harness.findings.render import GroupingRenderer, plural, short_path
-from harness.records.cache import RecordFile, open_record_file
-from harness.records.outputs import require_free
 from harness.reporters.terminal import TERMINAL
-from harness.tools.repair.copies import Repaired, Targets, repair_files
-from harness.tools.repair.policy import choose_policies
-from harness.tools.scan.plans import plan_files
+from harness.tools.repair.copies import Repaired
 
 _LISTED_CHANGES = 20  # of each code in each file
 
@@ -26,15 +21,22 @@ def add_flags(parser: flags.Parser) -> None:
     parser.add_argument(
         "--out", type=flags.path, required=True, metavar="DIR", help="the folder for the copies"
     )
-    record_flags.add_label_map(parser, "also check and mend the classes by this label map")
-    record_flags.add_overwrite(parser)
-    record_flags.add_workers(parser)
+    flags.add_label_map(parser, "also check and mend the classes by this label map")
+    flags.add_overwrite(parser)
+    flags.add_workers(parser)
     flags.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     try:
-        findings, results = _repair(args)
+        findings, results = repair(
+            args.files,
+            out=args.out,
+            label_map=args.label_map,
+            overwrite=args.overwrite,
+            workers=args.workers,
+            reporter=TERMINAL,
+        )
     except WrongCall:
         raise
     except HarnessError as error:
@@ -49,36 +51,6 @@ def run(args: argparse.Namespace) -> int:
         TERMINAL.result(*(line for result in results for line in _lines(result)))
         TERMINAL.result(*GroupingRenderer("--format json").lines(findings)[:-1])
     return int(bool(errors_in(findings)))
-
-
-def _repair(args: argparse.Namespace) -> tuple[list[Finding], list[Repaired]]:
-    plan = plan_files(args.files, args.label_map)
-    if errors_in(plan.findings):
-        raise HarnessError(*plan.findings)
-    _require_room(plan.paths, plan.other_inputs, args.out, overwrite=args.overwrite)
-    findings, files = list(plan.findings), list[RecordFile]()
-    for path in plan.paths:
-        try:
-            files.append(open_record_file(path, TERMINAL))
-        except HarnessError as error:  # The other files are still worth mending.
-            findings += error.findings
-    policies, doubts = choose_policies(files, plan.readers[0].label_map)
-    results = repair_files(files, policies, args.out, args.workers, TERMINAL)
-    for result in (result for result in results if not result.kept):
-        message = "none of its records can be mended, so there is no copy of it"
-        remedy = "fix: see the causes above, and write the records again"
-        findings += stop("no-usable-boxes", message, remedy, file=result.path).findings
-    return findings + doubts, results
-
-
-def _require_room(paths: list[str], others: list[str], folder: Path, *, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise WrongCall(f"--out must be a folder, and {folder} is a file")
-    [(name, count)] = Counter(map(os.path.basename, paths)).most_common(1)
-    if count > 1:
-        raise WrongCall(f"{count} files are named {name}; repair each into its own --out")
-    targets = [target for path in paths for target in Targets.of(path, folder)]
-    require_free(targets, [*paths, *others], overwrite=overwrite)
 
 
 def _lines(result: Repaired) -> Iterator[str]:

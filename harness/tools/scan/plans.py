@@ -29,7 +29,7 @@ class Reader:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScanPlan:
     readers: list[Reader]
     findings: list[Finding]
     model: Message | None = None
@@ -50,15 +50,15 @@ def require_label_map(path: str | os.PathLike[str] | None) -> tuple[LabelMap | N
 
 def plan_files(
     names: Iterable[str | os.PathLike[str]], label_map_path: str | os.PathLike[str] | None
-) -> Plan:
+) -> ScanPlan:
     label_map, findings = require_label_map(label_map_path)
     paths, missing = find_files(names)
     reader = Reader("", paths, label_map)
     others = [os.fspath(label_map_path)] if label_map_path else []
-    return Plan([reader], findings + missing, other_inputs=others)
+    return ScanPlan([reader], findings + missing, other_inputs=others)
 
 
-def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Plan:
+def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> ScanPlan:
     checked = engine.check(engine.load(path, overrides), LintOptions())
     context = checked.context
     checkpoint = context.train_config / "fine_tune_checkpoint"
@@ -81,7 +81,7 @@ def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -
         raise stop("path-not-found", "this config names no records", remedy, file=os.fspath(path))
     maps = [file for r in fields.values() for file in resolve(context.label_map_field(r)).files]
     model = context.model.value if context.model and context.model.name in _WITH_ANCHORS else None
-    return Plan(readers, list(dict.fromkeys(findings)), model, [os.fspath(path), *maps])
+    return ScanPlan(readers, list(dict.fromkeys(findings)), model, [os.fspath(path), *maps])
 
 
 def _reader(context: Context, name: str, reader: Field) -> Reader:

@@ -13,7 +13,7 @@ from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
 from harness.records.fault import Fault
 from harness.records.labels import ANY_CLASS
-from harness.tools.scan.plans import Plan, Reader
+from harness.tools.scan.plans import Reader, ScanPlan
 from harness.tools.scan.reading import read_files
 from harness.tools.scan.unmapped import with_own_classes
 from harness.tools.scan.whole_file import SharedFault, shared_faults
@@ -51,7 +51,7 @@ class Split:
 
 @dataclass
 class Survey:
-    plan: Plan
+    plan: ScanPlan
     files: dict[str, RecordFile] = field(default_factory=dict)
     splits: list[Split] = field(default_factory=list)
     general: list[Finding] = field(default_factory=list)  # about no one record
@@ -73,7 +73,7 @@ class Survey:
         )
 
 
-def take_survey(plan: Plan, workers: int | None = None, reporter: Reporter = SILENT) -> Survey:
+def take_survey(plan: ScanPlan, workers: int | None = None, reporter: Reporter = SILENT) -> Survey:
     files, refusals = read_files(plan.paths, workers, reporter)
     survey = Survey(plan, files, general=plan.findings + refusals)
     for reader in plan.readers:

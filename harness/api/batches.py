@@ -1,0 +1,56 @@
+"""The records of each training step, worked out without TensorFlow."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.config.run_length import last_step
+from harness.findings.finding import HarnessError, errors_in
+from harness.findings.render import fix_line
+from harness.findings.reporter import Reporter
+from harness.planning.job import Job, make_sampler
+from harness.rules import engine
+from harness.rules.context import LintOptions, ResizerFix
+from harness.runtime.devices import find_hardware
+from harness.sampling.batch_sizes import batch_size_at
+
+
+def list_batches(
+    pipeline: Path,
+    *,
+    overrides: Sequence[str],
+    steps: int | None,
+    gpus: int | None,
+    seed: int | None,
+    resizer_fix: ResizerFix | None,
+    reporter: Reporter,
+) -> Iterator[dict[str, Any]]:
+    """Each has its `step`, its `records` by file and number, and with buckets its `canvas`."""
+    replicas = (find_hardware().visible if gpus is None else gpus) or 1
+    options = LintOptions(replicas, read_data=True, resizer_fix=resizer_fix or "best")
+    checked = engine.check(
+        engine.load(pipeline, overrides, steps), options, patch=True, reporter=reporter
+    )
+    if errors := errors_in(checked.findings):
+        raise HarnessError(*errors)
+    reporter.info(*(fix_line("patched", finding) for finding in checked.patched))
+
+    job, position = Job.of(checked.context), 0
+    dataset = job.train_data
+    assert dataset is not None
+    sampler = make_sampler(job, job.config.harness.seed if seed is None else seed)
+    last = last_step(job.config)
+    if last is None:
+        reporter.info("The config has no num_steps, so this lists one epoch; --steps N lists more.")
+    for done in itertools.count():
+        if done == last or (last is None and position >= len(dataset)):
+            break
+        size = batch_size_at(job.config, done)
+        ids = [sampler.record_at(position + slot, dataset.usable) for slot in range(size)]
+        records = [[file.path, number] for file, number in map(dataset.locate, ids)]
+        batch: dict[str, Any] = {"step": done + 1, "records": records}
+        if job.buckets:
+            batch["canvas"] = job.buckets.canvas_for(ids)
+        yield batch
+        position += size

@@ -1,0 +1,81 @@
+"""Drawing the inputs of a past step, from what its run folder remembers."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.findings.reporter import Reporter
+from harness.planning.job import Job
+from harness.rules import engine
+from harness.rules.context import LintOptions
+from harness.runs.checkpoint_files import step_of
+from harness.runs.folder import RunFolder
+from harness.runs.history import Moment, moment_before
+from harness.runs.journal import FindingLog, read_entries
+from harness.runs.remote import opened_folder
+from harness.storage.urls import is_url
+
+
+class DrawnInput(NamedTuple):
+    file: str
+    record: int
+    description: str  # of the record, for a person
+    picture: Path
+
+
+def replay_step(
+    model_dir: Path | str, step: int, *, out: Path | None, reporter: Reporter
+) -> tuple[Path, list[DrawnInput]]:
+    """The folder that the pictures are in, and each slot of the batch."""
+    with opened_folder(model_dir, reporter, writes=False) as folder:
+        moment = _moment(folder, step)
+        job = _job(moment, folder, reporter)
+    out = out or Path("" if is_url(folder.name) else folder.path, "replay", f"step-{step}")
+
+    from harness.training.replay import replay
+
+    dataset, inputs = job.train_data, []
+    assert dataset is not None
+    for record_id, picture in replay(job, moment, out):
+        file, number = dataset.locate(record_id)
+        inputs.append(DrawnInput(file.path, number, dataset.describe(record_id), picture))
+    return out, inputs
+
+
+def _moment(folder: RunFolder, step: int) -> Moment:
+    folder.read_record()  # It refuses a later format.
+    if not (moment := moment_before(folder.path, step)):
+        message = f"there is no history.jsonl here that goes back to step {step}"
+        raise stop("path-not-found", message, "fix: name a run's --model_dir", file=folder.name)
+    logs = (read_entries(folder.path / name) for name in ("metrics.jsonl", "findings.jsonl"))
+    saved = step_of(folder.latest_checkpoint) if folder.latest_checkpoint else 0
+    reached = max([saved, *(entry.get("step", 0) for log in logs for entry in log)])
+    if step > reached:
+        remedy = "fix: choose an earlier step; harness batches lists those to come"
+        message = f"this run is known to have reached step {reached}, not step {step}"
+        raise stop("step-not-reached", message, remedy, file=folder.name)
+    return moment
+
+
+def _job(moment: Moment, folder: RunFolder, reporter: Reporter) -> Job:
+    source = folder.with_label_maps(moment.source, reporter)
+    checked = engine.check(
+        source, LintOptions(moment.replicas, read_data=True, resuming=True), reporter=reporter
+    )
+    if errors := errors_in(checked.findings):
+        raise HarnessError(*errors)
+    job = Job.of(checked.context, folder.latest_checkpoint)
+    assert job.train_data is not None
+    message = "the training records have changed since that step"
+    remedy = "fix: restore them to see the batch as it was"
+    if len(job.train_data) != moment.records:
+        counts = f"there were {moment.records:,}, and there are now {len(job.train_data):,}"
+        raise stop("run-data-differs", message, counts, remedy)
+    then = moment.progress
+    if not job.train_data.has_order(then.order_fingerprint or then.data_fingerprint):
+        details = "the pictures show them as they are now", remedy
+        warning = Finding(
+            code="run-data-differs", severity="warning", message=message, details=details
+        )
+        FindingLog(reporter).report([warning])
+    return job

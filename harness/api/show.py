@@ -1,0 +1,118 @@
+"""One record as training will see it: its features, its faults and its picture."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import Image, PngImagePlugin
+
+from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
+from harness.findings.render import plural
+from harness.findings.reporter import Reporter
+from harness.records.cache import RecordFile, open_record_file
+from harness.records.fault import errors_among
+from harness.records.outputs import is_ours, require_free
+from harness.specs.resizers import Resizer, build_resizer
+from harness.storage.files import replacing
+from harness.tools.scan.plans import Reader, ScanPlan, plan_files, plan_pipeline
+from harness.tools.scan.previews import preview, readable_features
+from harness.tools.scan.reading import find_files
+from harness.tools.scan.survey import Split
+
+_MARK = "harness show"
+_LONGEST_CANVAS = 2**14
+
+
+class ShownRecord(NamedTuple):
+    file: str
+    number: int
+    offset: int
+    features: dict[str, list[Any]]
+    findings: list[Finding]
+
+
+def show_record(
+    path: Path,
+    number: int,
+    *,
+    label_map: Path | None,
+    pipeline: Path | None,
+    overrides: Sequence[str],
+    out: Path | None,
+    overwrite: bool,
+    on_record: Callable[[ShownRecord], None],
+    reporter: Reporter,
+) -> tuple[ShownRecord, Image.Image | None]:
+    """`on_record` comes before the drawing, so a picture that cannot be saved loses no results."""
+    if out and out.suffix.lower() != ".png":
+        raise WrongCall("--out writes a PNG, so its name must end in .png")
+    file = _open(path, reporter)
+    plan = plan_pipeline(pipeline, overrides) if pipeline else plan_files([], label_map)
+    if errors_in(plan.findings):
+        raise HarnessError(*plan.findings)
+    if number >= (count := len(file.index.records)):
+        raise WrongCall(f"{path} has {plural(count, 'record')}, from 0 to {count - 1}")
+    if out:
+        overwrite = overwrite or is_ours(out, f"Software\0{_MARK}")
+        require_free([out], [file.path, *plan.other_inputs], overwrite=overwrite)
+
+    frame, reader = file.frame(number), _reader_of(path, plan)
+    findings = _findings(file, number, reader)
+    record = ShownRecord(file.path, number, frame.offset, readable_features(frame), findings)
+    on_record(record)
+
+    resizer = _resizer(plan, reporter)
+    drawn = preview(frame, reader.label_map, resizer=resizer, max_boxes=reader.max_boxes)
+    if drawn is None:
+        reporter.info("There is no picture, because no image can be decoded.")
+        return record, None
+    if out:
+        _save(drawn.picture, out)
+        reporter.info(f"Wrote {out} ({drawn.caveat})" if drawn.caveat else f"Wrote {out}")
+    return record, drawn.picture
+
+
+def _open(name: Path, reporter: Reporter) -> RecordFile:
+    paths, missing = find_files([name])
+    if missing:
+        raise HarnessError(*missing)
+    if len(paths) > 1:
+        raise WrongCall(f"{name} matches {len(paths)} files; name one")
+    return open_record_file(paths[0], reporter)
+
+
+def _reader_of(path: Path, plan: ScanPlan) -> Reader:
+    for reader in plan.readers:
+        if any(Path(each).resolve() == path.resolve() for each in reader.paths):
+            return reader
+    return plan.readers[0]
+
+
+def _resizer(plan: ScanPlan, reporter: Reporter) -> Resizer | None:
+    if not plan.model:
+        return None
+    with contextlib.suppress(ArithmeticError, ValueError):
+        resizer = build_resizer(plan.model.image_resizer)
+        if all(0 < side <= _LONGEST_CANVAS for side in resizer.padded((1, 1))):
+            return resizer
+    reporter.info(
+        "The resizer gives no usable size, so the image is drawn as stored; see harness lint."
+    )
+    return None
+
+
+def _findings(file: RecordFile, number: int, reader: Reader) -> list[Finding]:
+    dataset = Split.of(reader, [file]).dataset
+    faults = [fault for record_id, fault in dataset.faults if record_id == number]
+    if dataset.usable[number]:
+        faults += dataset.diagnose(number)
+    return [dataset.finding(number, fault) for fault in errors_among(faults) or faults]
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", _MARK)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        picture.save(file, "PNG", pnginfo=notes)
