@@ -30,10 +30,14 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(_MODULES)}")
     parser.add_argument("--peer_python", default="", help="an interpreter that has the OD API")
+    parser.add_argument("--baseline", default="", help="another checkout, to measure beside this")
     parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
     args, failures = parser.parse_args(), 0
     if unknown := set(args.names) - _MODULES.keys():
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}")
+    baseline = args.baseline and os.path.abspath(args.baseline)
+    if baseline and not os.path.isdir(os.path.join(baseline, "harness")):
+        parser.error(f"{baseline} is not a checkout of this project")
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}; medians of {args.repeats}")
     for name in args.names or _MODULES:
         print(f"\n== {name}", flush=True)
@@ -43,7 +47,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             call = f"from benchmarks.{_MODULES[name]} import {name} as f; from benchmarks.measuring"
             call += " import Setting; import sys; f(Setting.of(*sys.argv[1:]))"
-            words = [scratch, str(args.repeats), args.peer_python]
+            words = [scratch, str(args.repeats), args.peer_python, baseline]
             done = subprocess.run([sys.executable, "-c", call, *words], cwd=ROOT, check=False)
             failures += bool(done.returncode)
     return int(bool(failures))

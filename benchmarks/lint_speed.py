@@ -1,28 +1,34 @@
 """`harness lint` on one config, against importing TensorFlow. Each is a fresh process."""
 
 import compileall
+import os
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measuring import ROOT, Setting, in_turn
+from benchmarks.measuring import ROOT, Figures, Setting, compare, seconds
 
-_LINT = [
-    Path(sys.executable).with_name("harness"),
-    "lint",
-    ROOT / "configs/fpnlite_320_fine_tune.config",
-]
+_LINT = ["-m", "harness", "lint", ROOT / "configs/fpnlite_320_fine_tune.config"]
 
 
-def _run(command: list[str]) -> None:
-    done = subprocess.run(command, capture_output=True, check=False)
-    if b"Traceback" in done.stderr:
-        sys.exit(done.stderr.decode())
+def _timed(words: list[str], checkout: str) -> Figures:
+    def run() -> None:
+        environment = os.environ | {"PYTHONPATH": checkout}
+        command = [sys.executable, *words]
+        done = subprocess.run(command, cwd=checkout, env=environment, capture_output=True)
+        if b"Traceback" in done.stderr:
+            sys.exit(done.stderr.decode())
+
+    return {"seconds": seconds(run)}
 
 
 def lint(setting: Setting) -> None:
-    compileall.compile_dir(ROOT / "harness", quiet=1)  # as installing the package does
-    commands = _LINT, [sys.executable, "-c", "import tensorflow"]
-    ours, tensorflow = in_turn(setting.repeats, *(partial(_run, command) for command in commands))
-    print(f"lint {ours:.3f} s, import tensorflow {tensorflow:.2f} s: 1/{tensorflow / ours:.1f}")
+    contenders = {}
+    for name, checkout in setting.checkouts.items():
+        compileall.compile_dir(Path(checkout, "harness"), quiet=1)  # as installing the package does
+        contenders[name] = partial(_timed, _LINT, checkout)
+    contenders["import tensorflow"] = partial(_timed, ["-c", "import tensorflow"], str(ROOT))
+    for warm_up in contenders.values():
+        warm_up()
+    compare(5 * setting.repeats, contenders)

@@ -18,11 +18,17 @@ class Setting(NamedTuple):
     scratch: Path
     repeats: int
     peer_python: str
+    baseline: str  # another checkout of this project, or empty
 
     @classmethod
-    def of(cls, scratch: str, repeats: str, peer_python: str) -> "Setting":
+    def of(cls, scratch: str, repeats: str, peer_python: str, baseline: str) -> "Setting":
         os.environ["HARNESS_CACHE_DIR"] = scratch
-        return cls(Path(scratch), int(repeats), peer_python)
+        return cls(Path(scratch), int(repeats), peer_python, baseline)
+
+    @property
+    def checkouts(self) -> dict[str, str]:
+        """Each one's folder, by the name of its contender."""
+        return {"ours": str(ROOT)} | ({"baseline": self.baseline} if self.baseline else {})
 
 
 def seconds(work: Callable[[], object]) -> float:

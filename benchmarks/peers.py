@@ -53,11 +53,15 @@ def _folder(setting: Setting) -> str:
     return tempfile.mkdtemp(dir=setting.scratch)
 
 
-def _ours(setting: Setting, config: Path, *flags: str) -> Contender:
-    """With no cached index."""
-    words = "train", f"--pipeline={config}", f"--model_dir={_folder(setting)}", *flags
-    cache = {"HARNESS_CACHE_DIR": _folder(setting)}
-    return Contender([sys.executable, "-m", "harness", *words], cache)
+def _ours(setting: Setting, config: Path, *flags: str) -> Field:
+    """Each checkout, with no cached index."""
+
+    def launch(checkout: str) -> Contender:
+        words = "train", f"--pipeline={config}", f"--model_dir={_folder(setting)}", *flags
+        environment = {"HARNESS_CACHE_DIR": _folder(setting), "PYTHONPATH": checkout}
+        return Contender([sys.executable, "-m", "harness", *words], environment)
+
+    return {name: partial(launch, checkout) for name, checkout in setting.checkouts.items()}
 
 
 def _trainers(setting: Setting, config: Path, block: int, replicas: int = 1) -> Field:
@@ -68,13 +72,11 @@ def _trainers(setting: Setting, config: Path, block: int, replicas: int = 1) -> 
         return Contender([setting.peer_python, _DRIVER, *words], _ONEDNN)
 
     flags = f"--log_every={block}", f"--gpus={replicas}"
-    return _with_od_api(setting, partial(_ours, setting, config, *flags), theirs)
+    return _with_od_api(setting, _ours(setting, config, *flags), theirs)
 
 
-def _with_od_api(
-    setting: Setting, ours: Callable[[], Contender], theirs: Callable[[], Contender]
-) -> Field:
-    return {"ours": ours} | ({"OD API": theirs} if setting.peer_python else {})
+def _with_od_api(setting: Setting, ours: Field, theirs: Callable[[], Contender]) -> Field:
+    return ours | ({"OD API": theirs} if setting.peer_python else {})
 
 
 def _race(setting: Setting, field: Field, last: int, what: str, *, to_exit: bool = False) -> None:
@@ -83,7 +85,8 @@ def _race(setting: Setting, field: Field, last: int, what: str, *, to_exit: bool
     def heat() -> dict[str, Figures]:
         with contextlib.ExitStack() as stack:
             entered = {name: stack.enter_context(launch()) for name, launch in field.items()}
-            goals = {each: None if to_exit and n == "ours" else last for n, each in entered.items()}
+            exiting = setting.checkouts if to_exit else ()
+            goals = {each: None if name in exiting else last for name, each in entered.items()}
             while goals:
                 goals = {c: goal for c, goal in goals.items() if not c.reaches(goal, _TURN_SECONDS)}
             return {
@@ -121,7 +124,7 @@ def whole_run(setting: Setting) -> None:
         command = [setting.peer_python, "-m", "object_detection.model_main_tf2", *flags]
         return Contender([*command, "--num_train_steps=300"], {})
 
-    field = _with_od_api(setting, partial(_ours, setting, BCCD, "--steps=300"), theirs)
+    field = _with_od_api(setting, _ours(setting, BCCD, "--steps=300"), theirs)
     _race(setting, field, 300, "in 300 steps", to_exit=True)
 
 
@@ -163,8 +166,8 @@ def retinanet(setting: Setting) -> None:
         flags += [f"--model_dir={_folder(setting)}", f"--params_override={json.dumps(overrides)}"]
         return Contender([sys.executable, "-m", "official.vision.train", *flags], _ONEDNN)
 
-    ours = partial(_ours, setting, config, "--log_every=2")
-    _steady(setting, {"ours": ours, "Model Garden": theirs}, block=2)
+    ours = _ours(setting, config, "--log_every=2")
+    _steady(setting, ours | {"Model Garden": theirs}, block=2)
 
 
 def memory(setting: Setting) -> None:
@@ -187,6 +190,10 @@ def _input(setting: Setting, name: str, config: Path, block: int) -> None:
     def figures(spent: Spent) -> Figures:
         return {f"{name}, CPU ms a batch": 1000 * spent.cpu_seconds / block}
 
-    ours = partial(Contender, [sys.executable, "-m", "benchmarks.parts", config, block], {})
+    command = [sys.executable, "-m", "benchmarks.parts", config, block]
+    ours = {
+        contender: partial(Contender, command, {"PYTHONPATH": checkout})
+        for contender, checkout in setting.checkouts.items()
+    }
     theirs = partial(Contender, [setting.peer_python, _DRIVER, "input", config, block], {})
     _in_turns(setting, _with_od_api(setting, ours, theirs), block, figures)
