@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from harness.inputs.decoding import Window
 from harness.inputs.transforms import Example
-from harness.inputs.windows import Window
 
 NO_STAGE = -1
 _SAMPLE_STRIDE = 32

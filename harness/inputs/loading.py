@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,19 +13,20 @@ from harness.config import messages
 from harness.inputs.augment import stages_of
 from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.inputs.blanks import NO_STAGE, blanking_stages
-from harness.inputs.decoding import decode_jpeg_window, decode_whole, read_image
-from harness.inputs.prefetching import prefetched
+from harness.inputs.decoding import Window, decode_jpeg_window, decode_whole, read_image
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.transforms import Example, pad_instances, select
-from harness.inputs.windows import Window
 from harness.records import images
 from harness.records.dataset import Dataset
+from harness.runtime.tf_compat import dealt_datasets
 from harness.runtime.tf_logs import cause_of
 from harness.sampling.buckets import Buckets
 from harness.specs.decoding import count_before_decoding
 from harness.structures import Instances
 
 _NATIVE_FORMATS = [images.Format.JPEG, images.Format.PNG]
+
+_STEPS_AHEAD = 2
 
 
 class Slots(NamedTuple):
@@ -251,3 +252,32 @@ def _as_dataset(plans: Iterator[Slots], count: int) -> tf.data.Dataset:
 
 def _with_rows(values: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.pad(values, [[0, count - tf.shape(values)[0]]] + [[0, 0]] * (values.shape.rank - 1))
+
+
+def prefetched(batches: tf.data.Dataset, devices: Sequence[str]) -> list[Callable[[], Any]]:
+    """For each device, what fetches its next batch. With none, the batches stay on the host."""
+    options = tf.data.Options()
+    options.threading.max_intra_op_parallelism = 1  # Sharing one image out only costs time.
+    with tf.device("CPU:0"):
+        batches = batches.prefetch(_STEPS_AHEAD * max(len(devices), 1)).with_options(options)
+        batches = _untuned(batches)
+        if not devices or list(devices) == [_host_of(devices[0])]:
+            return [iter(batches).get_next]
+    fetches = []
+    dealt = dealt_datasets(batches, devices, _host_of(devices[0]))
+    for device, own_batches in zip(devices, dealt, strict=True):
+        with tf.device(device):
+            fetches.append(iter(_untuned(own_batches.prefetch(1))).get_next)
+    return fetches
+
+
+def _host_of(device: str) -> str:
+    host = tf.DeviceSpec.from_string(device).replace(device_type="CPU", device_index=0)
+    return str(host.to_string())
+
+
+def _untuned(batches: tf.data.Dataset) -> tf.data.Dataset:
+    """The tuner's thread can miss being cancelled, and closing then waits up to a minute for it."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return batches.with_options(options)

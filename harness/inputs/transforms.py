@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from harness.inputs.windows import mirrored, size_in_pixels, sliced
+from harness.inputs.decoding import mirrored, size_in_pixels, sliced
 from harness.structures import Instances
 
 VERTICAL, HORIZONTAL = 0, 1

@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
+from harness.config import messages
 from harness.config.checkpoint_index import has_timm_backbone
 from harness.config.document import parse
 from harness.config.overrides import apply_override
 from harness.config.paths import local_weights, reader_paths, resolve, with_absolute_paths
-from harness.config.schema import Message, active
+from harness.config.schema import active
 from harness.config.source import Source
 from harness.config.weight_sources import is_timm_source
 from harness.records.dataset import Dataset
@@ -35,7 +36,7 @@ from harness.specs.resizers import build_resizer
 @dataclass(frozen=True)
 class Job:
     source: Source  # patched, and with paths that work from any directory
-    config: Message
+    config: messages.Pipeline
     train_data: Dataset | None
     eval_data: Dataset | None
     class_names: dict[int, str]

@@ -1,7 +1,8 @@
 """What a run is about to do, in a few lines."""
 
+from harness.config import messages
 from harness.config.learning_rate import describe_rates, sampled_rates
-from harness.config.schema import Message, active, chosen
+from harness.config.schema import active, chosen
 from harness.findings.render import plural, short_path
 from harness.planning.job import Job
 from harness.planning.train_plan import TrainPlan
@@ -65,14 +66,14 @@ def _image_size(job: Job) -> str:
     return "{} x {}".format(*canvas) if canvas else "free size"
 
 
-def _length(config: Message, records: int) -> str:
+def _length(config: messages.Pipeline, records: int) -> str:
     if steps := config.train_config.num_steps:
         return f"{plural(steps, 'step')}, {examples_in_run(config) / records:,.1f} epochs"
     early = ", or by early stopping" if config.harness.HasField("early_stopping") else ""
     return f"no num_steps, so until stopped by Ctrl-C or SIGTERM, which save a checkpoint{early}"
 
 
-def _batches(config: Message, replicas: int) -> str:
+def _batches(config: messages.Pipeline, replicas: int) -> str:
     size, settings = config.train_config.batch_size, config.harness
     parts = [f"global {size} = {plural(replicas, 'replica')} x {size // replicas} per replica"]
     parts += [f"{stage.batch_size} after step {stage.step}" for stage in settings.batch_schedule]
@@ -83,12 +84,12 @@ def _batches(config: Message, replicas: int) -> str:
     return "; ".join(parts)
 
 
-def _first_weights(train: Message, folder: RunFolder) -> str:
+def _first_weights(train: messages.TrainConfig, folder: RunFolder) -> str:
     start = folder.latest_checkpoint or train.fine_tune_checkpoint
     return f"from {short_path(str(start))}" if start else "random"
 
 
-def _rates(train: Message) -> str:
+def _rates(train: messages.TrainConfig) -> str:
     kind = str(chosen(train.optimizer))
     schedule = getattr(train.optimizer, kind).learning_rate
     return f"{describe_rates(schedule, train.num_steps)}, with {kind}"

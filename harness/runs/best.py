@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from harness.config.schema import Message
+from harness.config import messages
 from harness.findings.finding import Finding
 from harness.records.dataset import Dataset
 from harness.runs.checkpoint_files import checkpoints_in, files_of, remove, step_of, write_state
@@ -44,7 +44,9 @@ def read_best(run_folder: Path) -> Best | None:
     return best if best.step in map(step_of, checkpoints_in(run_folder / "best")) else None
 
 
-def has_stopped_improving(config: Message, best: Best | None, evaluated: Collection[int]) -> bool:
+def has_stopped_improving(
+    config: messages.Pipeline, best: Best | None, evaluated: Collection[int]
+) -> bool:
     if not (best and config.harness.HasField("early_stopping")):
         return False
     patience: int = config.harness.early_stopping.patience

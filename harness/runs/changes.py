@@ -33,7 +33,7 @@ class Change(NamedTuple):
     new: str
 
     def __str__(self) -> str:
-        idle = "; a resumed run does not read it" * self.is_idle
+        idle = "; a resumed run does not read it" if self.is_idle else ""
         return f"{self.path} was {self.old}, and is now {self.new}{idle}"
 
     @property

@@ -12,9 +12,9 @@ from typing import Any
 
 import filelock
 
+from harness.config import messages
 from harness.config.document import parse
 from harness.config.run_length import has_steps_left
-from harness.config.schema import Message
 from harness.config.source import Source
 from harness.findings.finding import Finding, stop
 from harness.findings.reporter import Reporter
@@ -81,7 +81,7 @@ class RunFolder:
             raise stop("run-folder-foreign", message, "fix: upgrade the package", file=str(path))
         return record
 
-    def changes_to(self, config: Message) -> list[Change]:
+    def changes_to(self, config: messages.Pipeline) -> list[Change]:
         """From the config that the checkpoints were trained with, which run.json keeps."""
         text = self.read_record().get("config_text")
         if not (text and self.latest_checkpoint):
@@ -105,7 +105,7 @@ class RunFolder:
         copies = {path: folder / Path(name).name for path, name in names.items()}
         return {path: copy for path, copy in copies.items() if copy.is_file()}
 
-    def is_finished(self, config: Message) -> bool:
+    def is_finished(self, config: messages.Pipeline) -> bool:
         if not (checkpoint := self.latest_checkpoint):
             return False
         step, entries = step_of(checkpoint), read_entries(self.path / "metrics.jsonl")
@@ -113,7 +113,7 @@ class RunFolder:
         has_stopped = has_stopped_improving(config, read_best(self.path), evaluated)
         return has_stopped or not has_steps_left(config, step)
 
-    def check(self, config: Message) -> list[Finding]:
+    def check(self, config: messages.Pipeline) -> list[Finding]:
         """What differs for a resumed run. Stops, touching nothing, if it cannot go on here."""
         self._require_ours()
         differences, place = self.changes_to(config), self.name
@@ -237,7 +237,7 @@ class RunFolder:
         return next(filter(is_free, (self.path / Path(name).name for name in names)))
 
 
-def _readers(config: Message) -> list[Message]:
+def _readers(config: messages.Pipeline) -> list[messages.InputReader]:
     return [config.train_input_reader, *config.eval_input_reader]
 
 

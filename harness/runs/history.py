@@ -1,19 +1,44 @@
-"""history.jsonl: whatever has bent the stream, with its step, so that any step can be made again.
+"""How far a run has come, and history.jsonl, from which any of its steps can be made again.
 
-It is written at every step, because the step that a user most wants to see is often never saved.
+That is written at every step, because the one that a user most wants to see is often never saved.
 """
 
-from dataclasses import replace
+import json
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.config.document import parse
 from harness.config.source import Source
+from harness.records.fault import Fault
 from harness.runs.journal import StepLog, read_entries
-from harness.runs.progress import Progress
-from harness.sampling.batch_sizes import examples_between
+from harness.sampling.batch_sizes import Stretch, examples_between
 
 _NAME = "history.jsonl"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """A `TrainState`, less its tensors, as each checkpoint and history.jsonl store it."""
+
+    seed: int
+    data_fingerprint: str
+    order_fingerprint: str = ""  # Format 1 has none: its data_fingerprint covers the order.
+    step: int = 0  # steps done
+    examples: int = 0  # seen so far, which is also the position in the stream
+    skipped: list[tuple[int, Fault]] = field(default_factory=list)  # found bad while training
+    batch_sizes: list[Stretch] = field(default_factory=list)  # Buckets regroup where these change.
+    micro_batch_size: int = 0  # if running out of memory has lowered it
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Progress":
+        fields = json.loads(text)
+        fields["skipped"] = [(record_id, Fault(*fault)) for record_id, fault in fields["skipped"]]
+        fields["batch_sizes"] = [Stretch(*stretch) for stretch in fields.get("batch_sizes", [])]
+        return cls(**fields)
 
 
 class Moment(NamedTuple):

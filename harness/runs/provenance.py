@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.config.schema import Message
+from harness.config import messages
 from harness.config.source import Source
 from harness.findings.finding import Finding, HarnessError
 from harness.findings.reporter import Reporter
@@ -10,7 +10,7 @@ from harness.runs.best import run_folder_of
 from harness.runs.folder import RunFolder
 
 
-def unlike_training(checkpoint: Path, config: Message, command: str) -> list[Finding]:
+def unlike_training(checkpoint: Path, config: messages.Pipeline, command: str) -> list[Finding]:
     """A patched resizer is in the run's config and not in the user's, and changes the results."""
     try:
         changes = RunFolder(run_folder_of(checkpoint)).changes_to(config)

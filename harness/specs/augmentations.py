@@ -130,11 +130,15 @@ _SPECS = [
         gives_one_size=True,
     ),
     AugmentationSpec(
-        "random_crop_image", "crops.crop", Fields(_FREE_CROP, _SHAPES), is_window=True, crops=True
+        "random_crop_image",
+        "geometry.crop",
+        Fields(_FREE_CROP, _SHAPES),
+        is_window=True,
+        crops=True,
     ),
     AugmentationSpec(
         "random_crop_to_aspect_ratio",
-        "crops.crop_to_aspect_ratio",
+        "geometry.crop_to_aspect_ratio",
         Fields({"aspect_ratio": POSITIVE, "overlap_thresh": SHARE, "clip_boxes": None}),
         statuses=changed(
             "RandomCropToAspectRatio",
@@ -148,7 +152,7 @@ _SPECS = [
     ),
     AugmentationSpec(
         "random_square_crop_by_scale",
-        "crops.square_crop_by_scale",
+        "geometry.square_crop_by_scale",
         Fields({"max_border": NOT_NEGATIVE, **_each("scale_min scale_max num_scales", POSITIVE)}),
         statuses=changed(
             "PreprocessingStep",
@@ -161,7 +165,7 @@ _SPECS = [
     ),
     AugmentationSpec(
         "ssd_random_crop",
-        "crops.ssd_crop",
+        "geometry.ssd_crop",
         _OPERATIONS,
         operation=Fields(_FREE_CROP, _SHAPES),
         is_window=True,
@@ -169,7 +173,7 @@ _SPECS = [
     ),
     AugmentationSpec(
         "ssd_random_crop_fixed_aspect_ratio",
-        "crops.ssd_crop_to_aspect_ratio",
+        "geometry.ssd_crop_to_aspect_ratio",
         Fields({"operations": None, "aspect_ratio": POSITIVE}),
         operation=Fields(_CROP, _AREAS),
         statuses=changed(
@@ -184,7 +188,7 @@ _SPECS = [
     ),
     AugmentationSpec(
         "random_pad_image",
-        "padding.pad",
+        "geometry.pad",
         Fields(
             _each("min_image_height min_image_width max_image_height max_image_width", _PIXELS)
             | {"pad_color": _COLOUR}
@@ -192,48 +196,48 @@ _SPECS = [
     ),
     AugmentationSpec(
         "random_absolute_pad_image",
-        "padding.absolute_pad",
+        "geometry.absolute_pad",
         Fields(_each("max_height_padding max_width_padding", _PIXELS) | {"pad_color": _COLOUR}),
     ),
     AugmentationSpec(
         "random_crop_pad_image",
-        "padding.crop_and_pad",
+        "geometry.crop_and_pad",
         Fields(_PADDED_CROP | {"pad_color": _COLOUR}, _SHAPES),
         crops=True,
     ),
     AugmentationSpec(
         "ssd_random_crop_pad",
-        "padding.ssd_crop_and_pad",
+        "geometry.ssd_crop_and_pad",
         _OPERATIONS,
         operation=Fields(
             _PADDED_CROP | _each("pad_color_r pad_color_g pad_color_b", _COLOUR), _SHAPES
         ),
         crops=True,
     ),
-    _pixels_only("random_adjust_brightness", "colour.brightness", Fields({"max_delta": None})),
-    _pixels_only("random_adjust_hue", "colour.hue", Fields({"max_delta": None})),
+    _pixels_only("random_adjust_brightness", "pixels.brightness", Fields({"max_delta": None})),
+    _pixels_only("random_adjust_hue", "pixels.hue", Fields({"max_delta": None})),
     _pixels_only(
         "random_adjust_contrast",
-        "colour.contrast",
+        "pixels.contrast",
         Fields(_each("min_delta max_delta", NOT_NEGATIVE)),
         bounds=_DELTAS,
     ),
     _pixels_only(
         "random_adjust_saturation",
-        "colour.saturation",
+        "pixels.saturation",
         Fields(_each("min_delta max_delta", NOT_NEGATIVE)),
         bounds=_DELTAS,
     ),
     _pixels_only(
         "random_distort_color",
-        "colour.distort",
+        "pixels.distort",
         Fields({"color_ordering": ("0 or 1", lambda value: value in (0, 1))}),
     ),
-    _pixels_only("adjust_gamma", "colour.gamma", Fields(_each("gamma gain", POSITIVE))),
-    _pixels_only("random_rgb_to_gray", "colour.sometimes_grey", _SOMETIMES),
+    _pixels_only("adjust_gamma", "pixels.gamma", Fields(_each("gamma gain", POSITIVE))),
+    _pixels_only("random_rgb_to_gray", "pixels.sometimes_grey", _SOMETIMES),
     AugmentationSpec(
         "rgb_to_gray",
-        "colour.grey",
+        "pixels.grey",
         statuses=changed(
             "PreprocessingStep",
             "rgb_to_gray",
@@ -245,14 +249,14 @@ _SPECS = [
     ),
     _pixels_only(
         "random_pixel_value_scale",
-        "noise.pixel_value_scale",
+        "pixels.pixel_value_scale",
         Fields(_each("minval maxval", NOT_NEGATIVE)),
         is_scale_free=False,
         bounds=("minval", "maxval"),
     ),
     _pixels_only(
         "random_black_patches",
-        "noise.black_patches",
+        "pixels.black_patches",
         Fields(
             {"max_black_patches": NOT_NEGATIVE, **_each("probability size_to_image_ratio", SHARE)}
         ),
@@ -260,7 +264,7 @@ _SPECS = [
     ),
     _pixels_only(
         "random_patch_gaussian",
-        "noise.gaussian_patch",
+        "pixels.gaussian_patch",
         Fields(
             {"random_coef": SHARE, "min_patch_size": POSITIVE, "max_patch_size": None}
             | _each("min_gaussian_stddev max_gaussian_stddev", NOT_NEGATIVE),
@@ -271,7 +275,7 @@ _SPECS = [
     ),
     _pixels_only(
         "random_jpeg_quality",
-        "noise.jpeg_quality",
+        "pixels.jpeg_quality",
         Fields(
             {
                 "random_coef": SHARE,
@@ -287,7 +291,7 @@ _SPECS = [
     ),
     AugmentationSpec(
         "random_jitter_boxes",
-        "noise.jitter_boxes",
+        "geometry.jitter_boxes",
         Fields({"ratio": NOT_NEGATIVE, "jitter_mode": None}),
         keeps_size=True,
         is_scale_free=True,

@@ -20,8 +20,8 @@ from harness.findings.finding import Finding, HarnessError, stop
 from harness.inputs.skips import Skips
 from harness.planning.train_plan import TrainPlan
 from harness.records.fault import Fault
+from harness.runs.history import Progress
 from harness.runs.journal import FindingLog
-from harness.runs.progress import Progress
 from harness.runtime.cluster import Cluster
 from harness.runtime.signals import Interrupted, held_back
 

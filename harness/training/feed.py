@@ -14,7 +14,7 @@ from harness.inputs.skips import Skips
 from harness.inputs.streams import TrainingBatches
 from harness.planning.job import Job, make_sampler
 from harness.records.integrity import Integrity
-from harness.runs.progress import Progress
+from harness.runs.history import Progress
 from harness.runtime.devices import Devices
 from harness.sampling.batch_sizes import batch_size_at
 

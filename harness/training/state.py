@@ -14,11 +14,11 @@ from harness.planning.train_plan import TrainPlan
 from harness.records.fingerprints import pair_up
 from harness.records.integrity import Integrity
 from harness.runs.checkpoint_files import keep_newest
+from harness.runs.history import Progress
 from harness.runs.journal import FindingLog
-from harness.runs.progress import Progress
 from harness.sampling.batch_sizes import stretches
 from harness.training.checkpoints import weight_tensors, write_checkpoint
-from harness.training.record_losses import RecordLosses
+from harness.training.hardest import RecordLosses
 from harness.training.step import Learner, StepResult
 
 _INTEGRITY_KEY = "_harness/visits"

@@ -1,7 +1,7 @@
 import pytest
 import tensorflow as tf
 
-from harness.inputs.prefetching import prefetched
+from harness.inputs.loading import prefetched
 
 pytestmark = pytest.mark.tensorflow
 

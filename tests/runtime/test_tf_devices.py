@@ -24,7 +24,7 @@ tf.ones([2]) + 1
 theirs = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(1)])
 sys.modules["official"] = None  # Importing it now fails.
 
-from harness.inputs.prefetching import prefetched
+from harness.inputs.loading import prefetched
 from harness.runtime.devices import Devices
 from harness.runtime import process
 from harness.training.optimizer import Optimizer

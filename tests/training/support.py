@@ -22,7 +22,7 @@ def quick_project(folder, *, evaluates=False):
     folder.mkdir(exist_ok=True)
     project = Project(folder)
     steps = "train_config.data_augmentation_options={ random_horizontal_flip {} }"
-    project.rewrite(QUICKEST, steps, *[NO_EVALUATION] * (not evaluates))
+    project.rewrite(QUICKEST, steps, *([] if evaluates else [NO_EVALUATION]))
     return project
 
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from harness.inputs.skips import Skips
+from harness.runs.history import Progress
 from harness.runs.journal import FindingLog
-from harness.runs.progress import Progress
 from harness.runtime.devices import Devices
 from harness.training.feed import Feed
 

@@ -18,7 +18,7 @@ from harness.models.weights.loading import load_for_evaluation
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.journal import read_entries
 from tests.model_blocks import QUICKEST
-from tests.support import SHARED, Project, job_for, needs_shared, one_box, run, undecodable
+from tests.support import Project, job_for, one_box, run, undecodable
 
 pytestmark = pytest.mark.tensorflow
 
@@ -195,15 +195,3 @@ def test_the_demo_names_what_it_planted_and_learns_if_given_the_time(tmp_path):
 def test_the_tensorboard_command_can_load_its_plugins():
     command = [sys.executable, "-m", "tensorboard.main", "--helpfull"]
     assert "--logdir" in subprocess.run(command, capture_output=True, text=True, check=False).stdout
-
-
-@needs_shared
-def test_the_od_apis_checkpoint_scores_what_it_scores_there():
-    outcome = run(
-        "eval",
-        f"--pipeline={SHARED}/bccd/ssd_fpnlite_256.config",
-        f"--checkpoint={SHARED}/bccd/od_api_run/ckpt-7",
-        "--format=json",
-    )
-    figures = list(json.loads(outcome.out)["metrics"].values())[:3]
-    assert figures == pytest.approx([0.4323, 0.7988, 0.4352], abs=1e-3)

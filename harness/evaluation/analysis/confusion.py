@@ -43,14 +43,15 @@ def count_confusion(images: Iterable[ScoredImage], threshold: float) -> Confusio
 
 
 def draw_confusion(counts: Confusion, names: dict[int, str], threshold: float) -> Pixels:
-    """Rows are true classes. A cell's shade is its share of its row."""
+    """Rows are true classes. A cell's shade is its fraction of its row."""
     shown = _worth_showing(counts, names)
     hidden = len(names) - len(shown)
     # The number tells apart names that are cut short, or that the font has no letters for.
     labels = [f"{class_id}: {_shortened(names[class_id])}" for class_id in shown]
-    labels += [f"(the other {hidden})"] * bool(hidden)
     title = [f"Rows: truth. Columns: detections over {threshold:g}, at IoU 0.5."]
-    title += [f"The {len(shown)} classes with most mistakes."] * bool(hidden)
+    if hidden:
+        labels.append(f"(the other {hidden})")
+        title.append(f"The {len(shown)} classes with most mistakes.")
     return _draw(
         _table(counts, shown, hidden), [*labels, "(no object)"], [*labels, "(missed)"], title
     )
@@ -99,11 +100,11 @@ def _draw(table: list[list[int]], rows: list[str], columns: list[str], title: li
     for row, row_counts in enumerate(table):
         for column, count in enumerate(row_counts):
             x, y = left + cell * column, top + cell * row
-            share = 0.1 + 0.9 * count / sum(row_counts) if count else 0
+            shade = 0.1 + 0.9 * count / sum(row_counts) if count else 0
             hue = _GREEN if row == column and row < _MOST_CLASSES else _RED
-            fill = tuple(round(255 + (channel - 255) * share) for channel in hue)
+            fill = tuple(round(255 + (channel - 255) * shade) for channel in hue)
             pen.rectangle((x, y, x + cell, y + cell), fill, outline="lightgray")
             if count:
-                ink = "white" if share > 0.7 else "black"
+                ink = "white" if shade > 0.7 else "black"
                 pen.text((x + cell / 2, y + cell / 2), str(count), ink, font, "mm")
     return np.asarray(picture)

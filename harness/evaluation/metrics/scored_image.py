@@ -25,7 +25,7 @@ class ScoredImage(NamedTuple):
         return np.asarray(~(self.truth.is_crowd | self.truth.is_difficult))
 
     def overlaps(self, *, crowds: bool = False) -> Floats:
-        """IoU by detection and object. With `crowds`, the share of a detection inside a crowd."""
+        """IoU by detection and object. With `crowds`, how much of a detection is in a crowd."""
         found, true = (
             self.detections.boxes.astype(float)[:, None],
             self.truth.boxes.astype(float)[None],
@@ -33,8 +33,12 @@ class ScoredImage(NamedTuple):
         sides = np.minimum(found[..., 2:], true[..., 2:]) - np.maximum(
             found[..., :2], true[..., :2]
         )
-        shared = sides.clip(0).prod(-1)
+        fractiond = sides.clip(0).prod(-1)
         found_area, true_area = ((b[..., 2:] - b[..., :2]).prod(-1) for b in (found, true))
-        whole = np.where(self.truth.is_crowd & crowds, found_area, found_area + true_area - shared)
-        overlaps: Floats = np.divide(shared, whole, out=np.zeros_like(shared), where=whole > 0)
+        whole = np.where(
+            self.truth.is_crowd & crowds, found_area, found_area + true_area - fractiond
+        )
+        overlaps: Floats = np.divide(
+            fractiond, whole, out=np.zeros_like(fractiond), where=whole > 0
+        )
         return overlaps

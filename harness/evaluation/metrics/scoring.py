@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from harness.config.schema import Message
+from harness.config import messages
 from harness.evaluation.metrics.coco import CocoScorer, class_metrics, mean_over_classes
 from harness.evaluation.metrics.names import Metrics
 from harness.evaluation.metrics.pascal import pascal_metrics, rank
@@ -20,7 +20,7 @@ def tag_names(names: dict[int, str], num_classes: int) -> dict[int, str]:
 
 
 def score(
-    images: Sequence[ScoredImage], settings: Message, names: dict[int, str]
+    images: Sequence[ScoredImage], settings: messages.EvalConfig, names: dict[int, str]
 ) -> tuple[Metrics, Metrics]:
     """The metrics that are asked for, and each class's COCO AP whether or not it is."""
     sets = computed_sets(settings)

@@ -11,8 +11,8 @@ import tensorflow as tf
 from harness.config import messages
 from harness.config.schema import active
 from harness.inputs.augment.draws import Augment
+from harness.inputs.decoding import Window
 from harness.inputs.transforms import Example
-from harness.inputs.windows import Window
 from harness.specs.augmentations import AugmentationSpec, spec_of
 
 

@@ -5,7 +5,7 @@ import colorsys
 import numpy as np
 import pytest
 
-from harness.inputs.augment import colour
+from harness.inputs.augment import pixels
 from tests.inputs.augment.test_every_kind import EVERY_STEP, assert_spans, outcomes, parsed, picture
 
 pytestmark = pytest.mark.tensorflow
@@ -77,9 +77,9 @@ def test_distort_color_chains_four_steps(ordering, order, monkeypatch):
             seeds.add(tuple(seed.numpy()))
             return example
 
-        monkeypatch.setattr(colour, name, record)
+        monkeypatch.setattr(pixels, name, record)
     [step] = parsed(f"random_distort_color {{ color_ordering: {ordering} }}")
-    colour.distort(SWATCH, step.random_distort_color, [0, 0])
+    pixels.distort(SWATCH, step.random_distort_color, [0, 0])
     assert calls == [(name, pytest.approx(strengths[name])) for name in order.split()]
     assert len(seeds) == 4
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.augment import crops, function_of, padding
+from harness.inputs.augment import function_of, geometry
 from harness.specs.augmentations import AUGMENTATIONS
 from tests.inputs.augment.test_every_kind import (
     EVERY_STEP,
@@ -117,22 +117,22 @@ def test_a_square_crop_has_one_of_its_scales_and_a_centre_inside_the_halved_bord
 
 
 @pytest.mark.parametrize(
-    ("kind", "module", "shares"),
+    ("kind", "overlaps"),
     [
-        ("ssd_random_crop", crops, [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]),
-        ("ssd_random_crop_fixed_aspect_ratio", crops, [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]),
-        ("ssd_random_crop_pad", padding, [0.1, 0.3, 0.5, 0.7, 0.9, 1]),
+        ("ssd_random_crop", [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]),
+        ("ssd_random_crop_fixed_aspect_ratio", [0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]),
+        ("ssd_random_crop_pad", [0.1, 0.3, 0.5, 0.7, 0.9, 1]),
     ],
 )
-def test_the_default_operations_are_the_od_apis(kind, module, shares, monkeypatch):
+def test_the_default_operations_are_the_od_apis(kind, overlaps, monkeypatch):
     offered = []
-    monkeypatch.setattr(module, "one_of", lambda _, e, configs, __: offered.extend(configs) or e)
+    monkeypatch.setattr(geometry, "one_of", lambda _, e, configs, __: offered.extend(configs) or e)
     example = tf.nest.map_structure(tf.constant, picture())
     function_of(AUGMENTATIONS[kind])(example, getattr(parsed(EVERY_STEP[kind])[0], kind), [0, 0])
     fields = "min_object_covered overlap_thresh min_aspect_ratio max_aspect_ratio min_area max_area"
     names = [*fields.split(), "random_coef", "clip_boxes"]
     found = np.array([[getattr(config, name) for name in names] for config in offered])
-    assert found == pytest.approx(np.array([[s, s, 0.5, 2, 0.1, 1, 0.15, 1] for s in shares]))
+    assert found == pytest.approx(np.array([[s, s, 0.5, 2, 0.1, 1, 0.15, 1] for s in overlaps]))
 
 
 def test_listed_operations_are_equally_likely():

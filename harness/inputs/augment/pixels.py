@@ -1,17 +1,71 @@
-"""Augmentations that damage pixels or blur the labels."""
-
-from dataclasses import replace
+"""Augmentations that change colours or add noise, and move nothing."""
 
 import tensorflow as tf
 
 from harness.config import messages
-from harness.config.schema import enum_name
-from harness.inputs import transforms
-from harness.inputs.augment.colour import with_pixels
-from harness.inputs.augment.draws import integers, only_if, split, uniform
+from harness.config.schema import Message, message_class
+from harness.inputs.augment.draws import Augment, integers, only_if, split, uniform
 from harness.inputs.transforms import Example, floats
 
 _LONGEST_JPEG_SIDE = 65500
+
+
+def with_pixels(example: Example, pixels: tf.Tensor) -> Example:
+    return example._replace(image=tf.clip_by_value(pixels, 0.0, 255.0))
+
+
+def brightness(
+    example: Example, config: messages.RandomAdjustBrightness, seed: tf.Tensor
+) -> Example:
+    shift = 255 * uniform(seed, -config.max_delta, config.max_delta)
+    return with_pixels(example, floats(example.image) + shift)
+
+
+def contrast(example: Example, config: messages.RandomAdjustContrast, seed: tf.Tensor) -> Example:
+    factor = uniform(seed, config.min_delta, config.max_delta)
+    return with_pixels(example, tf.image.adjust_contrast(floats(example.image), factor))
+
+
+def hue(example: Example, config: messages.RandomAdjustHue, seed: tf.Tensor) -> Example:
+    turns = uniform(seed, -config.max_delta, config.max_delta)
+    return with_pixels(example, tf.image.adjust_hue(floats(example.image), turns))
+
+
+def saturation(
+    example: Example, config: messages.RandomAdjustSaturation, seed: tf.Tensor
+) -> Example:
+    factor = uniform(seed, config.min_delta, config.max_delta)
+    return with_pixels(example, tf.image.adjust_saturation(floats(example.image), factor))
+
+
+def distort(example: Example, config: messages.RandomDistortColor, seed: tf.Tensor) -> Example:
+    strengths: dict[Augment, Message] = {
+        brightness: message_class("RandomAdjustBrightness")(max_delta=32 / 255),
+        contrast: message_class("RandomAdjustContrast")(min_delta=0.5, max_delta=1.5),
+        hue: message_class("RandomAdjustHue")(max_delta=0.2),
+        saturation: message_class("RandomAdjustSaturation")(min_delta=0.5, max_delta=1.5),
+    }
+    orderings: tuple[tuple[Augment, ...], ...] = (
+        (brightness, saturation, hue, contrast),
+        (brightness, contrast, saturation, hue),
+    )
+    for adjust, own_seed in zip(orderings[config.color_ordering], split(seed, 4), strict=True):
+        example = adjust(example, strengths[adjust], own_seed)
+    return example
+
+
+def gamma(example: Example, config: messages.AdjustGamma, seed: tf.Tensor) -> Example:
+    return with_pixels(example, 255 * config.gain * (floats(example.image) / 255) ** config.gamma)
+
+
+def grey(example: Example, config: Message, seed: tf.Tensor) -> Example:
+    luma = tf.image.rgb_to_grayscale(floats(example.image))
+    return example._replace(image=tf.tile(luma, [1, 1, 3]))
+
+
+def sometimes_grey(example: Example, config: messages.RandomRGBtoGray, seed: tf.Tensor) -> Example:
+    example = example._replace(image=floats(example.image))
+    return only_if(uniform(seed) < config.probability, lambda: grey(example, config, seed), example)
 
 
 def pixel_value_scale(
@@ -65,23 +119,3 @@ def jpeg_quality(example: Example, config: messages.RandomJpegQuality, seed: tf.
 
     fits = tf.reduce_max(example.size) <= _LONGEST_JPEG_SIDE
     return only_if(fits & (uniform(coin_seed) >= config.random_coef), compressed, example)
-
-
-def jitter_boxes(example: Example, config: messages.RandomJitterBoxes, seed: tf.Tensor) -> Example:
-    """Scales the distance from a box's centre to each of its edges."""
-    mode = enum_name(config, "jitter_mode")
-    least = 1 if mode.startswith("EXPAND") else max(1 - config.ratio, 0)
-    most = 1 if mode.startswith("SHRINK") else 1 + config.ratio
-    near, far = tf.split(example.instances.boxes, 2, axis=1)
-    centres, reaches = (near + far) / 2, (far - near) / 2
-    near_factors, far_factors = tf.split(
-        uniform(seed, least, most, tf.shape(example.instances.boxes)), 2, 1
-    )
-    if "SYMMETRIC" in mode:
-        # Clipping would move the centre, so a box grows only until one side meets the image's edge.
-        room = tf.math.divide_no_nan(tf.maximum(tf.minimum(centres, 1 - centres), 0), reaches)
-        if mode.endswith("XY"):
-            near_factors, room = near_factors[:, :1], tf.reduce_min(room, 1, keepdims=True)
-        near_factors = far_factors = tf.minimum(near_factors, room)
-    boxes = tf.concat([centres - reaches * near_factors, centres + reaches * far_factors], 1)
-    return example._replace(instances=transforms.visible(replace(example.instances, boxes=boxes)))

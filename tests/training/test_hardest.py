@@ -1,6 +1,6 @@
 import numpy as np
 
-from harness.training.record_losses import RecordLosses
+from harness.training.hardest import RecordLosses
 
 
 def test_the_hardest_are_judged_against_their_time_not_against_the_start_of_the_run():
