@@ -20,7 +20,7 @@ from harness.records.framing import frame
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs.journal import read_entries
-from harness.tools.demo.shapes import CLASSES, damaged_inside, draw_example
+from harness.tools.demo.data import CLASSES, damaged_inside, draw_example
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"

@@ -21,9 +21,13 @@ from harness.records.outputs import require_free
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.storage.files import write_text
-from harness.tools.init.choices import choose
-from harness.tools.init.config_text import fill_template, input_paths
-from harness.tools.init.models import DEFAULT_MODEL, MODELS
+from harness.tools.init.first_config import (
+    DEFAULT_MODEL,
+    MODELS,
+    choose,
+    fill_template,
+    input_paths,
+)
 from harness.tools.pack.classes import LABEL_MAP_NAME
 from harness.tools.pack.writing import eval_path
 from harness.tools.scan.plans import require_label_map

@@ -6,7 +6,7 @@ import shlex
 from harness.api.init import DEFAULT_OUT, init
 from harness.cli import flags
 from harness.reporters.terminal import TERMINAL
-from harness.tools.init.models import DEFAULT_MODEL, MODELS
+from harness.tools.init.first_config import DEFAULT_MODEL, MODELS
 from harness.tools.pack.classes import LABEL_MAP_NAME
 
 

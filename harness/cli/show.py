@@ -10,7 +10,7 @@ from harness.findings.finding import errors_in
 from harness.findings.render import GroupingRenderer, short_path, tally
 from harness.reporters.painting import paint
 from harness.reporters.terminal import TERMINAL
-from harness.tools.scan.record_text import feature_lines
+from harness.tools.scan.tables import feature_lines
 
 
 def add_flags(parser: flags.Parser) -> None:

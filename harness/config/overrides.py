@@ -3,9 +3,9 @@
 import difflib
 import re
 
+from harness.config.binding import expected_form
 from harness.config.document import Field, parse
 from harness.config.edits import remove_field, replace_field
-from harness.config.scalars import expected_form
 from harness.config.schema import FieldDescriptor, is_repeated, message_class
 from harness.config.source import Source
 from harness.config.syntax import quote

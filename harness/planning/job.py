@@ -25,9 +25,8 @@ from harness.runs.checkpoint_files import checkpoints_in
 from harness.sampling.batch_sizes import Stretch, stretches
 from harness.sampling.buckets import Buckets, BucketSampler
 from harness.sampling.class_balanced import BalancedStream
-from harness.sampling.repeat_factor import repeat_factors
 from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler
-from harness.sampling.weighted import WeightedSampler
+from harness.sampling.weighted import WeightedSampler, repeat_factors
 from harness.specs.backbones import canvas_stride
 from harness.specs.decoding import reducible_sizes
 from harness.specs.resizers import build_resizer

@@ -19,9 +19,8 @@ from harness.findings.finding import HarnessError, stop
 from harness.findings.render import short_path
 from harness.findings.reporter import SILENT, Reporter
 from harness.findings.system import NO_ROOM, advice
-from harness.records.compression import decompress, is_compressed
 from harness.records.fault import Fault
-from harness.records.framing import Frame, read_frame
+from harness.records.framing import Frame, decompress, is_compressed, read_frame
 from harness.records.index import FileIndex, build_index
 from harness.storage.cache_folder import cache_folder, spare_folder
 from harness.storage.files import replacing

@@ -2,21 +2,38 @@
 
 import enum
 import io
+import re
+import struct
 import warnings
+import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+import simplejpeg
 from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
-from harness.records import jpeg, png
 from harness.records.fault import Fault, errors_among
 from harness.records.signatures import identify
 
 MAX_PIXELS = 200_000_000
 EXIF_ORIENTATION = 0x0112
-_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _COLOUR_NAMES = {"L": "grey", "1": "black-and-white", "LA": "grey with alpha", "P": "palette"}
+
+# libjpeg carries on past these, filling in what is lost. Its other warnings cost no pixels.
+_LOSES_PIXELS = re.compile(r"premature end of data|bad (Huffman|arithmetic) code|instead of RST")
+# libjpeg stops at these. Pillow misses one that follows the last row, and TensorFlow does not.
+_FATAL = re.compile(
+    r"Unsupported (marker|JPEG process)|Invalid JPEG file structure|Invalid component ID|Bogus"
+)
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # one that has a length, or the end
+_JPEG_EXIF, _JPEG_SCAN, _JPEG_END = b"\xff\xe1", b"\xff\xda", b"\xff\xd9"
+_BLANK_SPREAD = 2
+
+_PNG_SIGNATURE_BYTES = 8
+_PNG_COLOUR_TYPE = 17  # its place in the first chunk
+_PNG_ESSENTIAL = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
 
 
 class Format(enum.IntEnum):
@@ -44,6 +61,12 @@ class Header(NamedTuple):
     width: int = 0
 
 
+class _Glance(NamedTuple):
+    is_sound: bool  # If not, only a full decode can tell what is wrong, if anything.
+    damage: str | None = None  # that decoders paper over
+    refusal: str | None = None
+
+
 def _reader(data: bytes) -> tuple[Format, Any]:
     found = (entry for start, entry in _READERS.items() if data.startswith(start))
     return next(found, (Format.UNKNOWN, None))
@@ -56,7 +79,7 @@ def check_header(data: bytes) -> tuple[Header, list[Fault]]:
         what = identify(data) or f"of no known format (they start {data[:8].hex(' ')})"
         message = f"these bytes are {what}, not a JPEG, PNG, GIF, BMP or WebP image"
         return Header(), [Fault("image-undecodable", message)]
-    size = jpeg.plain_size(data) if kind is Format.JPEG and data.endswith(_JPEG_END) else None
+    size = _plain_jpeg_size(data) if kind is Format.JPEG and data.endswith(_JPEG_END) else None
     if size and size[0] * size[1] <= MAX_PIXELS:
         return Header(kind, *size), []
     try:
@@ -95,7 +118,7 @@ def _lacks_its_end(kind: Format, data: bytes) -> bool:
 
 def orientation_of(data: bytes) -> int:
     """The EXIF orientation, 1 for none. Call it only on an image whose header passed."""
-    return 1 if _reader(data)[0] is Format.JPEG and not jpeg.has_exif(data) else _open(data)[1]
+    return 1 if _reader(data)[0] is Format.JPEG and not _jpeg_has_exif(data) else _open(data)[1]
 
 
 def _open(data: bytes) -> tuple[Any, int]:
@@ -107,7 +130,7 @@ def _open(data: bytes) -> tuple[Any, int]:
         except Exception:
             if kind is not Format.PNG:
                 raise
-            image = reader(io.BytesIO(png.without_metadata(data)))
+            image = reader(io.BytesIO(_png_without_metadata(data)))
         return image, _orientation(image)
 
 
@@ -125,11 +148,12 @@ def decode(data: bytes) -> npt.NDArray[np.uint8]:
     """The first frame as 8-bit RGB. Call it only on an image whose header passed."""
     kind = _reader(data)[0]
     try:
-        image = _open(png.without_metadata(data) if kind is Format.PNG else data)[0]
+        image = _open(_png_without_metadata(data) if kind is Format.PNG else data)[0]
     except Exception:
         if kind is not Format.JPEG:
             raise
-        return jpeg.decode(data)  # libjpeg passed a header that Pillow's own parser cannot.
+        # libjpeg passed a header that Pillow's own parser cannot.
+        return np.asarray(simplejpeg.decode_jpeg(data, "RGB", strict=True))
     return as_rgb(image)
 
 
@@ -146,7 +170,7 @@ def check_pixels(data: bytes) -> list[Fault]:
     """Call it only on an image whose header passed."""
     kind, faults = _reader(data)[0], []
     if kind is Format.JPEG:
-        glance = jpeg.glance(data)
+        glance = _glance_at_jpeg(data)
         if glance.is_sound:
             return []
         if glance.refusal:
@@ -164,3 +188,82 @@ def check_pixels(data: bytes) -> list[Fault]:
         message = f"every pixel has the colour {colour}; it is used as it is"
         faults.append(Fault("image-blank", message))
     return faults
+
+
+def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
+    """The height and width of an ordinary colour JPEG, far sooner than Pillow would give them."""
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=True)
+    except (ValueError, KeyError):  # KeyError: a subsampling that it has no name for
+        return None
+    is_plain = colours == "YCbCr" and min(height, width) > 0 and not _jpeg_has_exif(data)
+    return (height, width) if is_plain else None
+
+
+def _jpeg_has_exif(data: bytes) -> bool:
+    """Or XMP, which shares its marker."""
+    for marker in _jpeg_segments(data):
+        if marker[0] in (_JPEG_EXIF, _JPEG_SCAN):
+            return marker[0] == _JPEG_EXIF
+    return False
+
+
+def _glance_at_jpeg(data: bytes) -> _Glance:
+    """A quick verdict. Grey at an eighth of the size still reads every coded bit."""
+    try:
+        grey = simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+        return _Glance(is_sound=int(grey.max()) - int(grey.min()) > _BLANK_SPREAD)
+    except ValueError as error:
+        complaint = str(error)
+    if _FATAL.search(complaint):
+        return _Glance(is_sound=False, refusal=f"damaged ({complaint})")
+    if not _jpeg_reaches_its_end(data):
+        return _Glance(is_sound=False, refusal="cut short")
+    return _Glance(is_sound=False, damage=complaint if _LOSES_PIXELS.search(complaint) else None)
+
+
+def _jpeg_reaches_its_end(data: bytes) -> bool:
+    """TensorFlow reads on to the end marker, and Pillow is content with the last row."""
+    # It forgives the marker's second byte.
+    return any(marker[0] == _JPEG_END for marker in _jpeg_segments(data)) or data.endswith(
+        _JPEG_END[:1]
+    )
+
+
+def _jpeg_segments(data: bytes) -> Iterator[re.Match[bytes]]:
+    offset = 0
+    while marker := _JPEG_MARKER.search(data, offset):
+        yield marker
+        offset = marker.end()
+        if marker[0][1] >= 0xC0:  # Lower ones are noise, which libjpeg may skip.
+            offset += int.from_bytes(data[offset : offset + 2], "big")
+
+
+def _png_without_metadata(data: bytes) -> bytes:
+    """Only the chunks that make the pixels. Raises ValueError if libpng would refuse them.
+
+    Pillow does not check the pixels' checksums or the file's end, and gives up on damaged metadata.
+    TensorFlow's libpng does the opposite.
+    """
+    kept, offset, kind = [data[:_PNG_SIGNATURE_BYTES]], _PNG_SIGNATURE_BYTES, b""
+    while kind != b"IEND":
+        if offset + 12 > len(data):
+            raise ValueError("truncated before its end marker")
+        length, kind = struct.unpack_from(">I4s", data, offset)
+        if not (kind.isalpha() and kind[2:3].isupper()):
+            raise ValueError(f"no chunk starts at byte {offset:,}")
+        if offset + length + 12 > len(data):
+            raise ValueError(f"truncated inside its {kind.decode()} chunk")
+        chunk = data[offset : offset + length + 12]
+        offset += len(chunk)
+        if kind[:1].islower():
+            continue
+        if kind not in _PNG_ESSENTIAL:
+            raise ValueError(f"it has an unknown {kind.decode()} chunk")
+        if zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:], "big"):
+            raise ValueError(f"its {kind.decode()} chunk fails its checksum")
+        kept.append(chunk)
+    is_indexed = kept[1][_PNG_COLOUR_TYPE : _PNG_COLOUR_TYPE + 1] == b"\3"
+    if is_indexed and not any(chunk[4:8] == b"PLTE" for chunk in kept):
+        raise ValueError("its palette is missing")
+    return b"".join(kept)

@@ -2,18 +2,29 @@
 
 import functools
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import numpy.typing as npt
 
 from harness.config.label_map import LabelMap
 from harness.findings.render import plural
+from harness.records.cache import RecordFile
 from harness.records.fault import Fault
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex
 
 # The `num_classes` of records that are checked without a config or a label map.
 ANY_CLASS = 2**31 - 1
+
+FEWEST_RECORDS = 3  # with a fault, before it is put down to the converter
+
+# The faults that records then have, the graver first, and what each costs.
+COSTS = {
+    "label-out-of-range": (
+        "records with id 0 are skipped, and the other classes train under the wrong names"
+    ),
+    "label-id-mismatch": "the text wins, so the right classes train",
+}
 
 
 def resolve_labels(
@@ -78,3 +89,27 @@ def unknown_text(text: str, label_map: LabelMap) -> str:
 def spelling(name: str) -> str:
     """The same for names that differ only in letter case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).strip("\ufeff").casefold().split())
+
+
+def ids_start_at_zero(files: Sequence[RecordFile], label_map: LabelMap | None) -> int | None:
+    """The highest stored id, if 0 is in common use and the label map's last id is not used.
+
+    No single record shows that a converter numbered the classes from 0.
+    """
+    records_with_zero, highest = 0, 0
+    for index in (file.index for file in files):
+        labels = index.boxes["label"]
+        records_with_zero += len(np.unique(index.owners(np.flatnonzero(labels == 0))))
+        highest = max(highest, int(labels[labels != NO_LABEL].max(initial=0)))
+    if records_with_zero < FEWEST_RECORDS or (label_map and highest >= label_map.highest_id):
+        return None
+    return highest
+
+
+def off_by_one(highest: int, code: str) -> tuple[str, str, str]:
+    """A finding's message, cost and remedy."""
+    message = (
+        f"class ids run from 0 to {highest}, and should start at 1; "
+        "most likely every id is off by one"
+    )
+    return message, COSTS[code], "fix: in the converter, add 1 to every id"

@@ -104,7 +104,7 @@ def ids_start_at_one(context: Context) -> Iterator[Finding]:
     for reader in context.readers:
         if not (context.model and (dataset := context.dataset(reader))):
             continue
-        from harness.records.zero_ids import COSTS, ids_start_at_zero, off_by_one
+        from harness.records.labels import COSTS, ids_start_at_zero, off_by_one
 
         # Shards are judged together, since one may happen to lack the first or last class.
         highest = ids_start_at_zero(dataset.files, context.read_label_map(reader)[0])

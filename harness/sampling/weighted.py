@@ -1,4 +1,4 @@
-"""`sample_from_datasets_weights`: each input path gets its own share of the stream."""
+"""Streams in which some records come more often: by input path, or by their classes' rarity."""
 
 import functools
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from harness.sampling.shuffle import ShuffleSampler
+from harness.sampling.shuffle import Ids, ShuffleSampler
 
 # Each stretch of about this many positions holds every source's exact quota, in a random order.
 # That is what lets a position find its place in its source without counting those before it.
@@ -42,3 +42,19 @@ class WeightedSampler:
         ranks = [iter(range(quota)) for quota in self._quotas]
         order = np.random.RandomState([self._seed, stretch, 1]).permutation(numbers).tolist()
         return [(number, next(ranks[number])) for number in order]
+
+
+def repeat_factors(
+    count: int, owners: Ids, classes: Ids, threshold: float
+) -> npt.NDArray[np.float64]:
+    """`owners` and `classes` give each box's record and class.
+
+    A class in a share f of the records gets sqrt(threshold / f), and a record gets the highest of
+    its classes', or 1.
+    """
+    width = int(classes.max(initial=0)) + 1
+    owners, classes = np.divmod(np.unique(owners.astype(np.int64) * width + classes), width)
+    shares = np.bincount(classes)[classes] / count
+    factors = np.ones(count)
+    np.maximum.at(factors, owners, np.sqrt(threshold / shares))
+    return factors

@@ -8,8 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from harness.findings.finding import HarnessError
-from harness.tools.pack.samples import Object, Place, Sample, Source
-from harness.tools.pack.text import declared_size, is_true, read_text
+from harness.tools.pack.samples import (
+    Object,
+    Place,
+    Sample,
+    Source,
+    declared_size,
+    is_true,
+    read_text,
+)
 
 Entry = tuple[Place, dict[str, Any]]
 

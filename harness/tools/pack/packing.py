@@ -13,8 +13,13 @@ from harness.findings.reporter import Reporter
 from harness.records.outputs import require_free
 from harness.storage.files import write_text
 from harness.tools.pack.classes import check_classes, label_map_text, new_label_map
-from harness.tools.pack.folders import ImageFinder, data_root
-from harness.tools.pack.pairing import attach_images, notice_shares, notice_unannotated
+from harness.tools.pack.folders import (
+    ImageFinder,
+    attach_images,
+    data_root,
+    notice_shares,
+    notice_unannotated,
+)
 from harness.tools.pack.samples import Source
 from harness.tools.pack.sources import Format, read_source
 from harness.tools.pack.writing import Output, Written, held_out, write_records

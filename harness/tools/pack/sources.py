@@ -16,8 +16,7 @@ from harness.tools.pack.folders import ImageFinder, data_root, folded, usual_spl
 from harness.tools.pack.samples import Place, Source, no_such_split
 from harness.tools.pack.table import looks_like_table, read_table
 from harness.tools.pack.voc import read_voc
-from harness.tools.pack.yolo import read_yolo
-from harness.tools.pack.yolo_labels import looks_like_yolo
+from harness.tools.pack.yolo import looks_like_yolo, read_yolo
 
 Format = Literal["voc", "coco", "yolo", "csv"]
 

@@ -10,8 +10,17 @@ from typing import NamedTuple
 
 from harness.findings.finding import Finding, HarnessError
 from harness.tools.pack.folders import folded
-from harness.tools.pack.samples import Object, Place, Sample, Source, no_such_split
-from harness.tools.pack.text import Numbers, declared_size, is_true, read_text
+from harness.tools.pack.samples import (
+    Numbers,
+    Object,
+    Place,
+    Sample,
+    Source,
+    declared_size,
+    is_true,
+    no_such_split,
+    read_text,
+)
 
 # By role: the names of its column, without case, spaces or marks, the surest first.
 _NAMES = {

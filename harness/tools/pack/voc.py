@@ -18,8 +18,18 @@ from harness.tools.pack.folders import (
     stem_of,
     usual_splits,
 )
-from harness.tools.pack.samples import Object, Place, Sample, Source, no_such_split
-from harness.tools.pack.text import Numbers, declared_size, is_true, read_bytes, read_text
+from harness.tools.pack.samples import (
+    Numbers,
+    Object,
+    Place,
+    Sample,
+    Source,
+    declared_size,
+    is_true,
+    no_such_split,
+    read_bytes,
+    read_text,
+)
 
 _CORNERS = ("ymin", "xmin", "ymax", "xmax")
 _DECLARATION = re.compile(r"\s*<\?xml[^>]*\?>")

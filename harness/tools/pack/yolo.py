@@ -1,4 +1,4 @@
-"""YOLO: which text file belongs to which image, and to which split."""
+"""YOLO: a text file for each image, with a class number, a centre and a size on each line."""
 
 import os
 import re
@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from harness.config.label_map import LabelMap
-from harness.findings.finding import Finding
+from harness.findings.finding import Finding, HarnessError
 from harness.findings.render import plural
 from harness.tools.pack.folders import (
     ImageFinder,
@@ -18,12 +20,23 @@ from harness.tools.pack.folders import (
     stem_of,
     usual_splits,
 )
-from harness.tools.pack.samples import Place, Sample, Source, no_such_split
-from harness.tools.pack.text import read_text
-from harness.tools.pack.yolo_labels import looks_like_yolo, read_labels
-from harness.tools.pack.yolo_names import NAME_LISTS, class_names, read_settings
+from harness.tools.pack.samples import (
+    Numbers,
+    Object,
+    Place,
+    Sample,
+    Source,
+    no_such_split,
+    read_text,
+)
 
 _PARALLEL_FOLDERS = ("images", "labels", "jpegimages", "annotations")
+
+_NAME_LISTS = ("classes.txt", "_classes.txt", "labels.txt", "names.txt", "obj.names")
+_OWN_PATH = "\0"  # the key under which the settings keep their file's path
+
+_LINE = re.compile(r"\s*\d+([.,]0*)?([\s;,]+[-+.,\deE]+){4,}\s*$")
+_HIGHEST_CLASS = 99_999
 
 
 def read_yolo(
@@ -36,9 +49,9 @@ def read_yolo(
     """`files` are all those of the data set, of which `source_path` may be a part."""
     source = Source("YOLO text", [], {})
     root = data_root(source_path)
-    settings = read_settings(source_path, files, source.findings)
-    names = class_names(settings, files, label_map, source.findings)
-    texts = [p for p in files if p.suffix.lower() == ".txt" and folded(p.name) not in NAME_LISTS]
+    settings = _read_settings(source_path, files, source.findings)
+    names = _class_names(settings, files, label_map, source.findings)
+    texts = [p for p in files if p.suffix.lower() == ".txt" and folded(p.name) not in _NAME_LISTS]
     lists = {folded(path.stem): path for path in texts if usual_splits([path.stem])}
     is_settings = source_path.suffix.lower() in (".yaml", ".yml")
     part = Path(os.path.abspath(root if is_settings else source_path))
@@ -60,7 +73,7 @@ def read_yolo(
     source.splits = usual_splits([*folders, *lists, *map(str, settings)])
 
     def sample(image: Path | None, text: Path | None) -> Sample:
-        found = read_labels(text, names, "kpt_shape" in settings) if text else None
+        found = _read_labels(text, names, "kpt_shape" in settings) if text else None
         found = found or Sample(Place(str(image)), "", in_pixels=False)
         found.image, found.name = image, image.name if image else Path(found.place.file).stem
         return found
@@ -131,3 +144,100 @@ def _listed(path: Path, samples: dict[Any, Sample], notes: list[Finding]) -> Ite
         elif line:
             message, remedy = f'"{line}" is not one of the images', "correct or remove this line"
             yield Sample.unreadable(Place(str(path), number).invalid(message, remedy))
+
+
+def _read_settings(
+    source_path: Path, files: Sequence[Path], notes: list[Finding]
+) -> dict[Any, Any]:
+    candidates = [
+        path for path in [source_path, *files] if path.suffix.lower() in (".yaml", ".yml")
+    ]
+    for path in sorted(candidates, key=lambda p: (p != source_path, p.stem != "data")):
+        try:
+            # BaseLoader keeps every value as text, so a class named "no" does not become False.
+            settings = yaml.load(read_text(path, notes), yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            place = Place(str(path), mark.line + 1 if mark else None)
+            message = f"this is not valid YAML: {getattr(error, 'problem', error)}"
+            raise HarnessError(place.invalid(message, "correct it")) from None
+        if isinstance(settings, dict) and "names" in settings:
+            return settings | {_OWN_PATH: path}
+    return {}
+
+
+def _class_names(
+    settings: dict[Any, Any],
+    files: Sequence[Path],
+    label_map: LabelMap | None,
+    notes: list[Finding],
+) -> dict[int, str]:
+    lists = [p for p in files if folded(p.name) in _NAME_LISTS or p.suffix in (".names", ".labels")]
+    if settings:
+        place, listed = Place(str(settings[_OWN_PATH])), settings["names"]
+    elif lists:
+        versions = {read_text(path, notes).rstrip(): path for path in lists}
+        place, listed = Place(str(lists[0])), next(iter(versions)).split("\n")
+        if len(versions) > 1:
+            message = f"this list of classes differs from {list(versions.values())[1]}"
+            raise HarnessError(place.invalid(message, "pack each folder on its own"))
+    elif label_map:
+        message = "nothing names the classes, so class N is read as the label map's id N + 1"
+        notes.append(Place(str(files[0].parent)).assumed(message))
+        return {number - 1: name for number, name in label_map.names.items()}
+    else:
+        message = "there is no data.yaml or classes.txt, so each class is named by its number"
+        notes.append(Place(str(files[0].parent)).assumed(message, severity="warning"))
+        return {}
+    entries = list(listed.items() if isinstance(listed, dict) else enumerate(listed))
+    if isinstance(listed, str) or not all(
+        re.fullmatch(r"[0-9]{1,5}", str(n)) and isinstance(name, str) for n, name in entries
+    ):
+        raise HarnessError(place.invalid("names is not a list of classes", "write names: [a, b]"))
+    return {int(number): name.strip() for number, name in entries if name.strip()}
+
+
+def looks_like_yolo(start: str) -> bool:
+    return any(_LINE.match(line[:200]) for line in start.splitlines()[:5])
+
+
+def _read_labels(path: Path, names: dict[int, str], has_keypoints: bool) -> Sample:
+    sample = Sample(Place(str(path)), "", in_pixels=False)
+    try:
+        lines = [_cells(line) for line in read_text(path, sample.findings).split("\n")]
+    except HarnessError as error:
+        sample.findings += error.findings
+        return sample
+    numbers = Numbers(cell for cells in lines for cell in cells)
+    for line, cells in enumerate(lines, 1):
+        place = Place(str(path), line)
+        try:
+            if cells:
+                values = [numbers.read(cell, f"value {n}") for n, cell in enumerate(cells, 1)]
+                sample.objects.append(
+                    _object(values[:5] if has_keypoints else values, place, names)
+                )
+        except ValueError as error:
+            sample.findings.append(place.invalid(str(error), "correct or remove this line"))
+    return sample
+
+
+def _cells(line: str) -> list[str]:
+    cells = re.split(r",?[\s;]+", line.partition("#")[0].strip(" \t;,\xa0"))
+    return [cell for cell in (cells[0].split(",") if len(cells) == 1 else cells) if cell]
+
+
+def _object(values: list[float], place: Place, names: dict[int, str]) -> Object:
+    number, *rest = values
+    if len(rest) == 4:
+        x, y, width, height = rest
+        box = y - height / 2, x - width / 2, y + height / 2, x + width / 2
+    elif len(rest) >= 6 and len(rest) % 2 == 0:  # an outline, as for segmentation
+        box = min(rest[1::2]), min(rest[::2]), max(rest[1::2]), max(rest[::2])
+    else:
+        raise ValueError(f"it has {len(values)} values, not: class, x, y, width, height")
+    if not (number.is_integer() and 0 <= number <= _HIGHEST_CLASS):
+        raise ValueError(f"its class is {number:g}, not a whole number from 0")
+    if names and int(number) not in names:
+        raise ValueError(f"class {number:g} has no name; the names run from 0 to {max(names)}")
+    return Object(place, names.get(int(number), f"{number:.0f}"), box)

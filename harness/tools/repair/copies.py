@@ -13,9 +13,8 @@ from typing import BinaryIO, NamedTuple
 from harness.findings.finding import Finding, Severity
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile
-from harness.records.compression import compressed_like
 from harness.records.fault import Fault, errors_among
-from harness.records.framing import HEADER_BYTES, Frame, frame, read_frames
+from harness.records.framing import HEADER_BYTES, Frame, compressed_like, frame, read_frames
 from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing
 from harness.tools.repair.mending import Outcome, Stretch, mend_stretch

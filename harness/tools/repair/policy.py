@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding
 from harness.records.cache import RecordFile
-from harness.records.zero_ids import ids_start_at_zero
-from harness.tools.scan.mistakes import AS_WRITTEN, Reading, box_mistake
+from harness.records.labels import ids_start_at_zero
+from harness.tools.scan.whole_file import AS_WRITTEN, Reading, box_mistake
 
 
 @dataclass(frozen=True)

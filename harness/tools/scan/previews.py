@@ -10,12 +10,16 @@ from PIL import Image
 
 from harness.config.label_map import LabelMap
 from harness.drawing.pictures import draw_boxes
-from harness.records.boxes import Box, check_boxes, clip, in_order, in_shares
 from harness.records.example import (
     IMAGE_KEY,
     LABEL_KEY,
     TEXT_KEY,
+    Box,
     Example,
+    check_boxes,
+    clip,
+    in_order,
+    in_shares,
     read_record,
     stored_boxes,
     stored_values,

@@ -1,8 +1,8 @@
 """A scan: read every record, then gather what was found."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from harness.findings.reporter import SILENT, Reporter
 from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
 from harness.records.fault import Fault
+from harness.records.index import NO_LABEL, NO_TEXT
 from harness.records.labels import ANY_CLASS
 from harness.tools.scan.plans import Reader, ScanPlan
 from harness.tools.scan.reading import read_files
-from harness.tools.scan.unmapped import with_own_classes
 from harness.tools.scan.whole_file import SharedFault, shared_faults
 
 _UNREAD = ("record-corrupt", "record-truncated", "record-not-example")
+
+_BOXES_AT_ONCE = 2**14
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Split:
         if label_map:
             names, num_classes = label_map.names, num_classes or label_map.highest_id
         elif num_classes:  # a config with no label map, which trains by the stored ids alone
-            names = with_own_classes(files)[1]
+            names = _with_own_classes(files)[1]
         else:
-            (files, names), num_classes = with_own_classes(files), ANY_CLASS
+            (files, names), num_classes = _with_own_classes(files), ANY_CLASS
         dataset = Dataset(files, label_map, num_classes, max_boxes=reader.max_boxes)
         return cls(reader, dataset, names)
 
@@ -119,3 +121,45 @@ def _without_boxes(split: Split) -> Iterator[Finding]:
             file=dataset.files[0].path,
             details=("fix: write the boxes as image/object/bbox/xmin, ymin, xmax and ymax",),
         )
+
+
+def _with_own_classes(files: Sequence[RecordFile]) -> tuple[list[RecordFile], dict[int, str]]:
+    """The files with an id for every box that has text, and the commonest text of each id."""
+    pairs: Counter[tuple[str, int]] = Counter()
+    for index in (file.index for file in files):
+        for start in range(0, len(index.boxes), _BOXES_AT_ONCE):
+            boxes = index.boxes[start : start + _BOXES_AT_ONCE]
+            found = Counter(zip(boxes["text"].tolist(), boxes["label"].tolist(), strict=True))
+            pairs.update({(index.texts[t], n): c for (t, n), c in found.items() if t != NO_TEXT})
+    ids: dict[str, int] = {}
+    names: dict[int, str] = {}
+    for (text, label), _ in pairs.most_common():
+        if label != NO_LABEL:
+            ids.setdefault(text, label)
+            names.setdefault(label, text)
+    # Text with no id needs a label map to train. Here it gets an id that no real one is near.
+    unnumbered = sorted({text for text, _ in pairs} - ids.keys())
+    for label, text in enumerate(unnumbered, ANY_CLASS - len(unnumbered) + 1):
+        ids[text], names[label] = label, text
+    return [_numbered(file, ids) for file in files], names
+
+
+def is_made_up(class_id: int) -> bool:
+    return class_id > ANY_CLASS // 2
+
+
+def _numbered(file: RecordFile, ids: dict[str, int]) -> RecordFile:
+    index, boxes = file.index, file.index.boxes
+    usual = np.array([*(ids[text] for text in index.texts), NO_LABEL])[boxes["text"]]
+    has_text, has_id = boxes["text"] != NO_TEXT, boxes["label"] != NO_LABEL
+    odd = np.flatnonzero(has_text & has_id & (boxes["label"] != usual))
+    owners = index.owners(odd)
+    faults = []
+    for number, box in dict(zip(owners.tolist(), odd.tolist(), strict=True)).items():
+        text, label = index.texts[boxes["text"][box]], boxes["label"][box]
+        message = f'"{text}" is id {label} here, but most often id {usual[box]}'
+        faults.append((number, Fault("label-id-mismatch", message)))
+    if not has_id.all():
+        boxes = boxes.copy()
+        boxes["label"] = np.where(has_id, boxes["label"], usual)
+    return replace(file, index=replace(index, boxes=boxes, faults=index.faults + faults))

@@ -24,7 +24,7 @@ import harness
 from harness.cli.main import prepare_process
 from harness.records.framing import frame
 from harness.runs.journal import StepLog, read_entries
-from harness.tools.demo.shapes import draw_example
+from harness.tools.demo.data import draw_example
 from tests.model_blocks import QUICKEST
 from tests.support import Project, run, undecodable
 

@@ -3,7 +3,7 @@ import pytest
 import harness
 from harness.config.document import parse
 from harness.config.source import Source
-from harness.tools.init.models import MODELS
+from harness.tools.init.first_config import MODELS
 from tests.records.support import picture, write
 from tests.support import SHARED, encode, grave, job_for, needs_shared, one_box, run
 from tests.tools.pack.support import OBJECTS, put, voc_text, write_voc

@@ -1,13 +1,19 @@
-"""Choosing a size, anchors, a batch and a schedule that suit a data set."""
+"""Choosing a size, anchors, a batch and a schedule for a data set, and filling a template."""
 
+import glob
 import math
-from typing import NamedTuple
+import os
+import re
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any, NamedTuple
 
+import jinja2
 import numpy as np
 
+from harness.config.syntax import quote
 from harness.records.dataset import Dataset
 from harness.specs.resizers import FixedShape, Size, round_up
-from harness.tools.init.models import Model
 from harness.tools.scan.anchors import Multiscale, PlacedBoxes, best_overlaps, place_boxes
 from harness.tools.scan.plans import DEFAULT_MAX_BOXES
 
@@ -23,6 +29,22 @@ _WORTHWHILE = 0.02  # the share of boxes that unusual anchors must win
 _EPOCHS, _FINE_TUNING_EPOCHS = 100, 40
 _FEWEST_STEPS, _MOST_STEPS = 1000, 100_000
 _SHORT_RUN = 5000
+
+_SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL)
+
+
+class Model(NamedTuple):
+    sides: tuple[int, ...]  # of a square input, from the usual one up
+    multiple: int  # of each side
+    batch_size: int  # at the usual side
+    learning_rate: float  # at that batch size, from random weights
+
+
+# Each has a template of its name.
+MODELS = {
+    "ssd_mobilenet_v2_fpn_keras": Model((320, 416, 512, 640), 32, 16, 0.04),
+}
+DEFAULT_MODEL = next(iter(MODELS))
 
 
 class Choices(NamedTuple):
@@ -95,3 +117,29 @@ def _anchors(placed: PlacedBoxes, levels: range) -> tuple[Multiscale, float]:
     shares = [float((found >= _MATCHED).mean()) for found in overlaps]
     pairs = zip(candidates, shares, strict=True)
     return next(pair for pair in pairs if pair[1] >= max(shares) - _WORTHWHILE)
+
+
+def fill_template(model_name: str, values: dict[str, Any]) -> str:
+    # A config is no HTML. Each text from the user goes through `quote` instead.
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["quote"] = quote
+    template = resources.files(__package__).joinpath(f"{model_name}.config.jinja")
+    return environment.from_string(template.read_text("utf-8")).render(values)
+
+
+def input_paths(files: Sequence[str]) -> list[str]:
+    """Absolute, with one pattern for each set of shards that is given in full."""
+    paths = list(map(os.path.abspath, files))
+    by_pattern: dict[str, list[str]] = {}
+    for path in paths:
+        pattern = glob.escape(path)
+        if shard := _SHARD.fullmatch(pattern):
+            pattern = f"{shard[1]}-{'?' * len(shard[2])}-of-{shard[3]}{shard[4]}"
+        by_pattern.setdefault(pattern, []).append(path)
+    return [
+        entry
+        for pattern, members in by_pattern.items()
+        for entry in ([pattern] if 1 < len(members) == len(glob.glob(pattern)) else members)
+    ]
