@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.measuring import BCCD
 from harness.planning.job import Job
-from harness.records.example import IMAGE_KEY, LABEL_KEY, Example, serialize
+from harness.records.example import IMAGE_KEY, LABEL_KEY, TfExample, serialize
 from harness.records.framing import frame, read_frames
 from harness.rules import engine
 from harness.rules.context import LintOptions
@@ -33,7 +33,7 @@ def smooth_jpegs(sizes: Iterable[tuple[int, int]]) -> Iterator[bytes]:
 def large_photographs(count: int) -> list[bytes]:
     """4000 x 3000 and about 2 MB each: mosaics of BCCD's photographs, with a sensor's noise."""
     with open(BCCD.with_name("train.record"), "rb") as file:
-        features = (Example.FromString(found.payload).features for found in read_frames(file))
+        features = (TfExample.FromString(found.payload).features for found in read_frames(file))
         tiles = itertools.cycle([each.feature[IMAGE_KEY].bytes_list.value[0] for each in features])
     noise, photographs = np.random.RandomState(0).randint(-4, 5, (3000, 4000, 1)), []
     for _ in range(count):

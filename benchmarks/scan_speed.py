@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from benchmarks.measuring import BCCD, Setting
 from harness.records.cache import open_record_file
-from harness.records.example import IMAGE_KEY, Example
+from harness.records.example import IMAGE_KEY, TfExample
 from harness.records.framing import frame, read_frames
 
 _TF_LOOP = """
@@ -49,7 +49,7 @@ def write_copies(source: Path, target: Path, count: int) -> None:
         payloads = [found.payload for found in itertools.islice(read_frames(file), 1000)]
     with open(target, "wb") as file:
         for number, payload in zip(range(count), itertools.cycle(payloads)):
-            example = Example.FromString(payload)
+            example = TfExample.FromString(payload)
             images = example.features.feature[IMAGE_KEY].bytes_list.value
             if images[0].startswith(b"\xff\xd8"):  # A comment, so that it is no duplicate.
                 images[0] = b"\xff\xd8\xff\xfe\x00\x0a" + b"%08d" % number + images[0][2:]

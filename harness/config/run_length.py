@@ -1,12 +1,12 @@
 """Where a run ends. With no `num_steps`, or 0, it goes on until it is stopped."""
 
-from harness.config.schema import Message
+from harness.config import messages
 
 
-def last_step(config: Message) -> int | None:
-    return int(config.train_config.num_steps) or None
+def last_step(config: messages.Pipeline) -> int | None:
+    return config.train_config.num_steps or None
 
 
-def has_steps_left(config: Message, steps_done: int) -> bool:
+def has_steps_left(config: messages.Pipeline, steps_done: int) -> bool:
     last = last_step(config)
     return last is None or steps_done < last

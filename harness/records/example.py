@@ -12,7 +12,7 @@ from harness.config.schema import message_class
 from harness.records.fault import Fault
 from harness.records.images import Header, check_header
 
-Example = message_class("Example")
+TfExample = message_class("Example")
 
 IMAGE_KEY = "image/encoded"
 LABEL_KEY = "image/object/class/label"
@@ -27,9 +27,9 @@ OBJECT_KINDS = {
     "image/object/is_crowd": "int64_list",
 }
 
-Box = tuple[float, float, float, float]  # ymin, xmin, ymax, xmax, as shares of the image
+Box = tuple[float, float, float, float]  # ymin, xmin, ymax, xmax, as fractions of the image
 
-# Overshoot up to here is a box drawn past the edge. Beyond it, the numbers are not shares at all.
+# Overshoot up to here is a box drawn past the edge. Beyond it, the numbers are no fractions.
 _MAX_OVERSHOOT = 0.5
 # Less than this is the rounding of a division, not worth a warning.
 _ROUNDING = 1e-5
@@ -57,7 +57,7 @@ class Record:
 
 
 def serialize(features: dict[str, list[Any]]) -> bytes:
-    example = Example()
+    example = TfExample()
     for key, values in features.items():
         store(example.features.feature[key], values)
     return bytes(example.SerializeToString(deterministic=True))
@@ -81,7 +81,7 @@ def stored_values(features: Any, key: str) -> list[Any]:
 
 def read_record(payload: bytes) -> Record:
     try:
-        features = Example.FromString(payload).features.feature
+        features = TfExample.FromString(payload).features.feature
     except DecodeError:
         return Record(faults=[Fault("record-not-example", "it is not a tf.train.Example")])
     names = values_of(features, "image/filename", "bytes_list")
@@ -188,7 +188,7 @@ def has_area(box: Box) -> bool:
     return box[2] > box[0] and box[3] > box[1]
 
 
-def in_shares(box: Box, height: float, width: float) -> Box:
+def in_fractions(box: Box, height: float, width: float) -> Box:
     return box[0] / height, box[1] / width, box[2] / height, box[3] / width
 
 

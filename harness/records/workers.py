@@ -1,4 +1,4 @@
-"""Spreading work over the cores, in order, with only a few jobs in memory at a time."""
+"""Spreading work over the cores, in order, with only a few chunks in memory at a time."""
 
 import contextlib
 import signal
@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from harness.findings.finding import stop
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+Chunk = TypeVar("Chunk")
+Output = TypeVar("Output")
 
 # Starting a process takes about as long as checking this much.
 _BYTES_WORTH_A_WORKER = 8 * 2**20
-_JOBS_PER_WORKER = 3
+_CHUNKS_PER_WORKER = 3
 _IDLE_SECONDS = 60  # so that no worker outlives a command that was killed
 
 
@@ -29,10 +29,10 @@ def workers_for(total_bytes: int, wanted: int | None) -> int:
 
 
 def map_in_order(
-    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int
-) -> Generator[Result, None, None]:
+    work: Callable[[Chunk], Output], chunks: Iterable[Chunk], workers: int
+) -> Generator[Output, None, None]:
     if workers == 1:
-        yield from map(work, jobs)
+        yield from map(work, chunks)
         return
     # Unlike multiprocessing, loky neither forks a process that may hold TensorFlow's threads, nor
     # runs the caller's script again.
@@ -45,12 +45,12 @@ def map_in_order(
         initargs=(signal.SIGINT, signal.SIG_IGN),
         env={"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
     )
-    pending: deque[Future[Result]] = deque()
+    pending: deque[Future[Output]] = deque()
     try:
-        for job in jobs:
+        for chunk in chunks:
             with _deaf_to_interrupts():
-                pending.append(pool.submit(work, job))
-            if len(pending) >= workers * _JOBS_PER_WORKER:
+                pending.append(pool.submit(work, chunk))
+            if len(pending) >= workers * _CHUNKS_PER_WORKER:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

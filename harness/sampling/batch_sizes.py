@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from harness.config.schema import Message, enum_name
+from harness.config import messages
+from harness.config.schema import enum_name
 
 
 class Stretch(NamedTuple):
@@ -13,13 +14,13 @@ class Stretch(NamedTuple):
     batch_size: int
 
 
-def batch_size_at(config: Message, steps_done: int) -> int:
+def batch_size_at(config: messages.Pipeline, steps_done: int) -> int:
     stages = [stage for stage in config.harness.batch_schedule if stage.step <= steps_done]
-    return int(stages[-1].batch_size if stages else config.train_config.batch_size)
+    return stages[-1].batch_size if stages else config.train_config.batch_size
 
 
 def stretches(
-    config: Message, steps_done: int = 0, position: int = 0, past: Sequence[Stretch] = ()
+    config: messages.Pipeline, steps_done: int = 0, position: int = 0, past: Sequence[Stretch] = ()
 ) -> list[Stretch]:
     """Those that a run has been through, and those that its config holds from here on."""
     found = [stretch for stretch in past if stretch.position < position]
@@ -33,11 +34,11 @@ def stretches(
     return found
 
 
-def examples_in_run(config: Message) -> int:
+def examples_in_run(config: messages.Pipeline) -> int:
     return examples_between(config, 0, config.train_config.num_steps)
 
 
-def examples_between(config: Message, first: int, last: int) -> int:
+def examples_between(config: messages.Pipeline, first: int, last: int) -> int:
     """From when `first` steps are done until `last` are."""
     stages = config.harness.batch_schedule
     starts = [first, *(stage.step for stage in stages if first < stage.step < last)]
@@ -45,7 +46,7 @@ def examples_between(config: Message, first: int, last: int) -> int:
     return sum((b - a) * batch_size_at(config, a) for a, b in zip(starts, ends, strict=True))
 
 
-def rate_factor(config: Message, batch_size: int) -> float:
+def rate_factor(config: messages.Pipeline, batch_size: int) -> float:
     """What the learning rate is multiplied by at this batch size."""
     power = {"NONE": 0, "LINEAR": 1, "SQUARE_ROOT": 0.5}[
         enum_name(config.harness, "learning_rate_scaling")

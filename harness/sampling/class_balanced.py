@@ -139,7 +139,7 @@ class BalancedStream(ClassBalancedSampler):
         plan, (row, column) = self._plan(epoch), divmod(slot, self._each)
         pool = self._pool(plan, int(plan.classes[place, row]))
         spare = pool[~np.isin(pool, batch)]
-        # Each slot tries its own share of the spare ones first, so that two never pick the same.
+        # Each slot tries its own part of the spare ones first, so that two never pick the same.
         pools = spare[column :: self._each], spare, pool
         among = next((ids for ids in pools if usable[ids].any()), None)
         other = substitute(self._seed, position, usable, among)

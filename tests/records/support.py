@@ -4,7 +4,7 @@ import json
 
 from PIL import Image
 
-from harness.records.example import Example, stored_values
+from harness.records.example import TfExample, stored_values
 from harness.records.framing import read_frames
 from tests.support import encode, example, record_bytes, run
 
@@ -21,7 +21,7 @@ def write(path, examples):
 
 def read_back(path):
     with open(path, "rb") as file:
-        stored = [Example.FromString(f.payload).features.feature for f in read_frames(file)]
+        stored = [TfExample.FromString(f.payload).features.feature for f in read_frames(file)]
     return [{key: stored_values(features, key) for key in features} for features in stored]
 
 

@@ -25,7 +25,7 @@ _FEWEST_LEVELS = 3
 _ANCHOR_SCALES = (4.0, 3.0, 2.5, 2.0, 1.5, 1.0)
 _ASPECT_RATIOS = ((1.0, 2.0, 0.5), (1.0, 2.0, 0.5, 4.0, 0.25))
 _MATCHED = 0.5
-_WORTHWHILE = 0.02  # the share of boxes that unusual anchors must win
+_WORTHWHILE = 0.02  # the fraction of boxes that unusual anchors must win
 _EPOCHS, _FINE_TUNING_EPOCHS = 100, 40
 _FEWEST_STEPS, _MOST_STEPS = 1000, 100_000
 _SHORT_RUN = 5000
@@ -52,7 +52,7 @@ class Choices(NamedTuple):
     width: int
     aspect: float  # of the stored images, width over height
     anchors: Multiscale
-    matched: float  # the share of boxes that the anchors match
+    matched: float  # the fraction of boxes that the anchors match
     max_boxes: int
     batch_size: int
     steps: int
@@ -114,9 +114,9 @@ def _anchors(placed: PlacedBoxes, levels: range) -> tuple[Multiscale, float]:
         Multiscale(levels, s, ratios, 2) for ratios in _ASPECT_RATIOS for s in _ANCHOR_SCALES
     ]
     overlaps = (best_overlaps(placed.corners, each.grids(placed.canvases)) for each in candidates)
-    shares = [float((found >= _MATCHED).mean()) for found in overlaps]
-    pairs = zip(candidates, shares, strict=True)
-    return next(pair for pair in pairs if pair[1] >= max(shares) - _WORTHWHILE)
+    fractions = [float((found >= _MATCHED).mean()) for found in overlaps]
+    pairs = zip(candidates, fractions, strict=True)
+    return next(pair for pair in pairs if pair[1] >= max(fractions) - _WORTHWHILE)
 
 
 def fill_template(model_name: str, values: dict[str, Any]) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 
 from harness.findings.finding import HarnessError
 from harness.tools.pack.samples import (
+    AnnotationSet,
     Object,
     Place,
     Sample,
-    Source,
     declared_size,
     is_true,
     read_text,
@@ -25,10 +25,10 @@ _GAP = re.compile(r"[\s,:]*")
 _EXPORT_AGAIN = "correct it, or export the annotations again in COCO's format"
 
 
-def read_coco(path: Path) -> Source:
-    source = Source("COCO JSON", [], {})
-    lists = _read_lists(path, read_text(path, source.findings))
-    names = _categories(lists["categories"], source)
+def read_coco(path: Path) -> AnnotationSet:
+    annotations = AnnotationSet("COCO JSON", [], {})
+    lists = _read_lists(path, read_text(path, annotations.findings))
+    names = _categories(lists["categories"], annotations)
     samples: dict[str, Sample] = {}
     for place, entry in lists["images"]:
         try:
@@ -36,9 +36,9 @@ def read_coco(path: Path) -> Source:
             sides = (_number(entry.get(side) or 0, side) for side in ("height", "width"))
             sample.size = declared_size(*sides)
         except ValueError as error:
-            source.samples.append(Sample.unreadable(place.invalid(str(error), _EXPORT_AGAIN)))
+            annotations.samples.append(Sample.unreadable(place.invalid(str(error), _EXPORT_AGAIN)))
             continue
-        source.samples.append(sample)
+        annotations.samples.append(sample)
         if (first := samples.setdefault(key, sample)) is not sample:
             message = f'"{first.name}" and "{sample.name}" share id {key}, so their boxes are mixed'
             for twin in (first, sample):
@@ -54,8 +54,8 @@ def read_coco(path: Path) -> Source:
             if owner:
                 owner.findings.append(finding)
             else:
-                source.samples.append(Sample.unreadable(finding))
-    return source
+                annotations.samples.append(Sample.unreadable(finding))
+    return annotations
 
 
 def _read_lists(path: Path, text: str) -> dict[str, list[Entry]]:
@@ -110,7 +110,7 @@ def _elements(text: str, file: str) -> Iterator[tuple[str, Place, Any]]:
         at = decode(text, skip(at))[1]
 
 
-def _categories(entries: list[Entry], source: Source) -> dict[str, str]:
+def _categories(entries: list[Entry], annotations: AnnotationSet) -> dict[str, str]:
     names: dict[str, str] = {}
     for place, entry in entries:
         try:
@@ -119,13 +119,17 @@ def _categories(entries: list[Entry], source: Source) -> dict[str, str]:
                 raise ValueError(f'"{names[key]}" and "{name}" share id {key}')
         except ValueError as error:
             raise HarnessError(place.invalid(f"category: {error}", _EXPORT_AGAIN)) from None
-        if name in source.classes:
-            source.findings.append(place.assumed(f'the categories named "{name}" become one class'))
-        source.classes.setdefault(name, int(key) if re.fullmatch(r"[0-9]{1,5}", key) else None)
-    if 0 in source.classes.values():
-        source.classes = {name: n if n is None else n + 1 for name, n in source.classes.items()}
+        if name in annotations.classes:
+            annotations.findings.append(
+                place.assumed(f'the categories named "{name}" become one class')
+            )
+        annotations.classes.setdefault(name, int(key) if re.fullmatch(r"[0-9]{1,5}", key) else None)
+    if 0 in annotations.classes.values():
+        annotations.classes = {
+            name: n if n is None else n + 1 for name, n in annotations.classes.items()
+        }
         message = "category ids start at 0, which is the background's, so each is raised by 1"
-        source.findings.append(entries[0][0].assumed(message))
+        annotations.findings.append(entries[0][0].assumed(message))
     return names
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.findings.finding import errors_in, stop
 from harness.findings.render import plural, short_path
 from harness.findings.system import advice
-from harness.tools.pack.samples import Place, Sample, Source
+from harness.tools.pack.samples import AnnotationSet, Place, Sample
 
 IMAGE_SUFFIXES = frozenset(
     [
@@ -25,7 +25,7 @@ _USUAL_SPLIT = re.compile(
     r"(train(ing|val)?|val(id|idation)?|eval|test(ing)?|dev)\d*", re.IGNORECASE
 )
 
-_LARGEST_SHARE = 1.5
+_LARGEST_FRACTION = 1.5
 
 
 def folded(name: str) -> str:
@@ -60,9 +60,9 @@ def walk(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
 
 
-def data_root(source: Path) -> Path:
+def data_root(path: Path) -> Path:
     """The folder that should hold the images too."""
-    folder = source if source.is_dir() else source.parent
+    folder = path if path.is_dir() else path.parent
     whole = Path(os.path.abspath(folder))
     for steps_up, part in enumerate([whole, whole.parent], 1):
         if _ANNOTATION_FOLDER.fullmatch(part.name):
@@ -125,10 +125,10 @@ class ImageFinder:
         return [path for path, score in fits.items() if score == max(fits.values())]
 
 
-def attach_images(source: Source, images: ImageFinder) -> None:
+def attach_images(annotations: AnnotationSet, images: ImageFinder) -> None:
     owners: dict[str, Sample] = {}
     kept = []
-    for sample in source.samples:
+    for sample in annotations.samples:
         if sample.name and sample.in_pixels:
             _find(sample, images)
         elif sample.name and not sample.image:
@@ -141,13 +141,12 @@ def attach_images(source: Source, images: ImageFinder) -> None:
         if first is not sample:
             # Either could be the rightful owner, so neither is trusted.
             for one, other in ((first, sample), (sample, first)):
-                where = short_path(other.place.file) + f":{other.place.line}" * bool(
-                    other.place.line
-                )
+                file, line = short_path(other.place.file), other.place.line
+                where = f"{file}:{line}" if line else file
                 message = f"{short_path(str(sample.image))} is also claimed by {where}"
                 one.findings.append(one.place.invalid(message, "give each image one annotation"))
         kept.append(sample)
-    source.samples = kept
+    annotations.samples = kept
 
 
 def _is_same_entry(first: Sample, second: Sample) -> bool:
@@ -176,25 +175,25 @@ def _missing(sample: Sample, images: ImageFinder) -> None:
     sample.findings.append(sample.place.finding("error", "image-missing", message, remedy))
 
 
-def notice_shares(source: Source) -> None:
-    """A format that is meant for pixels is sometimes filled with shares of the image."""
-    samples = [sample for sample in source.samples if sample.in_pixels and sample.objects]
+def notice_fractions(annotations: AnnotationSet) -> None:
+    """A format that is meant for pixels is sometimes filled with fractions of the image."""
+    samples = [sample for sample in annotations.samples if sample.in_pixels and sample.objects]
     values = (value for sample in samples for item in sample.objects for value in item.box)
-    if samples and all(value <= _LARGEST_SHARE for value in values):
+    if samples and all(value <= _LARGEST_FRACTION for value in values):
         for sample in samples:
             sample.in_pixels = False
         message = "no coordinate is much above 1, so they are read as shares, not as pixels"
-        source.findings.append(samples[0].place.assumed(message))
+        annotations.findings.append(samples[0].place.assumed(message))
 
 
-def notice_unannotated(source: Source) -> None:
+def notice_unannotated(annotations: AnnotationSet) -> None:
     """Images that lie among the annotated ones. Call it only when every split is being packed."""
-    used = {os.path.abspath(sample.image) for sample in source.samples if sample.image}
+    used = {os.path.abspath(sample.image) for sample in annotations.samples if sample.image}
     folders = sorted({Path(path).parent for path in used})
     left = [p for f in folders for p in sorted(f.iterdir()) if str(p) not in used and is_image(p)]
     left = [path for path in left if not path.name.startswith(".")]
-    if left and not any(errors_in(sample.findings) for sample in source.samples):
+    if left and not any(errors_in(sample.findings) for sample in annotations.samples):
         message = f"{plural(len(left), 'image')} with no annotation will not be packed"
         detail = f"the first is {left[0].name}; to pack one as background, list it with no box"
         place = Place(str(left[0].parent))
-        source.findings.append(place.finding("note", "image-not-annotated", message, detail))
+        annotations.findings.append(place.finding("note", "image-not-annotated", message, detail))

@@ -17,11 +17,11 @@ from harness.tools.pack.folders import (
     ImageFinder,
     attach_images,
     data_root,
-    notice_shares,
+    notice_fractions,
     notice_unannotated,
 )
-from harness.tools.pack.samples import Source
-from harness.tools.pack.sources import Format, read_source
+from harness.tools.pack.samples import AnnotationSet
+from harness.tools.pack.sources import Format, read_annotations
 from harness.tools.pack.writing import Output, Written, held_out, write_records
 from harness.tools.scan.plans import require_label_map
 from harness.tools.scan.tables import ClassTable
@@ -81,16 +81,16 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
         given, findings = require_label_map(
             options.label_map if options.label_map.exists() else None
         )
-        source = _read(options, given, reporter)
-        label_map = given or new_label_map(source)
-        check_classes(source, label_map, str(options.label_map))
-        findings += source.findings
-        inputs = [path for s in source.samples for path in (s.place.file, s.image) if path]
+        annotations = _read(options, given, reporter)
+        label_map = given or new_label_map(annotations)
+        check_classes(annotations, label_map, str(options.label_map))
+        findings += annotations.findings
+        inputs = [path for s in annotations.samples for path in (s.place.file, s.image) if path]
         require_free(options.files, inputs, overwrite=options.overwrite)
 
-        for_eval = held_out(source.samples, options.eval_fraction, options.seed)
+        for_eval = held_out(annotations.samples, options.eval_fraction, options.seed)
         with write_records(
-            source.samples, label_map.ids, options.outputs, for_eval, options.workers, reporter
+            annotations.samples, label_map.ids, options.outputs, for_eval, options.workers, reporter
         ) as written:
             findings += written.findings
             if written.left_out and options.on_bad_record == "fail":
@@ -120,7 +120,7 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
     return result
 
 
-def _read(options: PackOptions, label_map: LabelMap | None, reporter: Reporter) -> Source:
+def _read(options: PackOptions, label_map: LabelMap | None, reporter: Reporter) -> AnnotationSet:
     path, folder = options.source, options.images
     remedy = f"fix: check the path; the working directory is {Path.cwd()}"
     if not (path.is_dir() or path.is_file()):
@@ -128,17 +128,19 @@ def _read(options: PackOptions, label_map: LabelMap | None, reporter: Reporter) 
     if folder and not folder.is_dir():
         raise stop("path-not-found", "there is no such folder", remedy, file=str(folder))
     images = ImageFinder(folder or data_root(path), is_given=bool(folder))
-    source = read_source(
+    annotations = read_annotations(
         path, images, split=options.split, format=options.format, label_map=label_map
     )
-    attach_images(source, images)
-    notice_shares(source)
-    reporter.info(f"Reading {plural(len(source.samples), 'image')} from {source.format}.")
+    attach_images(annotations, images)
+    notice_fractions(annotations)
+    reporter.info(f"Reading {plural(len(annotations.samples), 'image')} from {annotations.format}.")
     if not options.split:
-        notice_unannotated(source)
-        if len(source.splits) > 1:
-            reporter.info(f"That is every split; --split picks one of {', '.join(source.splits)}.")
-    return source
+        notice_unannotated(annotations)
+        if len(annotations.splits) > 1:
+            reporter.info(
+                f"That is every split; --split picks one of {', '.join(annotations.splits)}."
+            )
+    return annotations
 
 
 def _refusal(findings: list[Finding], written: Written) -> NothingPacked:
@@ -149,10 +151,10 @@ def _refusal(findings: list[Finding], written: Written) -> NothingPacked:
     return NothingPacked(*findings, left_out=written.left_out, advice=advice)
 
 
-def _require_filled(outputs: list[Output], source: Path) -> None:
+def _require_filled(outputs: list[Output], path: Path) -> None:
     if not any(output.boxes for output in outputs):
         message = "these annotations have no usable box, so nothing was written"
-        raise stop("no-usable-boxes", message, "fix: check the path and --split", file=str(source))
+        raise stop("no-usable-boxes", message, "fix: check the path and --split", file=str(path))
     for output in outputs:
         if output.records < output.shards:
             message = f"only {plural(output.records, 'image')} for {plural(output.shards, 'file')}"

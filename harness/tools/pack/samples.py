@@ -74,7 +74,7 @@ class Sample:
 
 
 @dataclass
-class Source:
+class AnnotationSet:
     format: str
     samples: list[Sample]
     # Of every split, so that splits packed one by one agree. An id is None if the format has none.
@@ -84,7 +84,7 @@ class Source:
 
 
 def no_such_split(path: Path, split: str, known: list[str]) -> HarnessError:
-    listed = ", ".join(known[:_LISTED_SPLITS]) + ", ..." * (len(known) > _LISTED_SPLITS)
+    listed = ", ".join([*known[:_LISTED_SPLITS], "..."] if len(known) > _LISTED_SPLITS else known)
     remedy = f"use one of: {listed}" if known else "leave --split out; --eval_fraction makes one"
     message = f'these annotations define no split "{split}"'
     return stop("split-not-found", message, f"fix: {remedy}", file=str(path))

@@ -13,7 +13,7 @@ from harness.findings.render import short_path
 from harness.records.signatures import identify
 from harness.tools.pack.coco import read_coco
 from harness.tools.pack.folders import ImageFinder, data_root, folded, usual_splits, walk, words_in
-from harness.tools.pack.samples import Place, Source, no_such_split
+from harness.tools.pack.samples import AnnotationSet, Place, no_such_split
 from harness.tools.pack.table import looks_like_table, read_table
 from harness.tools.pack.voc import read_voc
 from harness.tools.pack.yolo import looks_like_yolo, read_yolo
@@ -34,14 +34,14 @@ _COCO_KEY = re.compile(
 _FORMATS = "Pascal VOC XML, COCO JSON, YOLO text or CSV"
 
 
-def read_source(
+def read_annotations(
     path: Path,
     images: ImageFinder,
     *,
     split: str | None = None,
     format: Format | None = None,
     label_map: LabelMap | None = None,
-) -> Source:
+) -> AnnotationSet:
     files = list(walk(path)) if path.is_dir() else [path]
     found = _formats_in(files) if path.is_dir() else [_format_of(path)]
     if not (format := format or next(iter(found), None)):
@@ -54,20 +54,24 @@ def read_source(
     root = data_root(path)
     if format == "voc":
         others = list(walk(root)) if root != path and (split or path.is_dir()) else files
-        source = read_voc(root, own, others, split, images)
+        annotations = read_voc(root, own, others, split, images)
     elif format == "yolo":
-        source = read_yolo(
+        annotations = read_yolo(
             path, files if root == path else list(walk(root)), split, images, label_map
         )
     else:
-        source = _read_one_of([f for f in own if _is(format, f)] or own, format, path, split)
+        annotations = _read_one_of([f for f in own if _is(format, f)] or own, format, path, split)
     if unused := [other for other in found if other != format and path.is_dir()]:
         message = f"it also holds {' and '.join(unused)} annotations, which are not read"
-        source.findings.append(Place(str(path)).assumed(message, "or: choose with --source_format"))
-    return source
+        annotations.findings.append(
+            Place(str(path)).assumed(message, "or: choose with --source_format")
+        )
+    return annotations
 
 
-def _read_one_of(files: Sequence[Path], format: Format, path: Path, split: str | None) -> Source:
+def _read_one_of(
+    files: Sequence[Path], format: Format, path: Path, split: str | None
+) -> AnnotationSet:
     """In these formats a file is a whole data set, and usually a split."""
     words = {file: words_in(file, path if path.is_dir() else path.parent) for file in files}
     named = [file for file in files if split and folded(split) in words[file]]
@@ -79,18 +83,18 @@ def _read_one_of(files: Sequence[Path], format: Format, path: Path, split: str |
     candidates = [file for file in candidates if "instances" in words[file]] or candidates
     if len(candidates) > 1:
         listed = ", ".join(short_path(str(file)) for file in candidates[:6])
-        remedy = "fix: name one file" + f", or add --split {'|'.join(splits)}" * bool(
-            splits and not split
-        )
+        remedy = "fix: name one file"
+        if splits and not split:
+            remedy += f", or add --split {'|'.join(splits)}"
         message = f"there are {len(candidates)} sets of annotations here: {listed}"
         raise stop("source-not-recognized", message, remedy, file=str(path))
     if format == "coco":
         return read_coco(candidates[0])
-    source = read_table(candidates[0], split, is_that_split=bool(named))
+    annotations = read_table(candidates[0], split, is_that_split=bool(named))
     for other in (file for file in files if file != candidates[0] and usual_splits(words[file])):
         with contextlib.suppress(HarnessError):  # Its faults show when it is packed itself.
-            source.classes |= read_table(other, None).classes
-    return source
+            annotations.classes |= read_table(other, None).classes
+    return annotations
 
 
 def _start(path: Path) -> str:

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from harness.findings.finding import Finding, HarnessError
 from harness.tools.pack.folders import folded
 from harness.tools.pack.samples import (
+    AnnotationSet,
     Numbers,
     Object,
     Place,
     Sample,
-    Source,
     declared_size,
     is_true,
     no_such_split,
@@ -69,11 +69,11 @@ def looks_like_table(start: str) -> bool:
     return len(_find_header(start).columns.keys() & {"filename", *_CORNERS}) > 2
 
 
-def read_table(path: Path, split: str | None, *, is_that_split: bool = False) -> Source:
+def read_table(path: Path, split: str | None, *, is_that_split: bool = False) -> AnnotationSet:
     """`is_that_split` if the file's name says so, in which case it needs no column of splits."""
-    source = Source("CSV", [], {})
-    text = read_text(path, source.findings)
-    header = _checked(_find_header(text), str(path), source.findings)
+    annotations = AnnotationSet("CSV", [], {})
+    text = read_text(path, annotations.findings)
+    header = _checked(_find_header(text), str(path), annotations.findings)
     try:
         rows = [row for row in _rows(text, header.delimiter) if row[0] > header.line]
     except csv.Error as error:
@@ -102,14 +102,18 @@ def read_table(path: Path, split: str | None, *, is_that_split: bool = False) ->
             _add_row(sample, row, place, numbers, header.box_roles)
         except ValueError as error:
             sample.findings.append(place.invalid(str(error), "correct or remove this row"))
-    source.classes = {item.name: None for sample in samples.values() for item in sample.objects}
-    source.splits = sorted({name for name, _ in samples if name})
-    if is_that_split and not source.splits:
+    annotations.classes = {
+        item.name: None for sample in samples.values() for item in sample.objects
+    }
+    annotations.splits = sorted({name for name, _ in samples if name})
+    if is_that_split and not annotations.splits:
         split = None
-    if split and folded(split) not in source.splits:
-        raise no_such_split(path, split, source.splits)
-    source.samples = [s for (name, _), s in samples.items() if not split or name == folded(split)]
-    return source
+    if split and folded(split) not in annotations.splits:
+        raise no_such_split(path, split, annotations.splits)
+    annotations.samples = [
+        s for (name, _), s in samples.items() if not split or name == folded(split)
+    ]
+    return annotations
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:

@@ -19,11 +19,11 @@ from harness.tools.pack.folders import (
     usual_splits,
 )
 from harness.tools.pack.samples import (
+    AnnotationSet,
     Numbers,
     Object,
     Place,
     Sample,
-    Source,
     declared_size,
     is_true,
     no_such_split,
@@ -88,17 +88,17 @@ def read_voc(
     others: Sequence[Path],
     split: str | None,
     images: ImageFinder,
-) -> Source:
+) -> AnnotationSet:
     """`others` are the other files under `root`, among which are the lists of the splits."""
-    source = Source("Pascal VOC", [], {})
+    annotations = AnnotationSet("Pascal VOC", [], {})
     samples = {}
     for path in files:
         if sample := _read_file(path, images):
             samples[path] = sample
-            source.classes |= dict.fromkeys(item.name for item in sample.objects)
+            annotations.classes |= dict.fromkeys(item.name for item in sample.objects)
         else:
             message = "this XML file has no <annotation>, so it is left out"
-            source.findings.append(Place(str(path)).assumed(message, severity="warning"))
+            annotations.findings.append(Place(str(path)).assumed(message, severity="warning"))
     lists = [
         path
         for path in others
@@ -106,16 +106,20 @@ def read_voc(
         and (path.parent == root or folded(path.parent.name) in ("main", "imagesets"))
     ]
     folders = (name for path in files for name in folder_names(path, root))
-    source.splits = usual_splits([*(folded(path.stem) for path in lists), *folders])
+    annotations.splits = usual_splits([*(folded(path.stem) for path in lists), *folders])
     if split is None:
-        source.samples = list(samples.values())
+        annotations.samples = list(samples.values())
     elif chosen := [path for path in lists if folded(path.stem) == folded(split)]:
-        source.samples = [s for path in chosen for s in _listed(path, samples, source.findings)]
+        annotations.samples = [
+            s for path in chosen for s in _listed(path, samples, annotations.findings)
+        ]
     else:
-        source.samples = [s for p, s in samples.items() if folded(split) in folder_names(p, root)]
-        if not source.samples:
-            raise no_such_split(root, split, source.splits)
-    return source
+        annotations.samples = [
+            s for p, s in samples.items() if folded(split) in folder_names(p, root)
+        ]
+        if not annotations.samples:
+            raise no_such_split(root, split, annotations.splits)
+    return annotations
 
 
 def _listed(path: Path, samples: dict[Path, Sample], notes: list[Finding]) -> Iterator[Sample]:

@@ -20,7 +20,7 @@ from harness.records.example import (
     check_boxes,
     clip,
     has_area,
-    in_shares,
+    in_fractions,
     serialize,
 )
 from harness.records.fault import Fault, errors_among
@@ -32,8 +32,8 @@ from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing
 from harness.tools.pack.samples import Object, Sample, read_bytes
 
-_JOB_BYTES = 2**20
-_JOB_SAMPLES = 64
+_CHUNK_BYTES = 2**20
+_CHUNK_SAMPLES = 64
 
 _ROOM_FOR_BOXES = 2**24
 _LOOK = "check it with harness show"
@@ -62,7 +62,7 @@ class Output:
 
     @property
     def pattern(self) -> str:
-        return str(self.path) + f"-?????-of-{self.shards:05}" * (self.shards > 1)
+        return str(self.path) if self.shards == 1 else f"{self.path}-?????-of-{self.shards:05}"
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Written:
     left_out: int = 0
 
 
-class Job(NamedTuple):
+class _Chunk(NamedTuple):
     samples: list[Sample]
     ids: dict[str, int]
 
@@ -112,7 +112,9 @@ def write_records(
 ) -> Iterator[Written]:
     """The files take their places only if the block ends without an error."""
     sizes = [_size(sample) for sample in samples]
-    results = map_in_order(pack_job, _jobs(samples, sizes, ids), workers_for(sum(sizes), workers))
+    results = map_in_order(
+        _pack_chunk, _chunks(samples, sizes, ids), workers_for(sum(sizes), workers)
+    )
     written, firsts = Written(), dict[bytes, tuple[Sample, int]]()
     with contextlib.ExitStack() as stack:
         files: list[list[BinaryIO]] = []
@@ -120,7 +122,7 @@ def write_records(
             output.path.parent.mkdir(parents=True, exist_ok=True)
             files.append([stack.enter_context(replacing(path)) for path in output.paths])
         with contextlib.closing(results), reporter.progress("Packing", len(samples)) as advance:
-            for number, packed in enumerate(packed for job in results for packed in job):
+            for number, packed in enumerate(packed for chunk in results for packed in chunk):
                 advance(1)
                 written.findings += packed.findings
                 if not packed.payload:
@@ -143,12 +145,14 @@ def _size(sample: Sample) -> int:
     return 0
 
 
-def _jobs(samples: Sequence[Sample], sizes: Sequence[int], ids: dict[str, int]) -> Iterator[Job]:
+def _chunks(
+    samples: Sequence[Sample], sizes: Sequence[int], ids: dict[str, int]
+) -> Iterator[_Chunk]:
     start, total = 0, 0
     for end, size in enumerate(sizes, 1):
         total += size
-        if total >= _JOB_BYTES or end - start >= _JOB_SAMPLES or end == len(samples):
-            yield Job(list(samples[start:end]), ids)
+        if total >= _CHUNK_BYTES or end - start >= _CHUNK_SAMPLES or end == len(samples):
+            yield _Chunk(list(samples[start:end]), ids)
             start, total = end, 0
 
 
@@ -164,8 +168,8 @@ def _duplicate(sample: Sample, first: Sample) -> Finding:
     return sample.place.fault(fault, f"fix: {fault.remedy}")
 
 
-def pack_job(job: Job) -> list[_Packed]:
-    return [_pack(sample, job.ids) for sample in job.samples]
+def _pack_chunk(chunk: _Chunk) -> list[_Packed]:
+    return [_pack(sample, chunk.ids) for sample in chunk.samples]
 
 
 def _pack(sample: Sample, ids: dict[str, int]) -> _Packed:
@@ -183,13 +187,14 @@ def _pack(sample: Sample, ids: dict[str, int]) -> _Packed:
         named = fault._replace(message=f"{short_path(str(sample.image))}: {fault.message}")
         is_done = fault.code in ("image-converted", "image-exif-rotation", "image-size-mismatch")
         remedy = _LOOK if is_done else "replace or remove that image"
-        findings.append(sample.place.fault(named, *[f"fix: {remedy}"] * (fault.severity != "note")))
+        details = [] if fault.severity == "note" else [f"fix: {remedy}"]
+        findings.append(sample.place.fault(named, *details))
     if errors_among(faults):
         return _Packed(findings)
 
     objects = []
     for item in sample.objects:
-        box = in_shares(item.box, height, width) if sample.in_pixels else item.box
+        box = in_fractions(item.box, height, width) if sample.in_pixels else item.box
         frame = f"{width} x {height} pixels" if sample.in_pixels else "shares from 0 to 1"
         findings += [_about_box(item, fault, frame) for fault in check_boxes([box])]
         if has_area(box := clip(box)):
@@ -258,7 +263,7 @@ def _frame(sample: Sample, header: Header, faults: list[Fault]) -> tuple[int, in
     real = header.height, header.width
     if sample.size in (None, real) or not sample.size:
         return real
-    # An image that was resized keeps its boxes' shares. Swapped sides are a converter's slip.
+    # An image that was resized keeps its boxes' fractions. Swapped sides are a converter's slip.
     chosen = real if sample.size == real[::-1] else sample.size
     message = "it is {1} x {0} pixels, but annotated as {3} x {2}".format(*real, *sample.size)
     if sample.in_pixels:

@@ -21,11 +21,11 @@ from harness.tools.pack.folders import (
     usual_splits,
 )
 from harness.tools.pack.samples import (
+    AnnotationSet,
     Numbers,
     Object,
     Place,
     Sample,
-    Source,
     no_such_split,
     read_text,
 )
@@ -45,12 +45,12 @@ def read_yolo(
     split: str | None,
     images: ImageFinder,
     label_map: LabelMap | None,
-) -> Source:
+) -> AnnotationSet:
     """`files` are all those of the data set, of which `source_path` may be a part."""
-    source = Source("YOLO text", [], {})
+    annotations = AnnotationSet("YOLO text", [], {})
     root = data_root(source_path)
-    settings = _read_settings(source_path, files, source.findings)
-    names = _class_names(settings, files, label_map, source.findings)
+    settings = _read_settings(source_path, files, annotations.findings)
+    names = _class_names(settings, files, label_map, annotations.findings)
     texts = [p for p in files if p.suffix.lower() == ".txt" and folded(p.name) not in _NAME_LISTS]
     lists = {folded(path.stem): path for path in texts if usual_splits([path.stem])}
     is_settings = source_path.suffix.lower() in (".yaml", ".yml")
@@ -63,14 +63,14 @@ def read_yolo(
         if Path(os.path.abspath(folder)).is_relative_to(part) and not split:
             message = f"nothing here is annotated, so {plural(count, 'image')} will not be packed"
             place = Place(str(folder))
-            source.findings.append(place.finding("note", "image-not-annotated", message))
+            annotations.findings.append(place.finding("note", "image-not-annotated", message))
     if part.is_file():
         annotated = set()
     pairs = {image: text for image, text in pairs.items() if text or image.parent in annotated}
     paired = set(pairs.values())
     strays = [p for p in texts if p not in paired and looks_like_yolo(read_text(p, []))]
     folders = (name for path in [*pairs, *strays] for name in folder_names(path, root))
-    source.splits = usual_splits([*folders, *lists, *map(str, settings)])
+    annotations.splits = usual_splits([*folders, *lists, *map(str, settings)])
 
     def sample(image: Path | None, text: Path | None) -> Sample:
         found = _read_labels(text, names, "kpt_shape" in settings) if text else None
@@ -80,19 +80,21 @@ def read_yolo(
 
     entries = [*pairs.items(), *((None, stray) for stray in strays)]
     samples = {image or text: sample(image, text) for image, text in entries if image or text}
-    source.samples = list(samples.values())
-    used = {item.name for found in source.samples for item in found.objects}
-    source.classes = {name: number + 1 for number, name in names.items()} or {
+    annotations.samples = list(samples.values())
+    used = {item.name for found in annotations.samples for item in found.objects}
+    annotations.classes = {name: number + 1 for number, name in names.items()} or {
         name: int(name) + 1 for name in used
     }
     if split:
-        source.samples = list(_in_split(split, samples, root, settings, lists, source.findings))
-        if not source.samples:
-            raise no_such_split(source_path, split, source.splits)
-    if bare := [s for s in source.samples if s.image and pairs[s.image] is None]:
+        annotations.samples = list(
+            _in_split(split, samples, root, settings, lists, annotations.findings)
+        )
+        if not annotations.samples:
+            raise no_such_split(source_path, split, annotations.splits)
+    if bare := [s for s in annotations.samples if s.image and pairs[s.image] is None]:
         message = f"{plural(len(bare), 'image')} with no text file will be packed as background"
-        source.findings.append(bare[0].place.finding("note", "image-not-annotated", message))
-    return source
+        annotations.findings.append(bare[0].place.finding("note", "image-not-annotated", message))
+    return annotations
 
 
 def _pair(texts: Sequence[Path], root: Path, images: ImageFinder) -> dict[Path, Path | None]:

@@ -17,7 +17,7 @@ from harness.records.fault import Fault, errors_among
 from harness.records.framing import HEADER_BYTES, Frame, compressed_like, frame, read_frames
 from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing
-from harness.tools.repair.mending import Outcome, Stretch, mend_stretch
+from harness.tools.repair.mending import Chunk, Outcome, mend_chunk
 from harness.tools.repair.policy import Policy
 
 _COPY_BYTES = 2**20
@@ -61,13 +61,13 @@ def repair_files(
     total = sum(os.path.getsize(file.plain_path) for file in files)
     with reporter.progress("Repairing", total) as advance:
 
-        def stretches() -> Iterator[Stretch]:
+        def chunks() -> Iterator[Chunk]:
             for number, (file, policy) in enumerate(zip(files, policies, strict=True)):
-                for frames in _in_stretches(_frames(file)):
-                    yield Stretch(number, frames, policy)
+                for frames in _in_chunks(_frames(file)):
+                    yield Chunk(number, frames, policy)
                     advance(sum(frame.size for frame in frames))
 
-        results = map_in_order(mend_stretch, stretches(), workers_for(total, workers))
+        results = map_in_order(mend_chunk, chunks(), workers_for(total, workers))
         with contextlib.closing(results):
             return [
                 _write(files[number], (o for _, outcomes in parts for o in outcomes), folder)
@@ -84,17 +84,17 @@ def _frames(file: RecordFile) -> Iterator[Frame]:
         yield Frame(end, 0, b"", file.index.faults[-1][1])
 
 
-def _in_stretches(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
-    bundle: list[Frame] = []
+def _in_chunks(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
+    chunk: list[Frame] = []
     size = 0
     for found in frames:
-        bundle.append(found)
+        chunk.append(found)
         size += found.size
         if size >= _COPY_BYTES:
-            yield bundle
-            bundle, size = [], 0
-    if bundle:
-        yield bundle
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 class _NothingKept(Exception):

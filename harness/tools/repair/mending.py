@@ -16,7 +16,7 @@ from harness.records.example import (
     OBJECT_KINDS,
     TEXT_KEY,
     Box,
-    Example,
+    TfExample,
     check_boxes,
     clip,
     has_area,
@@ -43,7 +43,7 @@ _PIXEL_OVERSHOOT = 0.1
 _LARGEST_EXACT = 2**24
 
 
-class Stretch(NamedTuple):
+class Chunk(NamedTuple):
     file_number: int
     frames: list[Frame]
     policy: Policy
@@ -56,26 +56,26 @@ class Outcome(NamedTuple):
     faults: list[Fault]  # what is still wrong
 
 
-def mend_stretch(stretch: Stretch) -> tuple[int, list[Outcome]]:
-    mended = [_mend(frame, stretch.policy) for frame in stretch.frames]
+def mend_chunk(chunk: Chunk) -> tuple[int, list[Outcome]]:
+    mended = [_mend(frame, chunk.policy) for frame in chunk.frames]
     index = index_frames((frame for frame, _ in mended), with_pixels=True)
     outcomes = [
         Outcome(frame, index.filename(number), changes, [])
         for number, (frame, changes) in enumerate(mended)
     ]
-    for number, fault in [*index.faults, *_label_faults(index, stretch.policy)]:
+    for number, fault in [*index.faults, *_label_faults(index, chunk.policy)]:
         outcomes[number].faults.append(fault)
     for number, outcome in enumerate(outcomes):
         if errors := errors_among(outcome.faults):
             outcomes[number] = outcome._replace(changes=[], faults=errors)
-    return stretch.file_number, outcomes
+    return chunk.file_number, outcomes
 
 
 def _mend(frame: Frame, policy: Policy) -> tuple[Frame, list[Fault]]:
     if frame.fault:
         return frame, []
     try:
-        example = Example.FromString(frame.payload)
+        example = TfExample.FromString(frame.payload)
     except DecodeError:
         return frame, []
     features = example.features.feature
@@ -195,7 +195,7 @@ def _mend_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
         return
     width, height = size
     count = plural(len(boxes), "box")
-    reading = policy.share_reading
+    reading = policy.fraction_reading
     is_far_out = any(fault.code == "box-not-normalized" for fault in check_boxes(boxes))
     if reading and reading.mistake:
         boxes = [reread(box, height, width, reading, in_pixels=False) for box in boxes]
@@ -220,7 +220,7 @@ def _mend_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
 
 def _fits_as_pixels(box: Box, height: int, width: int, policy: Policy) -> bool:
     sides = abs(box[2] - box[0]) * height, abs(box[3] - box[1]) * width
-    # A side under a pixel means that some of its numbers were shares already.
+    # A side under a pixel means that some of its numbers were fractions already.
     return (
         overshoot(box) <= _PIXEL_OVERSHOOT
         and all(side == 0 or side > 0.99 for side in sides)

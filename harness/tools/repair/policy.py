@@ -16,7 +16,7 @@ class Policy:
     shift_ids: bool = False
     # How to read the boxes that are in pixels, and the others. None if there is no clear way.
     pixel_reading: Reading | None = AS_WRITTEN
-    share_reading: Reading | None = AS_WRITTEN
+    fraction_reading: Reading | None = AS_WRITTEN
     mostly_pixels: bool = False
 
 
@@ -39,10 +39,10 @@ def choose_policies(
             policies.append(Policy(label_map, shift_ids))
             continue
         reading = mistake.readings[0] if len(mistake.readings) == 1 else None
-        share_reading = AS_WRITTEN if mistake.in_pixels else reading
+        fraction_reading = AS_WRITTEN if mistake.in_pixels else reading
         pixel_reading = reading if mistake.in_pixels else None
         policies.append(
-            Policy(label_map, shift_ids, pixel_reading, share_reading, mistake.in_pixels)
+            Policy(label_map, shift_ids, pixel_reading, fraction_reading, mistake.in_pixels)
         )
         if reading is None:
             message = "many of its boxes share a mistake that has no one clear reading"

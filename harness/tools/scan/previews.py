@@ -15,11 +15,11 @@ from harness.records.example import (
     LABEL_KEY,
     TEXT_KEY,
     Box,
-    Example,
+    TfExample,
     check_boxes,
     clip,
+    in_fractions,
     in_order,
-    in_shares,
     read_record,
     stored_boxes,
     stored_values,
@@ -41,7 +41,7 @@ class Preview(NamedTuple):
 
 def features_of(frame: Frame) -> Any:
     try:
-        return Example.FromString(frame.payload).features.feature
+        return TfExample.FromString(frame.payload).features.feature
     except DecodeError:
         return {}
 
@@ -81,12 +81,10 @@ def preview(
     caveat = ""
     if not rows and errors_among(record.faults):
         rows, caveat = _unusable_boxes(features_of(frame), *record.header[1:])
-    image, shares = _resized(Image.fromarray(decode(record.image)), resizer or Resizer())
+    image, (down, across) = _resized(Image.fromarray(decode(record.image)), resizer or Resizer())
     if longest_side:
         image.thumbnail((longest_side, longest_side))
-    boxes = [
-        [value * share for value, share in zip(box, shares * 2, strict=True)] for box, *_ in rows
-    ]
+    boxes = [[y0 * down, x0 * across, y1 * down, x1 * across] for (y0, x0, y1, x1), *_ in rows]
     labels = [_class_of(label, text, label_map) for _, label, text in rows]
     # The colour follows the class id, so that it is the same in every picture.
     numbers: dict[tuple[int, str], int] = {}
@@ -110,7 +108,7 @@ def _unusable_boxes(
         if not all(map(math.isfinite, box)):
             continue
         if any(fault.code == "box-not-normalized" for fault in check_boxes([box])):
-            box, caveat = in_shares(box, height, width), "boxes are drawn as if in pixels"
+            box, caveat = in_fractions(box, height, width), "boxes are drawn as if in pixels"
         label = labels[number] if len(labels) == len(boxes) else None
         text = texts[number].decode(errors="backslashreplace") if len(texts) == len(boxes) else None
         rows.append((clip(in_order(box)), label, text))
@@ -127,7 +125,7 @@ def _class_of(label: int | None, text: str | None, label_map: LabelMap | None) -
 
 
 def _resized(image: Image.Image, resizer: Resizer) -> tuple[Image.Image, list[float]]:
-    """The image on the resizer's canvas, and the shares of its height and width that it fills."""
+    """The image on the resizer's canvas, and the fractions of its sides that it fills."""
     size = image.height, image.width
     (height, width), canvas_size = resizer.resized(size), resizer.padded(size)
     if (height, width) != size:

@@ -20,10 +20,10 @@ from harness.records.index import (
 )
 from harness.records.workers import map_in_order, workers_for
 
-_STRETCH_BYTES = 2**21
+_CHUNK_BYTES = 2**21
 
 
-class _Stretch(NamedTuple):
+class _Chunk(NamedTuple):
     path: str
     plain_path: str
     span: range
@@ -70,15 +70,15 @@ def read_files(
     files = {}
     with reporter.progress("Scanning", sum(sizes.values())) as advance:
 
-        def stretches() -> Iterator[_Stretch]:
+        def chunks() -> Iterator[_Chunk]:
             for path in paths:
                 try:
                     with open(path, "rb") as file, uncompressed(file, path) as plain:
                         opened[path], plain_size = plain, plain.stream.seek(0, 2)
                         require_records(plain.stream, path)
-                        for span in spans_of(plain.stream, _STRETCH_BYTES):
+                        for span in spans_of(plain.stream, _CHUNK_BYTES):
                             lost_end = plain.lost_end if span.stop >= plain_size else None
-                            yield _Stretch(path, plain.path, span, lost_end)
+                            yield _Chunk(path, plain.path, span, lost_end)
                             advance(len(span) * sizes[path] // plain_size)
                 except HarnessError as error:
                     refusals[path] = error
@@ -92,7 +92,7 @@ def read_files(
                 else:
                     yield part
 
-        results = map_in_order(_check, stretches(), workers_for(sum(sizes.values()), workers))
+        results = map_in_order(_check, chunks(), workers_for(sum(sizes.values()), workers))
         with contextlib.closing(results):
             for path, parts in itertools.groupby(results, key=lambda result: result[0]):
                 index = join_indexes(indexes(parts))
@@ -102,10 +102,10 @@ def read_files(
     return files, [finding for error in refusals.values() for finding in error.findings]
 
 
-def _check(stretch: _Stretch) -> tuple[str, FileIndex | OSError]:
+def _check(chunk: _Chunk) -> tuple[str, FileIndex | OSError]:
     try:
-        with open(stretch.plain_path, "rb") as file:
-            frames = with_lost_end(read_frames(file, stretch.span), stretch.lost_end)
-            return stretch.path, index_frames(frames, with_pixels=True)
+        with open(chunk.plain_path, "rb") as file:
+            frames = with_lost_end(read_frames(file, chunk.span), chunk.lost_end)
+            return chunk.path, index_frames(frames, with_pixels=True)
     except OSError as error:
-        return stretch.path, error
+        return chunk.path, error

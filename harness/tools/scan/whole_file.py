@@ -11,7 +11,7 @@ import numpy as np
 from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding
 from harness.records.cache import RecordFile
-from harness.records.example import Box, Example, in_order, in_shares, overshoot, stored_boxes
+from harness.records.example import Box, TfExample, in_fractions, in_order, overshoot, stored_boxes
 from harness.records.labels import COSTS, FEWEST_RECORDS, ids_start_at_zero, off_by_one
 
 _CAUSES = {
@@ -24,10 +24,10 @@ _CAUSES = {
     "label-missing": "the converter wrote no classes",
 }
 
-# A fault is the converter's once this share of the records have it.
+# A fault is the converter's once this fraction of the records have it.
 _COMMON = 0.2
 _SAMPLED_RECORDS = 300
-_PIXELS_FROM = 3  # A share that was divided by the wrong side stays below this.
+_PIXELS_FROM = 3  # A fraction that was divided by the wrong side stays below this.
 _EDGE_SLACK = 0.02
 _MOST_MISFITS = 0.05
 _BOX_CODES = ("box-not-normalized", "box-inverted", "box-out-of-range")
@@ -123,7 +123,7 @@ def _summary(first: Finding, message: str, *details: str) -> Finding:
 
 def _in_every_record(members: list[Finding], is_about_boxes: bool) -> SharedFault:
     first, count = members[0], len({member.record for member in members})
-    message = f"all {count:,} records{' with boxes' * is_about_boxes} have this"
+    message = f"all {count:,} {'records with boxes' if is_about_boxes else 'records'} have this"
     if cause := _CAUSES.get(first.code):
         message += f"; most likely {cause}"
     return SharedFault(_summary(first, message, *first.details), members, is_universal=True)
@@ -147,8 +147,10 @@ def _boxes(file: RecordFile, by_code: dict[str, list[Finding]]) -> Iterator[Shar
 
 
 def _explain(mistake: BoxMistake) -> list[str]:
-    causes = ["the boxes are in pixels"] * mistake.in_pixels
-    remedies = ["divide x by the image's width and y by its height"] * mistake.in_pixels
+    causes, remedies = [], []
+    if mistake.in_pixels:
+        causes.append("the boxes are in pixels")
+        remedies.append("divide x by the image's width and y by its height")
     if others := [reading for reading in mistake.readings if reading is not AS_WRITTEN]:
         causes.append(", or ".join(reading.mistake for reading in others))
         remedies.insert(0, ", or ".join(dict.fromkeys(reading.remedy for reading in others)))
@@ -157,7 +159,9 @@ def _explain(mistake: BoxMistake) -> list[str]:
         remedies.append("check the order of the columns against one image")
     lines = [f"most likely {', and '.join(causes)}"]
     lines.append(f"fix: in the converter, {', then '.join(remedies)}")
-    return lines + ["or: harness repair mends this"] * (len(mistake.readings) == 1)
+    if len(mistake.readings) == 1:
+        lines.append("or: harness repair mends this")
+    return lines
 
 
 def _ids(
@@ -173,7 +177,7 @@ def _ids(
 
 def reread(box: Box, height: int, width: int, reading: Reading, *, in_pixels: bool) -> Box:
     box = reading.undo(*box, width / height)
-    return in_shares(box, height, width) if in_pixels else box
+    return in_fractions(box, height, width) if in_pixels else box
 
 
 def is_plausible(box: Box) -> bool:
@@ -207,7 +211,7 @@ def _sample(file: RecordFile, numbers: Sequence[int]) -> list[tuple[Box, int, in
     for number in numbers[:: max(1, len(numbers) // _SAMPLED_RECORDS)]:
         height, width = (int(file.index.records[side][number]) for side in ("height", "width"))
         if height and width:
-            features = Example.FromString(file.frame(number).payload).features.feature
+            features = TfExample.FromString(file.frame(number).payload).features.feature
             sample += [(box, height, width) for box in stored_boxes(features)]
     return sample
 
