@@ -65,7 +65,7 @@ def test_many_workers_find_what_one_does(project, monkeypatch):
     paths[0].write_bytes(data)
     paths[1].write_bytes(gzip.compress(record_bytes(map(example, range(20, 30))))[:-900])
     whole = harness.scan(paths, workers=1)
-    monkeypatch.setattr(reading, "_STRETCH_BYTES", 3000)
+    monkeypatch.setattr(reading, "_CHUNK_BYTES", 3000)
     assert harness.scan(paths, workers=2) == whole
     expected = ["record-corrupt", "image-undecodable", "image-duplicate", "record-truncated"]
     assert codes(whole.findings) == expected
