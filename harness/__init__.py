@@ -11,8 +11,10 @@ from harness.findings.reporter import Reporter
 
 if TYPE_CHECKING:
     from harness.api.evaluate import evaluate
+    from harness.api.export import export
     from harness.api.init import init
     from harness.api.lint import lint
+    from harness.api.load import load
     from harness.api.pack import pack
     from harness.api.scan import scan
     from harness.api.train import train
@@ -26,8 +28,10 @@ __all__ = [
     "Reporter",
     "Sentinel",
     "evaluate",
+    "export",
     "init",
     "lint",
+    "load",
     "pack",
     "scan",
     "train",
@@ -38,8 +42,10 @@ _LAZY = {
     "ClassBalancedSampler": "harness.sampling.class_balanced",
     "Sentinel": "harness.records.sentinel",
     "evaluate": "harness.api.evaluate",
+    "export": "harness.api.export",
     "init": "harness.api.init",
     "lint": "harness.api.lint",
+    "load": "harness.api.load",
     "pack": "harness.api.pack",
     "scan": "harness.api.scan",
     "train": "harness.api.train",

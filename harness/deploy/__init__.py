@@ -1,1 +1,1 @@
-"""Exporting a model, and running an export on image files."""
+"""Exporting a model, checking the export, and running a model on images."""

@@ -1,20 +1,36 @@
 """Holding each exported model to the checkpoint that it came from."""
 
 import itertools
+from pathlib import Path
+from typing import NamedTuple
 
-from harness.deploy.agreement import FLOAT, INT8, Tolerance, agreement
-from harness.deploy.found import Detect, DetectionFailed
+import numpy as np
+import numpy.typing as npt
+
 from harness.deploy.samples import Samples
+from harness.deploy.signature import Detect, DetectionFailed
 from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.render import plural
+from harness.structures import Detections
 
 _COMPARED_IMAGES = 4
+_COMPARED_DETECTIONS = 20  # of each image's detections
+_TIE = 1e-5  # Rounding decides which of two boxes with scores this close survives suppression.
 _LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.
 _LEAST_INT8_AGREEMENT = 0.7
-_LEAST_INT8_SHARE_OF_MAP = 0.9
+_LEAST_INT8_FRACTION_OF_MAP = 0.9
+
+
+class Tolerance(NamedTuple):
+    iou: float
+    score: float
+
+
+FLOAT = Tolerance(iou=0.98, score=0.002)
+INT8 = Tolerance(iou=0.5, score=0.15)
 
 
 class Checks:
@@ -38,12 +54,12 @@ class Checks:
 
     def weigh_int8(self, name: str, int8: Detect, full: Detect, report: ReportFindings) -> str:
         same, total = self._agreement(name, int8, INT8)
-        verdict = _described(same, total) + " roughly" * bool(total)
+        verdict = _described(same, total, "agree roughly")
         is_poor = same < _LEAST_INT8_AGREEMENT * total
         (images, low), (_, high) = self._map(int8), self._map(full)
         if low is not None and high:
             verdict = f"mAP {low:.4f} on {plural(images, 'image')}, against {high:.4f} in float"
-            is_poor = low < _LEAST_INT8_SHARE_OF_MAP * high
+            is_poor = low < _LEAST_INT8_FRACTION_OF_MAP * high
         if is_poor:
             warning = Finding(
                 code="int8-loses-accuracy",
@@ -71,7 +87,8 @@ class Checks:
 
 
 def differs(name: str, how: str) -> HarnessError:
-    remedy = "without --tflite" if name.endswith(".tflite") else "again"
+    flag = Path(name).suffix.removeprefix(".")  # A format's flag is named after its suffix.
+    remedy = f"without --{flag}" if flag else "again"
     return stop(
         "export-differs",
         f"{name} does not match the checkpoint, so nothing was written",
@@ -80,7 +97,27 @@ def differs(name: str, how: str) -> HarnessError:
     )
 
 
-def _described(same: int, total: int) -> str:
+def _described(same: int, total: int, verb: str = "agree") -> str:
     if not total:
         return "it runs, but no score reaches score_threshold, so no detection was compared"
-    return f"{same} of the {total} best detections agree"
+    return f"{same} of the {total} best detections {verb}"
+
+
+def agreement(expected: Detections, actual: Detections, tolerance: Tolerance) -> tuple[int, int]:
+    """How many detections agree, and of how many. One that only `actual` has counts against it."""
+    count = min(_COMPARED_DETECTIONS, max(len(expected), len(actual)))
+    best = expected[:count]
+    is_close = np.abs(best.scores[:, None] - actual.scores) <= tolerance.score
+    is_same = (best.classes[:, None] == actual.classes) & (
+        _iou(best.boxes, actual.boxes) >= tolerance.iou
+    )
+    is_tied = (np.abs(best.scores[:, None] - expected.scores) <= _TIE).sum(1) > 1
+    return int((is_close & (is_same | is_tied[:, None])).any(1).sum()), count
+
+
+def _iou(a: npt.NDArray[np.float32], b: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]:
+    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
+    overlap = sides.clip(0).prod(-1)
+    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (a, b)]
+    iou: npt.NDArray[np.float32] = overlap / (areas[0][:, None] + areas[1] - overlap).clip(1e-30)
+    return iou

@@ -10,25 +10,32 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from harness.deploy.formats import FORMATS
 from harness.findings.finding import stop
 from harness.runtime import signals
 
-SAVED_MODEL = "saved_model"
 CHECKPOINT = "checkpoint"
 CONFIG = "pipeline.config"
 LABEL_MAP = "label_map.pbtxt"
-TFLITE = "model.tflite"
-TFLITE_INT8 = "model_int8.tflite"
 MANIFEST = "export.json"
 
+_MODELS = [name for format in reversed(FORMATS) for name in format.files]
 # In the order of arrival, so that a folder with a SavedModel has all the rest.
-_ENTRIES = (MANIFEST, CONFIG, LABEL_MAP, CHECKPOINT, TFLITE, TFLITE_INT8, SAVED_MODEL)
+_ENTRIES = (MANIFEST, CONFIG, LABEL_MAP, CHECKPOINT, *_MODELS)
 
 
 def write_manifest(folder: Path, facts: dict[str, Any]) -> None:
     """Its digests tell a later export which files are safe to replace."""
     files = {name: _digest(folder / name) for name in _files_in(folder)}
     (folder / MANIFEST).write_text(json.dumps(facts | {"sha256": files}, indent=2) + "\n")
+
+
+def export_holding(path: Path) -> Path | None:
+    """The export that wrote this file or folder."""
+    for entry in (path, *path.parents) if path.exists() else ():
+        if entry.name in _ENTRIES and (entry.parent / MANIFEST).is_file():
+            return entry.parent
+    return None
 
 
 def require_replaceable(out: Path, *, overwrite: bool) -> None:

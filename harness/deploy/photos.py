@@ -1,7 +1,8 @@
-"""Finding image files, and reading each as a viewer shows it."""
+"""Finding image files, and reading each image as a viewer shows it."""
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from harness.findings.system import advice
 from harness.records.fault import errors_among
 from harness.records.images import (
     EXIF_ORIENTATION,
+    as_rgb,
     check_header,
     check_pixels,
     decode,
@@ -56,13 +58,9 @@ def find_photos(
     return list(photos.values())
 
 
-def read_photo(path: Path, report: ReportFindings) -> Pixels | None:
-    """As upright 8-bit RGB, or None once `tell` has heard why not."""
-    try:
-        data = _read_bytes(path)
-    except HarnessError as error:
-        report(error.findings)
-        return None
+def read_photo(path: Path, report: ReportFindings) -> Pixels:
+    """As upright 8-bit RGB. `report` hears of damage that leaves the image usable."""
+    data = _read_bytes(path)
     if errors := errors_among(check_header(data)[1]):
         rescued = rescue(data)
         data, errors = (rescued, []) if rescued else (data, errors)
@@ -77,10 +75,37 @@ def read_photo(path: Path, report: ReportFindings) -> Pixels | None:
             file=str(path),
             details=(f"fix: {remedy}",),
         )
-        report([finding])
         if fault.severity == "error":
-            return None
+            raise HarnessError(finding)
+        report([finding])
     return _upright(decode_as_in_training(data), orientation_of(data))
+
+
+def pixels_of(image: Image.Image, name: str) -> Pixels:
+    """As `read_photo`, for an image that Pillow holds. `name` is its place in the call."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about damaged metadata
+        try:
+            pixels = _in_8_bit_rgb(image.copy())  # Pillow may read the file only now.
+        except Exception as error:  # Its readers raise all kinds.
+            raise stop(
+                "image-undecodable",
+                f"Pillow cannot read the pixels of {name}: {error}",
+                "fix: if its file was closed, pass its path; otherwise copy or convert it again",
+                file=os.fsdecode(getattr(image, "filename", "")) or None,
+            ) from None
+        with contextlib.suppress(Exception):  # Damaged EXIF does no harm to the pixels.
+            return _upright(pixels, image.getexif().get(EXIF_ORIENTATION, 1))
+    return pixels
+
+
+def _in_8_bit_rgb(image: Image.Image) -> Pixels:
+    if image.mode in ("I", "F"):  # Nothing says which value is white, so the brightest decides.
+        grey = np.nan_to_num(np.asarray(image, np.float64), posinf=0).clip(0)
+        brightest = grey.max(initial=0)
+        white = next(level for level in (1, 255, 65535, brightest) if level >= brightest)
+        image = Image.fromarray((grey * 255 / white).round().astype(np.uint8))
+    return as_rgb(image.convert("LA") if image.mode == "La" else image)
 
 
 def decode_as_in_training(data: bytes) -> Pixels:

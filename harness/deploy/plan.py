@@ -1,34 +1,52 @@
 """What an export will be made from, settled before TensorFlow loads."""
 
-import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from harness.config.document import parse
 from harness.config.edits import remove_field
 from harness.config.source import Source
-from harness.findings.finding import Finding
+from harness.deploy import layout
+from harness.deploy.class_names import label_map_of, read_names
+from harness.deploy.formats import FORMATS, ExportFormat
+from harness.deploy.samples import Samples, for_calibration
+from harness.findings.finding import Finding, HarnessError, errors_in
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
 from harness.runs.best import read_best
 from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
-from harness.specs.resizers import build_resizer
+from harness.runs.journal import FindingLog
+from harness.runs.provenance import unlike_training
 
-TFLITE_RESIZE_METHODS = ("BILINEAR", "NEAREST_NEIGHBOR")
+TfliteKind = Literal["float", "int8"]
+
 _DATA_BLOCKS = ("train_config", "train_input_reader", "eval_input_reader")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class ExportOptions:
+    out: Path
+    tflite: TfliteKind | None
+    calibration_images: list[Path]
+    label_map: Path | None
+    overwrite: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportPlan:
+    options: ExportOptions
+    context: Context
     job: Job
     checkpoint: Path
     label_map: Path | None
-    tflite: bool
+    formats: list[ExportFormat]
+    calibration: Samples | None  # for int8
 
     @property
     def averaged(self) -> bool:
-        return bool(self.job.config.eval_config.use_moving_averages)
+        return self.job.config.eval_config.use_moving_averages
 
     @property
     def portable_config(self) -> str:
@@ -36,6 +54,34 @@ class Plan:
         source = self.job.source
         blocks = (parse(source).root / "harness").nodes
         return source.edited([remove_field(source, block) for block in blocks]).text
+
+
+def plan_export(
+    source: Source, checkpoint: Path, options: ExportOptions, log: FindingLog
+) -> ExportPlan:
+    context, findings = check_model(source)
+    formats = [format for format in FORMATS if format.is_wanted(options)]
+    findings = findings or [finding for format in formats for finding in format.check(context)]
+    if errors_in(findings):
+        raise HarnessError(*findings)
+    log.report(findings)
+    job = Job.of(context, checkpoint)
+    log.report(unlike_training(checkpoint, job.config, "harness export"))
+    label_map = options.label_map or label_map_of(context.root)
+    read_names(label_map, Path(job.source.path), log.report)
+    layout.require_replaceable(options.out, overwrite=options.overwrite)
+    calibration = None
+    if options.tflite == "int8":
+        calibration = for_calibration(context, options.calibration_images, log.report)
+    return ExportPlan(
+        options=options,
+        context=context,
+        job=job,
+        checkpoint=checkpoint,
+        label_map=label_map,
+        formats=formats,
+        calibration=calibration,
+    )
 
 
 def choose_checkpoint(model_dir: Path) -> tuple[Path, str]:
@@ -66,31 +112,6 @@ def check_model(source: Source) -> tuple[Context, list[Finding]]:
 
     errors = [f for f in checked.findings if f.severity == "error" and not is_about_data(f)]
     return checked.context, errors
-
-
-def check_tflite(context: Context) -> list[Finding]:
-    model = context.model
-    assert model, "check_model refuses a config without one"
-    without = "export without --tflite; the SavedModel runs in TensorFlow and TF Serving"
-    if model.name != "ssd":
-        message = "--tflite writes SSD models only, and this is a Faster R-CNN"
-        return [model.finding("error", "tflite-not-supported", message, f"fix: {without}")]
-    field = model / "image_resizer"
-    resizer = build_resizer(field.value)
-    if not resizer.canvas:
-        fixed = "model.ssd.image_resizer={ fixed_shape_resizer { height: 320 width: 320 } }"
-        message = "a TFLite network has one input size, and this resizer leaves the size free"
-        remedy = f"fix: choose a size near those it trained on, as in --set '{fixed}'"
-        return [field.finding("error", "tflite-not-supported", message, remedy, f"or: {without}")]
-    if not importlib.util.find_spec("ai_edge_litert"):
-        message = "LiteRT is not installed, so a TFLite model could not be checked"
-        remedy = "fix: pip install ai-edge-litert, or export on Linux or macOS"
-        return [model.finding("error", "tflite-not-supported", message, remedy)]
-    if resizer.method not in TFLITE_RESIZE_METHODS:
-        message = f"TFLite has no {resizer.method} resizing, so its model resizes bilinearly"
-        remedy = "fix: where that costs accuracy, resize images to the input's size yourself"
-        return [field.finding("warning", "tflite-resize-differs", message, remedy)]
-    return []
 
 
 def _position(source: Source, offset: int) -> tuple[int, int]:

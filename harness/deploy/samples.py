@@ -10,7 +10,7 @@ import numpy as np
 from harness.config.document import Field
 from harness.deploy.photos import decode_as_in_training, find_photos, read_photo
 from harness.drawing.pictures import Pixels
-from harness.findings.finding import ReportFindings, stop
+from harness.findings.finding import HarnessError, ReportFindings, stop
 from harness.findings.render import short_path
 from harness.records.dataset import Dataset
 from harness.records.example import read_record
@@ -50,7 +50,8 @@ def for_calibration(context: Context, given: Sequence[Path], report: ReportFindi
         paths = [photo.path for photo in find_photos(given, report)]
         chosen = (paths[number] for number in _some(len(paths), _CALIBRATION_IMAGES))
         readers = [functools.partial(_from_file, path, report) for path in chosen]
-        samples = Samples("--calibration_images", readers)
+        # Each is tried now, because nothing can be reported while the converter runs.
+        samples = Samples("--calibration_images", [read for read in readers if read()])
         lack = "no image in --calibration_images can be read"
     else:
         samples = _from_records(context, context.train_reader, _CALIBRATION_IMAGES)
@@ -72,7 +73,7 @@ def _from_records(context: Context, reader: Field | None, most: int) -> Samples:
         return Samples("", ())
     usable = np.flatnonzero(dataset.usable)
     ids = usable[_some(len(usable), most)].tolist()
-    origin = short_path(dataset.files[0].path) + " and others" * (len(dataset.files) > 1)
+    origin = short_path(dataset.files[0].path) + (" and others" if len(dataset.files) > 1 else "")
     return Samples(origin, [functools.partial(_from_record, dataset, i) for i in ids])
 
 
@@ -90,8 +91,11 @@ def _from_record(dataset: Dataset, record_id: int) -> Sample | None:
 
 
 def _from_file(path: Path, report: ReportFindings) -> Sample | None:
-    pixels = read_photo(path, report)
-    return None if pixels is None else (pixels, None)
+    try:
+        return read_photo(path, report), None
+    except HarnessError as error:
+        report(error.findings)
+        return None
 
 
 def _drawn(height: int, width: int) -> Sample:

@@ -17,7 +17,8 @@ def font_for(texts: Iterable[str], size: int) -> Font:
     highest = max("".join(texts), default="")
     if highest.isascii():
         return _first_installed((), size)
-    return _first_installed(_IDEOGRAPHS * (highest >= _FIRST_IDEOGRAPH) + _ALPHABETS, size)
+    files = _IDEOGRAPHS + _ALPHABETS if highest >= _FIRST_IDEOGRAPH else _ALPHABETS
+    return _first_installed(files, size)
 
 
 @functools.cache

@@ -20,13 +20,21 @@ _GAP = 6
 _FONT_SIZE, _MARGIN = 18, 5
 
 
-def draw_boxes(pixels: Pixels, objects: Instances | Detections, names: dict[int, str]) -> Pixels:
+def draw_boxes(
+    pixels: Pixels,
+    objects: Instances | Detections,
+    names: dict[int, str],
+    *,
+    keep_size: bool = False,
+) -> Pixels:
     """Earlier objects are drawn over later ones."""
     picture = Image.fromarray(pixels)
-    scale = min(max(max(picture.size), _SHORTEST), _LONGEST) / max(picture.size)
+    side = max(picture.size)
+    scale = 1 if keep_size else min(max(side, _SHORTEST), _LONGEST) / side
     width, height = (max(1, round(side * scale)) for side in picture.size)
     picture = picture.resize((width, height))
     pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, max(width, height) // 45))
+    line = max(2, max(width, height) // 400)
     for row in reversed(range(len(objects))):
         top, left, bottom, right = objects.boxes[row]
         class_id = int(objects.classes[row])
@@ -34,7 +42,7 @@ def draw_boxes(pixels: Pixels, objects: Instances | Detections, names: dict[int,
         colour = _colour(class_id)
         x, y = max(0.0, left * width), max(0.0, top * height)
         pen.rectangle(
-            (x, y, max(x, right * width), max(y, bottom * height)), outline=colour, width=2
+            (x, y, max(x, right * width), max(y, bottom * height)), outline=colour, width=line
         )
         label = printable(names[class_id]) + suffix
         *_, text_width, text_height = pen.textbbox((0, 0), label, font=font)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from harness.config.document import parse
 from harness.config.source import Source
-from harness.deploy.found import OUTPUTS, read_outputs
+from harness.deploy.signature import OUTPUTS, read_outputs
 from harness.rules import engine
 from harness.structures import Detections
 from tests.deploy.support import (
@@ -181,7 +181,7 @@ def test_an_export_that_differs_is_refused_and_the_earlier_one_stays(ssd, tmp_pa
     def save_the_earlier_one(_model, _preprocessor, folder):
         shutil.copytree(ssd.out / "saved_model", folder)
 
-    monkeypatch.setattr("harness.deploy.exporter.save", save_the_earlier_one)
+    monkeypatch.setattr("harness.deploy.serving.save", save_the_earlier_one)
     out = shutil.copytree(ssd.out, tmp_path / "out")
     words = "--out", out, "--overwrite", *sets("model.ssd.post_processing.score_converter=SIGMOID")
     outcome = run("export", "--model_dir", ssd.project.run_folder, *words)

@@ -1,13 +1,15 @@
 """predict's files and output, around a stand-in model. test_export.py runs real ones."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from harness.deploy.found import DetectionFailed
+from harness.deploy.formats import FORMATS
+from harness.deploy.signature import DetectionFailed
 from harness.structures import Detections
 from tests.deploy.support import empty_checkpoint, noise
 from tests.support import encode, run
@@ -27,7 +29,8 @@ def seen(tmp_path, monkeypatch):
         return Detections(boxes=BOXES, classes=np.int32([1, 7]), scores=np.float32([0.9, 0.2]))
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("harness.cli.predict._load", lambda *_, **__: detect)
+    stand_in = replace(FORMATS[0], load=lambda *_: detect)
+    monkeypatch.setattr("harness.deploy.predictor.FORMATS", [stand_in])
     put("export/saved_model/saved_model.pb", b"")
     put("export/label_map.pbtxt", rb'item { id: 1 name: "[red]{0}\033[2J" }')
     return images

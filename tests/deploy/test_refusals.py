@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from harness.deploy.plan import check_model, check_tflite, choose_checkpoint
+from harness.deploy.formats import tflite
+from harness.deploy.plan import check_model, choose_checkpoint
 from harness.rules import engine
 from tests.deploy.support import empty_checkpoint, sets
 from tests.model_blocks import FASTER_RCNN_C4
@@ -78,5 +79,5 @@ def test_only_the_model_block_has_to_be_sound(project):
 
 def test_a_resize_method_that_tflite_lacks_draws_a_warning(project):
     area = "model.ssd.image_resizer.fixed_shape_resizer.resize_method=AREA"
-    found = [check_tflite(check_model(engine.load(project.config, s))[0]) for s in ([], [area])]
+    found = [tflite.check(check_model(engine.load(project.config, s))[0]) for s in ([], [area])]
     assert list(map(codes, found)) == [[], ["tflite-resize-differs"]]

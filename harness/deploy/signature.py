@@ -1,4 +1,4 @@
-"""One image's detections, from the outputs that every export has."""
+"""The input and outputs that every export has, and the function that runs one on an image."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,6 +17,8 @@ BOXES, SCORES, CLASSES, COUNT = OUTPUTS = (
     "num_detections",
 )
 
+Detect = Callable[[Pixels], Detections]  # for one image; it may raise DetectionFailed
+
 
 def read_outputs(outputs: Mapping[str, Any]) -> Detections:
     batch = Detections(
@@ -29,6 +31,3 @@ def read_outputs(outputs: Mapping[str, Any]) -> Detections:
 
 class DetectionFailed(Exception):
     """The runtime's reason for failing on one image."""
-
-
-Detect = Callable[[Pixels], Detections]

@@ -1,4 +1,4 @@
-"""Running a SavedModel: ours, or one that the OD API exported on TensorFlow 1 or 2."""
+"""The SavedModel. It also runs one that the OD API exported, on TensorFlow 1 or 2."""
 
 import contextlib
 import os
@@ -6,18 +6,53 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import tensorflow as tf
+import numpy as np
 
-from harness.deploy.found import OUTPUTS, SIGNATURE, DetectionFailed, read_outputs
+from harness.deploy.checks import differs
+from harness.deploy.signature import OUTPUTS, SIGNATURE, Detect, DetectionFailed, read_outputs
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import HarnessError, stop
 from harness.runtime.tf_logs import cause_of, quietly
 from harness.structures import Detections
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from harness.deploy.exporter import Exporter
+
+FOLDER = "saved_model"
+_GRAPH = "saved_model.pb"
+
+
+def write(export: "Exporter") -> Iterator[tuple[str, str]]:
+    from harness.deploy import serving
+
+    export.log.reporter.info("Writing the SavedModel")
+    serving.save(export.model, export.preprocessor, export.folder / FOLDER)
+    exported = SavedModel(export.folder / FOLDER)
+    for name, variable in serving.weights_of(export.model).items():
+        if not np.array_equal(exported.loaded.weights[name], variable):
+            raise differs(FOLDER, f"{name} has other values")
+    yield FOLDER, f"the weights are equal; {export.checks.require_same(FOLDER, exported)}"
+
+
+def find(given: Path) -> Path | None:
+    folder = given.parent if given.name == _GRAPH else given
+    return next((path for path in (folder / FOLDER, folder) if (path / _GRAPH).is_file()), None)
+
+
+def load(folder: Path, use_gpu: bool) -> Detect:
+    from harness.deploy.devices import on_devices
+
+    return on_devices(lambda: SavedModel(folder), use_gpu)
+
 
 class SavedModel:
     def __init__(self, folder: Path) -> None:
+        import tensorflow as tf
+
         self._folder = folder
         try:
             with _plain_path(folder) as path, quietly():
@@ -37,12 +72,16 @@ class SavedModel:
         [(self._input, self._spec)] = inputs.items()
 
     def __call__(self, pixels: Pixels) -> Detections:
+        import tensorflow as tf
+
         try:
             return read_outputs(self._serve(**{self._input: self._as_input(pixels)[None]}))
         except tf.errors.OpError as error:
             raise DetectionFailed(cause_of(error)) from None
 
-    def _as_input(self, pixels: Pixels) -> tf.Tensor:
+    def _as_input(self, pixels: Pixels) -> "tf.Tensor":
+        import tensorflow as tf
+
         if self._spec.dtype == tf.string:
             return tf.io.encode_png(pixels, compression=1)
         if self._spec.shape.rank == 4 and self._spec.shape[1:3].is_fully_defined():

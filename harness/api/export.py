@@ -1,0 +1,126 @@
+"""harness.export"""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+from harness.api import arguments
+from harness.api.arguments import Overrides, PathLike
+from harness.api.session import session
+from harness.deploy import layout
+from harness.deploy.plan import (
+    ExportOptions,
+    ExportPlan,
+    TfliteKind,
+    choose_checkpoint,
+    plan_export,
+)
+from harness.findings.finding import Finding, WrongCall
+from harness.findings.render import short_path
+from harness.findings.reporter import Reporter
+from harness.rules import engine
+from harness.runs.checkpoint_files import find_checkpoint
+from harness.runs.folder import RunFolder
+from harness.runs.journal import FindingLog
+from harness.runs.provenance import with_trained_names
+
+TFLITE_KINDS = get_args(TfliteKind)
+INPUT_TYPES = ("image_tensor",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportResult:
+    out: Path
+    checkpoint: Path  # the one that was exported
+    files: list[str]  # the names that were written in `out`
+    checks: dict[str, str] = field(repr=False)  # what the check of each model saw, by its name
+    findings: list[Finding] = field(repr=False)
+
+
+def export(
+    model_dir: PathLike | None = None,
+    *,
+    out: PathLike,
+    pipeline: PathLike | None = None,
+    checkpoint: PathLike | None = None,
+    set: Overrides = None,
+    tflite: TfliteKind | bool | None = None,
+    calibration_images: PathLike | Iterable[PathLike] | None = None,
+    label_map: PathLike | None = None,
+    overwrite: bool = False,
+    input_type: str | None = None,
+    reporter: Reporter | None = None,
+) -> ExportResult:
+    """Exports a run's best checkpoint, else its newest; or any `checkpoint` under a `pipeline`.
+
+    Keywords are the flags of `harness export`, and `tflite=True` is "float". Nothing appears in
+    `out` until each model has been run and compared with the checkpoint.
+    """
+    with session("export", reporter) as reporter:
+        config_path = arguments.optional_path("pipeline", pipeline)
+        prefix = arguments.optional_path("checkpoint", checkpoint)
+        if model_dir is None and not (config_path and prefix):
+            raise WrongCall("give --model_dir, or both --pipeline and --checkpoint")
+        if isinstance(tflite, bool):
+            tflite = "float" if tflite else None
+        images = [] if calibration_images is None else calibration_images
+        options = ExportOptions(
+            out=arguments.path("out", out),
+            tflite=arguments.choice("tflite", tflite, (None, *TFLITE_KINDS)),
+            calibration_images=arguments.paths("calibration_images", images),
+            label_map=arguments.optional_path("label_map", label_map),
+            overwrite=overwrite,
+        )
+        arguments.choice("input_type", input_type, (None, *INPUT_TYPES))
+        overrides = arguments.overrides(set)
+        if options.calibration_images and options.tflite != "int8":
+            raise WrongCall("--calibration_images is for --tflite int8")
+
+        folder = None if model_dir is None else arguments.run_folder("model_dir", model_dir)
+        config_path, prefix, which = _choose_source(folder, config_path, prefix)
+        source = with_trained_names(engine.load(config_path, overrides), prefix, reporter)
+        log = FindingLog(reporter)
+        return _export(plan_export(source, prefix, options, log), which, log)
+
+
+def _choose_source(
+    folder: Path | None, pipeline: Path | None, checkpoint: Path | None
+) -> tuple[Path, Path, str]:
+    """The config, the checkpoint, and which checkpoint that is."""
+    if checkpoint:
+        checkpoint, which = find_checkpoint(checkpoint), "the checkpoint named"
+    else:
+        assert folder
+        checkpoint, which = choose_checkpoint(folder)
+    if not pipeline:
+        assert folder
+        pipeline = RunFolder(folder).config_path
+    return pipeline, checkpoint, which
+
+
+def _export(plan: ExportPlan, which: str, log: FindingLog) -> ExportResult:
+    out = plan.options.out
+    # TensorFlow cannot read from every path that a user may choose, so it writes elsewhere.
+    with layout.staging(out) as hidden, tempfile.TemporaryDirectory() as scratch:
+        averaged = ", with its moving averages" if plan.averaged else ""
+        log.reporter.info(f"Exporting {short_path(str(plan.checkpoint))} ({which}){averaged}")
+
+        from harness.deploy.exporter import Exporter
+        from harness.runtime.tf_devices import use_devices
+
+        use_devices(gpus=0)  # It leaves the GPUs to a run that may still be going.
+        exporter = Exporter(plan, log, Path(scratch))
+        checks = exporter.write()
+        files = sorted(os.listdir(exporter.folder))
+        layout.publish(exporter.folder, hidden, out, overwrite=plan.options.overwrite)
+    log.reporter.result(
+        exporter.checks.heading,
+        *(f"  {name}: {verdict}" for name, verdict in checks.items()),
+        f"Wrote {out}: {', '.join(files)}",
+    )
+    return ExportResult(
+        out=out, checkpoint=plan.checkpoint, files=files, checks=checks, findings=log.findings
+    )

@@ -1,0 +1,169 @@
+"""Running a model on one image: an export in any format, or a run's checkpoint."""
+
+import functools
+import io
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image
+
+from harness.deploy.class_names import find_label_map, label_map_of, read_names
+from harness.deploy.formats import FORMATS
+from harness.deploy.plan import check_model
+from harness.deploy.signature import Detect, DetectionFailed
+from harness.drawing.pictures import Pixels, draw_boxes
+from harness.findings.finding import HarnessError, stop
+from harness.findings.render import plural, printable
+from harness.planning.job import Job
+from harness.rules import engine
+from harness.runs.best import run_folder_of
+from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.folder import RunFolder
+from harness.runs.journal import FindingLog
+from harness.runs.provenance import unlike_training, with_trained_names
+from harness.structures import Detections
+
+MIN_SCORE = 0.3
+_ROWS_IN_REPR = 20
+
+
+class Prediction:
+    """One image's detections, by falling score. A notebook shows it as a picture."""
+
+    def __init__(
+        self,
+        pixels: Pixels,
+        found: Detections,
+        class_names: dict[int, str],
+        min_score: float,
+        file: Path | None,
+    ) -> None:
+        self._pixels = pixels
+        self._found = found[found.scores >= np.float32(min_score)]
+        self._best_score: float | None = max(found.scores.tolist(), default=None)
+        self.file = file
+        self.height, self.width = pixels.shape[:2]
+        # As xmin, ymin, xmax and ymax, in pixels of the upright image.
+        self.boxes: npt.NDArray[np.float64] = self._found.boxes[:, [1, 0, 3, 2]] * np.tile(
+            [self.width, self.height], 2
+        )
+        self.scores: npt.NDArray[np.float32] = self._found.scores
+        self.classes: npt.NDArray[np.int32] = self._found.classes  # the label map's ids
+        self.names = [class_names.get(n, f"class {n}") for n in self.classes.tolist()]
+        self.masks, self.keypoints = self._found.masks, self._found.keypoints
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def draw(self) -> Image.Image:
+        """The image at its own size, with the detections drawn on it."""
+        return self._drawn(keep_size=True)
+
+    def preview(self) -> Image.Image:
+        """As `draw`, scaled to a size that suits a screen."""
+        return self._drawn(keep_size=False)
+
+    def lines(self) -> list[str]:
+        """A heading, and a line for each detection."""
+        title = self.file or f"{self.width} x {self.height} image"
+        heading = f"{title}: {plural(len(self), 'detection')}"
+        if not len(self) and self._best_score is not None:
+            heading += f"; the best score is {self._best_score:.3f}, below --min_score"
+        widest = max(map(len, self.names), default=0)
+        place = "x {0:.0f} to {2:.0f}, y {1:.0f} to {3:.0f}"
+        return [heading] + [
+            f"  {name:<{widest}}  {score:.2f}  {place.format(*box)}"
+            for _, name, score, box in self.rows()
+        ]
+
+    def rows(self) -> list[tuple[int, str, float, list[float]]]:
+        """Each detection's class, name, score and box, rounded, in plain Python's types."""
+        scores = [round(score, 6) for score in self.scores.tolist()]
+        boxes = [[round(edge, 2) for edge in box] for box in self.boxes.tolist()]
+        return list(zip(self.classes.tolist(), self.names, scores, boxes, strict=True))
+
+    def __repr__(self) -> str:
+        lines = self.lines()[: 1 + _ROWS_IN_REPR]
+        if len(self) > _ROWS_IN_REPR:
+            lines.append(f"  and {len(self) - _ROWS_IN_REPR:,} more")
+        return "\n".join(map(printable, lines))
+
+    def _repr_png_(self) -> bytes:
+        self.preview().save(data := io.BytesIO(), "PNG")
+        return data.getvalue()
+
+    def _drawn(self, *, keep_size: bool) -> Image.Image:
+        names = dict(zip(self.classes.tolist(), self.names, strict=True))
+        return Image.fromarray(draw_boxes(self._pixels, self._found, names, keep_size=keep_size))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    detect: Detect
+    class_names: dict[int, str]
+
+    def __call__(self, pixels: Pixels, min_score: float, file: Path | None) -> Prediction:
+        try:
+            found = self.detect(pixels)
+        except DetectionFailed as error:
+            height, width = pixels.shape[:2]
+            raise stop(
+                "prediction-failed",
+                f"the model failed on this {width} x {height} image: {error}",
+                "fix: if it is large, scale it down; an OD API export must not take tf_example",
+                file=str(file) if file else None,
+            ) from None
+        return Prediction(pixels, found, self.class_names, min_score, file)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """What a user's path means, settled before TensorFlow loads."""
+
+    path: Path
+    class_names: dict[int, str]
+    load_detect: Callable[[bool], Detect]  # given whether it may use a GPU
+
+    def load(self, *, use_gpu: bool) -> Predictor:
+        return Predictor(self.load_detect(use_gpu), self.class_names)
+
+
+def find_export(given: Path, label_map: Path | None, log: FindingLog) -> StoredModel | None:
+    for format in FORMATS:
+        if path := format.find(given):
+            names = read_names(label_map or find_label_map(path), given, log.report)
+            return StoredModel(path, names, functools.partial(format.load, path))
+    return None
+
+
+def not_an_export(given: Path) -> HarnessError:
+    remedy = "fix: name the folder that harness export wrote, or a .tflite file in it"
+    if run := next((path for path in (given, given.parent) if checkpoints_in(path)), None):
+        command = shlex.join(["harness", "export", "--model_dir", str(run), "--out", "exported"])
+        remedy = f"fix: checkpoints must be exported first, with {command}"
+    code = "export-unreadable" if given.exists() else "path-not-found"
+    return stop(code, "there is no exported model here", remedy, file=str(given))
+
+
+def from_checkpoint(checkpoint: Path, label_map: Path | None, log: FindingLog) -> StoredModel:
+    """With the config of the run that holds it."""
+    config_path = RunFolder(run_folder_of(checkpoint)).config_path
+    source = with_trained_names(engine.load(config_path), checkpoint, log.reporter)
+    context, errors = check_model(source)
+    if errors:
+        raise HarnessError(*errors)
+    config = Job.of(context, checkpoint).config
+    log.report(unlike_training(checkpoint, config, "harness export"))
+    names = read_names(label_map or label_map_of(context.root), config_path, log.report)
+
+    def load(use_gpu: bool) -> Detect:
+        from harness.deploy.devices import on_devices
+        from harness.deploy.serving import load_checkpoint
+
+        return on_devices(lambda: load_checkpoint(config, checkpoint), use_gpu)
+
+    return StoredModel(checkpoint, names, load)

@@ -1,0 +1,96 @@
+"""What harness predict writes: JSON, and a picture of each image."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from PIL import PngImagePlugin
+
+from harness.deploy.photos import Photo
+from harness.deploy.predictor import Prediction
+from harness.findings.finding import Finding, stop
+from harness.records.outputs import is_ours, require_free
+from harness.storage.files import replacing
+
+MARK = "written by harness predict"  # It lets a later run replace the file.
+RESULTS = "detections.json"
+_JPEG_SUFFIXES = (".jpg", ".jpeg")
+_MAX_NAME_BYTES = 220  # of a disk's 255; a number and a partial file's ending need the rest
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def prepare_out(photos: list[Photo], out: Path, *, overwrite: bool) -> list[Path]:
+    """Makes the folder, and returns where each photo's picture goes."""
+    pictures = _picture_paths(photos, out)
+    outputs, inputs = [*pictures, out / RESULTS], [photo.path for photo in photos]
+    require_free(outputs, inputs, overwrite=True)
+    require_free((path for path in outputs if not is_ours(path, MARK)), (), overwrite=overwrite)
+    if out.is_file():
+        message = "this is a file, and --out names a folder"
+        raise stop("output-exists", message, "fix: write somewhere else", file=str(out))
+    out.mkdir(parents=True, exist_ok=True)
+    return pictures
+
+
+def write_picture(prediction: Prediction, path: Path) -> None:
+    picture = prediction.preview()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        if path.suffix.lower() in _JPEG_SUFFIXES:
+            picture.save(file, "JPEG", quality=92, subsampling=0, comment=MARK)
+        else:
+            notes = PngImagePlugin.PngInfo()
+            notes.add_text("Comment", MARK)
+            picture.save(file, "PNG", pnginfo=notes)
+
+
+def json_entry(prediction: Prediction, picture: Path | None) -> dict[str, Any]:
+    entry = {"file": str(prediction.file), "width": prediction.width, "height": prediction.height}
+    if picture:
+        entry["picture"] = str(picture)
+    entry["detections"] = [
+        {
+            "class_id": class_id,
+            "class_name": name,
+            "score": score,
+            "box": dict(zip(_CORNERS, box, strict=True)),
+        }
+        for class_id, name, score, box in prediction.rows()
+    ]
+    return entry
+
+
+def json_text(entries: list[dict[str, Any]], findings: list[Finding]) -> str:
+    listed = [finding.to_json() for finding in findings]
+    return json.dumps({"note": MARK, "images": entries, "findings": listed}, indent=2)
+
+
+def _picture_paths(photos: Iterable[Photo], out: Path) -> list[Path]:
+    """No two are alike, even on a disk that ignores case. A name that is taken gets a number."""
+    wanted = [_picture_name(name) for _, name in photos]
+    reserved = {_key(name) for name in wanted}  # A number must not take a later input's own name.
+    taken = {_key(folder) for name in wanted for folder in name.parents}
+    numbers: dict[str, int] = {}
+    paths = []
+    for name in wanted:
+        unique = name
+        while _key(unique) in taken or (unique != name and _key(unique) in reserved):
+            number = numbers[_key(name)] = numbers.get(_key(name), 1) + 1
+            unique = name.with_stem(f"{name.stem}-{number}")
+        taken.add(_key(unique))
+        paths.append(out / unique)
+    return paths
+
+
+def _picture_name(name: Path) -> Path:
+    if name.suffix.lower() not in (*_JPEG_SUFFIXES, ".png"):
+        name = Path(f"{name}.png")
+    while len(os.fsencode(name.name)) > _MAX_NAME_BYTES:
+        name = name.with_stem(name.stem[:-1])
+    return name
+
+
+def _key(name: Path) -> str:
+    return str(name).casefold()
