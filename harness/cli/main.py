@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable, Sequence
 
 from harness.api.session import GC_THRESHOLD, TENSORFLOW_ENVIRONMENT, forwarding_logs
-from harness.cli.flags import Parser
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.system import system_failure
 from harness.reporters.streams import Outlet, guarded_streams
@@ -63,6 +62,8 @@ def _answer(name: str) -> int:
 
 
 def _run(name: str, prog: str, words: Sequence[str], output: Outlet) -> int:
+    from harness.cli.flags import Parser  # Imports are quicker once the collector is tuned.
+
     parser = Parser(prog, _COMMANDS[name])
     with signals.raising(), forwarding_logs(TERMINAL):
         command = importlib.import_module(f"harness.cli.{name}")
