@@ -13,6 +13,7 @@ from harness.findings.reporter import Reporter
 from harness.findings.system import system_failure
 from harness.reporters.terminal import TERMINAL
 from harness.runtime import process, signals
+from harness.storage import remembered
 
 # TensorFlow reads these as it loads.
 TENSORFLOW_ENVIRONMENT = {
@@ -32,6 +33,7 @@ def session(command: str, reporter: Reporter | None) -> Iterator[Reporter]:
     if not isinstance(reporter, Reporter | None):
         raise WrongCall(f"reporter must be a harness.Reporter, not {reporter!r}")
     reporter = reporter or default_reporter()
+    remembered.forget()
     try:
         with _tuned_process(), process.borrowed(), forwarding_logs(reporter), signals.raising():
             yield reporter

@@ -1,6 +1,5 @@
 """Finding the files that a config names."""
 
-import functools
 import glob
 import os
 import posixpath
@@ -15,6 +14,7 @@ from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.config.weight_sources import HUB_PATH, is_timm_source
 from harness.findings.finding import Edit, Finding, HarnessError
+from harness.storage.remembered import per_call
 from harness.storage.urls import is_remote
 
 _REMEMBERED_SECONDS = 60  # Many rules ask for the same path, and each answer is a request.
@@ -66,7 +66,7 @@ def _remote(url: str, field_name: str) -> Resolved:
     return _look_up(url, field_name, time.monotonic() // _REMEMBERED_SECONDS)
 
 
-@functools.lru_cache(maxsize=1024)
+@per_call
 def _look_up(url: str, field_name: str, _period: float) -> Resolved:
     """Records keep their addresses, for findings to name. Other files are read from a copy."""
     from harness.storage import remote  # fsspec is slow to import.

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import json
 import logging
@@ -24,6 +23,7 @@ from harness.records.framing import Frame, decompress, is_compressed, read_frame
 from harness.records.index import FileIndex, build_index
 from harness.storage.cache_folder import cache_folder, spare_folder
 from harness.storage.files import replacing
+from harness.storage.remembered import per_call
 from harness.storage.urls import is_url
 
 _LOGGER = logging.getLogger(__name__)
@@ -195,7 +195,7 @@ def _save(path: Path, version: str, index: FileIndex) -> None:
         _log_unsaved(path.parent, error.strerror)
 
 
-@functools.cache  # once, however many shards there are
+@per_call  # once, however many shards there are
 def _log_unsaved(folder: Path, reason: str | None) -> None:
     _LOGGER.warning(
         f"Cannot write to {folder} ({reason}), so the index is kept in memory, and built again "

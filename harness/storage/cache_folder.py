@@ -11,6 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
+from harness.storage.remembered import per_call
+
 _LOGGER = logging.getLogger(__name__)
 
 
@@ -31,7 +33,7 @@ def spare_folder() -> Path:
     return scratch_folder()
 
 
-@functools.cache
+@per_call
 def _usable(chosen: str | None) -> Path:
     folder = Path(chosen or platformdirs.user_cache_dir("detection-harness")).absolute()
     try:

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import logging
 import shutil
@@ -91,7 +90,6 @@ def local_checkpoint(prefix: str) -> str | None:
     return local_copy(f"{prefix}.index").removesuffix(".index")
 
 
-@functools.cache
 def _folder_for(cache: Path, parent: str) -> Path:
     folder = cache / "remote" / hashlib.sha256(parent.encode()).hexdigest()[:32]
     folder.mkdir(parents=True, exist_ok=True)

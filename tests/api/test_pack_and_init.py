@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -62,8 +63,21 @@ def test_a_second_call_sees_what_changed(tmp_path, monkeypatch):
 
     write_voc(tmp_path / "other/my_data")
     monkeypatch.chdir(tmp_path / "other")
-    harness.pack("my_data", out="train.record")
+    harness.pack("my_data", out="train.record", workers=2)
     assert harness.init("train.record").num_classes == 2
+
+
+def test_the_cache_may_be_removed_or_left_behind_between_calls(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HARNESS_CACHE_DIR", "cache")
+    harness.pack("my_data", out="train.record")
+    harness.init("train.record")
+    shutil.rmtree("cache")
+    harness.init("train.record", overwrite=True)
+    assert list(Path("cache").glob("*.npz"))
+    monkeypatch.chdir("my_data")
+    harness.init("../train.record")
+    assert list(Path("cache").glob("*.npz"))
+    assert "Cannot write" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
