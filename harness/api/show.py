@@ -93,7 +93,7 @@ def _resizer(plan: ScanPlan, reporter: Reporter) -> Resizer | None:
     if not plan.model:
         return None
     with contextlib.suppress(ArithmeticError, ValueError):
-        resizer = build_resizer(plan.model.image_resizer)
+        resizer = build_resizer(plan.model.config.image_resizer)
         if all(0 < side <= _LONGEST_CANVAS for side in resizer.padded((1, 1))):
             return resizer
     reporter.info(

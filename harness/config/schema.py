@@ -11,6 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 # For code that takes any message. One of a known kind is annotated from `messages`.
 Message: TypeAlias = Any
+Descriptor: TypeAlias = Any
 FieldDescriptor: TypeAlias = Any
 
 _POOL = descriptor_pool.DescriptorPool()

@@ -7,10 +7,11 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from harness.config.schema import Message, active
+from harness.config import messages
 from harness.config.weight_sources import uses_timm_backbone
 from harness.inputs.batch import INSTANCES_SPEC, Batch
-from harness.specs.backbones import IMAGENET_SCALE, PixelScale, extractor_of, pyramid_stride
+from harness.specs.architectures import architecture_of
+from harness.specs.backbones import IMAGENET_SCALE, PixelScale
 from harness.specs.resizers import (
     Conditional,
     FixedShape,
@@ -26,18 +27,17 @@ class Preprocessor:
     resizer: Resizer
     scale: PixelScale
     stride: int = 1  # A size that the resizer leaves free is padded to a multiple of this.
-    pads_pixels: bool = False  # Faster R-CNN pads and then normalises, and SSD the other way round.
+    pads_pixels: bool = False  # The padding's colour is then normalised as the image is.
     bucketed: bool = False  # Each batch then brings its own canvas.
 
     @classmethod
-    def for_config(cls, config: Message, *, training: bool = False) -> "Preprocessor":
-        extractor = extractor_of(config.model)
-        assert extractor, "lint refuses any other model"
+    def for_config(cls, config: messages.Pipeline, *, training: bool = False) -> "Preprocessor":
+        spec = architecture_of(config.model)
         return cls(
-            build_resizer(active(config.model).image_resizer),
-            IMAGENET_SCALE if uses_timm_backbone(config) else extractor.scale,
-            pyramid_stride(config.model),
-            pads_pixels=extractor.model == "faster_rcnn",
+            build_resizer(spec.config.image_resizer),
+            IMAGENET_SCALE if uses_timm_backbone(config) else spec.extractor.backbone.pixel_scale,
+            spec.pyramid_stride,
+            pads_pixels=spec.pads_before_normalising,
             bucketed=training and bool(config.harness.aspect_buckets),
         )
 

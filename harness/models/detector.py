@@ -64,6 +64,11 @@ class Detector(abc.ABC):
         penalties = [penalty for store in self.stores.values() for penalty in store.penalties()]
         return tf.add_n(penalties) if penalties else tf.constant(0.0)
 
+    def make_variables(self, channels: int) -> None:
+        """Keras makes a layer's variables at its first call, so this makes the cheapest one."""
+        side = 2**self.extractor.backbone.top_level
+        self.detect(tf.zeros([1, side, side, channels]), tf.constant([[side, side]]))
+
     @abc.abstractmethod
     def assess(self, batch: Batch, mode: Mode) -> Assessment: ...
 

@@ -7,14 +7,15 @@ from typing import Any
 import tensorflow as tf
 from tf_keras import initializers, regularizers
 
-from harness.config.schema import Message, active, chosen, enum_name
+from harness.config import messages
+from harness.config.schema import active, chosen, enum_name
 from harness.models.layers import BatchNorm, ConvStyle
 from harness.specs.backbones import Extractor
 
 _ACTIVATIONS = {"NONE": tf.identity, "RELU": tf.nn.relu, "RELU_6": tf.nn.relu6, "SWISH": tf.nn.silu}
 
 
-def conv_style(config: Message, extractor: Extractor) -> ConvStyle:
+def conv_style(config: messages.Hyperparams, extractor: Extractor) -> ConvStyle:
     norm, kind = None, chosen(config)
     if kind:
         block = active(config)
@@ -30,7 +31,7 @@ def conv_style(config: Message, extractor: Extractor) -> ConvStyle:
     )
 
 
-def _regularizer(config: Message) -> Any:
+def _regularizer(config: messages.Regularizer) -> Any:
     kind = chosen(config)
     if kind == "l1_regularizer":
         return regularizers.L1(config.l1_regularizer.weight)
@@ -38,7 +39,7 @@ def _regularizer(config: Message) -> Any:
     return regularizers.L2(config.l2_regularizer.weight / 2) if kind else None
 
 
-def _initializer(config: Message) -> Callable[..., Any]:
+def _initializer(config: messages.Initializer) -> Callable[..., Any]:
     kind = chosen(config)
     if kind is None:
         return ConvStyle.initializer

@@ -170,7 +170,8 @@ class LayerStore:
         layer = self._add(tf_keras.layers.BatchNormalization, name, **vars(style.batch_norm))
         # Frozen, it uses its moving statistics, while gamma and beta still train.
         is_live = not self.options.freeze_batch_norm
-        self.live_batch_norms += [style.batch_norm] * is_live
+        if is_live:
+            self.live_batch_norms.append(style.batch_norm)
 
         def call(features: tf.Tensor, mode: Mode) -> tf.Tensor:
             training = mode.training and is_live

@@ -27,7 +27,7 @@ from harness.sampling.buckets import Buckets, BucketSampler
 from harness.sampling.class_balanced import BalancedStream
 from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler
 from harness.sampling.weighted import WeightedSampler, repeat_factors
-from harness.specs.backbones import canvas_stride
+from harness.specs.architectures import architecture_of
 from harness.specs.decoding import reducible_sizes
 from harness.specs.resizers import build_resizer
 
@@ -76,7 +76,10 @@ class Job:
         if train_data and settings.aspect_buckets:
             resizer = build_resizer(active(config.model).image_resizer)
             buckets = Buckets(
-                train_data, resizer, settings.aspect_buckets, canvas_stride(config.model)
+                train_data,
+                resizer,
+                settings.aspect_buckets,
+                architecture_of(config.model).canvas_stride,
             )
         if train_data and (settings.HasField("class_balanced") or settings.repeat_factor_threshold):
             owners, _, classes = train_data.usable_boxes()

@@ -12,7 +12,6 @@ from harness.rules import (
     labels,
     model,
     paths,
-    pyramid,
     sampling,
     schedule,
     scores,
@@ -22,7 +21,7 @@ from harness.rules.rule import Rule
 
 _FAMILIES = {
     "Fields": [fields, evaluation, values],
-    "The model": [model, pyramid, scores],
+    "The model": [model, scores],
     "Batches and augmentation": [batching, sampling, augmentations],
     "Schedules": [schedule],
     "Paths and checkpoints": [paths, checkpoints],

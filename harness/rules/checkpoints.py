@@ -102,7 +102,7 @@ def timm_fits(context: Context) -> Iterator[Finding]:
         return
     block, extractor = context.model / "feature_extractor", context.extractor
     if (
-        extractor.backbone != "resnet"
+        not extractor.backbone.takes_timm_weights
         or extractor.tf1
         or getattr(block.value, "depth_multiplier", 1) != 1
     ):

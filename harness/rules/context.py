@@ -9,6 +9,7 @@ from harness.config.label_map import LabelMap
 from harness.config.paths import resolve
 from harness.findings.finding import Finding
 from harness.records.input_files import InputFiles
+from harness.specs.architectures import ARCHITECTURES, architecture_of
 from harness.specs.backbones import extractor_of
 
 if TYPE_CHECKING:
@@ -39,21 +40,16 @@ class Context:
         self.readers += [self.eval_reader] if self.eval_reader else []
         model = (self.root / "model").choice()
         self.model = model if model and model.name != "experimental_model" else None
+        is_known = model and model.name in ARCHITECTURES
+        self.architecture = architecture_of(self.root.value.model) if is_known else None
         self.extractor = extractor_of(self.root.value.model) if not self.lacking else None
 
     @property
     def lacking(self) -> str | None:
         """What the model needs that this version cannot train, besides its extractor."""
-        config = self.root.value
-        two_stage = config.model.faster_rcnn
-        predictor = two_stage.second_stage_box_predictor
-        needs = {
-            "quantisation-aware training": config.HasField("graph_rewriter"),
-            "Mask R-CNN": predictor.mask_rcnn_box_predictor.predict_instance_masks,
-            "R-FCN": predictor.HasField("rfcn_box_predictor"),
-            "Context R-CNN": two_stage.HasField("context_config"),
-        }
-        return next((name for name, is_needed in needs.items() if is_needed), None)
+        if self.root.value.HasField("graph_rewriter"):
+            return "quantisation-aware training"
+        return self.architecture.lacking if self.architecture else None
 
     @property
     def supported_model(self) -> Field | None:

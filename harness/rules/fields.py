@@ -9,9 +9,9 @@ from harness.findings.finding import Finding
 from harness.rules.context import Context
 from harness.rules.rule import rule
 from harness.rules.status import STATUS
-from harness.rules.unread import unread_fields
+from harness.specs.architectures.base import unread
 from harness.specs.backbones import EXTRACTORS
-from harness.specs.fields import HONOURED, REFUSED, Status
+from harness.specs.fields import HONOURED, REFUSED, Status, Table
 
 
 @rule("model-not-supported")
@@ -29,16 +29,16 @@ def model_supported(context: Context) -> Iterator[Finding]:
         model / "feature_extractor" / "type" if context.model else model,
     )
     name = f'{model.name} with the extractor "{extractor}"' if context.model else model.name
-    family = [known for known, row in EXTRACTORS.items() if row.model == model.name] or EXTRACTORS
+    own = [known for known, row in EXTRACTORS.items() if row.architecture == model.name]
     [nearest] = difflib.get_close_matches(
-        extractor or "ssd_mobilenet_v2_fpn_keras", family, 1, cutoff=0
+        extractor or "ssd_mobilenet_v2_fpn_keras", own or EXTRACTORS, 1, cutoff=0
     )
     without = f", without {context.lacking}" if context.lacking and extractor == nearest else ""
     yield place.finding(
         "error",
         "model-not-supported",
         f"{context.lacking or name} cannot be trained by this version",
-        f"fix: the nearest that can is {EXTRACTORS[nearest].model} with {nearest}{without}",
+        f"fix: the nearest that can is {EXTRACTORS[nearest].architecture} with {nearest}{without}",
     )
 
 
@@ -60,8 +60,13 @@ def no_idle_field(context: Context) -> Iterator[Finding]:
     here. They are notes, and warnings where people rely on the effect.
     """
     yield from _with_code(context, "field-without-effect")
-    if context.model and context.extractor:
-        yield from unread_fields(context.model, context.extractor)
+    if (model := context.supported_model) and context.architecture:
+        yield from context.architecture.unread_fields(model)
+        resizer = model / "image_resizer" / "keep_aspect_ratio_resizer"
+        field = resizer / "per_channel_pad_value"
+        if field.value and not resizer.value.pad_to_max_dimension:
+            reason = "it is read only with pad_to_max_dimension"
+            yield unread(field, reason, "remove it, or set pad_to_max_dimension: true")
     for reader in (context.root / "eval_input_reader").items()[1:]:
         message = "only the first eval_input_reader is evaluated, as in the OD API"
         remedy = "fix: list all of the files in the first"
@@ -78,32 +83,34 @@ def no_changed_field(context: Context) -> Iterator[Finding]:
 
 
 def _with_code(context: Context, code: str) -> Iterator[Finding]:
+    # Two architectures may read one message differently.
+    table = STATUS | context.architecture.status if context.architecture else STATUS
     for block in context.blocks():
         if block.name not in ("model", "graph_rewriter") or context.supported_model:
-            yield from (finding for finding in _check(block) if finding.code == code)
+            yield from (finding for finding in _check(block, table) if finding.code == code)
 
 
-def _check(field: Field) -> Iterator[Finding]:
+def _check(field: Field, table: Table) -> Iterator[Finding]:
     descriptor = field.descriptor
-    status = STATUS.get(field.path) or STATUS.get(field_key(descriptor), Status(REFUSED))
+    status = table.get(field.path) or table.get(field_key(descriptor), Status(REFUSED))
     if status.code == HONOURED:
         for child in field.children() if descriptor.message_type else ():
-            yield from _check(child)
+            yield from _check(child, table)
     elif status.code == REFUSED:
         is_plain = not (
             descriptor.message_type or is_repeated(descriptor) or descriptor.containing_oneof
         )
         if not (is_plain and field.value == descriptor.default_value):
-            yield _refusal(field)
+            yield _refusal(field, table)
     elif field.value not in status.agreeing:
         verb = "has no effect" if status.code == "field-without-effect" else "differs"
         yield field.finding(status.severity, status.code, f"{field.name} {verb}: {status.reason}")
 
 
-def _refusal(field: Field) -> Finding:
+def _refusal(field: Field, table: Table) -> Finding:
     oneof = field.descriptor.containing_oneof
     rivals = (
-        [r.name for r in oneof.fields if STATUS.get(field_key(r)) == Status(HONOURED)]
+        [r.name for r in oneof.fields if table.get(field_key(r)) == Status(HONOURED)]
         if oneof
         else []
     )

@@ -1,18 +1,13 @@
-"""Parts of the model that must agree with each other."""
+"""What must agree in a model: its settings, its maps, their anchors and the image's size."""
 
 from collections.abc import Iterator
 
-from harness.config.document import Field
 from harness.findings.finding import Finding, Fix
 from harness.rules.context import Context
-from harness.rules.pyramid import anchor_generator
 from harness.rules.rule import rule
-from harness.rules.unread import OVERRIDE
 from harness.rules.values import is_sound
-from harness.specs.anchors import ssd_anchor_shapes
-from harness.specs.backbones import Extractor, feature_levels
-
-_COMBINE_METHODS = ("fast_attention", "attention", "weighted_sum", "sum")
+from harness.specs.architectures.base import conflict
+from harness.specs.resizers import build_resizer, round_up
 
 
 @rule("fields-conflict")
@@ -21,125 +16,22 @@ def parts_agree(context: Context) -> Iterator[Finding]:
 
     The finding names them, and says which to change.
     """
-    model, extractor = context.supported_model, context.extractor
-    if not (model and extractor):
+    model, spec = context.supported_model, context.architecture
+    if not (model and spec):
         return
     pad_value = model / "image_resizer" / "keep_aspect_ratio_resizer" / "per_channel_pad_value"
     if len(pad_value.value) not in (0, 3):
-        yield _conflict(pad_value, "images have 3 channels to pad", "give 3 values")
-    if model.name == "ssd":
-        yield from _ssd_extractor(model / "feature_extractor", extractor)
-        yield from _ssd_heads(model, extractor)
-    else:
-        yield from _faster_rcnn(model, extractor)
-    if is_sound(model / "feature_extractor"):
-        yield from _anchors(model, len(feature_levels(context.root.value.model)))
-
-
-def _ssd_extractor(block: Field, extractor: Extractor) -> Iterator[Finding]:
-    if extractor.backbone == "inception_v2" and not (override := block / OVERRIDE).value:
-        fix = Fix(f"set {OVERRIDE}: true", (override.assign("true"),))
-        message = "in SSD, Inception v2 takes its hyperparameters from conv_hyperparams"
-        yield override.finding("error", "fields-conflict", message, fix=fix)
-    if (block / "use_explicit_padding").value and not extractor.backbone.startswith("mobilenet"):
-        yield _conflict(block / "use_explicit_padding", "only MobileNets have this", "remove it")
-    if extractor.neck != "bifpn":
-        return
-    if (block / "depth_multiplier").value != 1:
-        yield _conflict(
-            block / "depth_multiplier", "an EfficientNet has its own width", "remove it"
-        )
-    if not (bifpn := block / "bifpn").is_set:
-        yield _missing(bifpn, "bifpn { num_iterations: 3 num_filters: 64 }")
-    elif (method := bifpn / "combine_method").value not in _COMBINE_METHODS:
-        remedy = f"use one of {', '.join(_COMBINE_METHODS)}"
-        yield _conflict(method, f'"{method.value}" is no way to combine maps', remedy)
-
-
-def _ssd_heads(model: Field, extractor: Extractor) -> Iterator[Finding]:
-    predictor = (model / "box_predictor").choice()
-    if predictor and predictor.name == "mask_rcnn_box_predictor":
-        yield _conflict(predictor, "this is for a second stage", "use convolutional_box_predictor")
-    elif predictor and predictor.name == "weight_shared_convolutional_box_predictor":
-        if extractor.neck == "extra_maps":
-            message = "weights cannot be shared by this extractor's maps, which differ in depth"
-            yield _conflict(predictor, message, "use convolutional_box_predictor")
-        if predictor.value.num_layers_before_predictor > 0 and predictor.value.depth < 1:
-            yield _conflict(predictor / "depth", "the tower's layers have no depth", "set depth")
-    matcher = model / "matcher" / "argmax_matcher"
-    order = matcher / "negatives_lower_than_unmatched"
-    if not order.value and matcher.value.matched_threshold == matcher.value.unmatched_threshold:
-        message = "with equal thresholds, no anchor could be a negative"
-        yield _conflict(order, message, "lower unmatched_threshold, or remove this field")
-    if not (nms := model / "post_processing" / "batch_non_max_suppression").is_set:
-        yield _missing(nms, "post_processing { batch_non_max_suppression { ... } }")
-
-
-def _faster_rcnn(model: Field, extractor: Extractor) -> Iterator[Finding]:
-    block = model / "feature_extractor"
-    can_be_8 = extractor.tf1 or extractor.neck == "fpn"
-    if (stride := block / "first_stage_features_stride").value not in (16, 8 if can_be_8 else 16):
-        yield _conflict(stride, "this extractor has no such stride", "set it to 16")
-    if extractor.neck == "fpn" and not (block / "conv_hyperparams").is_set:
-        yield _missing(block / "conv_hyperparams", "conv_hyperparams { ... } for the FPN's layers")
-    predictor = (model / "second_stage_box_predictor").choice()
-    if predictor and predictor.name != "mask_rcnn_box_predictor":
-        yield _conflict(predictor, "this cannot be a second stage", "use mask_rcnn_box_predictor")
-    if not (nms := model / "second_stage_post_processing" / "batch_non_max_suppression").is_set:
-        yield _missing(nms, "second_stage_post_processing { batch_non_max_suppression { ... } }")
-
-
-def _anchors(model: Field, maps: int) -> Iterator[Finding]:
-    anchors, is_ssd = anchor_generator(model), model.name == "ssd"
-    if not (anchors and is_sound(anchors)):
-        return
-    if anchors.name == "multiscale_anchor_generator":
-        if (field := anchors / "normalize_coordinates").value != is_ssd:
-            wanted, unit = ("true", "shares of the image") if is_ssd else ("false", "pixels")
-            fix = Fix(f"set normalize_coordinates: {wanted}", (field.assign(wanted),))
-            message = f"{model.name} needs its anchors in {unit}, or none would match a box"
-            yield field.finding("error", "fields-conflict", message, fix=fix)
-    elif anchors.name == "grid_anchor_generator" and (is_ssd or maps > 1):
-        message = "grid anchors are for a Faster R-CNN with one feature map"
-        yield _conflict(anchors, message, "use multiscale_anchor_generator")
-    elif anchors.name == "ssd_anchor_generator" and not is_ssd:
-        yield _conflict(anchors, "these anchors are for SSD", "use grid_anchor_generator")
-    elif anchors.name == "ssd_anchor_generator":
-        yield from _ssd_anchors(model, anchors, maps)
-
-
-def _ssd_anchors(model: Field, anchors: Field, maps: int) -> Iterator[Finding]:
-    if (layers := anchors / "num_layers").value != maps:
-        yield _conflict(
-            layers, f"the feature extractor gives {maps} maps", f"set num_layers to {maps}"
-        )
-        return
-    for names in (["scales"], ["height_stride", "width_stride"], ["height_offset", "width_offset"]):
-        fields = [anchors / name for name in names]
-        if {len(field.value) for field in fields} not in ({0}, {maps}):
-            message = f"{' and '.join(names)} must have a value for each of the {maps} layers"
-            yield _conflict(fields[0], message, "give them all, or none")
-            return
-    counts = {len(shapes) for shapes in ssd_anchor_shapes(anchors.value)}
-    if 0 in counts:
-        yield _missing(anchors / "aspect_ratios", "aspect_ratios: [1, 2, 0.5]")
-    elif len(counts) > 1 and model.value.box_predictor.HasField(
-        "weight_shared_convolutional_box_predictor"
-    ):
-        message = "a shared predictor needs as many anchors in every layer"
-        yield _conflict(anchors / "reduce_boxes_in_lowest_layer", message, "set this to false")
+        yield conflict(pad_value, "images have 3 channels to pad", "give 3 values")
+    yield from spec.conflicts(model)
+    anchors = spec.anchor_generator(model)
+    if anchors and is_sound(anchors) and is_sound(model / "feature_extractor"):
+        yield from spec.anchor_conflicts(anchors)
 
 
 @rule(None, training_only=True)
-def synchronisation_reaches_the_backbone(context: Context) -> Iterator[Finding]:
-    model, extractor = context.supported_model, context.extractor
-    if not (model and extractor and extractor.neck != "none"):
-        return
-    block = model / "feature_extractor"
-    field = block / "conv_hyperparams" / "sync_batch_norm"
-    if field.is_set and (extractor.neck == "bifpn" or not (block / OVERRIDE).value):
-        message = "sync_batch_norm differs: it synchronises the backbone's own batch norm too"
-        yield field.finding("note", "field-changed", message)
+def differences_are_named(context: Context) -> Iterator[Finding]:
+    if context.supported_model and context.architecture:
+        yield from context.architecture.changed_fields(context.supported_model)
 
 
 @rule(None, training_only=True)
@@ -147,13 +39,105 @@ def moving_averages_kept(context: Context) -> Iterator[Finding]:
     wanted = context.root / "eval_config" / "use_moving_averages"
     if wanted.value and not context.train_config.value.optimizer.use_moving_average:
         message = "evaluation asks for moving averages, which the optimizer does not keep"
-        yield _conflict(wanted, message, "remove this, or set use_moving_average in the optimizer")
+        yield conflict(wanted, message, "remove this, or set use_moving_average in the optimizer")
 
 
-def _conflict(field: Field, message: str, remedy: str) -> Finding:
-    return field.finding("error", "fields-conflict", message, f"fix: {remedy}")
+@rule("fpn-levels")
+def levels_agree(context: Context) -> Iterator[Finding]:
+    """The levels of the feature pyramid and of the anchors do not agree.
+
+    If they are equal in number and shifted, the OD API trains without an error, on anchors of the
+    wrong size and place. Give both the same `min_level` and `max_level`, with level 5 among them.
+    """
+    model, spec = context.supported_model, context.architecture
+    if not (model and spec and is_sound(model / "feature_extractor")):
+        return
+    levels, neck, backbone = spec.levels, spec.extractor.neck, spec.extractor.backbone
+    finest, top = min(backbone.widths), backbone.top_level
+    span = f"{levels.start} to {levels.stop - 1}"
+    if neck in ("fpn", "bifpn") and top not in levels:
+        yield (model / "feature_extractor" / neck).finding(
+            "error",
+            "fpn-levels",
+            f"levels {span} leave out level {top}, the backbone's last map",
+            "the OD API would fail, or quietly build the pyramid from the wrong maps",
+            f"fix: make min_level at most {top}, and max_level at least that",
+        )
+    elif neck in ("fpn", "bifpn") and levels.start < finest:
+        message = f"levels {span} start below level {finest}, the backbone's first map"
+        remedy = f"fix: make min_level at least {finest}"
+        yield (model / "feature_extractor" / neck).finding("error", "fpn-levels", message, remedy)
+    anchors = spec.anchor_generator(model)
+    if anchors and anchors.name == "multiscale_anchor_generator":
+        low, high = anchors.value.min_level, anchors.value.max_level
+        if range(low, high + 1) != levels:
+            yield anchors.finding(
+                "error",
+                "fpn-levels",
+                f"anchors are for levels {low} to {high}, but the maps are of levels {span}",
+                "each level's predictions would be read against another level's anchors",
+                "fix: give both the same min_level and max_level",
+            )
 
 
-def _missing(field: Field, text: str) -> Finding:
-    message = f"there is no {field.name}, which this model needs"
-    return field.finding("error", "field-missing", message, f"fix: add {text}")
+@rule("anchor-stride")
+def grid_follows_the_map(context: Context) -> Iterator[Finding]:
+    """Grid anchors are not spaced as the cells of the feature map are.
+
+    They then cover only part of the image, or run past it, and objects elsewhere are never found.
+    Inception v2 has a stride of 16 whatever `first_stage_features_stride` says.
+    """
+    model, spec = context.supported_model, context.architecture
+    if not (model and spec and spec.takes_grid_anchors):
+        return
+    anchors, levels = spec.anchor_generator(model), spec.levels
+    if not (anchors and anchors.name == "grid_anchor_generator"):
+        return
+    stride = 2 ** min(levels.start, spec.extractor.backbone.top_level)
+    wrong = [f for name in ("height", "width") if (f := anchors / f"{name}_stride").value != stride]
+    if wrong and len(levels) == 1:
+        edits = tuple(field.assign(str(stride)) for field in wrong)
+        yield wrong[0].finding(
+            "warning",
+            "anchor-stride",
+            f"anchors are {wrong[0].value} pixels apart, but the map's cells are {stride}",
+            "they will not lie where their features are",
+            fix=Fix(f"set both strides to {stride}", edits, changes_learning=True),
+        )
+
+
+@rule("fpn-input-size")
+def input_size_fits(context: Context) -> Iterator[Finding]:
+    """The feature pyramid cannot take images of this size.
+
+    It doubles each map and adds it to the next finer one, so the sizes must halve evenly: 320 works
+    and 300 does not. `--fix` and `train` take the next larger size that works.
+    """
+    model, spec = context.supported_model, context.architecture
+    if not (model and spec):
+        return
+    resizer = (model / "image_resizer").choice()
+    if not (resizer and is_sound(resizer) and is_sound(model / "feature_extractor")):
+        return
+    if not (canvas := build_resizer(model.value.image_resizer).canvas):
+        return  # Free sizes are padded to the stride as they come.
+    names = ("height", "width") if resizer.name == "fixed_shape_resizer" else ("max_dimension",)
+    wrong = [resizer / name for name in names if not spec.takes_side((resizer / name).value)]
+    if not wrong:
+        return
+    stride = spec.pyramid_stride
+    larger = {side.name: round_up(side.value, stride) for side in wrong}
+    fix = None
+    if all(map(spec.takes_side, larger.values())):
+        edits = tuple(side.assign(str(larger[side.name])) for side in wrong)
+        summary = "set " + " and ".join(f"{name} to {side}" for name, side in larger.items())
+        fix = Fix(summary, edits, changes_learning=True)
+    yield resizer.finding(
+        "error",
+        "fpn-input-size",
+        f"this FPN cannot take images of {canvas[0]} x {canvas[1]}",
+        "its coarser maps, doubled, would not be the size of the maps that they are added to",
+        f"{'or' if fix else 'fix'}: {max(stride, wrong[0].value // stride * stride)}, "
+        f"any other multiple of {stride}, or pad_to_multiple: {stride} in feature_extractor",
+        fix=fix,
+    )

@@ -11,7 +11,6 @@ from harness.rules.context import Context, ResizerFix
 from harness.rules.sampling import bars_buckets, setting
 from harness.rules.values import is_sound
 from harness.sampling.canvases import choose_canvases
-from harness.specs.backbones import canvas_stride, pyramid_stride
 from harness.specs.resizers import Conditional, KeepAspectRatio, Resizer, Size, round_up
 
 _BUCKETS = 4
@@ -28,8 +27,8 @@ class Remedy(NamedTuple):
 def chosen_remedy(context: Context, remedies: dict[ResizerFix, Remedy]) -> ResizerFix:
     if context.options.resizer_fix != "best":
         return context.options.resizer_fix
-    # Plain SSD's anchors are shares of the canvas, so they would change from bucket to bucket.
-    scales_anchors = context.root.value.model.ssd.anchor_generator.HasField("ssd_anchor_generator")
+    # Such anchors would change from bucket to bucket.
+    scales_anchors = context.architecture and context.architecture.anchors_scale_with_canvas
     pays = remedies["buckets"].pixels <= _WORTHWHILE * remedies["pad"].pixels < math.inf
     return "buckets" if pays and not scales_anchors else "pad"
 
@@ -40,11 +39,10 @@ def remedies_for(context: Context, place: Field, resizer: Resizer) -> dict[Resiz
     for size, count in dataset.sizes.items() if dataset else ():
         sizes[resizer.resized(size)] += count
     model = context.supported_model
-    has_fpn = model and is_sound(model / "feature_extractor")
-    stride = pyramid_stride(context.root.value.model) if model and has_fpn else 1
+    spec = context.architecture if model and is_sound(model / "feature_extractor") else None
+    stride = spec.pyramid_stride if spec else 1
     is_guess = not sizes
-    bucket_stride = canvas_stride(context.root.value.model) if model and has_fpn else 1
-    buckets = _buckets(context, Counter(sizes), bucket_stride)
+    buckets = _buckets(context, Counter(sizes), spec.canvas_stride if spec else 1)
     if is_guess and (limit := _size_limit(resizer)):
         sizes[resizer.resized((limit * 3, limit * 4))] = 1  # the usual photograph
     remedies = _pad(place, resizer, sizes, stride), _stretch(place, resizer, sizes, stride)

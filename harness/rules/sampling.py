@@ -9,7 +9,6 @@ from harness.findings.render import plural
 from harness.rules.context import Context
 from harness.rules.rule import rule
 from harness.rules.values import is_sound
-from harness.specs.backbones import feature_levels
 from harness.specs.resizers import FixedShape, build_resizer
 
 _ONE_DRAW = "each decides how often a record is drawn"
@@ -54,20 +53,15 @@ def ways_combine(context: Context) -> Iterator[Finding]:
         and is_sound(model / "feature_extractor")
     ):
         return
-    resizer = build_resizer(model.value.image_resizer)
+    resizer, spec = build_resizer(model.value.image_resizer), context.architecture
     if isinstance(resizer, FixedShape):
         message = "fixed_shape_resizer gives every image one shape, so there is nothing to bucket"
         remedy = "fix: use keep_aspect_ratio_resizer, or remove aspect_buckets"
         yield buckets.finding("error", "sampling-conflict", message, remedy)
-    elif resizer.canvas and model.name == "ssd":
-        is_plain = model.value.anchor_generator.HasField("ssd_anchor_generator")
-        if is_plain or resizer.canvas[0] % 2 ** feature_levels(context.root.value.model)[-1]:
-            message = (
-                "anchors would lie differently on the buckets and on evaluation's padded square"
-            )
-            yield buckets.finding(
-                "error", "sampling-conflict", message, "fix: remove pad_to_max_dimension"
-            )
+    elif resizer.canvas and spec and spec.anchors_need_canvas(resizer.canvas):
+        message = "anchors would lie differently on the buckets and on evaluation's padded square"
+        remedy = "fix: remove pad_to_max_dimension"
+        yield buckets.finding("error", "sampling-conflict", message, remedy)
 
 
 @rule(None, training_only=True)

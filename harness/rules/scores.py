@@ -2,45 +2,28 @@
 
 import functools
 import math
-import operator
 from collections.abc import Iterator
 
 from harness.config.document import Field
-from harness.config.schema import chosen, enum_name
+from harness.config.schema import enum_name
 from harness.config.weight_sources import checkpoint_type
 from harness.findings.finding import Finding, Fix
 from harness.rules.context import Context
-from harness.rules.live_norms import live_batch_norms
 from harness.rules.rule import rule
 
 FEWEST_FOR_BATCH_NORM = 4
 _SLOW_DECAY = 0.99
-_LAGGING_SHARE = 0.01  # of the first, arbitrary statistics, still there at the end
-_LOSS_WEIGHTS = {
-    "ssd": {
-        "loss.classification_weight": "which class a box is",
-        "loss.localization_weight": "where a box is",
-        "negative_class_weight": "what the background is",
-    },
-    "faster_rcnn": {
-        "first_stage_objectness_loss_weight": "which regions to propose",
-        "first_stage_localization_loss_weight": "where a proposal is",
-        "second_stage_classification_loss_weight": "which class a box is",
-        "second_stage_localization_loss_weight": "where a box is",
-    },
-}
+_LAGGING_FRACTION = 0.01  # of the first, arbitrary statistics, still there at the end
 
 
-def _post_processing(model: Field) -> Field | None:
-    names = {"ssd": "post_processing", "faster_rcnn": "second_stage_post_processing"}
-    block = model / names[model.name] if model.name in names else None
+def _at(block: Field, path: str) -> Field:
+    return functools.reduce(Field.__truediv__, path.split("."), block)
+
+
+def _post_processing(context: Context) -> Field | None:
+    model, spec = context.model, context.architecture
+    block = model / spec.post_processing_field if model and spec else None
     return block if block and block.is_set else None
-
-
-def _uses_softmax(model: Field) -> bool:
-    if model.name == "ssd":
-        return "softmax" in (chosen(model.value.loss.classification_loss) or "")
-    return "softmax" in (chosen(model.value.second_stage_classification_loss) or "softmax")
 
 
 @rule("score-converter")
@@ -51,9 +34,9 @@ def converter_matches_the_loss(context: Context) -> Iterator[Finding]:
     drops every detection under 50%. SOFTMAX on a model trained with sigmoids ranks detections
     wrongly. `--fix` writes the converter that matches the loss.
     """
-    if not (context.model and (block := _post_processing(context.model))):
+    if not (context.architecture and (block := _post_processing(context))):
         return
-    wanted = "SOFTMAX" if _uses_softmax(context.model) else "SIGMOID"
+    wanted = "SOFTMAX" if context.architecture.uses_softmax else "SIGMOID"
     if (found := enum_name(block.value, "score_converter")) != wanted:
         field = block / "score_converter"
         yield field.finding(
@@ -73,11 +56,12 @@ def threshold_leaves_detections(context: Context) -> Iterator[Finding]:
     when you use the model. At 1 or more nothing is left, which is an error; from 0.4 it is a note.
     A `first_stage_nms_score_threshold` of 1 leaves Faster R-CNN no proposals, and is a warning.
     """
-    first = context.root / "model" / "faster_rcnn" / "first_stage_nms_score_threshold"
-    if first.value == 1:
+    model, spec = context.model, context.architecture
+    name = spec.proposal_threshold_field if spec else None
+    if model and name and (first := model / name).value == 1:
         message = "no proposal can score over 1, so nothing reaches the second stage or is detected"
         yield first.finding("warning", "score-threshold", message, "fix: set it to 0")
-    if not (context.model and (block := _post_processing(context.model))):
+    if not (block := _post_processing(context)):
         return
     field = block / "batch_non_max_suppression" / "score_threshold"
     if enum_name(block.value, "score_converter") != "IDENTITY" and field.value >= 0.4:
@@ -96,10 +80,10 @@ def every_loss_counts(context: Context) -> Iterator[Finding]:
     The total still falls, while the outputs that this term trains stay as they began. Give it a
     weight above 0, unless those outputs come from a checkpoint and are meant to stay.
     """
-    model = context.model
-    for path, lesson in _LOSS_WEIGHTS.get(model.name, {}).items() if model else ():
-        field = functools.reduce(operator.truediv, path.split("."), model)
-        if field and field.is_set and field.value == 0:
+    if not (context.model and context.architecture):
+        return
+    for path, lesson in context.architecture.loss_weights.items():
+        if (field := _at(context.model, path)).is_set and field.value == 0:
             message = f"{field.name} is 0, so the model does not learn {lesson}"
             yield field.finding("warning", "loss-weight-zero", message, "fix: set it to 1")
 
@@ -111,12 +95,12 @@ def softmax_has_a_background(context: Context) -> Iterator[Finding]:
     With `encode_background_as_zeros`, or without `add_background_class`, anchors on the background
     give no loss at all. The model then sees objects everywhere.
     """
-    model = context.model
-    if not (model and model.name == "ssd" and _uses_softmax(model)):
+    model, spec = context.model, context.architecture
+    if not (model and spec and spec.uses_softmax):
         return
-    for name, harmful in (("encode_background_as_zeros", True), ("add_background_class", False)):
-        if (field := model / name).value == harmful:
-            value = str(not harmful).lower()
+    for name, needed in spec.background_switches.items():
+        if (field := model / name).value != needed:
+            value = str(needed).lower()
             yield field.finding(
                 "warning",
                 "softmax-background",
@@ -133,13 +117,6 @@ def _decays(block: Field) -> Iterator[Field]:
             yield from _decays(child)
 
 
-def _trains_batch_norm(context: Context) -> bool:
-    model = context.model
-    if model and model.name == "faster_rcnn":
-        return bool(model.value.feature_extractor.batch_norm_trainable)
-    return bool(model and model.name == "ssd" and not model.value.freeze_batchnorm)
-
-
 @rule("batch-norm-lag", training_only=True)
 def statistics_catch_up(context: Context) -> Iterator[Finding]:
     """The run is too short for its batch-norm statistics to catch up.
@@ -148,26 +125,26 @@ def statistics_catch_up(context: Context) -> Iterator[Finding]:
     steps. Evaluation uses them: the loss falls while mAP stays near 0. It is a warning from random
     weights, and a note when only some layers are new.
     """
-    config, model = context.train_config.value, context.model
+    config, model, spec = context.train_config.value, context.model, context.architecture
     is_fine_tuned = bool(config.fine_tune_checkpoint)
-    if not (model and _trains_batch_norm(context) and config.num_steps):
+    if not (model and spec and spec.trains_batch_norm and config.num_steps):
         return
     if is_fine_tuned and checkpoint_type(config) == "full":
         return
     good = max(0.5, math.floor(1000 * 0.001 ** (1 / config.num_steps)) / 1000)
     places = [(f, f.value, f"lower decay to {good:g} in each batch_norm") for f in _decays(model)]
-    override = model / "feature_extractor" / "override_base_feature_extractor_hyperparams"
+    override = _at(model, spec.backbone_style_path)
     if context.extractor and not is_fine_tuned:
-        can_override = context.extractor.neck in ("fpn", "extra_maps")
+        can_override = context.extractor.takes_hyperparams
         remedy = (
             f"set {override.name}: true, and decay to {good:g}" if can_override else "fine-tune"
         )
         if not (override.value and can_override):
-            places.append((override, context.extractor.own_decay, remedy))
+            places.append((override, context.extractor.backbone.batch_norm_decay, remedy))
     if not places:
         return
     place, decay, remedy = max(places, key=lambda entry: entry[1])
-    if _SLOW_DECAY <= decay <= 1 and (left := decay**config.num_steps) > _LAGGING_SHARE:
+    if _SLOW_DECAY <= decay <= 1 and (left := decay**config.num_steps) > _LAGGING_FRACTION:
         yield place.finding(
             "note" if is_fine_tuned else "warning",
             "batch-norm-lag",
@@ -187,14 +164,14 @@ def batch_norm_has_a_batch(context: Context) -> Iterator[Finding]:
     freeze it when fine-tuning.
     """
     batch = context.train_config / "batch_size"
-    if not (context.model and context.extractor):
-        return
-    if not (norms := live_batch_norms(context.model.value, context.extractor)):
+    spec = context.architecture
+    if not (spec and context.extractor and (norms := spec.live_batch_norms())):
         return
     apart = [part for part, is_synchronised in norms.items() if not is_synchronised]
-    details = [f"sync_batch_norm does not reach the {' or the '.join(apart)}"]
-    details *= 0 < len(apart) < len(norms)
-    freezing = ", or freeze batch norm when fine-tuning" * _trains_batch_norm(context)
+    is_mixed = 0 < len(apart) < len(norms)
+    details = [f"sync_batch_norm does not reach the {' or the '.join(apart)}"] if is_mixed else []
+    can_freeze = spec.trains_batch_norm and spec.batch_norm_switch
+    freezing = ", or freeze batch norm when fine-tuning" if can_freeze else ""
     micro, replicas = context.root / "harness" / "micro_batch_size", context.options.replicas
     seen = micro.value * (1 if apart else replicas)
     if 0 < micro.value * replicas < batch.value and seen < FEWEST_FOR_BATCH_NORM:
@@ -214,19 +191,15 @@ def frozen_statistics_are_learned_ones(context: Context) -> Iterator[Finding]:
     It then normalises nothing, and a deep network from random weights learns slowly or diverges.
     Faster R-CNN freezes it unless `batch_norm_trainable` is set. Fine-tune, or unfreeze it.
     """
-    model = context.supported_model
-    if model and not (
-        _trains_batch_norm(context) or context.train_config.value.fine_tune_checkpoint
-    ):
-        is_ssd = model.name == "ssd"
-        field = (
-            model / "freeze_batchnorm"
-            if is_ssd
-            else model / "feature_extractor" / "batch_norm_trainable"
-        )
+    model, spec = context.supported_model, context.architecture
+    if not (model and spec and spec.batch_norm_switch):
+        return
+    if not (spec.trains_batch_norm or context.train_config.value.fine_tune_checkpoint):
+        path, trains = spec.batch_norm_switch
+        field = _at(model, path)
         yield field.finding(
             "warning",
             "batch-norm-frozen",
             "batch norm is frozen at its first values, so the model will learn slowly or diverge",
-            f"fix: set a fine_tune_checkpoint, or {field.name}: {str(not is_ssd).lower()}",
+            f"fix: set a fine_tune_checkpoint, or {field.name}: {str(trains).lower()}",
         )

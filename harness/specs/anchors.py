@@ -3,10 +3,10 @@
 import itertools
 import math
 
-from harness.config.schema import Message
+from harness.config import messages
 
 
-def ssd_anchor_shapes(config: Message) -> list[list[tuple[float, float]]]:
+def ssd_anchor_shapes(config: messages.SsdAnchorGenerator) -> list[list[tuple[float, float]]]:
     """For an `ssd_anchor_generator` block: each layer's pairs of scale and aspect ratio."""
     layers, spread = config.num_layers, config.max_scale - config.min_scale
     even = [config.min_scale + spread * layer / max(layers - 1, 1) for layer in range(layers)]

@@ -1,14 +1,24 @@
-"""The feature extractors that can be trained, and what is known of each without building it."""
+"""The backbones, and the feature extractors made of them: what is known without building one.
 
-import math
+A new backbone is its rows here, and its module in models/backbones.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple, TypeAlias
 
-from harness.config.schema import Message, active, chosen
-
-TOP_BACKBONE_LEVEL = 5
+from harness.config import messages
+from harness.config.schema import active, chosen
 
 Neck = Literal["extra_maps", "fpn", "bifpn", "none"]
+
+# A number names the last map of that level. Any other map has a name of its own.
+Tap: TypeAlias = int | str
+
+
+class Output(NamedTuple):
+    stride: int
+    width: int  # at a depth_multiplier of 1
 
 
 @dataclass(frozen=True)
@@ -19,105 +29,162 @@ class PixelScale:
     spread: tuple[float, float, float]
 
 
-_MINUS_ONE_TO_ONE = PixelScale((127.5,) * 3, (127.5,) * 3)
+MINUS_ONE_TO_ONE = PixelScale((127.5,) * 3, (127.5,) * 3)
 IMAGENET_SCALE = PixelScale((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
-# By backbone: its input, and its batch norm's decay unless the config overrides that.
-_BACKBONES = {
-    "mobilenet_v1": (_MINUS_ONE_TO_ONE, 0.9997),
-    "mobilenet_v2": (_MINUS_ONE_TO_ONE, 0.9997),
-    "inception_v2": (_MINUS_ONE_TO_ONE, 0.9997),
-    "resnet": (PixelScale((123.68, 116.779, 103.939), (1.0,) * 3), 0.997),
-    "efficientnet": (IMAGENET_SCALE, 0.99),
-}
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneSpec:
+    family: str  # its module in models/backbones
+    title: str
+    outputs: Mapping[Tap, Output]
+    size: int = 0  # which of its family: a ResNet's layers, or an EfficientNet's number
+    pixel_scale: PixelScale = MINUS_ONE_TO_ONE
+    batch_norm_decay: float = 0.9997  # unless the config overrides it
+
+    # For the necks, whose layers the OD API names after the backbone's last.
+    first_maps: tuple[Tap, Tap] = (4, 5)  # that extra maps follow, at strides of 16 and 32
+    extra_map_prefix: str = "extra"
+    coarse_level_names: tuple[str, int] = ("block", 5)  # in an FPN: a stem, and the first number
+    has_separable_fpn: bool = True  # with use_depthwise
+
+    # Which of the config's fields reach it.
+    takes_depth_multiplier: bool = True
+    takes_hyperparams: bool = True  # with override_base_feature_extractor_hyperparams
+    takes_freeze_batchnorm: bool = True
+    takes_explicit_padding: bool = False
+    takes_timm_weights: bool = False
+    needs_hyperparams: bool = False  # under a neck, the OD API has no style of its own for it
+    can_be_atrous: bool = False
+
+    @property
+    def widths(self) -> dict[int, int]:
+        """By level. Level n has a stride of 2 to the n."""
+        return {tap: output.width for tap, output in self.outputs.items() if isinstance(tap, int)}
+
+    @property
+    def top_level(self) -> int:
+        return max(self.widths)
 
 
 @dataclass(frozen=True)
 class Extractor:
-    model: Literal["ssd", "faster_rcnn"]
-    backbone: str  # its file in models/backbones
+    """What one `feature_extractor.type` stands for."""
+
+    architecture: str
+    backbone: BackboneSpec
     neck: Neck
-    size: int = 0  # a ResNet's layers, or an EfficientNet's number
     tf1: bool = False
 
     @property
-    def scale(self) -> PixelScale:
-        return _BACKBONES[self.backbone][0]
+    def takes_hyperparams(self) -> bool:
+        """Whether the config's conv_hyperparams can replace the backbone's own."""
+        return self.backbone.takes_hyperparams and self.neck != "none"
 
     @property
-    def own_decay(self) -> float:
-        return _BACKBONES[self.backbone][1]
+    def takes_depth_multiplier(self) -> bool:
+        """A BiFPN is built for the widths that the backbone declares."""
+        return self.backbone.takes_depth_multiplier and self.neck != "bifpn"
 
 
-EXTRACTORS = {
-    "ssd_inception_v2": Extractor("ssd", "inception_v2", "extra_maps", tf1=True),
-    "faster_rcnn_inception_v2": Extractor("faster_rcnn", "inception_v2", "none", tf1=True),
-}
-for _name in ("mobilenet_v1", "mobilenet_v2"):
-    for _ending, _tf1 in (("_keras", False), ("", True)):
-        EXTRACTORS[f"ssd_{_name}{_ending}"] = Extractor("ssd", _name, "extra_maps", tf1=_tf1)
-        EXTRACTORS[f"ssd_{_name}_fpn{_ending}"] = Extractor("ssd", _name, "fpn", tf1=_tf1)
-for _n in range(8):
-    EXTRACTORS[f"ssd_efficientnet-b{_n}_bifpn_keras"] = Extractor(
-        "ssd", "efficientnet", "bifpn", _n
+def by_level(*widths: int, first: int = 1) -> dict[Tap, Output]:
+    """One map for each level in a row."""
+    return {level: Output(2**level, width) for level, width in enumerate(widths, first)}
+
+
+MOBILENET_V1 = BackboneSpec(
+    family="mobilenet_v1",
+    title="MobileNetV1",
+    outputs=by_level(64, 128, 256, 512, 1024),
+    extra_map_prefix="Conv2d_13_pointwise",
+    coarse_level_names=("Conv2d_", 14),
+    takes_explicit_padding=True,
+)
+MOBILENET_V2 = BackboneSpec(
+    family="mobilenet_v2",
+    title="MobileNetV2",
+    outputs=by_level(16, 24, 32, 96, 1280) | {"block_13_expand": Output(16, 576)},
+    first_maps=("block_13_expand", 5),
+    extra_map_prefix="layer_19",
+    coarse_level_names=("Conv2d_", 20),
+    takes_explicit_padding=True,
+)
+INCEPTION_V2 = BackboneSpec(
+    family="inception_v2",
+    title="Inception v2",
+    outputs=by_level(64, 192, 320, 576, 1024) | {"Mixed_4c": Output(16, 576)},
+    first_maps=("Mixed_4c", 5),
+    extra_map_prefix="Mixed_5c",
+    needs_hyperparams=True,
+)
+RESNETS = [
+    BackboneSpec(
+        family="resnet",
+        title="ResNet",
+        outputs=by_level(64, width, 2 * width, 4 * width, 8 * width),
+        size=layers,
+        pixel_scale=PixelScale((123.68, 116.779, 103.939), (1.0,) * 3),
+        batch_norm_decay=0.997,
+        has_separable_fpn=False,
+        takes_timm_weights=True,
+        can_be_atrous=True,
     )
-for _n in (18, 34, 50, 101, 152):  # The OD API has no ResNet below 50; timm has weights for them.
-    EXTRACTORS[f"ssd_resnet{_n}_v1_fpn_keras"] = Extractor("ssd", "resnet", "fpn", _n)
-    EXTRACTORS[f"faster_rcnn_resnet{_n}_keras"] = Extractor("faster_rcnn", "resnet", "none", _n)
-    EXTRACTORS[f"faster_rcnn_resnet{_n}_fpn_keras"] = Extractor("faster_rcnn", "resnet", "fpn", _n)
-for _n in (50, 101, 152):
-    EXTRACTORS[f"ssd_resnet{_n}_v1_fpn"] = Extractor("ssd", "resnet", "fpn", _n, tf1=True)
-    EXTRACTORS[f"faster_rcnn_resnet{_n}"] = Extractor("faster_rcnn", "resnet", "none", _n, tf1=True)
+    # The OD API has no ResNet below 50; timm has weights for them.
+    for layers, width in {18: 64, 34: 64, 50: 256, 101: 256, 152: 256}.items()
+]
+EFFICIENTNETS = [
+    BackboneSpec(
+        family="efficientnet",
+        title="EfficientNet",
+        outputs=by_level(*widths, first=2),
+        size=number,
+        pixel_scale=IMAGENET_SCALE,
+        batch_norm_decay=0.99,
+        takes_depth_multiplier=False,
+        takes_hyperparams=False,
+        takes_freeze_batchnorm=False,
+    )
+    for number, widths in enumerate([
+        (24, 40, 112, 320), (24, 40, 112, 320), (24, 48, 120, 352), (32, 48, 136, 384),
+        (32, 56, 160, 448), (40, 64, 176, 512), (40, 72, 200, 576), (48, 80, 224, 640),
+    ])
+]  # fmt: skip
+
+# By `feature_extractor.type`.
+EXTRACTORS = {
+    "ssd_inception_v2": Extractor("ssd", INCEPTION_V2, "extra_maps", tf1=True),
+    "faster_rcnn_inception_v2": Extractor("faster_rcnn", INCEPTION_V2, "none", tf1=True),
+}
+for _net in (MOBILENET_V1, MOBILENET_V2):
+    EXTRACTORS |= {
+        f"ssd_{_net.family}_keras": Extractor("ssd", _net, "extra_maps"),
+        f"ssd_{_net.family}_fpn_keras": Extractor("ssd", _net, "fpn"),
+        f"ssd_{_net.family}": Extractor("ssd", _net, "extra_maps", tf1=True),
+        f"ssd_{_net.family}_fpn": Extractor("ssd", _net, "fpn", tf1=True),
+    }
+for _net in EFFICIENTNETS:
+    EXTRACTORS[f"ssd_efficientnet-b{_net.size}_bifpn_keras"] = Extractor("ssd", _net, "bifpn")
+for _net in RESNETS:
+    EXTRACTORS |= {
+        f"ssd_resnet{_net.size}_v1_fpn_keras": Extractor("ssd", _net, "fpn"),
+        f"faster_rcnn_resnet{_net.size}_keras": Extractor("faster_rcnn", _net, "none"),
+        f"faster_rcnn_resnet{_net.size}_fpn_keras": Extractor("faster_rcnn", _net, "fpn"),
+    }
+    if _net.size >= 50:
+        EXTRACTORS |= {
+            f"ssd_resnet{_net.size}_v1_fpn": Extractor("ssd", _net, "fpn", tf1=True),
+            f"faster_rcnn_resnet{_net.size}": Extractor("faster_rcnn", _net, "none", tf1=True),
+        }
 
 
-def extractor_of(model: Message) -> Extractor | None:
-    """For a `model` block: None if it cannot be trained."""
-    if chosen(model) not in ("ssd", "faster_rcnn"):
+def families() -> dict[str, BackboneSpec]:
+    """One backbone of each family, for what its sizes have in common."""
+    return {row.backbone.family: row.backbone for row in EXTRACTORS.values()}
+
+
+def extractor_of(model: messages.DetectionModel) -> Extractor | None:
+    """None if it cannot be trained."""
+    if not ((name := chosen(model)) and hasattr(active(model), "feature_extractor")):
         return None
     found = EXTRACTORS.get(active(model).feature_extractor.type)
-    return found if found and found.model == chosen(model) else None
-
-
-def _known(model: Message) -> tuple[Extractor, Message]:
-    extractor = extractor_of(model)
-    assert extractor, "lint refuses any other model"
-    return extractor, active(model).feature_extractor
-
-
-def feature_levels(model: Message) -> range:
-    """The levels of the maps that anchors lie on. Level n has a stride of 2 to the n."""
-    extractor, config = _known(model)
-    if extractor.neck == "extra_maps":
-        return range(4, 4 + config.num_layers)
-    if extractor.neck == "none":
-        is_atrous = extractor.tf1 and extractor.size and config.first_stage_features_stride == 8
-        return range(3, 4) if is_atrous else range(4, 5)
-    if extractor.model == "faster_rcnn" and not config.HasField("fpn"):
-        return range(2, 7)
-    pyramid = getattr(config, extractor.neck)
-    return range(pyramid.min_level, pyramid.max_level + 1)
-
-
-def pyramid_stride(model: Message) -> int:
-    """A number whose multiples are always valid sides for this model."""
-    extractor, config = _known(model)
-    if extractor.neck == "bifpn":
-        return int(2**config.bifpn.max_level)
-    is_cropped_to_fit = extractor.model == "ssd" and config.use_explicit_padding
-    return 2**TOP_BACKBONE_LEVEL if extractor.neck == "fpn" and not is_cropped_to_fit else 1
-
-
-def canvas_stride(model: Message) -> int:
-    """What aspect buckets are rounded to: a multiple of the stride of the backbone's last map."""
-    is_split = _known(model)[0].neck == "none"
-    return max(pyramid_stride(model), 2 ** (TOP_BACKBONE_LEVEL - is_split))
-
-
-def fits_pyramid(side: int, model: Message) -> bool:
-    """Whether each doubled map comes out the size of the map that it is added to."""
-    extractor, config = _known(model)
-    if extractor.model == "faster_rcnn" or pyramid_stride(model) == 1:
-        return True
-    padded = math.ceil(side / config.pad_to_multiple) * config.pad_to_multiple
-    finest_stride = 2 ** feature_levels(model).start
-    return bool(math.ceil(padded / finest_stride) * finest_stride % pyramid_stride(model) == 0)
+    return found if found and found.architecture == name else None

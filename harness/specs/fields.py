@@ -13,6 +13,8 @@ SHARE: Range = "from 0 to 1", lambda value: 0 <= value <= 1
 POSITIVE_SHARE: Range = "above 0 and at most 1", lambda value: 0 < value <= 1
 LEVEL: Range = "from 2 to 12", lambda value: 2 <= value <= 12
 SIDE: Range = "from 1 to 32768", lambda value: 1 <= value <= 32768
+# Suppression sets room aside for this many, in each class of each image.
+KEPT_BOXES: Range = "from 1 to 10000", lambda value: 1 <= value <= 10_000
 
 HONOURED, REFUSED = "honoured", "field-not-supported"
 
@@ -27,6 +29,10 @@ class Status(NamedTuple):
 
 
 Table = dict[str, Status]
+
+
+def each(names: str, allowed: Range) -> dict[str, Range]:
+    return dict.fromkeys(names.split(), allowed)
 
 
 def _each(owner: str, names: str, status: Status) -> Table:

@@ -4,7 +4,8 @@ import math
 import struct
 from dataclasses import dataclass
 
-from harness.config.schema import Message, chosen, enum_name
+from harness.config import messages
+from harness.config.schema import chosen, enum_name
 
 Size = tuple[int, int]  # height, width
 
@@ -93,7 +94,7 @@ class PadToMultiple(Resizer):
         return round_up(size[0], self.multiple), round_up(size[1], self.multiple)
 
 
-def build_resizer(image_resizer: Message) -> Resizer:
+def build_resizer(image_resizer: messages.ImageResizer) -> Resizer:
     kind = chosen(image_resizer)
     if kind in (None, "identity_resizer"):
         return Resizer()

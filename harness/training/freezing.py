@@ -4,13 +4,15 @@ import re
 
 import tensorflow as tf
 
-from harness.config.schema import Message
+from harness.config import messages
 from harness.findings.finding import stop
 from harness.models.detector import PARTS, Detector
-from harness.models.weights.tf1_names import tf1_name
+from harness.models.weights.naming import architecture_names, tf1_name
 
 
-def trained_variables(model: Detector, train_config: Message) -> dict[str, tf.Variable]:
+def trained_variables(
+    model: Detector, train_config: messages.TrainConfig
+) -> dict[str, tf.Variable]:
     """As on TensorFlow 1, a pattern must match from the start of one of a variable's names."""
     variables = {name: v for name, v in model.variables().items() if v.trainable}
     names = {
@@ -54,8 +56,5 @@ def _known_as(model: Detector, part: str, name: str) -> list[str]:
             f"WeightSharedConvolutionalBoxPredictor/{name}",
             old_name,
         ]
-    scope = "FeatureExtractor"
-    if model.extractor.model == "faster_rcnn":
-        on_crops = r"dense|freezable" if model.extractor.neck == "fpn" else r"conv5|Mixed_5"
-        scope = f"{'Second' if re.match(on_crops, name) else 'First'}Stage{scope}"
+    scope = architecture_names(model.extractor.architecture).extractor_scope(name, model.extractor)
     return [name, old_name, f"feature_extractor/{name}", f"{scope}/{name}", f"{scope}/{old_name}"]

@@ -187,7 +187,7 @@ def test_initializers(text, mean, spread):
     ids=lambda value: value if value in EXTRACTORS else "",
 )
 def test_backbones_have_their_known_sizes(block, name, millions):
-    extractor = f"model.{EXTRACTORS[name].model}.feature_extractor"
+    extractor = f"model.{EXTRACTORS[name].architecture}.feature_extractor"
     full_width = [f"{extractor}.depth_multiplier=1"] if name.startswith("ssd") else []
     model = build_model(small_config(block, f"{extractor}.type={name}", *full_width))
     weights = sum(v.shape.num_elements() for v in model.variables(("backbone",)).values())

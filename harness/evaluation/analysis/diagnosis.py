@@ -4,17 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness.config.schema import Message, active
+from harness.config import messages
+from harness.config.schema import active
 from harness.evaluation.analysis.confusion import NOTHING, Confusion, count_confusion
 from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics, headline
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.findings.finding import Finding
 from harness.findings.render import plural
+from harness.specs.architectures import architecture_of
 
 _NEAR_ZERO = 0.01
 # Unsure detections of the right class, on the same boxes, lift a mislabelled model this far.
 _MISLABELLED_BELOW = 0.2
-_LAGGING_LOSS_SHARE = 0.8
+_LAGGING_LOSS_FRACTION = 0.8
 
 Cause = tuple[str, ...]  # what is likely, then the evidence, then what to do
 # The loss of a few images under batch norm's stored statistics, and then under their own.
@@ -26,7 +28,7 @@ def diagnose(
     step: int,
     metrics: Metrics,
     images: Sequence[ScoredImage],
-    model: Message,
+    model: messages.DetectionModel,
     names: dict[int, str],
     probe: Probe,
 ) -> list[Finding]:
@@ -96,7 +98,7 @@ def _mislabelled(counts: Confusion, names: dict[int, str]) -> Cause:
 
 
 def _lagging(losses: tuple[float, float] | None) -> Cause:
-    if not (losses and losses[1] < _LAGGING_LOSS_SHARE * losses[0]):
+    if not (losses and losses[1] < _LAGGING_LOSS_FRACTION * losses[0]):
         return ()
     return (
         "batch norm's stored statistics probably lag behind the weights",
@@ -107,11 +109,11 @@ def _lagging(losses: tuple[float, float] | None) -> Cause:
     )
 
 
-def _no_detections(images: Sequence[ScoredImage], model: Message) -> Cause:
+def _no_detections(images: Sequence[ScoredImage], model: messages.DetectionModel) -> Cause:
     empty = sum(not len(image.detections) for image in images)
     if empty < 0.9 * len(images):
         return ()
-    name = "post_processing" if model.HasField("ssd") else "second_stage_post_processing"
+    name = architecture_of(model).post_processing_field
     threshold = getattr(active(model), name).batch_non_max_suppression.score_threshold
     remedy = "lower score_threshold to 1e-8" if threshold > 1e-6 else "check score_converter"
     return (

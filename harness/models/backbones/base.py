@@ -6,16 +6,14 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from harness.models.layers import ConvStyle, Layer, LayerStore, Mode
-from harness.specs.backbones import Extractor
+from harness.specs.backbones import Extractor, Tap
 
-SSD_TAP = "ssd"  # plain SSD's first map; its second is that of level 5
-
-# The layers that lead from each tap to the next, in order. A number taps that level's last map.
-Backbone: TypeAlias = dict[int | str, Layer]
+# The layers that lead to each of the spec's outputs from the one before, in order.
+Backbone: TypeAlias = dict[Tap, Layer]
 
 
 @dataclass(frozen=True, kw_only=True)
-class BackboneSpec:
+class BackboneOptions:
     extractor: Extractor
     store: LayerStore
     idle_store: LayerStore  # for layers that the OD API keeps and never runs
@@ -35,7 +33,7 @@ class BackboneSpec:
         return max(int(channels * self.multiplier), self.min_depth)
 
 
-def run(backbone: Backbone, images: tf.Tensor, mode: Mode) -> dict[int | str, tf.Tensor]:
+def run(backbone: Backbone, images: tf.Tensor, mode: Mode) -> dict[Tap, tf.Tensor]:
     features, maps = images, {}
     for tap, layers in backbone.items():
         maps[tap] = features = layers(features, mode)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import tensorflow as tf
 from tf_keras import initializers, regularizers
 
-from harness.models.backbones.base import Backbone, BackboneSpec, in_eights, with_shortcut
+from harness.models.backbones.base import Backbone, BackboneOptions, in_eights, with_shortcut
 from harness.models.layers import (
     INFERENCE,
     BatchNorm,
@@ -17,6 +17,11 @@ from harness.models.layers import (
     activation,
     chain,
     dropout,
+)
+from harness.models.weights.naming import (
+    BackboneNames,
+    KerasOrder,
+    Layout,
 )
 
 _OWN_STYLE = ConvStyle(
@@ -43,17 +48,12 @@ _TAPS = {(1, 1): 2, (2, 1): 3, (4, 2): 4, (6, 0): 5}
 _DROP_CONNECT = 0.2
 
 
-def level_channels(size: int) -> dict[int, int]:
-    return {
-        level: in_eights(_STACKS[stack][0] * _SCALING[size][0])
-        for (stack, _), level in _TAPS.items()
-    }
-
-
-def build(spec: BackboneSpec) -> Backbone:
-    width, depth = _SCALING[spec.extractor.size]
-    style = replace(spec.own(_OWN_STYLE), regularizer=(spec.override or _OWN_STYLE).regularizer)
-    store, channels = spec.store, in_eights(32 * width)
+def build(options: BackboneOptions) -> Backbone:
+    width, depth = _SCALING[options.extractor.backbone.size]
+    style = replace(
+        options.own(_OWN_STYLE), regularizer=(options.override or _OWN_STYLE).regularizer
+    )
+    store, channels = options.store, in_eights(32 * width)
     layers = [store.conv("stem_conv2d", style, channels, 3, 2), store.finish("stem_bn", style)]
     counts = [math.ceil(blocks * depth) for _, blocks, _, _ in _STACKS]
     backbone: Backbone = {}
@@ -69,7 +69,7 @@ def build(spec: BackboneSpec) -> Backbone:
             channels = filters
             if level := _TAPS.get((stack, number)):
                 backbone[level], layers = chain(*layers), []
-                store = spec.idle_store if level == 5 else store
+                store = options.idle_store if level == 5 else store
 
     # The OD API keeps the rest of the classifier, and its weights count in the regularisation loss.
     top = store.conv("top_conv2d", style, in_eights(1280 * width), 1)
@@ -112,3 +112,39 @@ def _block(
         store.conv(f"{name}project_conv2d", style, filters, 1),
         store.batch_norm(f"{name}project_bn", style),
     )
+
+
+def _keras_order(depth: float) -> KerasOrder:
+    parts = [
+        ("conv", "expand_conv2d"),
+        ("norm", "expand_bn"),
+        ("depthwise", "depthwise_conv2d"),
+        ("norm", "depthwise_bn"),
+        ("conv", "se_reduce_conv2d"),
+        ("conv", "se_expand_conv2d"),
+        ("conv", "project_conv2d"),
+        ("norm", "project_bn"),
+    ]
+    order = [("conv", "stem_conv2d"), ("norm", "stem_bn")]
+    for stack, (_, blocks, _, _) in enumerate(_STACKS):
+        for number in range(math.ceil(blocks * depth)):
+            block = f"stack_{stack}/block_{number}"
+            order += [(kind, f"{block}/{part}") for kind, part in (parts if stack else parts[2:])]
+    return [*order, ("conv", "top_conv2d"), ("norm", "top_bn"), ("dense", "logits")]
+
+
+def _size(stored: Layout) -> int:
+    """B0 and B1 are as wide as each other, and B0 alone has one block in its first stack."""
+    if not stored.filters("stack_0/block_1/project_conv2d"):
+        return 0
+    sizes = {in_eights(_STACKS[-1][0] * width): size for size, (width, _) in enumerate(_SCALING)}
+    return sizes.get(stored.filters("stack_6/block_0/project_conv2d") or 0, 0)
+
+
+NAMES = BackboneNames(
+    mark=r"stem_conv2d/.*",
+    size_of=_size,
+    stem="stem_conv2d",
+    optional_layers=r"stack_\d/block_\d+/\w+",
+    keras_orders=lambda: [_keras_order(depth) for _, depth in _SCALING],
+)

@@ -6,8 +6,12 @@ from dataclasses import replace
 import tensorflow as tf
 from tf_keras import initializers
 
-from harness.models.backbones.base import SSD_TAP, Backbone, BackboneSpec
+from harness.models.backbones.base import Backbone, BackboneOptions
 from harness.models.layers import BatchNorm, ConvStyle, Layer, Mode, chain, max_pool
+from harness.models.weights.naming import (
+    BackboneNames,
+)
+from harness.specs.backbones import Tap
 
 _OWN_STYLE = ConvStyle(tf.nn.relu, initializers.HeNormal, batch_norm=BatchNorm(0.9997, 1e-3))
 
@@ -24,16 +28,18 @@ _BLOCKS: dict[str, Sequence[Sequence[int]]] = {
     "5b": [[352], [192, 320], [160, 224, 224], [128]],
     "5c": [[352], [192, 320], [192, 224, 224], [128]],
 }
-_TAPS: dict[int | str, str] = {3: "3b 3c", SSD_TAP: "4a 4b 4c", 4: "4d 4e", 5: "5a 5b 5c"}
+_TAPS: dict[Tap, str] = {3: "3b 3c", "Mixed_4c": "4a 4b 4c", 4: "4d 4e", 5: "5a 5b 5c"}
 _CONV_NAMES = ("Conv2d_0a_1x1", "Conv2d_0b_3x3", "Conv2d_0c_3x3")
 
 
-def build(spec: BackboneSpec) -> Backbone:
-    store = spec.store
-    style = spec.override or replace(spec.own(_OWN_STYLE), use_bias=False, reaches_pointwise=True)
+def build(options: BackboneOptions) -> Backbone:
+    store = options.store
+    style = options.override or replace(
+        options.own(_OWN_STYLE), use_bias=False, reaches_pointwise=True
+    )
 
     def unit(name: str, width: int, stride: int = 1) -> Layer:
-        conv = store.conv(name, style, spec.width(width), int(name[-1]), stride)
+        conv = store.conv(name, style, options.width(width), int(name[-1]), stride)
         return chain(conv, store.finish(f"{name}/BatchNorm", style))
 
     def branch(scope: str, widths: Sequence[int], halves: bool) -> Layer:
@@ -53,19 +59,26 @@ def build(spec: BackboneSpec) -> Backbone:
             branches.append(chain(pool, unit(f"{scope}3/Conv2d_0b_1x1", _BLOCKS[name][3][0])))
         return lambda features, mode: tf.concat([layer(features, mode) for layer in branches], -1)
 
-    first = spec.width(64)
+    first = options.width(64)
     stem = store.separable(
         "Conv2d_1a_7x7", style, first, 7, 2, depth_multiplier=min(max(first // 3, 1), 8)
     )
-    return {
+    backbone: Backbone = {
         1: chain(stem, store.finish("Conv2d_1a_7x7/BatchNorm", style)),
         2: chain(max_pool(3, 2), unit("Conv2d_2b_1x1", 64), unit("Conv2d_2c_3x3", 192)),
-        **{
-            tap: chain(*[max_pool(3, 2)] * (tap == 3), *map(block, names.split()))
-            for tap, names in _TAPS.items()
-        },
+        **{tap: chain(*map(block, names.split())) for tap, names in _TAPS.items()},
     }
+    return backbone | {3: chain(max_pool(3, 2), backbone[3])}
 
 
 def _average_pool(features: tf.Tensor, _mode: Mode) -> tf.Tensor:
     return tf.nn.avg_pool2d(features, 3, 1, "SAME")
+
+
+NAMES = BackboneNames(
+    mark=r"InceptionV2/.*|Conv2d_1a_7x7/.*",
+    wide_layer=("Mixed_5c/Branch_0/Conv2d_0a_1x1", 352),
+    last_level="Mixed_5",
+    tf1_scope="InceptionV2",
+    tf1_renames=[(r"(Conv2d_\w+|Mixed_\w\w)(/.*)?", r"\g<0>")],
+)

@@ -9,8 +9,13 @@ from dataclasses import replace
 import tensorflow as tf
 from tf_keras import initializers, regularizers
 
-from harness.models.backbones.base import Backbone, BackboneSpec
+from harness.models.backbones.base import Backbone, BackboneOptions
 from harness.models.layers import BatchNorm, ConvStyle, Layer, Mode, activation, chain, max_pool
+from harness.models.weights.naming import (
+    BackboneNames,
+    KerasOrder,
+    Layout,
+)
 
 _OWN_NORM = BatchNorm(momentum=0.997, epsilon=1e-5)
 _OWN_STYLE = ConvStyle(tf.nn.relu, initializers.HeNormal, regularizers.L2(1e-4), _OWN_NORM)
@@ -23,34 +28,36 @@ _BLOCKS = {
 }
 
 
-def build(spec: BackboneSpec) -> Backbone:
-    store, style = spec.store, _style(spec)
+def build(options: BackboneOptions) -> Backbone:
+    store, style = options.store, _style(options)
     pool = max_pool(3, 2)
-    if spec.timm:  # After a ReLU, padding with zeros changes no maximum.
+    if options.timm:  # After a ReLU, padding with zeros changes no maximum.
         pool = chain(
             lambda x, _: tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), max_pool(3, 2, "VALID")
         )
-    stem = store.conv("conv1_conv", style, spec.width(64), 7, 2, pad_evenly=True)
+    stem = store.conv("conv1_conv", style, options.width(64), 7, 2, pad_evenly=True)
     backbone: Backbone = {1: chain(stem, store.finish("conv1_bn", style))}
-    for level, count in enumerate(_BLOCKS[spec.extractor.size], 2):
+    for level, count in enumerate(_BLOCKS[options.extractor.backbone.size], 2):
         # On TensorFlow 1, Faster R-CNN runs the last stage on its crops without halving them.
-        is_tf1_tail = level == 5 and spec.extractor.tf1 and spec.extractor.neck == "none"
-        is_atrous = level == 4 and spec.atrous
+        is_tf1_tail = level == 5 and options.extractor.tf1 and options.extractor.neck == "none"
+        is_atrous = level == 4 and options.atrous
         stride = 1 if level == 2 or is_tf1_tail or is_atrous else 2
         blocks = [
-            _block(spec, style, level, number, stride if number == 1 else 1, 2 if is_atrous else 1)
+            _block(
+                options, style, level, number, stride if number == 1 else 1, 2 if is_atrous else 1
+            )
             for number in range(1, count + 1)
         ]
-        backbone[level] = chain(*[pool] * (level == 2), *blocks)
+        backbone[level] = chain(pool, *blocks) if level == 2 else chain(*blocks)
     return backbone
 
 
-def _style(spec: BackboneSpec) -> ConvStyle:
-    own = replace(_OWN_STYLE, regularizer=None) if spec.extractor.neck == "none" else _OWN_STYLE
-    if not spec.extractor.tf1:  # Keras's variance scaling has half the variance of slim's.
+def _style(options: BackboneOptions) -> ConvStyle:
+    own = replace(_OWN_STYLE, regularizer=None) if options.extractor.neck == "none" else _OWN_STYLE
+    if not options.extractor.tf1:  # Keras's variance scaling has half the variance of slim's.
         own = replace(own, initializer=initializers.LecunNormal)
-    style = replace(spec.override or spec.own(own), use_bias=False)
-    if not spec.timm:
+    style = replace(options.override or options.own(own), use_bias=False)
+    if not options.timm:
         return style
     # Those weights are right only under the activation and batch norm that they learned with.
     norm = replace(style.batch_norm or _OWN_NORM, epsilon=1e-5, center=True, scale=True)
@@ -58,15 +65,15 @@ def _style(spec: BackboneSpec) -> ConvStyle:
 
 
 def _block(
-    spec: BackboneSpec, style: ConvStyle, level: int, number: int, stride: int, dilation: int
+    options: BackboneOptions, style: ConvStyle, level: int, number: int, stride: int, dilation: int
 ) -> Layer:
     def unit(place: int, width: int, size: int, stride: int = 1) -> Layer:
         name, rate = f"conv{level}_block{number}_{place}", dilation if size > 1 else 1
-        return spec.store.normalised_conv(
+        return options.store.normalised_conv(
             f"{name}_conv",
             f"{name}_bn",
             style,
-            spec.width(width),
+            options.width(width),
             size,
             stride,
             pad_evenly=True,
@@ -74,9 +81,9 @@ def _block(
         )
 
     width, activate = 2 ** (level + 4), activation(style)
-    is_bottleneck = spec.extractor.size >= 50
+    is_bottleneck = options.extractor.backbone.size >= 50
     if is_bottleneck:
-        first, second = (1, stride) if spec.timm else (stride, 1)
+        first, second = (1, stride) if options.timm else (stride, 1)
         narrow = unit(1, width, 1, first), activate, unit(2, width, 3, second), activate
         body = chain(*narrow, unit(3, width := 4 * width, 1))
     else:
@@ -88,3 +95,49 @@ def _block(
         return style.activation(body(features, mode) + shortcut(features, mode))
 
     return call
+
+
+def _keras_order(blocks: tuple[int, ...]) -> KerasOrder:
+    plain = ["1_conv", "1_bn", "2_conv", "2_bn", "3_conv", "3_bn"]
+    # Keras numbers by depth in the graph, so a shortcut interleaves with the last convolution.
+    projected = [*plain[:4], "0_conv", "3_conv", "0_bn", "3_bn"]
+    names = ["conv1_conv", "conv1_bn"]
+    for level, count in enumerate(blocks, 2):
+        for number in range(1, count + 1):
+            parts = projected if number == 1 else plain
+            names += [f"conv{level}_block{number}_{part}" for part in parts]
+    return [("norm" if name.endswith("_bn") else "conv", name) for name in names]
+
+
+def _size(stored: Layout) -> int:
+    if names := stored.names(r"resnet_v1_\d+/.*"):
+        return int(names[0].partition("/")[0].removeprefix("resnet_v1_"))
+    blocks = stored.count("conv4_block{}_1_conv", start=1)
+    if stored.filters("conv2_block1_3_conv"):
+        return {6: 50, 23: 101, 36: 152}.get(blocks, 0)
+    return {2: 18, 6: 34}.get(blocks, 0)
+
+
+NAMES = BackboneNames(
+    mark=r"resnet_v1_\d+/.*|conv2_block1_1_conv/.*",
+    size_of=_size,
+    stem="conv1_conv",
+    narrow_layer="conv1_conv",
+    wide_layer=("conv5_block1_1_conv", 512),
+    optional_layers=r"conv\d_block\d+_\d_conv",  # On TensorFlow 1, the depth is in every name.
+    last_level="conv5",
+    tf1_scope="resnet_v1_{size}",
+    tf1_renames=[
+        (r"conv1(_conv)?", r"conv1"),
+        *(
+            (
+                rf"conv{level}_block(\d+)_{place}(_conv)?",
+                rf"block{level - 1}/unit_\1/bottleneck_v1/{name}",
+            )
+            for level in range(2, 6)
+            for place, name in enumerate(["shortcut", "conv1", "conv2", "conv3"])
+        ),
+    ],
+    tf1_strides_differ=True,
+    keras_orders=lambda: [_keras_order(_BLOCKS[size]) for size in (50, 101, 152)],
+)

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from harness.models.layers import ConvStyle, Layer, LayerStore, Mode, activation, chain, max_pool
 from harness.models.necks.fpn import doubled
-from harness.specs.backbones import TOP_BACKBONE_LEVEL
+from harness.specs.backbones import BackboneSpec, Tap
 
-# From a node's learned weights to each input's share. "sum" has no weights.
-_SHARES: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
+# From a node's learned weights to each input's factor. "sum" has no weights.
+_NORMALISERS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "weighted_sum": tf.identity,
     "attention": lambda weights: tf.nn.softmax(weights, axis=0),
     "fast_attention": lambda w: tf.nn.relu(w) / (tf.reduce_sum(tf.nn.relu(w)) + 1e-4),
@@ -39,7 +39,7 @@ class BiFpn:
         store: LayerStore,
         style: ConvStyle,
         levels: range,
-        backbone_channels: dict[int, int],
+        backbone: BackboneSpec,
         *,
         rounds: int,
         filters: int,
@@ -47,12 +47,12 @@ class BiFpn:
     ) -> None:
         self._store, self._filters = store, filters
         self._style = replace(style, reaches_pointwise=True)
-        self._to_shares = _SHARES.get(combine_method)
-        self._channels = {_Place(0, "up", level): n for level, n in backbone_channels.items()}
+        self._normalise = _NORMALISERS.get(combine_method)
+        self._channels = {_Place(0, "up", level): n for level, n in backbone.widths.items()}
         self._nodes: dict[_Place, _Node] = {}
 
         latest = {level: _Place(0, "up", level) for level in levels}
-        for level in range(TOP_BACKBONE_LEVEL + 1, levels.stop):
+        for level in range(backbone.top_level + 1, levels.stop):
             self._add(latest[level], [latest[level - 1]])
         for number in range(1, rounds + 1):
             before = dict(latest)
@@ -65,15 +65,15 @@ class BiFpn:
                 self._add(latest[level], list(inputs))
         self._outputs = list(latest.values())
 
-    def __call__(self, backbone: dict[int | str, tf.Tensor], mode: Mode) -> list[tf.Tensor]:
+    def __call__(self, backbone: dict[Tap, tf.Tensor], mode: Mode) -> list[tf.Tensor]:
         maps = {place: backbone[place.level] for place in self._channels}
         for place, node in self._nodes.items():
             inputs = [layer(maps[source], mode) for source, layer in node.inputs.items()]
             if list(node.inputs)[-1].level > place.level:
                 inputs[-1] = doubled(inputs[-1], like=inputs[0])
-            if self._to_shares and node.weights is not None:
-                shares = tf.unstack(tf.cast(self._to_shares(node.weights), inputs[0].dtype))
-                inputs = [share * features for share, features in zip(shares, inputs, strict=True)]
+            if self._normalise and node.weights is not None:
+                factors = tf.unstack(tf.cast(self._normalise(node.weights), inputs[0].dtype))
+                inputs = [factor * one for factor, one in zip(factors, inputs, strict=True)]
             maps[place] = node.finish(tf.add_n(inputs), mode)
         return [maps[place] for place in self._outputs]
 
@@ -84,7 +84,7 @@ class BiFpn:
             self._nodes[place] = _Node(inputs, None, chain())
             return
         weights = None
-        if self._to_shares:
+        if self._normalise:
             weights = store.ones(f"{name}/combine/bifpn_combine_weights", [len(sources), 1])
         finish = chain(
             activation(style),
@@ -100,4 +100,4 @@ class BiFpn:
                 self._store.conv(f"{name}/1x1_pre_sample/conv", self._style, self._filters, 1),
                 self._store.batch_norm(f"{name}/1x1_pre_sample/batchnorm", self._style),
             ]
-        return chain(*layers, *[max_pool(3, 2)] * (source.level < target.level))
+        return chain(*layers, max_pool(3, 2)) if source.level < target.level else chain(*layers)

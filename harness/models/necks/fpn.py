@@ -5,14 +5,7 @@ from dataclasses import replace
 import tensorflow as tf
 
 from harness.models.layers import ConvStyle, Layer, LayerStore, Mode, chain
-from harness.specs.backbones import TOP_BACKBONE_LEVEL, Extractor
-
-# The coarser levels' names count on from the backbone's own.
-_COARSE_NAMES = {
-    "mobilenet_v1": ("Conv2d_", 14),
-    "mobilenet_v2": ("Conv2d_", 20),
-    "resnet": ("block", 5),
-}
+from harness.specs.backbones import Extractor, Tap
 
 
 class FeaturePyramid:
@@ -34,7 +27,8 @@ class FeaturePyramid:
             return chain(conv, store.finish(f"{name}_batchnorm", style))
 
         self._passes_smoothed = not extractor.tf1
-        numbers = {level: n for n, level in enumerate(levels, 1) if level <= TOP_BACKBONE_LEVEL}
+        self._top = extractor.backbone.top_level
+        numbers = {level: n for n, level in enumerate(levels, 1) if level <= self._top}
         with_bias = replace(style, use_bias=True)
         self._laterals = {
             level: store.conv(f"projection_{number}", with_bias, depth, 1)
@@ -43,17 +37,17 @@ class FeaturePyramid:
         self._smoothing = {
             level: unit(f"smoothing_{number}", stride=1)
             for level, number in numbers.items()
-            if level < TOP_BACKBONE_LEVEL
+            if level < self._top
         }
-        stem, first = _COARSE_NAMES[extractor.backbone]
+        stem, first = extractor.backbone.coarse_level_names
         self._coarser = [
             unit(f"bottom_up_{stem}{first + extra}", stride=2)
             for extra in range(len(levels) - len(numbers))
         ]
 
-    def __call__(self, backbone: dict[int | str, tf.Tensor], mode: Mode) -> list[tf.Tensor]:
+    def __call__(self, backbone: dict[Tap, tf.Tensor], mode: Mode) -> list[tf.Tensor]:
         """One map a level, the finest first."""
-        passed_down = self._laterals[TOP_BACKBONE_LEVEL](backbone[TOP_BACKBONE_LEVEL], mode)
+        passed_down = self._laterals[self._top](backbone[self._top], mode)
         maps = [passed_down]
         for level in reversed(self._smoothing):
             lateral = self._laterals[level](backbone[level], mode)

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from harness.config.schema import Message, active, chosen
+from harness.config import messages
+from harness.config.schema import active, chosen
 from harness.specs.anchors import ssd_anchor_shapes
 
 Shapes = Sequence[tuple[float, float]]  # pairs of scale and aspect ratio
@@ -74,11 +75,11 @@ class GridAnchors:
 
 @dataclass(frozen=True)
 class SsdAnchors:
-    """Scales are shares of the image's shorter side."""
+    """Scales are fractions of the image's shorter side."""
 
     shapes: Sequence[Shapes]
     base: tuple[float, float]
-    strides: Sequence[tuple[int, int]]  # if empty, each map's cells share the image evenly
+    strides: Sequence[tuple[int, int]]  # if empty, each map's cells divide the image evenly
     offsets: Sequence[tuple[int, int]]
 
     @property
@@ -97,7 +98,7 @@ class SsdAnchors:
         return tf.concat(boxes, 0)
 
 
-def build_anchors(generator: Message, *, always_centred: bool = False) -> Anchors:
+def build_anchors(generator: messages.AnchorGenerator, *, always_centred: bool = False) -> Anchors:
     config = active(generator)
     if chosen(generator) == "multiscale_anchor_generator":
         levels, ratios = range(config.min_level, config.max_level + 1), tuple(config.aspect_ratios)

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from harness.config.schema import Message, chosen
+from harness.config import messages
+from harness.config.schema import chosen
 
 ClassLoss: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # logits and targets in
 
@@ -39,7 +40,7 @@ def softmax(logits: tf.Tensor, targets: tf.Tensor, logit_scale: float = 1.0) -> 
     return -tf.reduce_sum(targets * tf.nn.log_softmax(logits / logit_scale), -1)
 
 
-def build_class_loss(config: Message) -> ClassLoss:
+def build_class_loss(config: messages.ClassificationLoss) -> ClassLoss:
     """Softmax if the block chooses nothing, as in Faster R-CNN."""
     if chosen(config) == "weighted_sigmoid_focal":
         focal = config.weighted_sigmoid_focal

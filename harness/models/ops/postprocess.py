@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from harness.config.schema import Message, enum_name
+from harness.config import messages
+from harness.config.schema import enum_name
 from harness.structures import Detections
 
 _SCORE_CONVERTERS = {"IDENTITY": tf.identity, "SIGMOID": tf.sigmoid, "SOFTMAX": tf.nn.softmax}
@@ -64,7 +65,7 @@ class Postprocessor:
     def __call__(
         self, boxes: tf.Tensor, logits: tf.Tensor, is_candidate: tf.Tensor | None = None
     ) -> Detections:
-        """`boxes` are (batch, candidate, 1 or class, 4), as shares of the image itself."""
+        """`boxes` are (batch, candidate, 1 or class, 4), as fractions of the image itself."""
         scores = self.class_scores(logits)
         if is_candidate is not None:
             scores = tf.where(is_candidate[..., None], scores, scores.dtype.min)
@@ -88,7 +89,9 @@ class Postprocessor:
         )
 
 
-def build_postprocessor(config: Message, *, has_background_slot: bool = True) -> Postprocessor:
+def build_postprocessor(
+    config: messages.PostProcessing, *, has_background_slot: bool = True
+) -> Postprocessor:
     nms = config.batch_non_max_suppression
     return Postprocessor(
         to_scores=_SCORE_CONVERTERS[enum_name(config, "score_converter")],

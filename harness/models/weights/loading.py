@@ -5,16 +5,21 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
+from harness.config import messages
 from harness.config.paths import local_weights
-from harness.config.schema import Message
 from harness.config.weight_sources import checkpoint_type, is_timm_source
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import plural
 from harness.models.detector import Detector
-from harness.models.weights.advice import Layout, backbone_of, changes
+from harness.models.weights.advice import backbone_of, changes
+from harness.models.weights.naming import (
+    Layout,
+    architecture_names,
+    backbone_names,
+)
 from harness.models.weights.stored import AVERAGE_SUFFIX, StoredWeights
 from harness.models.weights.timm import TimmWeights
-from harness.models.weights.unused_weights import depthwise_advice, surplus
+from harness.specs.backbones import families
 
 Weights = StoredWeights | TimmWeights
 Variables = dict[str, tf.Variable]
@@ -25,6 +30,14 @@ _PARTS_RESTORED = {
     "detection": ("backbone", "neck"),
     "full": ("backbone", "neck", "predictor"),
 }
+# Layers that a deeper one has, in our names and TensorFlow 1's. Each backbone names its own.
+_OPTIONAL_LAYERS = {
+    "neck": r"node_\d+/.+",
+    # Every map's head has the same layers, so the first speaks for all.
+    "predictor": r"(Box|Class)?PredictionTower/conv2d_\d+"
+    r"|(SharedConvolutions|BoxPredictor|Convolutional\w+Head)_0/(Conv2d_\w+|\w+_depthwise)",
+}
+_KERNEL = r"(\w+_)?(kernel|weights)"
 
 
 def assign(weights: Weights, variables: Variables, *remedies: str) -> None:
@@ -47,11 +60,14 @@ def open_checkpoint(prefix: str, model: Detector, kind: str = "full") -> StoredW
         raise _mismatch(stored, "its ResNet has other strides and another input range", remedy)
     if kind == "classification":
         return stored
-    if backbone_of(_layout(stored, model)) not in (None, model.extractor.backbone):
+    extractor = model.extractor
+    if backbone_of(_layout(stored, model)) not in (None, extractor.backbone.family):
         return stored  # None of it will fit, and the advice then is to change the extractor.
-    if stored.is_tf1_network != model.extractor.tf1 and _differs_by_version(stored, model):
+    names = architecture_names(extractor.architecture)
+    is_other_version = stored.is_tf1_network != extractor.tf1
+    if is_other_version and names.differs_by_version(stored.key_of, extractor):
         raise _other_version(stored)
-    if advice := depthwise_advice(stored, model):
+    if advice := _depthwise_advice(stored, model):
         message = "its extra feature maps and the model's differ in whether they are depthwise"
         raise _mismatch(stored, message, f"fix: {advice}")
     return stored
@@ -61,16 +77,18 @@ def load_for_evaluation(model: Detector, prefix: str, *, averaged: bool) -> None
     remedy = "use the config that it was trained with"
     stored, parts = open_checkpoint(prefix, model), _PARTS_RESTORED["full"]
     variables = model.variables(parts)
-    unused = {part: surplus(stored, model, (part,)) for part in parts}
+    unused = {part: _unused_weights(stored, model, part) for part in parts}
     fields = _fields_to_change(stored, model, _failing(stored, model, variables, unused))
     _refuse_unused(stored, unused, *fields, remedy)
     if averaged:
         remedy += ", and use_moving_averages only if that run kept them"
-        variables = {name + AVERAGE_SUFFIX * v.trainable: v for name, v in variables.items()}
+        variables = {
+            name + AVERAGE_SUFFIX if v.trainable else name: v for name, v in variables.items()
+        }
     assign(stored, variables, *fields, remedy)
 
 
-def load_for_fine_tuning(model: Detector, train_config: Message) -> str:
+def load_for_fine_tuning(model: Detector, train_config: messages.TrainConfig) -> str:
     """Restores what `fine_tune_checkpoint_type` selects, and says what is left fresh."""
     source, kind = local_weights(train_config.fine_tune_checkpoint), checkpoint_type(train_config)
     weights = (
@@ -86,7 +104,7 @@ def load_for_fine_tuning(model: Detector, train_config: Message) -> str:
     if isinstance(weights, TimmWeights):
         unused = {"backbone": weights.unused_layers(loaded)}
     else:
-        unused = {part: surplus(weights, model, (part,)) for part in _PARTS_RESTORED[kind]}
+        unused = {part: _unused_weights(weights, model, part) for part in _PARTS_RESTORED[kind]}
     failing = _failing(weights, model, loaded, unused)
     remedies = _fields_to_change(weights, model, failing)
     if list(failing) == ["predictor"]:  # Most often, new classes are the point of fine-tuning.
@@ -107,6 +125,26 @@ def _is_unscaled(weights: Weights, name: str) -> bool:
     if weight != "gamma" or not (isinstance(weights, StoredWeights) and weights.is_tf1):
         return False
     return not weights.key_of(name) and bool(weights.key_of(f"{layer}/moving_mean"))
+
+
+def _unused_weights(stored: StoredWeights, model: Detector, part: str) -> list[str]:
+    """The stored names of what this part of the model would leave out of the middle of a network.
+
+    A deeper network holds every variable of a shallower one, so no shape shows the difference. A
+    classifier, optimizer slots and maps coarser than the model's last do not count.
+    """
+    own = model.variables()
+    used = set(map(stored.key_of, own))
+    if part == "backbone":
+        layers = "|".join(backbone_names(family).optional_layers for family in families())
+        weights = ["gamma", "beta"]  # Keras's own ResNet has biases, which the OD API leaves out.
+    else:
+        layers, weights = _OPTIONAL_LAYERS[part], ["gamma", "beta", "bias"]
+    found = {name for name, key in stored.matching(f"({layers})/{_KERNEL}") if key not in used}
+    for layer in {name.rpartition("/")[0] for name in model.variables((part,))}:
+        names = (f"{layer}/{weight}" for weight in weights)
+        found.update(name for name in names if name not in own and stored.key_of(name))
+    return sorted(found)
 
 
 def _failing(weights: Weights, model: Detector, variables: Variables, unused: ByPart) -> ByPart:
@@ -167,13 +205,16 @@ def _fresh(model: Detector, loaded: Variables) -> str:
     return f"starting fresh: {', '.join(parts)}" if parts else "none starts fresh"
 
 
-def _differs_by_version(stored: StoredWeights, model: Detector) -> bool:
-    """Whether both hold a part that TensorFlow 1 builds otherwise from the same variables."""
-    extractor, has_fpn = model.extractor, bool(stored.key_of("projection_1/kernel"))
-    if extractor.model == "ssd":
-        return extractor.neck == "fpn" and has_fpn
-    is_c4 = extractor.backbone == "resnet" and extractor.neck == "none"
-    return is_c4 and not has_fpn and bool(stored.key_of("RPNConv/kernel"))
+def _depthwise_advice(stored: StoredWeights, model: Detector) -> str | None:
+    """The zoo's ssd_mobilenet_v2 has depthwise extra maps, though its stock config has not."""
+    depthwise = r".*_3x3_s2_\d+_depthwise.*"
+    names = model.variables(("neck",))
+    if model.extractor.neck != "extra_maps" or not (names and stored.matching(".*_3x3_s2_.*")):
+        return None
+    is_stored = bool(stored.matching(depthwise))
+    if is_stored == any(re.fullmatch(depthwise, name) for name in names):
+        return None
+    return f"set use_depthwise: {str(is_stored).lower()} in feature_extractor"
 
 
 def _other_version(stored: StoredWeights) -> HarnessError:

@@ -13,7 +13,7 @@ from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectG
 
 from harness.config.checkpoint_index import OBJECT_GRAPH_KEY, PROGRESS_KEY, TF1_KEY, TIMM_KEY
 from harness.findings.finding import stop
-from harness.models.weights.tf1_names import tf1_name
+from harness.models.weights.naming import tf1_name
 from harness.models.weights.tf2_keys import names_by_key
 from harness.specs.backbones import Extractor
 
@@ -49,7 +49,8 @@ class StoredWeights:
     def key_of(self, name: str) -> str | None:
         if self.is_tf1:
             plain = name.removesuffix(AVERAGE_SUFFIX)
-            name = tf1_name(plain, self._extractor) + "/ExponentialMovingAverage" * (plain != name)
+            suffix = "" if plain == name else "/ExponentialMovingAverage"
+            name = tf1_name(plain, self._extractor) + suffix
         return self._keys.get(name)
 
     def matching(self, pattern: str) -> list[tuple[str, str]]:

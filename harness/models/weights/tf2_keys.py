@@ -7,11 +7,15 @@ gets that network's names, or none, and is refused as it would be with its own.
 """
 
 import itertools
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+
+from harness.models.weights.naming import (
+    backbone_names,
+)
+from harness.specs.backbones import BackboneSpec, families
 
 _KEY = re.compile(
     r"(?P<path>.+?)/(?P<weight>\w+)"
@@ -41,7 +45,6 @@ class _Layer:
 
 
 _Named = Iterator[tuple[_Layer, str]]
-_Plan = list[tuple[str, str]]  # each layer's kind and name, in the order that Keras numbers them
 
 
 def names_by_key(shapes: Mapping[str, list[int]]) -> dict[str, str]:
@@ -51,11 +54,11 @@ def names_by_key(shapes: Mapping[str, list[int]]) -> dict[str, str]:
     for match in matches:
         by_path[match["path"]].shapes[match["weight"]] = shapes[match[0]]
     layers = sorted(by_path.values(), key=lambda layer: _numbers(layer.path))
-    family, backbone = _backbone(layers)
+    spec, backbone = _backbone(layers)
     named = itertools.chain(
         ((layer, name) for name, layer in backbone.items()),
-        _extra_maps(layers, family),
-        _fpn(layers, family),
+        _extra_maps(layers, spec),
+        _fpn(layers, spec),
         _bifpn(layers, backbone),
         _per_map_predictor(layers),
         _shared_predictor(layers),
@@ -93,7 +96,7 @@ def _by_kind(layers: list[_Layer], **names: str) -> _Named:
         yield from ((layer, names[layer.kind]) for layer in layers if layer.kind in names)
 
 
-def _backbone(layers: list[_Layer]) -> tuple[str, dict[str, _Layer]]:
+def _backbone(layers: list[_Layer]) -> tuple[BackboneSpec | None, dict[str, _Layer]]:
     """The family whose every layer is of the stored kind, and the layers by name."""
     # EfficientNet's layers lie under two attributes, in one numbering.
     stored = _list(
@@ -103,75 +106,17 @@ def _backbone(layers: list[_Layer]) -> tuple[str, dict[str, _Layer]]:
     if not _has_dense_body(layers):
         stored += _list(layers, _CROP_LAYERS)  # Faster R-CNN keeps a ResNet's last stage apart.
     kinds = [layer.kind for layer in stored]
-    for family, plan in _plans():
-        if "norm" not in kinds:
-            plan = [(kind, name) for kind, name in plan if kind != "norm"]
-        planned = [kind for kind, _ in plan]
-        if kinds in (planned, [*planned, "dense"], [*planned, "conv"]):  # with a classifier or not
-            return family, {name: layer for (_, name), layer in zip(plan, stored, strict=False)}
-    return "", {}
+    for family, spec in families().items():
+        for order in backbone_names(family).keras_orders():
+            layout = [(kind, name) for kind, name in order if kind != "norm" or "norm" in kinds]
+            bare = [kind for kind, _ in layout]
+            if kinds in (bare, [*bare, "dense"], [*bare, "conv"]):  # with a classifier or not
+                return spec, {name: layer for (_, name), layer in zip(layout, stored, strict=False)}
+    return None, {}
 
 
-def _plans() -> Iterator[tuple[str, _Plan]]:
-    yield "mobilenet_v1", _mobilenet_v1()
-    yield "mobilenet_v2", _mobilenet_v2()
-    for blocks in ((3, 4, 6, 3), (3, 4, 23, 3), (3, 8, 36, 3)):
-        yield "resnet", _resnet(blocks)
-    for depth in (1, 1.1, 1.2, 1.4, 1.8, 2.2, 2.6, 3.1):
-        yield "efficientnet", _efficientnet(depth)
-
-
-def _mobilenet_v1() -> _Plan:
-    plan = [("conv", "conv1"), ("norm", "conv1_bn")]
-    for number in range(1, 14):
-        for kind, name in (("depthwise", f"conv_dw_{number}"), ("conv", f"conv_pw_{number}")):
-            plan += [(kind, name), ("norm", f"{name}_bn")]
-    return plan
-
-
-def _mobilenet_v2() -> _Plan:
-    plan = [("conv", "Conv1"), ("norm", "bn_Conv1")]
-    parts = [("conv", "expand"), ("depthwise", "depthwise"), ("conv", "project")]
-    for number in range(17):
-        block = f"block_{number}" if number else "expanded_conv"
-        for kind, part in parts if number else parts[1:]:
-            plan += [(kind, f"{block}_{part}"), ("norm", f"{block}_{part}_BN")]
-    return [*plan, ("conv", "Conv_1"), ("norm", "Conv_1_bn")]
-
-
-def _resnet(blocks: tuple[int, ...]) -> _Plan:
-    plain = ["1_conv", "1_bn", "2_conv", "2_bn", "3_conv", "3_bn"]
-    # Keras numbers by depth in the graph, so a shortcut interleaves with the last convolution.
-    projected = [*plain[:4], "0_conv", "3_conv", "0_bn", "3_bn"]
-    names = ["conv1_conv", "conv1_bn"]
-    for level, count in enumerate(blocks, 2):
-        for number in range(1, count + 1):
-            parts = projected if number == 1 else plain
-            names += [f"conv{level}_block{number}_{part}" for part in parts]
-    return [("norm" if name.endswith("_bn") else "conv", name) for name in names]
-
-
-def _efficientnet(depth: float) -> _Plan:
-    parts = [
-        ("conv", "expand_conv2d"),
-        ("norm", "expand_bn"),
-        ("depthwise", "depthwise_conv2d"),
-        ("norm", "depthwise_bn"),
-        ("conv", "se_reduce_conv2d"),
-        ("conv", "se_expand_conv2d"),
-        ("conv", "project_conv2d"),
-        ("norm", "project_bn"),
-    ]
-    plan = [("conv", "stem_conv2d"), ("norm", "stem_bn")]
-    for stack, blocks in enumerate((1, 2, 2, 3, 3, 4, 1)):
-        for number in range(math.ceil(blocks * depth)):
-            block = f"stack_{stack}/block_{number}"
-            plan += [(kind, f"{block}/{part}") for kind, part in (parts if stack else parts[2:])]
-    return [*plan, ("conv", "top_conv2d"), ("norm", "top_bn"), ("dense", "logits")]
-
-
-def _extra_maps(layers: list[_Layer], family: str) -> _Named:
-    base = {"mobilenet_v1": "Conv2d_13_pointwise", "mobilenet_v2": "layer_19"}.get(family)
+def _extra_maps(layers: list[_Layer], backbone: BackboneSpec | None) -> _Named:
+    base = backbone.extra_map_prefix if backbone else None
     stages = _lists(layers, rf"{_EXTRACTOR}/_?feature_map_generator/convolutions/(\d+)")
     for (number,), stage in stages.items() if base else ():
         convs = [layer for layer in stage if layer.kind != "norm"]
@@ -193,7 +138,7 @@ def _with_norms(layers: list[_Layer], units: list[str], conv_end: str, norm_end:
             yield layer, units[place] + (norm_end if layer.kind == "norm" else conv_end)
 
 
-def _fpn(layers: list[_Layer], family: str) -> _Named:
+def _fpn(layers: list[_Layer], backbone: BackboneSpec | None) -> _Named:
     def unit(found: list[_Layer], name: str) -> _Named:
         return _by_kind(
             found, conv=f"{name}_conv", separable=f"{name}_depthwise_conv", norm=f"{name}_batchnorm"
@@ -209,13 +154,8 @@ def _fpn(layers: list[_Layer], family: str) -> _Named:
     for (place,), found in _lists(layers, rf"{pyramid}/conv_layers/(\d+)").items():
         yield from unit(found, f"smoothing_{count - int(place)}")
 
-    starts = {
-        "mobilenet_v1": ("Conv2d_", 14),
-        "mobilenet_v2": ("Conv2d_", 20),
-        "resnet": ("block", 5),
-    }
-    if family in starts:
-        stem, first = starts[family]
+    if backbone:
+        stem, first = backbone.coarse_level_names
         for (place,), found in _lists(
             layers, rf"{_EXTRACTOR}/_?coarse_feature_layers/(\d+)"
         ).items():

@@ -1,14 +1,19 @@
-"""One spec for each architecture. Other code asks the spec, and never which one it is."""
+"""One spec for each architecture. Other code asks the spec, and never which one it is.
+
+A new architecture is its spec, listed here, and its package in models/architectures.
+"""
 
 from harness.config import messages
 from harness.config.schema import chosen
 from harness.specs.architectures.base import Architecture
-from harness.specs.architectures.faster_rcnn import FasterRcnn
-from harness.specs.architectures.ssd import Ssd
+from harness.specs.architectures.faster_rcnn import FasterRcnnSpec
+from harness.specs.architectures.ssd import SsdSpec
 
-ARCHITECTURES: dict[str, Architecture] = {spec.name: spec for spec in (Ssd(), FasterRcnn())}
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    spec.name: spec for spec in (SsdSpec, FasterRcnnSpec)
+}
 
 
 def architecture_of(model: messages.DetectionModel) -> Architecture:
-    """For a `model` block that lint has passed."""
-    return ARCHITECTURES[str(chosen(model))]
+    """For a `model` block that chooses one of ARCHITECTURES, as any does that lint has passed."""
+    return ARCHITECTURES[str(chosen(model))](model)

@@ -1,7 +1,202 @@
-"""What other code may ask of an architecture."""
+"""What other code may ask of an architecture, as one config sets it up."""
+
+import abc
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, NamedTuple
+
+from harness.config import messages
+from harness.config.document import Field
+from harness.config.schema import Message, active, chosen
+from harness.findings.finding import Finding, Fix
+from harness.specs.backbones import Extractor, extractor_of
+from harness.specs.fields import Range, Table
+from harness.specs.resizers import Size
+
+OVERRIDE = "override_base_feature_extractor_hyperparams"
+IN_PLACE = "batch-norm statistics are always updated in place"
 
 
-class Architecture:
-    name: str  # its field in the `model` block, and its package in models/architectures
-    title: str
-    exports_to_tflite: bool
+class Matching(NamedTuple):
+    """How boxes get their anchors."""
+
+    threshold: float
+    is_forced: bool  # whether a box below it still gets its nearest anchor
+
+
+class Architecture(abc.ABC):
+    """Methods that take `model` are for lint: it is the architecture's block, with its places."""
+
+    name: ClassVar[str]  # its field in the `model` block, and its package in models/architectures
+    title: ClassVar[str]
+    exports_to_tflite: ClassVar[bool] = False
+    pads_before_normalising: ClassVar[bool] = False
+    has_depth_multiplier: ClassVar[bool] = False
+    takes_grid_anchors: ClassVar[bool] = False
+
+    # For its own messages, in the forms of rules/status and rules/limits.py.
+    status: ClassVar[Table]
+    ranges: ClassVar[Mapping[str, dict[str, Range]]]
+    ordered: ClassVar[Mapping[str, list[tuple[str, str]]]] = {}
+    required: ClassVar[Mapping[str, str]] = {}
+
+    # Where its block keeps what rules ask about. A path has dots between its names.
+    post_processing_field: ClassVar[str]
+    anchor_field: ClassVar[str | None] = None
+    proposal_threshold_field: ClassVar[str | None] = None
+    backbone_style_path: ClassVar[str] = f"feature_extractor.{OVERRIDE}"
+    batch_norm_switch: ClassVar[tuple[str, bool] | None] = None  # a path, and the value that trains
+    loss_weights: ClassVar[Mapping[str, str]] = {}  # by path, what that term teaches
+    background_switches: ClassVar[Mapping[str, bool]] = {}  # the values that a softmax loss needs
+
+    def __init__(self, model: messages.DetectionModel) -> None:
+        self.config: Message = active(model)
+        self._extractor = extractor_of(model)
+
+    @property
+    def extractor(self) -> Extractor:
+        assert self._extractor, "lint refuses any other model"
+        return self._extractor
+
+    @property
+    def lacking(self) -> str | None:
+        """The variant that the config asks for, if this version cannot train it."""
+        return None
+
+    @property
+    def uses_softmax(self) -> bool:
+        return False
+
+    @property
+    def trains_batch_norm(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def live_batch_norms(self) -> dict[str, bool]:
+        """Each part whose batch norms take a batch's statistics, and if they are synchronised."""
+
+    # Maps and sizes.
+
+    @property
+    @abc.abstractmethod
+    def levels(self) -> range:
+        """Of the maps that it predicts from. Level n has a stride of 2 to the n."""
+
+    @property
+    def pad_to_multiple(self) -> int:
+        """What the config has the model pad its input to."""
+        return 1
+
+    @property
+    def pyramid_stride(self) -> int:
+        """A number whose multiples are always valid sides for this model."""
+        return int(2**self.extractor.backbone.top_level) if self.extractor.neck == "fpn" else 1
+
+    @property
+    def canvas_stride(self) -> int:
+        """What aspect buckets are rounded to: a multiple of the stride of the backbone's maps."""
+        return max(self.pyramid_stride, int(2**self.extractor.backbone.top_level))
+
+    def takes_side(self, side: int) -> bool:
+        """Whether each doubled map comes out the size of the map that it is added to."""
+        return True
+
+    # Anchors.
+
+    @property
+    def matching(self) -> Matching | None:
+        """None if it has no anchors."""
+        return None
+
+    @property
+    def anchors_scale_with_canvas(self) -> bool:
+        return False
+
+    @property
+    def anchors_always_centred(self) -> bool:
+        """If not, multiscale anchors are centred only where the stride divides the canvas."""
+        return True
+
+    def anchors_need_canvas(self, canvas: Size) -> bool:
+        """Whether anchors would lie differently on aspect buckets than on this canvas."""
+        return False
+
+    def anchor_generator(self, model: Field) -> Field | None:
+        return (model / self.anchor_field).choice() if self.anchor_field else None
+
+    # Findings that only this architecture can have.
+
+    def conflicts(self, model: Field) -> Iterator[Finding]:
+        """Settings that cannot both hold."""
+        yield from ()
+
+    def anchor_conflicts(self, anchors: Field) -> Iterator[Finding]:
+        """The same for the anchor generator, once it and the extractor are sound."""
+        yield from ()
+
+    def unread_fields(self, model: Field) -> Iterator[Finding]:
+        """Fields that are honoured in general, and that this model, as it is set up, skips."""
+        yield from ()
+
+    def changed_fields(self, model: Field) -> Iterator[Finding]:
+        """Fields that train otherwise than in the OD API, as this model is set up."""
+        yield from ()
+
+
+# What architectures share whose extractors have `conv_hyperparams`.
+
+
+def extractor_norms(features: Message, extractor: Extractor) -> dict[str, str | None]:
+    """The kind of batch norm in the backbone and in the neck."""
+    kind = chosen(features.conv_hyperparams) if extractor.neck != "none" else None
+    has_own = not (getattr(features, OVERRIDE) and extractor.takes_hyperparams)
+    return {"backbone": kind or ("batch_norm" if has_own else None), "neck": kind}
+
+
+def synchronised(kinds: dict[str, str | None]) -> dict[str, bool]:
+    return {part: kind == "sync_batch_norm" for part, kind in kinds.items() if kind}
+
+
+def synchronised_backbone(block: Field, extractor: Extractor) -> Iterator[Finding]:
+    field = block / "conv_hyperparams" / "sync_batch_norm"
+    is_overridden = (block / OVERRIDE).value and extractor.takes_hyperparams
+    if field.is_set and extractor.neck != "none" and not is_overridden:
+        message = "sync_batch_norm differs: it synchronises the backbone's own batch norm too"
+        yield field.finding("note", "field-changed", message)
+
+
+def absent_parts(block: Field, is_read: dict[str, bool]) -> Iterator[Finding]:
+    for field in (block / name for name, read in is_read.items() if not read):
+        if field.is_set and field.value is not False:
+            yield unread(field, f"{block.value.type} has no such part", "remove it")
+
+
+def anchor_units(anchors: Field, owner: str, *, normalised: bool) -> Iterator[Finding]:
+    if (field := anchors / "normalize_coordinates").value != normalised:
+        wanted, unit = ("true", "shares of the image") if normalised else ("false", "pixels")
+        fix = Fix(f"set normalize_coordinates: {wanted}", (field.assign(wanted),))
+        message = f"{owner} needs its anchors in {unit}, or none would match a box"
+        yield field.finding("error", "fields-conflict", message, fix=fix)
+
+
+def grid_conflict(anchors: Field) -> Finding:
+    message = "grid anchors are for a Faster R-CNN with one feature map"
+    return conflict(anchors, message, "use multiscale_anchor_generator")
+
+
+def conflict(field: Field, message: str, remedy: str) -> Finding:
+    return field.finding("error", "fields-conflict", message, f"fix: {remedy}")
+
+
+def missing(field: Field, text: str) -> Finding:
+    message = f"there is no {field.name}, which this model needs"
+    return field.finding("error", "field-missing", message, f"fix: add {text}")
+
+
+def unread(field: Field, reason: str, remedy: str) -> Finding:
+    message = f"{field.name} has no effect: {reason}"
+    return field.finding("warning", "field-without-effect", message, f"fix: {remedy}")
+
+
+def unread_in_od_api(field: Field, where: str) -> Finding:
+    message = f"as in the OD API, {field.name} has no effect {where}"
+    return field.finding("note", "field-without-effect", message)

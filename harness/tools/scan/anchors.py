@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from harness.config.schema import Message, chosen
+from harness.config import messages
+from harness.config.schema import chosen
 from harness.records.dataset import Dataset
 from harness.specs.anchors import ssd_anchor_shapes
+from harness.specs.architectures.base import Architecture
 from harness.specs.resizers import Resizer, build_resizer, round_up
 
 Floats = npt.NDArray[np.float64]
 
 _SAMPLED_BOXES = 200_000
-_FIRST_SSD_LEVEL = 4
-_PROPOSAL_THRESHOLD = 0.7  # Faster R-CNN's first stage has no field for it.
+_FIRST_LEVEL = 4  # of the maps that an ssd_anchor_generator's layers lie on
 
 
 class PlacedBoxes(NamedTuple):
@@ -98,22 +99,26 @@ def best_overlaps(corners: Floats, grids: Iterable[Grid]) -> Floats:
     return best
 
 
-def grids_of(generator: Message, canvases: Floats, *, always_centred: bool) -> Iterator[Grid]:
-    """As models/anchors.py lays them out. Nothing, for another kind of generator."""
+def grids_of(
+    generator: messages.AnchorGenerator, canvases: Floats, *, always_centred: bool
+) -> Iterator[Grid]:
+    """As models/ops/anchors.py lays them out. Nothing, for another kind of generator."""
     kind = chosen(generator)
-    config = getattr(generator, kind) if kind else generator
     if kind == "multiscale_anchor_generator":
-        levels, ratios = range(config.min_level, config.max_level + 1), tuple(config.aspect_ratios)
-        anchors = Multiscale(levels, config.anchor_scale, ratios, config.scales_per_octave)
+        scaled = generator.multiscale_anchor_generator
+        levels, ratios = range(scaled.min_level, scaled.max_level + 1), tuple(scaled.aspect_ratios)
+        anchors = Multiscale(levels, scaled.anchor_scale, ratios, scaled.scales_per_octave)
         yield from anchors.grids(canvases, always_centred=always_centred)
     elif kind == "grid_anchor_generator":
+        grid = generator.grid_anchor_generator
         base, stride, offset = (
-            np.array([getattr(config, f"{side}{ending}") for side in ("height", "width")], float)
+            np.array([getattr(grid, f"{side}{ending}") for side in ("height", "width")], float)
             for ending in ("", "_stride", "_offset")
         )
-        shapes = [(scale, ratio) for ratio in config.aspect_ratios for scale in config.scales]
+        shapes = [(scale, ratio) for ratio in grid.aspect_ratios for scale in grid.scales]
         yield Grid(shapes, base, stride, offset, np.ceil(canvases / stride))
     elif kind == "ssd_anchor_generator":
+        config = generator.ssd_anchor_generator
         base = canvases.min(1, keepdims=True) * [
             config.base_anchor_height,
             config.base_anchor_width,
@@ -121,36 +126,27 @@ def grids_of(generator: Message, canvases: Floats, *, always_centred: bool) -> I
         strides = np.transpose([config.height_stride, config.width_stride])
         offsets = np.transpose([config.height_offset, config.width_offset])
         for layer, shapes in enumerate(ssd_anchor_shapes(config)):
-            cells = np.ceil(canvases / 2.0 ** (_FIRST_SSD_LEVEL + layer))
+            cells = np.ceil(canvases / 2.0 ** (_FIRST_LEVEL + layer))
             stride = strides[layer] if len(strides) else canvases / cells
             yield Grid(shapes, base, stride, offsets[layer] if len(offsets) else stride / 2, cells)
 
 
-def coverage(dataset: Dataset, model: Message | None) -> Coverage | None:
-    """For an `ssd` or `faster_rcnn` block. None if it has no anchors that make sense."""
-    if not (model and dataset.box_count):
+def coverage(dataset: Dataset, model: Architecture | None) -> Coverage | None:
+    """None if the model has no anchors that make sense."""
+    if not (model and model.anchor_field and model.matching and dataset.box_count):
         return None
-    if is_ssd := hasattr(model, "anchor_generator"):
-        generator, matcher = model.anchor_generator, model.matcher.argmax_matcher
-        threshold = 0.0 if matcher.ignore_thresholds else matcher.matched_threshold
-        is_forced = matcher.force_match_for_each_row
-    else:
-        generator, threshold, is_forced = (
-            model.first_stage_anchor_generator,
-            _PROPOSAL_THRESHOLD,
-            True,
-        )
+    generator = getattr(model.config, model.anchor_field)
     try:
         with np.errstate(divide="raise", invalid="raise", over="raise"):
-            resizer = build_resizer(model.image_resizer)
-            multiple = max(1, model.feature_extractor.pad_to_multiple) if is_ssd else 1
-            placed = place_boxes(dataset, resizer, multiple)
+            resizer = build_resizer(model.config.image_resizer)
+            placed = place_boxes(dataset, resizer, model.pad_to_multiple)
             grids = grids_of(
-                generator, placed.canvases, always_centred=not (is_ssd and resizer.canvas)
+                generator, placed.canvases, always_centred=model.anchors_always_centred
             )
             overlaps = best_overlaps(placed.corners, grids)
     except (ArithmeticError, LookupError, ValueError):  # Lint says what is wrong with the config.
         return None
+    threshold, is_forced = model.matching
     return Coverage(placed, overlaps, threshold, is_forced) if overlaps.any() else None
 
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from harness.config.document import Field
 from harness.config.label_map import LabelMap, read_label_map
 from harness.config.paths import reader_paths, record_files, resolve
-from harness.config.schema import Message, Pipeline
+from harness.config.schema import Pipeline
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
+from harness.specs.architectures.base import Architecture
 from harness.tools.scan.reading import find_files
 
 DEFAULT_MAX_BOXES: int = Pipeline().train_input_reader.max_number_of_boxes
 # Lint's other findings are about the model, and a scan's result does not depend on them.
 _ABOUT_DATA = ("path-", "label-map", "num-classes-", "shards-")
-_WITH_ANCHORS = ("ssd", "faster_rcnn")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Reader:
 class ScanPlan:
     readers: list[Reader]
     findings: list[Finding]
-    model: Message | None = None
+    model: Architecture | None = None
     other_inputs: list[str] = field(default_factory=list)
 
     @property
@@ -80,7 +80,7 @@ def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -
         remedy = "fix: set input_path in train_input_reader, or name the files to scan"
         raise stop("path-not-found", "this config names no records", remedy, file=os.fspath(path))
     maps = [file for r in fields.values() for file in resolve(context.label_map_field(r)).files]
-    model = context.model.value if context.model and context.model.name in _WITH_ANCHORS else None
+    model = context.architecture
     return ScanPlan(readers, list(dict.fromkeys(findings)), model, [os.fspath(path), *maps])
 
 

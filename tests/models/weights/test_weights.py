@@ -9,7 +9,7 @@ from harness.config.checkpoint_index import PROGRESS_KEY, TF1_KEY
 from harness.findings.finding import HarnessError
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation, load_for_fine_tuning
-from harness.models.weights.tf1_names import tf1_name
+from harness.models.weights.naming import tf1_name
 from harness.specs.backbones import EXTRACTORS
 from harness.training.checkpoints import weight_tensors, write_checkpoint
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, PLAIN_SSD

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from harness.config.schema import Message
+from harness.config import messages
 from harness.models.architectures.faster_rcnn.detector import FasterRcnn
 from harness.models.architectures.faster_rcnn.first_stage import FirstStage
 from harness.models.architectures.faster_rcnn.sampling import BalancedSampler
 from harness.models.architectures.faster_rcnn.second_stage import SecondStage
 from harness.models.backbones import build_backbone
-from harness.models.backbones.base import Backbone, BackboneSpec, run
+from harness.models.backbones.base import Backbone, BackboneOptions, run
 from harness.models.detector import PARTS, padded_to
 from harness.models.heads.per_map import PerMapPredictor, PerMapShape
 from harness.models.hyperparams import conv_style
@@ -30,35 +30,37 @@ from harness.models.necks.fpn import FeaturePyramid
 from harness.models.ops.anchors import build_anchors
 from harness.models.ops.losses import build_class_loss
 from harness.models.ops.postprocess import Postprocessor, build_postprocessor
-from harness.specs.backbones import TOP_BACKBONE_LEVEL, Extractor
+from harness.specs.architectures.faster_rcnn import FasterRcnnSpec
+from harness.specs.backbones import Extractor
 
 Features = Callable[[tf.Tensor, Mode], list[tf.Tensor]]
 
 _DENSE_UNITS = 1024
 
 
-def build_faster_rcnn(
-    config: Message, extractor: Extractor, levels: range, options: LayerOptions, *, timm: bool
-) -> FasterRcnn:
+def build(spec: FasterRcnnSpec, options: LayerOptions, *, timm: bool) -> FasterRcnn:
+    config, extractor = spec.config, spec.extractor
     block = config.feature_extractor
     options = replace(options, freeze_batch_norm=not block.batch_norm_trainable)
     stores = {part: LayerStore(options) for part in PARTS}
     has_fpn, style = extractor.neck == "fpn", conv_style(block.conv_hyperparams, extractor)
-    spec = BackboneSpec(
+    backbone_options = BackboneOptions(
         extractor=extractor,
         store=stores["backbone"],
         idle_store=stores["idle"],
         override=style if has_fpn and block.override_base_feature_extractor_hyperparams else None,
-        atrous=not has_fpn and levels.start == 3,
+        atrous=spec.is_atrous,
         synchronized=has_fpn and block.conv_hyperparams.HasField("sync_batch_norm"),
         timm=timm,
     )
-    backbone = build_backbone(spec)
+    backbone = build_backbone(backbone_options)
     if has_fpn:
         pyramid = FeaturePyramid(
-            stores["neck"], style, extractor, levels, block.fpn.additional_layer_depth
+            stores["neck"], style, extractor, spec.levels, block.fpn.additional_layer_depth
         )
-        features, body = _pyramid_parts(backbone, pyramid, stores["neck"], style)
+        features, body = _pyramid_parts(
+            backbone, pyramid, spec.pyramid_stride, stores["neck"], style
+        )
     else:
         features, body = _split_parts(backbone)
     return FasterRcnn(
@@ -80,10 +82,10 @@ def _split_parts(backbone: Backbone) -> tuple[Features, Layer]:
 
 
 def _pyramid_parts(
-    backbone: Backbone, pyramid: FeaturePyramid, store: LayerStore, style: ConvStyle
+    backbone: Backbone, pyramid: FeaturePyramid, stride: int, store: LayerStore, style: ConvStyle
 ) -> tuple[Features, Layer]:
     def features(images: tf.Tensor, mode: Mode) -> list[tf.Tensor]:
-        return pyramid(run(backbone, padded_to(images, 2**TOP_BACKBONE_LEVEL), mode), mode)
+        return pyramid(run(backbone, padded_to(images, stride), mode), mode)
 
     relu = ConvStyle(activation=tf.nn.relu)
     return features, chain(
@@ -96,7 +98,9 @@ def _pyramid_parts(
     )
 
 
-def _first_stage(store: LayerStore, config: Message, extractor: Extractor) -> FirstStage:
+def _first_stage(
+    store: LayerStore, config: messages.FasterRcnn, extractor: Extractor
+) -> FirstStage:
     style = conv_style(config.first_stage_box_predictor_conv_hyperparams, extractor)
     anchors = build_anchors(config.first_stage_anchor_generator, always_centred=True)
     conv = store.conv(
@@ -128,7 +132,7 @@ def _first_stage(store: LayerStore, config: Message, extractor: Extractor) -> Fi
 
 
 def _second_stage(
-    store: LayerStore, config: Message, extractor: Extractor, body: Layer
+    store: LayerStore, config: messages.FasterRcnn, extractor: Extractor, body: Layer
 ) -> SecondStage:
     predictor = config.second_stage_box_predictor.mask_rcnn_box_predictor
     # The OD API reads fc_hyperparams on TensorFlow 1 only.

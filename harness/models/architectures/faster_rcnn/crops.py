@@ -14,7 +14,7 @@ _PRETRAINING_SIDE = 224
 def crop_features(
     maps: list[tf.Tensor], boxes: tf.Tensor, image_size: tf.Tensor, side: int
 ) -> tf.Tensor:
-    """From boxes (batch, box, 4), as shares of the image, to (batch x box, side, side, depth)."""
+    """Boxes (batch, box, 4), as fractions of the image, give (batch x box, side, side, depth)."""
     owners = tf.repeat(tf.range(tf.shape(boxes)[0]), tf.shape(boxes)[1])
     boxes = tf.reshape(boxes, [-1, 4])
     levels = _levels(boxes, image_size, len(maps))
@@ -27,11 +27,11 @@ def crop_features(
     starts += owners * heights * widths
 
     corners = []
-    for rows, row_shares in _neighbours(boxes[:, 0], boxes[:, 2], heights, side):
-        for columns, column_shares in _neighbours(boxes[:, 1], boxes[:, 3], widths, side):
+    for rows, row_weights in _neighbours(boxes[:, 0], boxes[:, 2], heights, side):
+        for columns, column_weights in _neighbours(boxes[:, 1], boxes[:, 3], widths, side):
             places = (starts[:, None] + rows * widths[:, None])[:, :, None] + columns[:, None]
-            shares = tf.cast(row_shares[:, :, None] * column_shares[:, None], cells.dtype)
-            corners.append(tf.gather(cells, places) * shares[..., None])
+            weights = tf.cast(row_weights[:, :, None] * column_weights[:, None], cells.dtype)
+            corners.append(tf.gather(cells, places) * weights[..., None])
     return tf.ensure_shape(tf.add_n(corners), [None, side, side, maps[0].shape[-1]])
 
 
@@ -46,7 +46,7 @@ def _levels(boxes: tf.Tensor, image_size: tf.Tensor, count: int) -> tf.Tensor:
 def _neighbours(
     start: tf.Tensor, end: tf.Tensor, cells: tf.Tensor, side: int
 ) -> list[tuple[tf.Tensor, tf.Tensor]]:
-    """Along one axis, the cell before and the cell after each sample, each with its share."""
+    """Along one axis, the cell before and the cell after each sample, each with its weight."""
     steps = tf.linspace(0.0, 1.0, side) if side > 1 else tf.constant([0.5])
     last = cells[:, None] - 1
     samples = (start[:, None] + steps * (end - start)[:, None]) * tf.cast(last, tf.float32)

@@ -28,6 +28,12 @@ class FasterRcnn(Detector):
     first_stage: FirstStage
     second_stage: SecondStage
 
+    def make_variables(self, channels: int) -> None:
+        # One proposal is enough, and hundreds would take seconds.
+        suppressor = replace(self.first_stage.suppressor, max_per_class=1, max_total=1)
+        brief = replace(self, first_stage=replace(self.first_stage, suppressor=suppressor))
+        Detector.make_variables(brief, channels)
+
     def predict(
         self, images: tf.Tensor, true_sizes: tf.Tensor, mode: Mode, truth: Instances | None = None
     ) -> Prediction:

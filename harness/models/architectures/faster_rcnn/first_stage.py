@@ -74,13 +74,13 @@ class FirstStage:
         )
 
         counts = tf.cast(is_real, tf.float32)
-        shares = counts / tf.maximum(tf.reduce_sum(counts, 1, keepdims=True), 1.0)
+        weights = counts / tf.maximum(tf.reduce_sum(counts, 1, keepdims=True), 1.0)
         errors = codes - CODER.encode(matched(truth.boxes, matches), tf.gather(anchors, drawn))
         box_losses = huber(errors) * tf.where(matches >= 0, matched(truth.weights, matches), 0.0)
         objectness = softmax(logits, tf.one_hot(tf.cast(matches >= 0, tf.int32), 2))
         return {
-            "RPNLoss/localization_loss": tf.reduce_sum(box_losses * shares, 1)
+            "RPNLoss/localization_loss": tf.reduce_sum(box_losses * weights, 1)
             * self.localization_weight,
-            "RPNLoss/objectness_loss": tf.reduce_sum(objectness * shares, 1)
+            "RPNLoss/objectness_loss": tf.reduce_sum(objectness * weights, 1)
             * self.objectness_weight,
         }

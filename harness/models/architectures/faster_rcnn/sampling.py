@@ -8,7 +8,7 @@ import tensorflow as tf
 @dataclass(frozen=True)
 class BalancedSampler:
     size: int
-    positive_share: float  # at most; negatives fill the rest
+    positive_fraction: float  # at most; negatives fill the rest
 
     def __call__(
         self, is_positive: tf.Tensor, is_negative: tf.Tensor, seed: tf.Tensor
@@ -17,7 +17,7 @@ class BalancedSampler:
         count = tf.shape(is_positive)[1]
         luck = tf.random.stateless_uniform(tf.shape(is_positive), seed, dtype=tf.float64)
         priority = tf.where(is_negative, 1 + luck, tf.zeros_like(luck))
-        if quota := int(self.size * self.positive_share):
+        if quota := int(self.size * self.positive_fraction):
             luckiest = tf.math.top_k(
                 tf.where(is_positive, luck, luck - 1), tf.minimum(quota, count)
             )

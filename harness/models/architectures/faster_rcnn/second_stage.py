@@ -64,19 +64,19 @@ class SecondStage:
         matches = _match(proposals, truth)
         classes = tf.where(matches >= 0, matched(truth.classes, matches), 0)
         counts = tf.cast(proposals.is_real, tf.float32)
-        shares = counts / tf.maximum(tf.reduce_sum(counts, 1, keepdims=True), 1.0)
-        shares *= tf.where(matches >= 0, matched(truth.weights, matches), 1.0)
+        weights = counts / tf.maximum(tf.reduce_sum(counts, 1, keepdims=True), 1.0)
+        weights *= tf.where(matches >= 0, matched(truth.weights, matches), 1.0)
 
         slots = tf.clip_by_value(classes - 1, 0, self.box_slots - 1)
         codes = tf.gather(raw.box_codes, slots, batch_dims=2)
         errors = codes - CODER.encode(matched(truth.boxes, matches), proposals.boxes)
-        box_losses = huber(tf.where((matches >= 0)[..., None], errors, 0.0)) * shares
+        box_losses = huber(tf.where((matches >= 0)[..., None], errors, 0.0)) * weights
         targets = tf.one_hot(classes, raw.class_logits.shape[-1])
         class_losses = self.class_loss(raw.class_logits, targets)
         terms = {
             "BoxClassifierLoss/localization_loss": tf.reduce_sum(box_losses, 1)
             * self.localization_weight,
-            "BoxClassifierLoss/classification_loss": tf.reduce_sum(class_losses * shares, 1)
+            "BoxClassifierLoss/classification_loss": tf.reduce_sum(class_losses * weights, 1)
             * self.classification_weight,
         }
         return terms, tf.where(proposals.is_real, matches, -1)

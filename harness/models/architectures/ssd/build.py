@@ -4,13 +4,13 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from harness.config.schema import Message, active, chosen, enum_name
+from harness.config import messages
+from harness.config.schema import active, chosen, enum_name
 from harness.models.architectures.ssd.detector import Ssd
 from harness.models.architectures.ssd.loss import SsdLoss
 from harness.models.architectures.ssd.mining import HardExampleMiner
 from harness.models.backbones import build_backbone
-from harness.models.backbones.base import BackboneSpec
-from harness.models.backbones.efficientnet import level_channels
+from harness.models.backbones.base import BackboneOptions
 from harness.models.heads.per_map import PerMapPredictor, PerMapShape
 from harness.models.heads.shared import SharedPredictor, SharedShape
 from harness.models.hyperparams import conv_style
@@ -23,30 +23,29 @@ from harness.models.ops.boxes import BoxCoder
 from harness.models.ops.losses import build_class_loss, half_squared, huber
 from harness.models.ops.matching import ArgMaxMatcher
 from harness.models.ops.postprocess import build_postprocessor
+from harness.specs.architectures.ssd import SsdSpec
 from harness.specs.backbones import Extractor
 
 
-def build_ssd(
-    config: Message, extractor: Extractor, levels: range, options: LayerOptions, *, timm: bool
-) -> Ssd:
+def build(spec: SsdSpec, options: LayerOptions, *, timm: bool) -> Ssd:
+    config, extractor = spec.config, spec.extractor
     features = config.feature_extractor
     plain = replace(options, freeze_batch_norm=config.freeze_batchnorm)
     padded = replace(plain, explicit_padding=features.use_explicit_padding)
     stores = {
-        # The OD API's freeze_batchnorm never reaches an EfficientNet.
-        "backbone": LayerStore(options if extractor.backbone == "efficientnet" else padded),
+        "backbone": LayerStore(padded if extractor.backbone.takes_freeze_batchnorm else options),
         "neck": LayerStore(padded),
         "predictor": LayerStore(plain),
         "idle": LayerStore(options),
     }
     overrides = features.override_base_feature_extractor_hyperparams
-    spec = BackboneSpec(
+    backbone = BackboneOptions(
         extractor=extractor,
         store=stores["backbone"],
         idle_store=stores["idle"],
         override=conv_style(features.conv_hyperparams, extractor) if overrides else None,
         multiplier=features.depth_multiplier,
-        min_depth=features.min_depth,
+        min_depth=features.min_depth if extractor.takes_depth_multiplier else 1,
         lite=features.use_depthwise,
         synchronized=features.conv_hyperparams.HasField("sync_batch_norm"),
         timm=timm,
@@ -57,8 +56,8 @@ def build_ssd(
         timm=timm,
         stores=stores,
         pad_to_multiple=features.pad_to_multiple,
-        backbone=build_backbone(spec),
-        neck=_neck(stores["neck"], features, spec, levels),
+        backbone=build_backbone(backbone),
+        neck=_neck(stores["neck"], features, backbone, spec.levels),
         predictor=_predictor(stores["predictor"], config, extractor, anchors.per_cell),
         anchors=anchors,
         loss=_loss(config),
@@ -68,27 +67,34 @@ def build_ssd(
     )
 
 
-def _neck(store: LayerStore, config: Message, spec: BackboneSpec, levels: range) -> Any:
-    extractor = spec.extractor
+def _neck(
+    store: LayerStore,
+    config: messages.SsdFeatureExtractor,
+    backbone: BackboneOptions,
+    levels: range,
+) -> Any:
+    extractor = backbone.extractor
     style = conv_style(config.conv_hyperparams, extractor)
     if extractor.neck == "extra_maps":
-        return ExtraMaps(store, style, spec, len(levels))
+        return ExtraMaps(store, style, backbone, len(levels))
     if extractor.neck == "bifpn":
         return BiFpn(
             store,
             style,
             levels,
-            level_channels(extractor.size),
+            extractor.backbone,
             rounds=config.bifpn.num_iterations,
             filters=config.bifpn.num_filters,
             combine_method=config.bifpn.combine_method,
         )
-    depth = spec.width(config.fpn.additional_layer_depth)
-    separable = spec.lite and extractor.backbone != "resnet"
+    depth = backbone.width(config.fpn.additional_layer_depth)
+    separable = backbone.lite and extractor.backbone.has_separable_fpn
     return FeaturePyramid(store, style, extractor, levels, depth, separable=separable)
 
 
-def _predictor(store: LayerStore, ssd: Message, extractor: Extractor, per_cell: list[int]) -> Any:
+def _predictor(
+    store: LayerStore, ssd: messages.Ssd, extractor: Extractor, per_cell: list[int]
+) -> Any:
     config = active(ssd.box_predictor)
     style = conv_style(config.conv_hyperparams, extractor)
     common = {
@@ -121,7 +127,7 @@ def _predictor(store: LayerStore, ssd: Message, extractor: Extractor, per_cell: 
     return SharedPredictor(store, style, shared)
 
 
-def _loss(ssd: Message) -> SsdLoss:
+def _loss(ssd: messages.Ssd) -> SsdLoss:
     coder, matcher, loss = ssd.box_coder.faster_rcnn_box_coder, ssd.matcher.argmax_matcher, ssd.loss
     thresholds = matcher.unmatched_threshold, matcher.matched_threshold
     smooth_l1 = functools.partial(huber, delta=loss.localization_loss.weighted_smooth_l1.delta)
@@ -145,7 +151,7 @@ def _loss(ssd: Message) -> SsdLoss:
     )
 
 
-def _miner(loss: Message) -> HardExampleMiner:
+def _miner(loss: messages.Loss) -> HardExampleMiner:
     config = loss.hard_example_miner
     localization_weight, classification_weight = {
         "BOTH": (loss.localization_weight, loss.classification_weight),

@@ -19,6 +19,7 @@ from harness.models.detector import (
 from harness.models.heads.per_map import RawOutputs
 from harness.models.layers import INFERENCE, Mode
 from harness.models.ops.anchors import Anchors
+from harness.specs.backbones import Tap
 from harness.structures import Detections
 
 
@@ -26,13 +27,13 @@ from harness.structures import Detections
 class Ssd(Detector):
     pad_to_multiple: int
     backbone: Backbone
-    neck: Callable[[dict[int | str, tf.Tensor], Mode], list[tf.Tensor]]
+    neck: Callable[[dict[Tap, tf.Tensor], Mode], list[tf.Tensor]]
     predictor: Callable[[list[tf.Tensor], Mode], RawOutputs]
     anchors: Anchors
     loss: SsdLoss
 
     def predict(self, images: tf.Tensor, mode: Mode) -> tuple[RawOutputs, tf.Tensor]:
-        """The raw outputs, and the anchors that they refer to as shares of the padded image."""
+        """The raw outputs, and the anchors that they refer to as fractions of the padded image."""
         maps = self.neck(run(self.backbone, padded_to(images, self.pad_to_multiple), mode), mode)
         anchors = self.anchors(images, maps) * (1 / corner_scale(tf.shape(images)[1:3]))
         return self.predictor(maps, mode), anchors
@@ -59,6 +60,6 @@ class Ssd(Detector):
         self, raw: RawOutputs, anchors: tf.Tensor, images: tf.Tensor, true_sizes: tf.Tensor
     ) -> Detections:
         # Divided as floats, since whole numbers would give float64, which TFLite lacks.
-        true_shares = corner_scale(true_sizes) / corner_scale(tf.shape(images)[1:3])
-        boxes = self.loss.coder.decode(raw.box_codes, anchors) / true_shares[:, None]
+        true_fractions = corner_scale(true_sizes) / corner_scale(tf.shape(images)[1:3])
+        boxes = self.loss.coder.decode(raw.box_codes, anchors) / true_fractions[:, None]
         return self.postprocessor(boxes[:, :, None], raw.class_logits)

@@ -1,0 +1,54 @@
+"""What a Faster R-CNN's variables are called in checkpoints, and what they show of its config."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from harness.models.weights.naming import (
+    ArchitectureNames,
+    Layout,
+    Marks,
+    anchor_changes,
+    backbone_names,
+    differences,
+)
+from harness.specs.backbones import Extractor
+
+
+class FasterRcnnNames(ArchitectureNames):
+    mark = r"(RPNConv|dense_1|FirstStageFeatureExtractor)/.*"
+    tf1_renames = (
+        (r"RPN(Conv)?", r"Conv"),
+        (r"Convolutional(?:Box|Class)Head_0/(.*)", r"FirstStageBoxPredictor/\1"),
+        (r"(.*)_dense", r"SecondStageBoxPredictor/\1"),
+    )
+
+    def predictor_changes(self, stored: Layout, own: Layout) -> Iterator[str]:
+        slots = stored.filters("ClassPredictor_dense")
+        if slots and slots != own.filters("ClassPredictor_dense"):
+            yield f"set num_classes: {slots - 1}"
+        yield from anchor_changes(stored, own, "first_stage_anchor_generator")
+        yield from differences(_marks, stored, own)
+
+    def differs_by_version(self, is_stored: Callable[[str], object], extractor: Extractor) -> bool:
+        if extractor.neck != "none" or is_stored("projection_1/kernel"):
+            return False
+        backbone = backbone_names(extractor.backbone.family)
+        return backbone.tf1_strides_differ and bool(is_stored("RPNConv/kernel"))
+
+    def extractor_scope(self, name: str, extractor: Extractor) -> str:
+        last_level = backbone_names(extractor.backbone.family).last_level
+        on_crops = r"dense|freezable" if extractor.neck == "fpn" else last_level
+        return f"{'Second' if re.match(on_crops, name) else 'First'}StageFeatureExtractor"
+
+
+NAMES = FasterRcnnNames()
+
+
+def _marks(layout: Layout) -> Marks:
+    boxes = layout.filters("BoxEncodingPredictor_dense")
+    has_classes = (layout.filters("ClassPredictor_dense") or 0) > 2  # With one, both look alike.
+    return {
+        "first_stage_box_predictor_depth": layout.filters("RPNConv"),
+        "first_stage_box_predictor_kernel_size": layout.kernel_size("RPNConv"),
+        "share_box_across_classes": boxes == 4 if has_classes else None,
+    }

@@ -1,0 +1,140 @@
+"""How checkpoints name a model's variables. Each backbone and architecture says so for its own."""
+
+import abc
+import importlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+from harness.specs.backbones import Extractor
+
+# A config field, and its value. None where the layout does not show it.
+Marks: TypeAlias = dict[str, object]
+# A pattern for our name of a layer, less any batch-norm ending, and its name on TensorFlow 1.
+Renames: TypeAlias = Sequence[tuple[str, str]]
+# Each layer's kind and name, in the order that Keras numbers them.
+KerasOrder: TypeAlias = list[tuple[str, str]]
+
+PER_MAP_BOX_HEAD = "ConvolutionalBoxHead_{}/BoxEncodingPredictor"
+_NO_NAME = "(?!)"
+
+_WEIGHTS = {
+    "kernel": "weights",
+    "bias": "biases",
+    "depthwise_kernel": "depthwise_weights",
+    "pointwise_kernel": "pointwise_weights",
+}
+_NORM = re.compile(r"^bn_|_(BN|bn|batchnorm|norm)$|BatchNorm$(?<=RPNBatchNorm)")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The variables of a checkpoint or of a model."""
+
+    shape: Callable[[str], list[int]]  # by our name; empty if there is no such variable
+    names: Callable[[str], list[str]]  # those that fit a pattern, as their writer had them
+
+    @classmethod
+    def of(cls, shapes: Mapping[str, list[int]]) -> "Layout":
+        return cls(
+            lambda name: shapes.get(name, []),
+            lambda pattern: [name for name in shapes if re.fullmatch(pattern, name)],
+        )
+
+    def filters(self, *layers: str) -> int | None:
+        """Of the first of these layers that is there."""
+        names = (f"{layer}/{kind}" for layer in layers for kind in ("pointwise_kernel", "kernel"))
+        return next((shape[-1] for shape in map(self.shape, names) if shape), None)
+
+    def kernel_size(self, *layers: str) -> int | None:
+        names = (f"{layer}/{kind}" for layer in layers for kind in ("depthwise_kernel", "kernel"))
+        return next((shape[0] for shape in map(self.shape, names) if shape), None)
+
+    def count(self, *templates: str, start: int = 0) -> int:
+        """How many layers there are in a row, with a number in place of {}."""
+        numbers = itertools.count(start)
+        missing = (n for n in numbers if not self.filters(*(t.format(n) for t in templates)))
+        return next(missing) - start
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneNames:
+    """`NAMES` in a backbone's module. Without it, weights load by our names, with less advice."""
+
+    mark: str = _NO_NAME  # fits a variable of this family alone, as any writer names it
+    size_of: Callable[[Layout], int] = lambda _layout: 0
+    stem: str = ""  # the layer that reads the image
+    narrow_layer: str = ""  # whose width shows min_depth
+    wide_layer: tuple[str, int] = ("", 1)  # and its width at a depth_multiplier of 1
+    other_marks: Callable[[Layout], Marks] = lambda _layout: {}
+    optional_layers: str = _NO_NAME  # that a deeper one has and a shallower one lacks
+    last_level: str = _NO_NAME  # fits the start of its layers' names
+    tf1_scope: str = ""  # with {size} for the size
+    tf1_renames: Renames = ()
+    tf1_strides_differ: bool = False  # where its last level runs on crops
+    keras_orders: Callable[[], Iterable[KerasOrder]] = list  # for checkpoints without names
+
+
+class ArchitectureNames(abc.ABC):
+    """`NAMES` in the weights.py of an architecture's package."""
+
+    mark: ClassVar[str] = _NO_NAME  # fits a variable of this architecture alone
+    tf1_renames: ClassVar[Renames] = ()
+
+    @abc.abstractmethod
+    def predictor_changes(self, stored: Layout, own: Layout) -> Iterator[str]:
+        """What to set, so that the predictor would fit."""
+
+    def differs_by_version(self, is_stored: Callable[[str], object], extractor: Extractor) -> bool:
+        """Whether both hold a part that TensorFlow 1 builds otherwise from the same variables."""
+        return False
+
+    def extractor_scope(self, name: str, extractor: Extractor) -> str:
+        """On TensorFlow 1, for a variable of the backbone or the neck."""
+        return "FeatureExtractor"
+
+
+def backbone_names(family: str) -> BackboneNames:
+    module = importlib.import_module(f"harness.models.backbones.{family}")
+    return getattr(module, "NAMES", BackboneNames())
+
+
+def architecture_names(name: str) -> ArchitectureNames:
+    module = importlib.import_module(f"harness.models.architectures.{name}.weights")
+    names: ArchitectureNames = module.NAMES
+    return names
+
+
+def tf1_name(name: str, extractor: Extractor) -> str:
+    """Without the scopes before it, such as FeatureExtractor/."""
+    layer, _, weight = name.rpartition("/")
+    layer, is_norm = _NORM.subn("", layer)
+    backbone = backbone_names(extractor.backbone.family)
+    scope = backbone.tf1_scope.format(size=extractor.backbone.size)
+    renames = [(old, f"{scope}/{new}") for old, new in backbone.tf1_renames]
+    for pattern, replacement in [*renames, *architecture_names(extractor.architecture).tf1_renames]:
+        if match := re.fullmatch(pattern, layer):
+            layer = match.expand(replacement)
+            break
+    return f"{layer}{'/BatchNorm' if is_norm else ''}/{_WEIGHTS.get(weight, weight)}"
+
+
+def differences(marks: Callable[[Layout], Marks], stored: Layout, own: Layout) -> Iterator[str]:
+    ours = marks(own)
+    for field, value in marks(stored).items():
+        if None not in (value, ours.get(field)) and value != ours[field]:
+            yield f"set {field}: {str(value).lower()}"
+
+
+def anchors_per_cell(layout: Layout) -> list[int]:
+    heads = [PER_MAP_BOX_HEAD.format(number) for number in range(layout.count(PER_MAP_BOX_HEAD))]
+    return [filters // 4 for filters in map(layout.filters, heads or ["BoxPredictor"]) if filters]
+
+
+def anchor_changes(stored: Layout, own: Layout, generator: str) -> Iterator[str]:
+    anchors = anchors_per_cell(stored)
+    if any(one != other for one, other in zip(anchors, anchors_per_cell(own), strict=False)):
+        counts = ", ".join(map(str, anchors if len(set(anchors)) > 1 else anchors[:1]))
+        yield f"set {generator}'s aspect_ratios and scales for {counts} anchors at each location"
