@@ -7,7 +7,7 @@ from tests.support import Project
 
 prepare_process()
 
-QUICK_FOLDERS = ("runtime", "config", "findings", "records", "rules", "runs", "sampling")
+QUICK_FOLDERS = ("runtime", "config", "findings", "records", "rules", "runs", "sampling", "specs")
 
 settings.register_profile(
     "seeded",

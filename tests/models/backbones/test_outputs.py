@@ -1,0 +1,32 @@
+import pytest
+import tensorflow as tf
+
+from harness.models.backbones import build_backbone
+from harness.models.backbones.base import BackboneOptions, run
+from harness.models.layers import INFERENCE, LayerOptions, LayerStore
+from harness.specs.backbones import EXTRACTORS, Extractor, Output
+
+pytestmark = pytest.mark.tensorflow
+
+SIDE = 64
+BACKBONES = {f"{r.backbone.family}-{r.backbone.size}": r.backbone for r in EXTRACTORS.values()}
+
+
+class ShapesOnly(LayerStore):
+    """Has Keras work out each layer's output shape, since making every weight takes a minute."""
+
+    def _add(self, kind, name, **options):
+        layer = super()._add(kind, name, **options)
+        return lambda features, **_: tf.zeros(layer.compute_output_shape(features.shape))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_a_backbone_gives_the_maps_that_it_declares(name):
+    spec, store = BACKBONES[name], ShapesOnly(LayerOptions())
+    options = BackboneOptions(
+        extractor=Extractor("ssd", spec, "fpn"), store=store, idle_store=store
+    )
+    maps = run(build_backbone(options), tf.zeros([1, SIDE, SIDE, 3]), INFERENCE)
+    built = {tap: Output(SIDE / one.shape[1], one.shape[3]) for tap, one in maps.items()}
+    assert built == spec.outputs
+    assert [built[tap].stride for tap in spec.first_maps] == [16, 32]
