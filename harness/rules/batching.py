@@ -1,24 +1,32 @@
 """Whether the batch can be split over the replicas, and its images stacked."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from harness.config.document import Field
+from harness.config.edits import remove_field, replace_field
 from harness.config.schema import active, chosen
-from harness.findings.finding import Finding, Fix
+from harness.findings.finding import Edit, Finding, Fix
 from harness.findings.render import plural
-from harness.rules.context import Context
-from harness.rules.resizer_remedies import chosen_remedy, remedies_for
+from harness.rules.context import Context, ResizerFix
 from harness.rules.rule import rule
-from harness.rules.sampling import setting
+from harness.rules.sampling import bars_buckets, setting
 from harness.rules.values import is_sound
+from harness.sampling.canvases import choose_canvases
 from harness.specs.augmentations import AUGMENTATIONS
 from harness.specs.resizers import (
+    Conditional,
     KeepAspectRatio,
     Resizer,
+    Size,
     build_resizer,
     round_up,
 )
+
+_BUCKETS = 4
+_WORTHWHILE = 0.75  # of the pixels that padding takes
 
 
 @rule("batch-not-divisible", training_only=True)
@@ -75,8 +83,8 @@ def resizer_batches(context: Context) -> Iterator[Finding]:
     if resizer.canvas or per_replica <= 1 or not (reason := _why_sizes_differ(context, resizer)):
         return
     assert place
-    remedies = remedies_for(context, place, resizer)
-    preferred = remedies.pop(chosen_remedy(context, remedies))
+    remedies = _remedies_for(context, place, resizer)
+    preferred = remedies.pop(_chosen_remedy(context, remedies))
     advice = [f"or: {remedy.summary} (--resizer_fix {name})" for name, remedy in remedies.items()]
     fix = (
         Fix(preferred.summary, preferred.edits, changes_learning=True) if preferred.edits else None
@@ -112,3 +120,118 @@ def _why_sizes_differ(context: Context, resizer: Resizer) -> str | None:
         return None
     examples = " and ".join(f"{height} x {width}" for height, width in (sizes[0], sizes[-1]))
     return f"the training images come out in {len(sizes)} sizes, such as {examples}"
+
+
+class Remedy(NamedTuple):
+    """A way to give a batch's images one size."""
+
+    summary: str
+    edits: tuple[Edit, ...] = ()  # none if only the records could show what size to choose
+    canvas: Size | None = None
+    pixels: float = math.inf  # for an average image
+
+
+def _chosen_remedy(context: Context, remedies: dict[ResizerFix, Remedy]) -> ResizerFix:
+    if context.options.resizer_fix != "best":
+        return context.options.resizer_fix
+    # Such anchors would change from bucket to bucket.
+    scales_anchors = context.architecture and context.architecture.anchors_scale_with_canvas
+    pays = remedies["buckets"].pixels <= _WORTHWHILE * remedies["pad"].pixels < math.inf
+    return "buckets" if pays and not scales_anchors else "pad"
+
+
+def _remedies_for(context: Context, place: Field, resizer: Resizer) -> dict[ResizerFix, Remedy]:
+    dataset = context.dataset(context.train_reader)
+    sizes: Counter[Size] = Counter()
+    for size, count in dataset.sizes.items() if dataset else ():
+        sizes[resizer.resized(size)] += count
+    model = context.supported_model
+    spec = context.architecture if model and is_sound(model / "feature_extractor") else None
+    stride = spec.pyramid_stride if spec else 1
+    is_guess = not sizes
+    buckets = _buckets(context, Counter(sizes), spec.canvas_stride if spec else 1)
+    if is_guess and (limit := _size_limit(resizer)):
+        sizes[resizer.resized((limit * 3, limit * 4))] = 1  # the usual photograph
+    remedies = _pad(place, resizer, sizes, stride), _stretch(place, resizer, sizes, stride)
+    padding, stretching = (_with_cost(remedy, sizes, is_guess) for remedy in remedies)
+    return {
+        "pad": padding,
+        "buckets": buckets,
+        "fixed": stretching,
+        "one_per_replica": _one_each(context),
+    }
+
+
+def _one_each(context: Context) -> Remedy:
+    replicas = context.options.replicas
+    summary = f"set batch_size to {replicas}, one image per replica, with no extra pixels"
+    if others := [n for n in ("batch_schedule", "class_balanced") if setting(context, n)]:
+        return Remedy(f"remove {others[0]}, and {summary}")
+    return Remedy(summary, ((context.train_config / "batch_size").assign(str(replicas)),))
+
+
+def _buckets(context: Context, sizes: Counter[Size], stride: int) -> Remedy:
+    summary = f"set harness {{ aspect_buckets: {_BUCKETS} }}, which batches like shapes together"
+    if bars_buckets(context):
+        return Remedy(f"remove the other sampling setting, and {summary}")
+    edits = ((context.root / "harness" / "aspect_buckets").assign(str(_BUCKETS)),)
+    if not sizes:
+        return Remedy(summary, edits)
+    canvases = choose_canvases(sizes, _BUCKETS, stride)
+    pixels = sum(math.prod(canvases[size]) * n for size, n in sizes.items()) / sizes.total()
+    cost = f"that is {pixels / _mean_pixels(sizes):.2g} times the pixels of your images"
+    return Remedy(f"{summary}; {cost}", edits, pixels=pixels)
+
+
+def _mean_pixels(sizes: Counter[Size]) -> float:
+    return sum(math.prod(size) * count for size, count in sizes.items()) / sizes.total()
+
+
+def _with_cost(remedy: Remedy, sizes: Counter[Size], is_guess: bool) -> Remedy:
+    if not remedy.canvas:
+        return remedy
+    mean = _mean_pixels(sizes)
+    height, width = remedy.canvas
+    of_what = "a 4:3 photograph" if is_guess else "your images"
+    cost = f"{height} x {width} is {height * width / mean:.2g} times the pixels of {of_what}"
+    return remedy._replace(summary=f"{remedy.summary}; {cost}", pixels=height * width)
+
+
+def _size_limit(resizer: Resizer) -> int | None:
+    if isinstance(resizer, KeepAspectRatio):
+        return resizer.max_dimension
+    return resizer.threshold if isinstance(resizer, Conditional) and resizer.shrinks else None
+
+
+def _pad(place: Field, resizer: Resizer, sizes: Counter[Size], stride: int) -> Remedy:
+    if isinstance(resizer, KeepAspectRatio):
+        edit = (place / "pad_to_max_dimension").assign("true")
+        side = round_up(resizer.max_dimension, stride)
+        summary = "set pad_to_max_dimension: true, which keeps shapes undistorted"
+        return Remedy(summary, (edit,), (side, side))
+    summary = "use a keep_aspect_ratio_resizer with pad_to_max_dimension"
+    if not (longest := _size_limit(resizer) or max(map(max, sizes), default=0)):
+        return Remedy(summary)
+    side = round_up(longest, stride)
+    fields = f"min_dimension: {side} max_dimension: {side} pad_to_max_dimension: true"
+    summary += f", which scales every long side to {side} and keeps shapes undistorted"
+    return Remedy(summary, _swap(place, resizer, "keep_aspect_ratio_resizer", fields), (side, side))
+
+
+def _stretch(place: Field, resizer: Resizer, sizes: Counter[Size], stride: int) -> Remedy:
+    summary = "use a fixed_shape_resizer, which stretches objects"
+    if not sizes:
+        return Remedy(summary)
+    height, width = (round_up(side, stride) for side in sizes.most_common(1)[0][0])
+    edits = _swap(place, resizer, "fixed_shape_resizer", f"height: {height} width: {width}")
+    return Remedy(summary, edits, (height, width))
+
+
+def _swap(place: Field, resizer: Resizer, kind: str, fields: str) -> tuple[Edit, ...]:
+    if resizer.method != "BILINEAR":
+        fields += f" resize_method: {resizer.method}"
+    if resizer.grayscale:
+        fields += " convert_to_grayscale: true"
+    *earlier, last = place.nodes
+    removals = (remove_field(place.source, node) for node in earlier)
+    return *removals, replace_field(place.source, last, f"{kind} {{ {fields} }}")

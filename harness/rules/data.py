@@ -153,11 +153,11 @@ def epochs(context: Context) -> Iterator[Finding]:
         message = "num_steps is 0 or absent, so the run goes on until it is stopped"
         yield steps.finding("note", "run-length", message)
     elif (dataset := context.dataset(context.train_reader)) and steps.value:
-        share = examples_in_run(context.root.value) / len(dataset)
+        epochs = examples_in_run(context.root.value) / len(dataset)
         size = "" if context.root.value.harness.batch_schedule else f"of {batch} "
         message = (
-            f"{plural(steps.value, 'step')} {size}make {share:,.1f} epochs of "
-            f"{plural(len(dataset), 'record')}{', so some are never seen' * (share < 1)}"
+            f"{plural(steps.value, 'step')} {size}make {epochs:,.1f} epochs of "
+            f"{plural(len(dataset), 'record')}{', so some are never seen' if epochs < 1 else ''}"
         )
         yield steps.finding("note", "run-length", message)
 

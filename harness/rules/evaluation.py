@@ -3,8 +3,8 @@
 import difflib
 from collections.abc import Iterator
 
+from harness.config import messages
 from harness.config.paths import reader_paths
-from harness.config.schema import Message
 from harness.findings.finding import Finding
 from harness.findings.render import plural
 from harness.rules.context import Context
@@ -23,7 +23,7 @@ _COMPUTED = {name: name for name in (COCO, PASCAL, WEIGHTED_PASCAL)} | {
 }
 
 
-def computed_sets(eval_config: Message) -> list[str]:
+def computed_sets(eval_config: messages.EvalConfig) -> list[str]:
     known = (_COMPUTED[name] for name in eval_config.metrics_set if name in _COMPUTED)
     return list(dict.fromkeys(known)) or [COCO]
 

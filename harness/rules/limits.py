@@ -2,15 +2,7 @@
 
 from harness.specs import augmentations
 from harness.specs.architectures import ARCHITECTURES
-from harness.specs.fields import (
-    KEPT_BOXES,
-    LEVEL,
-    NOT_NEGATIVE,
-    POSITIVE,
-    SHARE,
-    SIDE,
-    Range,
-)
+from harness.specs.fields import FRACTION, KEPT_BOXES, LEVEL, NOT_NEGATIVE, POSITIVE, SIDE, Range
 
 RANGES: dict[str, dict[str, Range]] = {
     "FixedShapeResizer": {"height": SIDE, "width": SIDE},
@@ -31,20 +23,20 @@ RANGES: dict[str, dict[str, Range]] = {
         "scales_per_octave": POSITIVE,
     },
     "WeightedSoftmaxClassificationLoss": {"logit_scale": POSITIVE},
-    "BatchNorm": {"decay": SHARE, "epsilon": POSITIVE},
+    "BatchNorm": {"decay": FRACTION, "epsilon": POSITIVE},
     "L1Regularizer": {"weight": NOT_NEGATIVE},
     "L2Regularizer": {"weight": NOT_NEGATIVE},
     "VarianceScalingInitializer": {"factor": POSITIVE},
-    "SigmoidFocalClassificationLoss": {"gamma": NOT_NEGATIVE, "alpha": SHARE},
+    "SigmoidFocalClassificationLoss": {"gamma": NOT_NEGATIVE, "alpha": FRACTION},
     "PostProcessing": {"logit_scale": POSITIVE},
     "BatchNonMaxSuppression": {
-        "iou_threshold": SHARE,
+        "iou_threshold": FRACTION,
         "max_detections_per_class": KEPT_BOXES,
         "max_total_detections": POSITIVE,
     },
     "HarnessConfig": {
         "aspect_buckets": ("at most 32", lambda value: value <= 32),
-        "repeat_factor_threshold": SHARE,
+        "repeat_factor_threshold": FRACTION,
     },
     "HarnessConfig.EarlyStopping": {"patience": POSITIVE},
     "HarnessConfig.BatchStage": dict.fromkeys(("step", "batch_size"), POSITIVE),
@@ -53,16 +45,20 @@ RANGES: dict[str, dict[str, Range]] = {
     ),
     "TrainConfig": {"batch_size": POSITIVE, "gradient_clipping_by_norm": NOT_NEGATIVE},
     **augmentations.RANGES,
-    "Optimizer": {"moving_average_decay": SHARE},
-    "MomentumOptimizer": {"momentum_optimizer_value": SHARE},
+    "Optimizer": {"moving_average_decay": FRACTION},
+    "MomentumOptimizer": {"momentum_optimizer_value": FRACTION},
     "AdamOptimizer": {"epsilon": POSITIVE},
-    "RMSPropOptimizer": {"momentum_optimizer_value": SHARE, "decay": SHARE, "epsilon": POSITIVE},
+    "RMSPropOptimizer": {
+        "momentum_optimizer_value": FRACTION,
+        "decay": FRACTION,
+        "epsilon": POSITIVE,
+    },
     "ConstantLearningRate": {"learning_rate": NOT_NEGATIVE},
     "ExponentialDecayLearningRate": {
         "initial_learning_rate": NOT_NEGATIVE,
         "burnin_learning_rate": NOT_NEGATIVE,
         "decay_steps": POSITIVE,
-        "decay_factor": SHARE,
+        "decay_factor": FRACTION,
     },
     "ManualStepLearningRate": {"initial_learning_rate": NOT_NEGATIVE},
     "ManualStepLearningRate.LearningRateSchedule": {"learning_rate": NOT_NEGATIVE},

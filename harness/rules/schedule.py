@@ -48,7 +48,8 @@ def warmup_fits_the_cosine(context: Context) -> Iterator[Finding]:
     """
     if (cosine := _schedule(context, _COSINE)) and not _has_decay(cosine):
         config = cosine.value
-        held = f" and a hold of {config.hold_base_rate_steps}" * bool(config.hold_base_rate_steps)
+        hold = config.hold_base_rate_steps
+        held = f" and a hold of {hold}" if hold else ""
         yield (cosine / "warmup_steps").finding(
             "error",
             "warmup-too-long",

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from harness.config import messages
 from harness.config.schema import Message, chosen, message_class
 from harness.specs.fields import (
+    FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
-    POSITIVE_SHARE,
-    SHARE,
+    POSITIVE_FRACTION,
     SIDE,
     Range,
     Table,
@@ -76,13 +76,13 @@ def _pixels_only(
 _COLOUR: Range = "from 0 to 255", lambda value: 0 <= value <= 255
 _PIXELS: Range = "from 0 to 32768", lambda value: 0 <= value <= 32768
 _NO_KEYPOINTS = "keypoints are not read"
-_SOMETIMES = Fields({"probability": SHARE})
+_SOMETIMES = Fields({"probability": FRACTION})
 _OPERATIONS = Fields({"operations": None})
 _DELTAS, _SCALES = ("min_delta", "max_delta"), ("scale_min", "scale_max")
 
 _CROP = {
-    **_each("min_object_covered overlap_thresh random_coef", SHARE),
-    **_each("min_area max_area", POSITIVE_SHARE),
+    **_each("min_object_covered overlap_thresh random_coef", FRACTION),
+    **_each("min_area max_area", POSITIVE_FRACTION),
     "clip_boxes": None,
 }
 _FREE_CROP = _CROP | _each("min_aspect_ratio max_aspect_ratio", POSITIVE)
@@ -139,7 +139,7 @@ _SPECS = [
     AugmentationSpec(
         "random_crop_to_aspect_ratio",
         "geometry.crop_to_aspect_ratio",
-        Fields({"aspect_ratio": POSITIVE, "overlap_thresh": SHARE, "clip_boxes": None}),
+        Fields({"aspect_ratio": POSITIVE, "overlap_thresh": FRACTION, "clip_boxes": None}),
         statuses=changed(
             "RandomCropToAspectRatio",
             "overlap_thresh",
@@ -258,7 +258,10 @@ _SPECS = [
         "random_black_patches",
         "pixels.black_patches",
         Fields(
-            {"max_black_patches": NOT_NEGATIVE, **_each("probability size_to_image_ratio", SHARE)}
+            {
+                "max_black_patches": NOT_NEGATIVE,
+                **_each("probability size_to_image_ratio", FRACTION),
+            }
         ),
         is_scale_free=False,
     ),
@@ -266,7 +269,7 @@ _SPECS = [
         "random_patch_gaussian",
         "pixels.gaussian_patch",
         Fields(
-            {"random_coef": SHARE, "min_patch_size": POSITIVE, "max_patch_size": None}
+            {"random_coef": FRACTION, "min_patch_size": POSITIVE, "max_patch_size": None}
             | _each("min_gaussian_stddev max_gaussian_stddev", NOT_NEGATIVE),
             [("min_patch_size", "max_patch_size")],
         ),
@@ -278,7 +281,7 @@ _SPECS = [
         "pixels.jpeg_quality",
         Fields(
             {
-                "random_coef": SHARE,
+                "random_coef": FRACTION,
                 "min_jpeg_quality": ("from 0 to 100", lambda value: 0 <= value <= 100),
                 "max_jpeg_quality": (
                     "at most 101, as it is never drawn",

@@ -9,8 +9,8 @@ Range = tuple[str, Callable[[float], bool]]  # in words, and as a test
 
 POSITIVE: Range = "above 0", lambda value: value > 0
 NOT_NEGATIVE: Range = "0 or more", lambda value: value >= 0
-SHARE: Range = "from 0 to 1", lambda value: 0 <= value <= 1
-POSITIVE_SHARE: Range = "above 0 and at most 1", lambda value: 0 < value <= 1
+FRACTION: Range = "from 0 to 1", lambda value: 0 <= value <= 1
+POSITIVE_FRACTION: Range = "above 0 and at most 1", lambda value: 0 < value <= 1
 LEVEL: Range = "from 2 to 12", lambda value: 2 <= value <= 12
 SIDE: Range = "from 1 to 32768", lambda value: 1 <= value <= 32768
 # Suppression sets room aside for this many, in each class of each image.

@@ -1,10 +1,13 @@
-"""Box arithmetic. A box is ymin, xmin, ymax, xmax on the last axis."""
+"""Overlap, coding and matching of boxes. A box is ymin, xmin, ymax, xmax on the last axis."""
 
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 _EPSILON = 1e-8  # keeps an empty box's code finite
+
+NEGATIVE = -1
+IGNORED = -2
 
 
 def pairwise_iou(boxes: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
@@ -41,3 +44,35 @@ class BoxCoder:
         shifts, growth = tf.split(codes / self.scales, 2, axis=-1)
         centres, sizes = anchor_centres + shifts * anchor_sizes, tf.exp(growth) * anchor_sizes
         return tf.concat([centres - sizes / 2, centres + sizes / 2], -1)
+
+
+@dataclass(frozen=True)
+class ArgMaxMatcher:
+    """Decides which box each anchor should learn, for a whole padded batch at once."""
+
+    thresholds: tuple[float, float] | None  # unmatched, matched
+    negatives_lower_than_unmatched: bool = True
+    force_match: bool = False
+
+    def __call__(self, overlaps: tf.Tensor, is_real: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """For overlaps of shape (batch, box, anchor): each anchor's box, NEGATIVE or IGNORED."""
+        overlaps = tf.where(is_real[..., None], overlaps, -1.0)
+        best = tf.reduce_max(overlaps, 1)
+        matches = tf.argmax(overlaps, 1, output_type=tf.int32)
+        if self.thresholds:
+            unmatched, matched = self.thresholds
+            below, between = NEGATIVE, IGNORED
+            if not self.negatives_lower_than_unmatched:
+                below, between = between, below
+            matches = tf.where(best < matched, tf.where(best < unmatched, below, between), matches)
+        if self.force_match:
+            favourites = tf.where(is_real & (weights > 0), tf.argmax(overlaps, 2), -1)
+            claims = tf.one_hot(favourites, tf.shape(overlaps)[2])
+            claimants = tf.argmax(claims, 1, output_type=tf.int32)
+            matches = tf.where(tf.reduce_max(claims, 1) > 0, claimants, matches)
+        return tf.where(best < 0, NEGATIVE, matches)  # An image with no box is all background.
+
+
+def matched(values: tf.Tensor, matches: tf.Tensor) -> tf.Tensor:
+    """For each anchor, its box's row of `values`; the first row where it has no box."""
+    return tf.gather(values, tf.maximum(matches, 0), batch_dims=1)

@@ -145,7 +145,10 @@ class Architecture(abc.ABC):
 # What architectures share whose extractors have `conv_hyperparams`.
 
 
-def extractor_norms(features: Message, extractor: Extractor) -> dict[str, str | None]:
+def extractor_norms(
+    features: messages.SsdFeatureExtractor | messages.FasterRcnnFeatureExtractor,
+    extractor: Extractor,
+) -> dict[str, str | None]:
     """The kind of batch norm in the backbone and in the neck."""
     kind = chosen(features.conv_hyperparams) if extractor.neck != "none" else None
     has_own = not (getattr(features, OVERRIDE) and extractor.takes_hyperparams)

@@ -23,11 +23,11 @@ from harness.specs.architectures.base import (
     unread_in_od_api,
 )
 from harness.specs.fields import (
+    FRACTION,
     KEPT_BOXES,
     NOT_NEGATIVE,
     POSITIVE,
-    POSITIVE_SHARE,
-    SHARE,
+    POSITIVE_FRACTION,
     Range,
     Table,
     changed,
@@ -119,7 +119,7 @@ _RANGES: dict[str, dict[str, Range]] = {
         **each(
             "first_stage_positive_balance_fraction first_stage_nms_iou_threshold"
             " first_stage_nms_score_threshold second_stage_balance_fraction",
-            SHARE,
+            FRACTION,
         ),
         **each(
             "first_stage_localization_loss_weight first_stage_objectness_loss_weight"
@@ -130,7 +130,7 @@ _RANGES: dict[str, dict[str, Range]] = {
     "GridAnchorGenerator": each(
         "height width height_stride width_stride scales aspect_ratios", POSITIVE
     ),
-    "MaskRCNNBoxPredictor": {"dropout_keep_probability": POSITIVE_SHARE},
+    "MaskRCNNBoxPredictor": {"dropout_keep_probability": POSITIVE_FRACTION},
 }
 _ORDERED = {"FasterRcnn": [("maxpool_kernel_size", "initial_crop_size")]}
 _REQUIRED = {

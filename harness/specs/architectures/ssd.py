@@ -25,12 +25,12 @@ from harness.specs.architectures.base import (
     unread_in_od_api,
 )
 from harness.specs.fields import (
+    FRACTION,
     IGNORED_IN_TF2,
     LEVEL,
     NOT_NEGATIVE,
     POSITIVE,
-    POSITIVE_SHARE,
-    SHARE,
+    POSITIVE_FRACTION,
     SIDE,
     Range,
     Table,
@@ -153,16 +153,16 @@ _RANGES: dict[str, dict[str, Range]] = {
     "WeightSharedConvolutionalBoxPredictor": {
         "kernel_size": POSITIVE,
         "num_layers_before_predictor": NOT_NEGATIVE,
-        "dropout_keep_probability": POSITIVE_SHARE,
+        "dropout_keep_probability": POSITIVE_FRACTION,
     },
     "ConvolutionalBoxPredictor": {
         "kernel_size": POSITIVE,
         "num_layers_before_predictor": NOT_NEGATIVE,
-        "dropout_keep_probability": POSITIVE_SHARE,
+        "dropout_keep_probability": POSITIVE_FRACTION,
     },
     "FasterRcnnBoxCoder": each("y_scale x_scale height_scale width_scale", POSITIVE),
-    "ArgMaxMatcher": {"matched_threshold": SHARE, "unmatched_threshold": SHARE},
-    "HardExampleMiner": {"num_hard_examples": NOT_NEGATIVE, "iou_threshold": SHARE},
+    "ArgMaxMatcher": {"matched_threshold": FRACTION, "unmatched_threshold": FRACTION},
+    "HardExampleMiner": {"num_hard_examples": NOT_NEGATIVE, "iou_threshold": FRACTION},
     "WeightedSmoothL1LocalizationLoss": {"delta": POSITIVE},
     "Loss": {"classification_weight": NOT_NEGATIVE, "localization_weight": NOT_NEGATIVE},
 }

@@ -5,13 +5,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.models.architectures.ssd.loss import SsdLoss
-from harness.models.architectures.ssd.mining import HardExampleMiner
+from harness.models.architectures.ssd.loss import HardExampleMiner, SsdLoss
 from harness.models.detector import label_doubt
 from harness.models.heads.per_map import RawOutputs
-from harness.models.ops.boxes import BoxCoder
+from harness.models.ops.boxes import IGNORED, NEGATIVE, ArgMaxMatcher, BoxCoder
 from harness.models.ops.losses import half_squared, huber, sigmoid_focal, softmax
-from harness.models.ops.matching import IGNORED, NEGATIVE, ArgMaxMatcher
 from harness.structures import Instances
 
 pytestmark = pytest.mark.tensorflow

@@ -10,9 +10,8 @@ from harness.models.detector import corner_scale
 from harness.models.heads.per_map import PerMapPredictor, RawOutputs
 from harness.models.layers import Layer, Mode
 from harness.models.ops.anchors import Anchors
-from harness.models.ops.boxes import BoxCoder, pairwise_iou
+from harness.models.ops.boxes import NEGATIVE, ArgMaxMatcher, BoxCoder, matched, pairwise_iou
 from harness.models.ops.losses import huber, softmax
-from harness.models.ops.matching import NEGATIVE, ArgMaxMatcher, matched
 from harness.models.ops.postprocess import Postprocessor
 from harness.structures import Instances
 

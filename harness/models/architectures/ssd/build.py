@@ -7,8 +7,7 @@ from typing import Any
 from harness.config import messages
 from harness.config.schema import active, chosen, enum_name
 from harness.models.architectures.ssd.detector import Ssd
-from harness.models.architectures.ssd.loss import SsdLoss
-from harness.models.architectures.ssd.mining import HardExampleMiner
+from harness.models.architectures.ssd.loss import HardExampleMiner, SsdLoss
 from harness.models.backbones import build_backbone
 from harness.models.backbones.base import BackboneOptions
 from harness.models.heads.per_map import PerMapPredictor, PerMapShape
@@ -19,9 +18,8 @@ from harness.models.necks.bifpn import BiFpn
 from harness.models.necks.extra_maps import ExtraMaps
 from harness.models.necks.fpn import FeaturePyramid
 from harness.models.ops.anchors import build_anchors
-from harness.models.ops.boxes import BoxCoder
+from harness.models.ops.boxes import ArgMaxMatcher, BoxCoder
 from harness.models.ops.losses import build_class_loss, half_squared, huber
-from harness.models.ops.matching import ArgMaxMatcher
 from harness.models.ops.postprocess import build_postprocessor
 from harness.specs.architectures.ssd import SsdSpec
 from harness.specs.backbones import Extractor
