@@ -18,7 +18,7 @@ from harness.runs.history import Progress
 from harness.runtime.devices import Devices
 from harness.sampling.batch_sizes import batch_size_at
 
-Result = TypeVar("Result")
+_Value = TypeVar("_Value")
 
 
 class Feed:
@@ -126,9 +126,9 @@ class Waiter:
         self._last: Future[Any] | None = None
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def result(self, work: Callable[[], Result], on_stall: Callable[[float], None]) -> Result:
+    def result(self, work: Callable[[], _Value], on_stall: Callable[[float], None]) -> _Value:
         """`on_stall` is given the seconds waited, each time that they have doubled."""
-        future: Future[Result] = Future()
+        future: Future[_Value] = Future()
         self._last, waited = future, 0.0
         self._work.put((work, future))
         while not wait([future], waited or self._patience).done:
