@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.config.run_length import last_step
+from harness.config.schedules import last_step
 from harness.findings.finding import HarnessError, errors_in
 from harness.findings.render import fix_line
 from harness.findings.reporter import Reporter

@@ -19,9 +19,8 @@ from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs.checkpoint_files import find_checkpoint
-from harness.runs.folder import RunFolder
+from harness.runs.folder import RunFolder, unlike_training, with_trained_names
 from harness.runs.journal import FindingLog
-from harness.runs.provenance import unlike_training, with_trained_names
 
 if TYPE_CHECKING:
     from harness.evaluation.evaluator import Evaluation, Evaluator

@@ -23,9 +23,8 @@ from harness.findings.render import short_path
 from harness.findings.reporter import Reporter
 from harness.rules import engine
 from harness.runs.checkpoint_files import find_checkpoint
-from harness.runs.folder import RunFolder
+from harness.runs.folder import RunFolder, with_trained_names
 from harness.runs.journal import FindingLog
-from harness.runs.provenance import with_trained_names
 
 TFLITE_KINDS = get_args(TfliteKind)
 INPUT_TYPES = ("image_tensor",)

@@ -17,10 +17,9 @@ from harness.findings.render import plural, short_path
 from harness.findings.reporter import Reporter
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
-from harness.records.outputs import require_free
 from harness.rules import engine
 from harness.rules.context import LintOptions
-from harness.storage.files import write_text
+from harness.storage.files import require_free, write_text
 from harness.tools.init.first_config import (
     DEFAULT_MODEL,
     MODELS,

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile, open_record_file
-from harness.records.outputs import require_free
+from harness.storage.files import require_free
 from harness.tools.repair.copies import Repaired, Targets, repair_files
 from harness.tools.repair.policy import choose_policies
 from harness.tools.scan.plans import plan_files

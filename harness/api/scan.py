@@ -8,8 +8,7 @@ from harness.api.arguments import PathLike, WrongValue
 from harness.api.session import session
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.reporter import Reporter
-from harness.records.outputs import is_ours, require_free
-from harness.storage.files import write_text
+from harness.storage.files import is_ours, require_free, write_text
 from harness.tools.scan.anchors import Coverage, coverage
 from harness.tools.scan.plans import ScanPlan, plan_files, plan_pipeline
 from harness.tools.scan.survey import ScanReport, Survey, take_survey

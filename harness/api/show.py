@@ -12,9 +12,8 @@ from harness.findings.render import plural
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.fault import errors_among
-from harness.records.outputs import is_ours, require_free
 from harness.specs.resizers import Resizer, build_resizer
-from harness.storage.files import replacing
+from harness.storage.files import is_ours, replacing, require_free
 from harness.tools.scan.plans import Reader, ScanPlan, plan_files, plan_pipeline
 from harness.tools.scan.previews import preview, readable_features
 from harness.tools.scan.reading import find_files

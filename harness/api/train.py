@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, get_args
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.session import session
-from harness.config.run_length import has_steps_left
+from harness.config.schedules import has_steps_left
 from harness.evaluation.metrics.names import Metrics, metric_lines
 from harness.findings.finding import Finding, WrongCall
 from harness.findings.render import plural

@@ -9,8 +9,7 @@ from typing import Any
 from harness.api.lint import lint_files
 from harness.cli import flags
 from harness.findings.finding import Finding, WrongCall
-from harness.findings.github import annotation
-from harness.findings.render import GroupingRenderer, fix_line, plural, tally
+from harness.findings.render import GroupingRenderer, annotation, fix_line, plural, tally
 from harness.reporters.terminal import TERMINAL
 from harness.rules.catalogue import CODES
 from harness.rules.context import LintOptions

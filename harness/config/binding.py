@@ -5,10 +5,9 @@ from typing import Any
 
 from google.protobuf import text_encoding, text_format
 
-from harness.config.edits import remove_field
 from harness.config.schema import FieldDescriptor, Message, field_key, is_repeated
 from harness.config.source import Source
-from harness.config.syntax import Node, quote
+from harness.config.syntax import Node, quote, remove_field
 from harness.config.unknown_fields import unknown_field
 from harness.findings.finding import Edit, Finding, Fix
 

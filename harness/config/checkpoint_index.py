@@ -15,6 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from harness.config import messages
+from harness.config.schema import enum_name
+
 # In our own checkpoints. It sorts before every other key.
 PROGRESS_KEY = "_harness/progress"
 TIMM_KEY = "_harness/timm"  # there if the backbone is timm's variant
@@ -24,6 +27,8 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _FOOTER_BYTES = 48
 _PLAIN, _SNAPPY = 0, 1  # the byte after a block
 _MAGIC = bytes.fromhex("57fb808b247547db")
+
+HUB_PATH = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w./-]+))?")
 
 
 class Kind(enum.Enum):
@@ -144,3 +149,17 @@ def _varint(stream: BinaryIO) -> int:
         if byte[0] < 0x80:
             return value
     raise ValueError("a number in it is cut short")
+
+
+def is_timm_source(path: str) -> bool:
+    return bool(HUB_PATH.fullmatch(path)) or path.endswith(".safetensors")
+
+
+def uses_timm_backbone(config: messages.Pipeline) -> bool:
+    is_declared = enum_name(config.harness, "backbone_variant") == "TIMM"
+    return is_declared or is_timm_source(config.train_config.fine_tune_checkpoint)
+
+
+def checkpoint_type(train_config: messages.TrainConfig) -> str:
+    fallback = "detection" if train_config.from_detection_checkpoint else "classification"
+    return train_config.fine_tune_checkpoint_type or fallback

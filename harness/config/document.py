@@ -6,10 +6,9 @@ from typing import Any
 
 from harness.config import messages
 from harness.config.binding import bind
-from harness.config.edits import add_field, set_field
 from harness.config.schema import FieldDescriptor, Pipeline, is_repeated
 from harness.config.source import Source
-from harness.config.syntax import Node, parse_tree
+from harness.config.syntax import Node, add_field, parse_tree, set_field
 from harness.findings.finding import Edit, Finding, Fix, Severity
 
 

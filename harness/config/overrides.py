@@ -5,10 +5,9 @@ import re
 
 from harness.config.binding import expected_form
 from harness.config.document import Field, parse
-from harness.config.edits import remove_field, replace_field
 from harness.config.schema import FieldDescriptor, is_repeated, message_class
 from harness.config.source import Source
-from harness.config.syntax import quote
+from harness.config.syntax import quote, remove_field, replace_field
 from harness.findings.finding import Edit, HarnessError, WrongCall, errors_in
 
 

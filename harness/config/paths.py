@@ -8,11 +8,15 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.config.checkpoint_index import is_single_file, single_files_in
+from harness.config.checkpoint_index import (
+    HUB_PATH,
+    is_single_file,
+    is_timm_source,
+    single_files_in,
+)
 from harness.config.document import Document, Field
 from harness.config.source import Source
 from harness.config.syntax import quote
-from harness.config.weight_sources import HUB_PATH, is_timm_source
 from harness.findings.finding import Edit, Finding, HarnessError
 from harness.storage.remembered import per_call
 from harness.storage.urls import is_remote

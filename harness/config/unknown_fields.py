@@ -3,10 +3,9 @@
 import difflib
 from collections import deque
 
-from harness.config.edits import remove_field, replace_field, set_field
 from harness.config.schema import Descriptor, message_class
 from harness.config.source import Source
-from harness.config.syntax import Node
+from harness.config.syntax import Node, remove_field, replace_field, set_field
 from harness.findings.finding import Finding, Fix
 
 

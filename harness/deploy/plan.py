@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from harness.config.document import parse
-from harness.config.edits import remove_field
 from harness.config.source import Source
+from harness.config.syntax import remove_field
 from harness.deploy import layout
 from harness.deploy.class_names import label_map_of, read_names
 from harness.deploy.formats import FORMATS, ExportFormat
@@ -17,8 +17,8 @@ from harness.rules import engine
 from harness.rules.context import Context, LintOptions
 from harness.runs.best import read_best
 from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
+from harness.runs.folder import unlike_training
 from harness.runs.journal import FindingLog
-from harness.runs.provenance import unlike_training
 
 TfliteKind = Literal["float", "int8"]
 

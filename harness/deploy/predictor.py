@@ -22,9 +22,8 @@ from harness.planning.job import Job
 from harness.rules import engine
 from harness.runs.best import run_folder_of
 from harness.runs.checkpoint_files import checkpoints_in
-from harness.runs.folder import RunFolder
+from harness.runs.folder import RunFolder, unlike_training, with_trained_names
 from harness.runs.journal import FindingLog
-from harness.runs.provenance import unlike_training, with_trained_names
 from harness.structures import Detections
 
 MIN_SCORE = 0.3

@@ -11,8 +11,7 @@ from PIL import PngImagePlugin
 from harness.deploy.photos import Photo
 from harness.deploy.predictor import Prediction
 from harness.findings.finding import Finding, stop
-from harness.records.outputs import is_ours, require_free
-from harness.storage.files import replacing
+from harness.storage.files import is_ours, replacing, require_free
 
 MARK = "written by harness predict"  # It lets a later run replace the file.
 RESULTS = "detections.json"

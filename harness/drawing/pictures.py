@@ -1,13 +1,14 @@
 """Drawing boxes and captions on images."""
 
 import colorsys
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageDraw, ImageFont
 
-from harness.drawing.fonts import font_for
 from harness.findings.render import printable
 from harness.structures import Detections, Instances
 
@@ -18,6 +19,12 @@ _GOLDEN_TURN = 0.618034
 _GAP = 6
 
 _FONT_SIZE, _MARGIN = 18, 5
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+_ALPHABETS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
+_IDEOGRAPHS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc")
+_FIRST_IDEOGRAPH = "\u2e80"
 
 
 def draw_boxes(
@@ -86,3 +93,20 @@ def captioned(picture: Pixels, text: str) -> Pixels:
     strip = Image.new("RGB", (width, _FONT_SIZE + 2 * _MARGIN), "white")
     ImageDraw.Draw(strip).text((_MARGIN, _MARGIN), text, "black", ImageFont.load_default(size))
     return np.concatenate([np.asarray(strip), picture])
+
+
+def font_for(texts: Iterable[str], size: int) -> Font:
+    """Pillow's own has no accents, let alone other scripts."""
+    highest = max("".join(texts), default="")
+    if highest.isascii():
+        return _first_installed((), size)
+    files = _IDEOGRAPHS + _ALPHABETS if highest >= _FIRST_IDEOGRAPH else _ALPHABETS
+    return _first_installed(files, size)
+
+
+@functools.cache
+def _first_installed(files: tuple[str, ...], size: int) -> Font:
+    for file in files:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(file, size)
+    return ImageFont.load_default(size)

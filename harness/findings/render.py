@@ -1,4 +1,4 @@
-"""Findings as plain text."""
+"""Findings as plain text, and as GitHub Actions annotations."""
 
 import os
 from collections import Counter, defaultdict
@@ -10,6 +10,8 @@ from harness.findings.finding import Finding
 _NAMED_REPEATS = {"error": 20, "warning": 5, "note": 3}
 _EXCERPT_WIDTH = 160
 ALL_FINDINGS = "harness lint --data --format json"  # where to see those that are cut short
+
+_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
 def printable(text: str) -> str:
@@ -136,3 +138,25 @@ def tally(findings: Iterable[Finding]) -> str:
     counts = Counter(finding.severity for finding in findings)
     parts = [plural(counts[kind], kind) for kind in ("error", "warning", "note") if counts[kind]]
     return ", ".join(parts) or "no findings"
+
+
+def annotation(finding: Finding) -> str:
+    place = {
+        "file": finding.file and short_path(finding.file),
+        "line": None if finding.set_by else finding.line,
+        "col": None if finding.set_by else finding.column,
+        "title": finding.code,
+    }
+    properties = ",".join(
+        f"{name}={_escaped(str(value)).replace(':', '%3A').replace(',', '%2C')}"
+        for name, value in place.items()
+        if value is not None
+    )
+    record = "" if finding.record is None else f"record {finding.record}: "
+    origin = f"from {finding.set_by}: " if finding.set_by else record
+    message = "%0A".join(map(_escaped, [origin + finding.message, *advice(finding)]))
+    return f"::{_LEVELS[finding.severity]} {properties}::{message}"
+
+
+def _escaped(text: str) -> str:
+    return printable(text).replace("%", "%25")

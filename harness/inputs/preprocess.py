@@ -8,7 +8,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from harness.config import messages
-from harness.config.weight_sources import uses_timm_backbone
+from harness.config.checkpoint_index import uses_timm_backbone
 from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.specs.architectures import architecture_of
 from harness.specs.backbones import IMAGENET_SCALE, PixelScale

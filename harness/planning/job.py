@@ -11,13 +11,12 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config import messages
-from harness.config.checkpoint_index import has_timm_backbone
+from harness.config.checkpoint_index import has_timm_backbone, is_timm_source
 from harness.config.document import parse
 from harness.config.overrides import apply_override
 from harness.config.paths import local_weights, reader_paths, resolve, with_absolute_paths
 from harness.config.schema import active
 from harness.config.source import Source
-from harness.config.weight_sources import is_timm_source
 from harness.records.dataset import Dataset
 from harness.records.images import Format
 from harness.rules.context import Context

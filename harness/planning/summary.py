@@ -1,7 +1,7 @@
 """What a run is about to do, in a few lines."""
 
 from harness.config import messages
-from harness.config.learning_rate import describe_rates, sampled_rates
+from harness.config.schedules import describe_rates, sampled_rates
 from harness.config.schema import active, chosen
 from harness.findings.render import plural, short_path
 from harness.planning.job import Job

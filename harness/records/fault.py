@@ -1,5 +1,6 @@
 """What can be wrong with one record, how grave it is, and what to do about it."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -53,6 +54,23 @@ _KINDS: dict[str, tuple[Severity, str]] = {
     "step-failed": ("error", "check its image and boxes with harness show"),
 }
 
+_SIGNATURES = {
+    rb"version https://git-lfs": "a Git LFS pointer",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)": "an HTML page",
+    rb"(\xef\xbb\xbf)?\s*<(\?xml|svg|annotation)": "an XML document",
+    rb"\xff\xd8\xff": "a JPEG image",
+    rb"\x89PNG": "a PNG image",
+    rb"II\*\0|MM\0\*": "a TIFF image",
+    rb"(?s)....ftypavi[fs]": "an AVIF image",
+    rb"(?s)....ftyp(hei[cx]|mif1)": "a HEIC image",
+    rb"\0\0\0\x0cjP  ": "a JPEG 2000 image",
+    rb"PK\x03\x04": "a zip archive",
+    rb"%PDF": "a PDF document",
+    rb"\0\x05\x16\x07": "a macOS '._' metadata file",
+    rb"/9j/|iVBORw0KGgo|data:image/": "an image in base64 text",
+    rb"[\t\n\r -~]+\Z": "plain text",
+}
+
 
 class Fault(NamedTuple):
     code: str
@@ -69,3 +87,8 @@ class Fault(NamedTuple):
 
 def errors_among(faults: Iterable[Fault]) -> list[Fault]:
     return [fault for fault in faults if fault.severity == "error"]
+
+
+def identify(data: bytes) -> str | None:
+    start = data[:256]
+    return next((name for pattern, name in _SIGNATURES.items() if re.match(pattern, start)), None)

@@ -14,8 +14,7 @@ import numpy.typing as npt
 import simplejpeg
 from PIL import BmpImagePlugin, GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
-from harness.records.fault import Fault, errors_among
-from harness.records.signatures import identify
+from harness.records.fault import Fault, errors_among, identify
 
 MAX_PIXELS = 200_000_000
 EXIF_ORIENTATION = 0x0112

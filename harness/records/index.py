@@ -15,10 +15,9 @@ import numpy.typing as npt
 
 from harness.findings.finding import stop
 from harness.records.example import Record, read_record
-from harness.records.fault import Fault
+from harness.records.fault import Fault, identify
 from harness.records.framing import Frame, is_header, next_header, read_frames
 from harness.records.images import check_pixels
-from harness.records.signatures import identify
 
 NO_TEXT = -1
 NO_LABEL = np.iinfo(np.int64).min

@@ -6,8 +6,7 @@ from harness.config.document import Field
 from harness.config.schema import enum_name
 from harness.findings.finding import Finding
 from harness.findings.render import plural
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 from harness.specs.augmentations import AUGMENTATIONS
 
 _DELTA_UNITS = {

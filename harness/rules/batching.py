@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.config.document import Field
-from harness.config.edits import remove_field, replace_field
 from harness.config.schema import active, chosen
+from harness.config.syntax import remove_field, replace_field
 from harness.findings.finding import Edit, Finding, Fix
 from harness.findings.render import plural
-from harness.rules.context import Context, ResizerFix
-from harness.rules.rule import rule
+from harness.rules.context import Context, ResizerFix, rule
 from harness.rules.sampling import bars_buckets, setting
 from harness.rules.values import is_sound
 from harness.sampling.canvases import choose_canvases

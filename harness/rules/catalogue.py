@@ -9,7 +9,6 @@ from harness.rules import (
     data,
     evaluation,
     fields,
-    labels,
     model,
     paths,
     sampling,
@@ -17,7 +16,7 @@ from harness.rules import (
     scores,
     values,
 )
-from harness.rules.rule import Rule
+from harness.rules.context import Rule
 
 _FAMILIES = {
     "Fields": [fields, evaluation, values],
@@ -25,7 +24,7 @@ _FAMILIES = {
     "Batches and augmentation": [batching, sampling, augmentations],
     "Schedules": [schedule],
     "Paths and checkpoints": [paths, checkpoints],
-    "Labels and data": [labels, data],
+    "Labels and data": [data],
 }
 _BY_FAMILY = {
     title: [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]

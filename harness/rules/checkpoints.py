@@ -5,14 +5,19 @@ import os
 import re
 from collections.abc import Iterator
 
-from harness.config.checkpoint_index import Kind, checkpoint_kind, is_single_file
+from harness.config.checkpoint_index import (
+    Kind,
+    checkpoint_kind,
+    checkpoint_type,
+    is_single_file,
+    is_timm_source,
+    uses_timm_backbone,
+)
 from harness.config.document import Field
 from harness.config.paths import meant_checkpoint, resolve
 from harness.config.syntax import quote
-from harness.config.weight_sources import checkpoint_type, is_timm_source, uses_timm_backbone
 from harness.findings.finding import Finding, Fix
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 
 _TYPES = ("classification", "detection", "full")
 

@@ -1,6 +1,7 @@
-"""What a rule may ask about: the config, the planned replicas and, if wanted, the records."""
+"""What a rule is, and what it may ask about: the config, the replicas and the records."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -84,3 +85,19 @@ class Context:
         label_map, num_classes = self.label_map_field(reader), self.model.value.num_classes
         is_training = reader is self.train_reader
         return self.files.dataset(reader, label_map, num_classes, is_training=is_training)
+
+
+Check = Callable[[Context], Iterator[Finding]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    code: str | None  # None if its findings' codes are explained by other rules or modules
+    explanation: str
+    check: Check
+    training_only: bool
+
+
+def rule(code: str | None, *, training_only: bool = False) -> Callable[[Check], Rule]:
+    """The function's docstring is what `harness explain CODE` and docs/rules.md show."""
+    return lambda check: Rule(code, inspect.getdoc(check) or "", check, training_only)

@@ -1,6 +1,9 @@
 """Running the rules, and applying their fixes until none is left."""
 
+import difflib
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,14 +12,16 @@ from harness.config.file_kinds import is_label_map, require_protobuf_text
 from harness.config.label_map import parse_label_map
 from harness.config.overrides import apply_override
 from harness.config.source import Source
+from harness.config.syntax import tokenize
 from harness.findings.finding import Edit, Finding, HarnessError, errors_in, stop
 from harness.findings.reporter import SILENT, Reporter
 from harness.records.input_files import InputFiles
-from harness.rules.catalogue import RULES
+from harness.rules.catalogue import CODES, RULES
 from harness.rules.context import Context, LintOptions
-from harness.rules.ignoring import Ignores
 
 _MAX_ROUNDS = 200
+
+_DIRECTIVE = re.compile(r"#\s*harness:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
 
 @dataclass(frozen=True)
@@ -173,3 +178,45 @@ def _compatible(findings: list[Finding]) -> list[Finding]:
             taken.append(finding)
             used += _edits(finding)
     return taken
+
+
+class Ignores:
+    """`# harness: ignore[code]`, on the line of a finding or alone on the line above it."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = Source.of(source.original, source.path)  # Findings use the user's lines.
+        self._codes: dict[int, set[str]] = defaultdict(set)
+        self.mistakes: list[Finding] = []
+        text = source.original
+        if "harness:" not in text:
+            return
+        waiting: set[str] = set()
+        line_with_code = 0
+        for token in tokenize(text, 0, len(text)):
+            line = self._source.line_number(token.start)
+            if token.kind != "comment":
+                self._codes[line] |= waiting
+                waiting, line_with_code = set(), line
+            elif match := _DIRECTIVE.search(text, token.start, token.end):
+                (self._codes[line] if line == line_with_code else waiting).update(self._read(match))
+
+    def covers(self, finding: Finding) -> bool:
+        is_here = finding.file == self._source.path and finding.line is not None
+        return is_here and finding.code in self._codes[finding.line or 0]
+
+    def _read(self, match: re.Match[str]) -> set[str]:
+        codes = {code.strip() for code in (match[1] or "").split(",")}
+        for code in sorted(codes - CODES):
+            near = difflib.get_close_matches(code, CODES, 1)
+            message = f'there is no code "{code}"' if code else "this comment names no code"
+            remedy = f"did you mean {near[0]}?" if near else "write # harness: ignore[the-code]"
+            self.mistakes.append(
+                self._source.finding(
+                    match.span(),
+                    "warning",
+                    "ignore-unknown",
+                    f"{message}, so it silences nothing",
+                    f"fix: {remedy}",
+                )
+            )
+        return codes

@@ -7,8 +7,7 @@ from harness.config import messages
 from harness.config.paths import reader_paths
 from harness.findings.finding import Finding
 from harness.findings.render import plural
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 
 COCO = "coco_detection_metrics"
 PASCAL = "pascal_voc_detection_metrics"

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from harness.config.document import Field
 from harness.config.schema import field_key, is_repeated
 from harness.findings.finding import Finding
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 from harness.rules.status import STATUS
 from harness.specs.architectures.base import unread
 from harness.specs.backbones import EXTRACTORS

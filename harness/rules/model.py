@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from harness.findings.finding import Finding, Fix
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 from harness.rules.values import is_sound
 from harness.specs.architectures.base import conflict
 from harness.specs.resizers import build_resizer, round_up

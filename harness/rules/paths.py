@@ -14,8 +14,7 @@ from harness.config.paths import meant_checkpoint, reader_paths, record_files, r
 from harness.config.syntax import quote
 from harness.findings.finding import Edit, Finding, Fix
 from harness.findings.render import plural, short_path
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 
 _PLACEHOLDER = re.compile(r"PATH_TO_BE_CONFIGURED|(?i:path[_/-]to[_/-])|<[\w -]+>|\$\{?\w")
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)")

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from harness.config.document import Field
 from harness.findings.finding import Finding, Fix
 from harness.findings.render import plural
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 from harness.rules.values import is_sound
 from harness.specs.resizers import FixedShape, build_resizer
 

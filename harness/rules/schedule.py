@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterator
 
 from harness.config.document import Field
-from harness.config.edits import remove_field
-from harness.config.learning_rate import describe_rates, sampled_rates
+from harness.config.schedules import describe_rates, sampled_rates
+from harness.config.syntax import remove_field
 from harness.findings.finding import Finding, Fix
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 from harness.rules.values import is_sound
 from harness.sampling.batch_sizes import rate_factor
 

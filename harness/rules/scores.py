@@ -4,12 +4,11 @@ import functools
 import math
 from collections.abc import Iterator
 
+from harness.config.checkpoint_index import checkpoint_type
 from harness.config.document import Field
 from harness.config.schema import enum_name
-from harness.config.weight_sources import checkpoint_type
 from harness.findings.finding import Finding, Fix
-from harness.rules.context import Context
-from harness.rules.rule import rule
+from harness.rules.context import Context, rule
 
 FEWEST_FOR_BATCH_NORM = 4
 _SLOW_DECAY = 0.99

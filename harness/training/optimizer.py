@@ -9,7 +9,7 @@ from tf_keras.mixed_precision import LossScaleOptimizer
 from tf_keras.optimizers import legacy  # the ones that the OD API trains with
 
 from harness.config import messages
-from harness.config.learning_rate import rate_at
+from harness.config.schedules import rate_at
 from harness.config.schema import active, chosen
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runtime.tf_compat import loss_scale_variable

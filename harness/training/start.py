@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.config import messages
-from harness.config.run_length import has_steps_left
+from harness.config.schedules import has_steps_left
 from harness.findings.finding import HarnessError
 from harness.findings.render import short_path
 from harness.findings.reporter import Reporter

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from harness.config.run_length import has_steps_left, last_step
+from harness.config.schedules import has_steps_left, last_step
 from harness.findings.finding import HarnessError
 from harness.findings.render import short_path
 from harness.findings.reporter import SILENT, StepStatus

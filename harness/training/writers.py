@@ -4,7 +4,7 @@ import contextlib
 import math
 from pathlib import Path
 
-from harness.config.run_length import has_steps_left, last_step
+from harness.config.schedules import has_steps_left, last_step
 from harness.findings.finding import HarnessError
 from harness.inputs.skips import Skips
 from harness.planning.summary import hyperparameters

@@ -7,8 +7,7 @@ import tf_keras
 
 from harness.models.backbones.base import run
 from harness.models.build import build_model
-from harness.models.hyperparams import conv_style
-from harness.models.layers import INFERENCE, Mode, dropout
+from harness.models.layers import INFERENCE, Mode, conv_style, dropout
 from harness.models.ops.anchors import MultiscaleAnchors, build_anchors
 from harness.specs.backbones import EXTRACTORS, extractor_of
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, FASTER_RCNN_FPN, PLAIN_SSD

@@ -8,8 +8,15 @@ from harness.findings.finding import HarnessError
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
-from harness.models.hyperparams import conv_style
-from harness.models.layers import INFERENCE, BatchNorm, ConvStyle, LayerOptions, LayerStore, Mode
+from harness.models.layers import (
+    INFERENCE,
+    BatchNorm,
+    ConvStyle,
+    LayerOptions,
+    LayerStore,
+    Mode,
+    conv_style,
+)
 from harness.runtime.devices import Devices
 from harness.runtime.precision import best_half_precision, choose_precision
 from harness.runtime.strategy import all_reduce_for, make_strategy, mirrored_with

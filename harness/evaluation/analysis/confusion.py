@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from harness.drawing.fonts import font_for
-from harness.drawing.pictures import Pixels
+from harness.drawing.pictures import Pixels, font_for
 from harness.evaluation.metrics.scored_image import MATCHING_IOU, ScoredImage
 
 NOTHING = 0  # as the true class of a false alarm, and as the detected class of a miss

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import tensorflow as tf
 
 from harness.config import messages
+from harness.config.checkpoint_index import checkpoint_type, is_timm_source
 from harness.config.paths import local_weights
-from harness.config.weight_sources import checkpoint_type, is_timm_source
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import plural
 from harness.models.detector import Detector

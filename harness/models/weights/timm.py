@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from harness.config.weight_sources import HUB_PATH
+from harness.config.checkpoint_index import HUB_PATH
 from harness.findings.finding import stop
 
 _WEIGHTS = {

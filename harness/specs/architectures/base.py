@@ -33,7 +33,7 @@ class Architecture(abc.ABC):
     has_depth_multiplier: ClassVar[bool] = False
     takes_grid_anchors: ClassVar[bool] = False
 
-    # For its own messages, in the forms of rules/status and rules/limits.py.
+    # For its own messages, in the forms of rules/status.py and rules/values.py.
     status: ClassVar[Table]
     ranges: ClassVar[Mapping[str, dict[str, Range]]]
     ordered: ClassVar[Mapping[str, list[tuple[str, str]]]] = {}

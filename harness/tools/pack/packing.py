@@ -10,8 +10,7 @@ from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.render import plural, render, tally
 from harness.findings.reporter import Reporter
-from harness.records.outputs import require_free
-from harness.storage.files import write_text
+from harness.storage.files import require_free, write_text
 from harness.tools.pack.classes import check_classes, label_map_text, new_label_map
 from harness.tools.pack.folders import (
     ImageFinder,

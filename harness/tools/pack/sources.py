@@ -10,7 +10,7 @@ from typing import Literal
 from harness.config.label_map import LabelMap
 from harness.findings.finding import HarnessError, stop
 from harness.findings.render import short_path
-from harness.records.signatures import identify
+from harness.records.fault import identify
 from harness.tools.pack.coco import read_coco
 from harness.tools.pack.folders import ImageFinder, data_root, folded, usual_splits, walk, words_in
 from harness.tools.pack.samples import AnnotationSet, Place, no_such_split

@@ -23,10 +23,9 @@ from harness.records.example import (
     in_fractions,
     serialize,
 )
-from harness.records.fault import Fault, errors_among
+from harness.records.fault import Fault, errors_among, identify
 from harness.records.framing import MAX_PAYLOAD_BYTES, frame
 from harness.records.images import Format, Header, check_header, check_pixels, orientation_of
-from harness.records.signatures import identify
 from harness.records.transcoding import SIDEWAYS, format_name, rescue, to_rgb
 from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing

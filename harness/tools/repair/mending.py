@@ -27,12 +27,11 @@ from harness.records.example import (
     stored_values,
     values_of,
 )
-from harness.records.fault import Fault, errors_among
+from harness.records.fault import Fault, errors_among, identify
 from harness.records.framing import Frame
 from harness.records.images import check_header, check_pixels, orientation_of
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex, index_frames
 from harness.records.labels import ANY_CLASS, resolve_labels, spelling
-from harness.records.signatures import identify
 from harness.records.transcoding import SIDEWAYS, format_name, rescue, to_rgb
 from harness.tools.repair.policy import Policy
 from harness.tools.scan.whole_file import AS_WRITTEN, reread

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
-from harness.models.architectures.faster_rcnn.sampling import BalancedSampler
+from harness.models.architectures.faster_rcnn.first_stage import BalancedSampler
 from harness.models.architectures.faster_rcnn.second_stage import crop_features
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode

@@ -7,14 +7,12 @@ import tensorflow as tf
 
 from harness.config import messages
 from harness.models.architectures.faster_rcnn.detector import FasterRcnn
-from harness.models.architectures.faster_rcnn.first_stage import FirstStage
-from harness.models.architectures.faster_rcnn.sampling import BalancedSampler
+from harness.models.architectures.faster_rcnn.first_stage import BalancedSampler, FirstStage
 from harness.models.architectures.faster_rcnn.second_stage import SecondStage
 from harness.models.backbones import build_backbone
 from harness.models.backbones.base import Backbone, BackboneOptions, run
 from harness.models.detector import PARTS, padded_to
 from harness.models.heads.per_map import PerMapPredictor, PerMapShape
-from harness.models.hyperparams import conv_style
 from harness.models.layers import (
     ConvStyle,
     Layer,
@@ -23,6 +21,7 @@ from harness.models.layers import (
     Mode,
     activation,
     chain,
+    conv_style,
     dropout,
     max_pool,
 )

@@ -1,11 +1,10 @@
-"""The region proposal network. Boxes here are in pixels."""
+"""The region proposal network, and the sampler of both stages. Boxes here are in pixels."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from harness.models.architectures.faster_rcnn.sampling import BalancedSampler
 from harness.models.detector import corner_scale
 from harness.models.heads.per_map import PerMapPredictor, RawOutputs
 from harness.models.layers import Layer, Mode
@@ -17,6 +16,27 @@ from harness.structures import Instances
 
 CODER = BoxCoder((10, 10, 5, 5))  # fixed in both stages, as the matchers are
 _MATCHER = ArgMaxMatcher((0.3, 0.7), force_match=True)
+
+
+@dataclass(frozen=True)
+class BalancedSampler:
+    size: int
+    positive_fraction: float  # at most; negatives fill the rest
+
+    def __call__(
+        self, is_positive: tf.Tensor, is_negative: tf.Tensor, seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """For each image, the places drawn, and which of them are real rather than filler."""
+        count = tf.shape(is_positive)[1]
+        luck = tf.random.stateless_uniform(tf.shape(is_positive), seed, dtype=tf.float64)
+        priority = tf.where(is_negative, 1 + luck, tf.zeros_like(luck))
+        if quota := int(self.size * self.positive_fraction):
+            luckiest = tf.math.top_k(
+                tf.where(is_positive, luck, luck - 1), tf.minimum(quota, count)
+            )
+            priority = tf.where(is_positive & (luck >= luckiest.values[:, -1:]), 2 + luck, priority)
+        drawn = tf.math.top_k(priority, tf.minimum(self.size, count))
+        return drawn.indices, drawn.values >= 1
 
 
 class Proposals(NamedTuple):

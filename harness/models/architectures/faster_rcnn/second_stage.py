@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from harness.models.architectures.faster_rcnn.first_stage import CODER, Proposals
-from harness.models.architectures.faster_rcnn.sampling import BalancedSampler
+from harness.models.architectures.faster_rcnn.first_stage import CODER, BalancedSampler, Proposals
 from harness.models.detector import corner_scale
 from harness.models.heads.per_map import RawOutputs
 from harness.models.layers import Layer, Mode

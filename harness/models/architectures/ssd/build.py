@@ -12,8 +12,7 @@ from harness.models.backbones import build_backbone
 from harness.models.backbones.base import BackboneOptions
 from harness.models.heads.per_map import PerMapPredictor, PerMapShape
 from harness.models.heads.shared import SharedPredictor, SharedShape
-from harness.models.hyperparams import conv_style
-from harness.models.layers import LayerOptions, LayerStore
+from harness.models.layers import LayerOptions, LayerStore, conv_style
 from harness.models.necks.bifpn import BiFpn
 from harness.models.necks.extra_maps import ExtraMaps
 from harness.models.necks.fpn import FeaturePyramid

@@ -3,7 +3,7 @@ import json
 import pytest
 from google.protobuf import text_format
 
-from harness.config.learning_rate import rate_at
+from harness.config.schedules import rate_at
 from harness.config.schema import message_class
 from tests.support import SHARED, shared_cases
 

@@ -1,4 +1,4 @@
-"""The four learning-rate schedules, in plain Python so that lint can read them too."""
+"""A run's length and its learning rate, in plain Python so that lint can read them too."""
 
 import bisect
 import math
@@ -9,6 +9,16 @@ from harness.config import messages
 from harness.config.schema import chosen
 
 _SAMPLES = 1000
+
+
+def last_step(config: messages.Pipeline) -> int | None:
+    """With no `num_steps`, or 0, a run goes on until it is stopped."""
+    return config.train_config.num_steps or None
+
+
+def has_steps_left(config: messages.Pipeline, steps_done: int) -> bool:
+    last = last_step(config)
+    return last is None or steps_done < last
 
 
 def rate_at(learning_rate: messages.LearningRate, steps_done: int) -> float:
