@@ -326,7 +326,18 @@ class SsdSpec(Architecture):
         yield from _unread_in_predictor(model / "box_predictor")
 
     def changed_fields(self, model: Field) -> Iterator[Finding]:
-        return synchronised_backbone(model / "feature_extractor", self.extractor)
+        block = model / "feature_extractor"
+        yield from synchronised_backbone(block, self.extractor)
+        filters, widths = block / "bifpn" / "num_filters", self.extractor.backbone.widths
+        if self.extractor.neck == "bifpn" and filters.value in map(widths.get, self.levels):
+            yield filters.finding(
+                "warning",
+                "field-changed",
+                f"num_filters differs: a backbone map is {filters.value} wide too, and joins the "
+                "pyramid without the 1x1 convolution that the OD API gives it",
+                "it trains, but the OD API's checkpoints of this config are refused",
+                "fix: for the OD API's network, choose another num_filters",
+            )
 
 
 def _own_anchor_conflicts(
