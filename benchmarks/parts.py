@@ -10,12 +10,12 @@ from harness.cli.main import prepare_process
 prepare_process()
 
 from benchmarks.data import job_for  # noqa: E402
+from harness.findings.log import FindingLog  # noqa: E402
 from harness.inputs.loading import Loaded, Loader  # noqa: E402
 from harness.inputs.preprocess import Preprocessor  # noqa: E402
 from harness.inputs.skips import Skips  # noqa: E402
 from harness.inputs.streams import TrainingBatches  # noqa: E402
 from harness.planning.job import Job, make_sampler  # noqa: E402
-from harness.runs.journal import FindingLog  # noqa: E402
 
 
 def batches_of(job: Job) -> Iterator[Loaded]:

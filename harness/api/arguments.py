@@ -22,9 +22,11 @@ class WrongValue(WrongCall, ValueError):
     """For `lint` and `scan`, whose callers may catch either."""
 
 
-def at_least_one(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Real) or value < 1:
-        raise WrongValue(f"{name} must be 1 or more, not {value!r}")
+def at_least_one(name: str, value: Any) -> int:
+    is_number = isinstance(value, numbers.Real)
+    if not (is_number and value >= 1 and value % 1 == 0):
+        raise WrongValue(f"{name} must be 1 or more, and whole, not {value!r}")
+    return int(value)
 
 
 def as_written(name: str, value: Any) -> str:
@@ -32,7 +34,7 @@ def as_written(name: str, value: Any) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str):
         raise WrongValue(f"{name} must be a path, not {value!r}")
-    return text
+    return os.path.expanduser(text)
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int = MAX_UINT32) -> int:

@@ -12,6 +12,7 @@ from harness.api.session import session
 from harness.evaluation.metrics.names import metric_lines
 from harness.evaluation.watch import Follower, watch_run
 from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
+from harness.findings.log import FindingLog
 from harness.findings.render import plural
 from harness.findings.reporter import Reporter
 from harness.inputs.skips import Skips
@@ -20,7 +21,6 @@ from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs.checkpoint_files import find_checkpoint
 from harness.runs.folder import RunFolder, unlike_training, with_trained_names
-from harness.runs.journal import FindingLog
 
 if TYPE_CHECKING:
     from harness.evaluation.evaluator import Evaluation, Evaluator
@@ -50,7 +50,7 @@ def evaluate(
         scorer = _Scorer(
             arguments.overrides(set), arguments.gpus(gpus) != 0, on_evaluation, reporter
         )
-        if watch:
+        if arguments.switch("watch", watch):
             if prefix or model_dir is None:
                 raise WrongCall("--watch follows a run: give --model_dir, and no --checkpoint")
             if not isinstance(place := arguments.place("model_dir", model_dir), Path):

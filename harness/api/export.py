@@ -19,12 +19,12 @@ from harness.deploy.plan import (
     plan_export,
 )
 from harness.findings.finding import Finding, WrongCall
+from harness.findings.log import FindingLog
 from harness.findings.render import short_path
 from harness.findings.reporter import Reporter
 from harness.rules import engine
 from harness.runs.checkpoint_files import find_checkpoint
 from harness.runs.folder import RunFolder, with_trained_names
-from harness.runs.journal import FindingLog
 
 TFLITE_KINDS = get_args(TfliteKind)
 INPUT_TYPES = ("image_tensor",)
@@ -71,7 +71,7 @@ def export(
             tflite=arguments.choice("tflite", tflite, (None, *TFLITE_KINDS)),
             calibration_images=arguments.paths("calibration_images", images),
             label_map=arguments.optional_path("label_map", label_map),
-            overwrite=overwrite,
+            overwrite=arguments.switch("overwrite", overwrite),
         )
         arguments.choice("input_type", input_type, (None, *INPUT_TYPES))
         overrides = arguments.overrides(set)

@@ -22,10 +22,12 @@ class LintReport(NamedTuple):
     diff: str = ""
 
 
-def lint(pipeline: PathLike, replicas: int = 1, *, data: bool = False) -> list[Finding]:
+def lint(
+    pipeline: PathLike, replicas: int = 1, *, data: bool = False, reporter: Reporter | None = None
+) -> list[Finding]:
     """Check a config for a run on `replicas` devices. `data` also reads the records' index."""
-    with session("lint", None) as reporter:
-        arguments.at_least_one("replicas", replicas)
+    with session("lint", reporter) as reporter:
+        replicas = arguments.at_least_one("replicas", replicas)
         path = arguments.as_written("pipeline", pipeline)
         return lint_files([path], LintOptions(replicas, read_data=data), reporter).findings
 

@@ -24,10 +24,10 @@ from harness.deploy.predictor import (
 )
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding, WrongCall, stop
+from harness.findings.log import FindingLog
 from harness.findings.render import plural, printable, short_path
 from harness.findings.reporter import Reporter
 from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint
-from harness.runs.journal import FindingLog
 
 ImageLike = PathLike | Image.Image | Pixels
 

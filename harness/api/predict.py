@@ -8,9 +8,9 @@ from harness.deploy import results
 from harness.deploy.photos import find_photos, read_photo
 from harness.deploy.predictor import find_export, not_an_export
 from harness.findings.finding import Finding, HarnessError
+from harness.findings.log import FindingLog
 from harness.findings.render import plural
 from harness.findings.reporter import Reporter
-from harness.runs.journal import FindingLog
 from harness.storage.files import write_text
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.findings.log import FindingLog
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job
 from harness.rules import engine
@@ -11,7 +12,7 @@ from harness.rules.context import LintOptions
 from harness.runs.checkpoint_files import step_of
 from harness.runs.folder import RunFolder
 from harness.runs.history import Moment, moment_before
-from harness.runs.journal import FindingLog, read_entries
+from harness.runs.journal import read_entries
 from harness.runs.remote import opened_folder
 from harness.storage.urls import is_url
 

@@ -21,17 +21,18 @@ def scan(
     label_map: PathLike | None = None,
     *,
     workers: int | None = None,
+    reporter: Reporter | None = None,
 ) -> ScanReport:
     """Check every record, pixels included. The report has `findings`, `records` and `boxes`.
 
     A file that is missing or holds no records is a finding, as is a faulty label map.
     """
-    with session("scan", None) as reporter:
+    with session("scan", reporter) as reporter:
         given = files if isinstance(files, Iterable) and not isinstance(files, str) else [files]
         if not (names := [arguments.as_written("files", name) for name in given]):
             raise WrongValue("there are no files to scan")
         if workers is not None:
-            arguments.at_least_one("workers", workers)
+            workers = arguments.at_least_one("workers", workers)
         map_path = arguments.as_written("label_map", label_map) if label_map else None
         try:
             return take_survey(plan_files(names, map_path), workers, reporter).report()

@@ -5,7 +5,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -15,7 +15,8 @@ from harness.api.session import session
 from harness.config.schedules import has_steps_left
 from harness.evaluation.metrics.names import Metrics, metric_lines
 from harness.findings.finding import Finding, WrongCall
-from harness.findings.render import plural
+from harness.findings.log import FindingLog
+from harness.findings.render import plural, tally
 from harness.findings.reporter import Reporter
 from harness.planning.summary import describe_plan
 from harness.planning.train_plan import TrainOptions, TrainPlan, plan_training
@@ -23,7 +24,6 @@ from harness.rules import engine
 from harness.rules.context import ResizerFix
 from harness.runs.best import Best
 from harness.runs.checkpoint_files import step_of
-from harness.runs.journal import FindingLog
 from harness.runs.remote import opened_folder
 from harness.runtime.cluster import find_cluster
 from harness.runtime.devices import Devices, choose_devices, find_hardware
@@ -35,12 +35,12 @@ if TYPE_CHECKING:
 PRECISIONS = ("float32", "bfloat16", "float16")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class TrainResult:
     model_dir: Path | str  # an address, for a run in a bucket
     step: int
-    findings: list[Finding] = field(repr=False)
-    evaluation: "Evaluation | None" = field(default=None, repr=False)  # of the last step
+    findings: list[Finding]
+    evaluation: "Evaluation | None" = None  # of the last step
     best: Best | None = None
     stopped_early: bool = False
 
@@ -48,6 +48,10 @@ class TrainResult:
     def metrics(self) -> Metrics:
         """Of the last step. Empty without evaluation records, and on workers but the chief."""
         return self.evaluation.metrics if self.evaluation else {}
+
+    def __repr__(self) -> str:
+        heading = f"{self.model_dir} at step {self.step:,}, with {tally(self.findings)}"
+        return "\n".join([heading, *(metric_lines(self.metrics) if self.metrics else [])])
 
 
 def train(
@@ -83,7 +87,7 @@ def train(
             seed=arguments.optional_number("seed", seed, 0),
             precision=arguments.choice("precision", precision, (None, *PRECISIONS)),
             resizer_fix=arguments.choice("resizer_fix", resizer_fix, (None, *get_args(ResizerFix))),
-            no_patch=no_patch,
+            no_patch=arguments.switch("no_patch", no_patch),
             on_bad_record=arguments.choice("on_bad_record", on_bad_record, ("skip", "fail")),
             max_bad_fraction=arguments.fraction("max_bad_fraction", max_bad_fraction),
             log_every=arguments.whole_number("log_every", log_every, 1),
@@ -98,6 +102,8 @@ def train(
         if model_dir is None:
             model_dir = Path("runs", config_path.stem)
         place = arguments.place("model_dir", model_dir)
+        require_gpus = arguments.switch("require_gpus", require_gpus)
+        dry_run = arguments.switch("dry_run", dry_run)
         devices = _choose_devices(arguments.gpus(gpus), require_gpus)
         writes = devices.cluster.is_chief and not dry_run
         with opened_folder(place, reporter, writes=writes) as folder:
@@ -145,12 +151,12 @@ def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResu
         reporter.result(*(each.summary() for each in all_skips))
         raise
     result = TrainResult(model_dir=model_dir, step=trainer.state.step, findings=log.findings)
-    if not trainer.writers:
+    if not (evaluations := trainer.evaluations):
         return result
     result = replace(
         result,
-        evaluation=trainer.writers.evaluations.latest,
-        best=trainer.writers.evaluations.kept.best,
+        evaluation=evaluations.latest,
+        best=evaluations.best,
         stopped_early=has_steps_left(plan.job.config, result.step),
     )
     reporter.result(*_closing_lines(result, plan, time.monotonic() - started))

@@ -17,11 +17,11 @@ from harness.deploy.serving import restore, weights_of
 from harness.deploy.signature import Detect
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import stop
+from harness.findings.log import FindingLog
 from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runs.checkpoint_files import keep_newest
-from harness.runs.journal import FindingLog
 from harness.runtime.tf_logs import cause_of
 from harness.storage.files import write_text
 from harness.structures import Detections

@@ -12,13 +12,13 @@ from harness.deploy.class_names import label_map_of, read_names
 from harness.deploy.formats import FORMATS, ExportFormat
 from harness.deploy.samples import Samples, for_calibration
 from harness.findings.finding import Finding, HarnessError, errors_in
+from harness.findings.log import FindingLog
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
 from harness.runs.best import read_best
 from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
 from harness.runs.folder import unlike_training
-from harness.runs.journal import FindingLog
 
 TfliteKind = Literal["float", "int8"]
 

@@ -17,13 +17,13 @@ from harness.deploy.plan import check_model
 from harness.deploy.signature import Detect, DetectionFailed
 from harness.drawing.pictures import Pixels, draw_boxes
 from harness.findings.finding import HarnessError, stop
+from harness.findings.log import FindingLog
 from harness.findings.render import plural, printable
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.runs.best import run_folder_of
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.folder import RunFolder, unlike_training, with_trained_names
-from harness.runs.journal import FindingLog
 from harness.structures import Detections
 
 MIN_SCORE = 0.3

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from harness.findings.finding import stop
+from harness.findings.log import FindingLog
 from harness.findings.render import plural
 from harness.records.dataset import Dataset
 from harness.records.fault import Fault
-from harness.runs.journal import FindingLog
 
 
 class Sighting(NamedTuple):

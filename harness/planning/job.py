@@ -81,8 +81,8 @@ class Job:
                 architecture_of(config.model).canvas_stride,
             )
         if train_data and (settings.HasField("class_balanced") or settings.repeat_factor_threshold):
-            owners, _, classes = train_data.usable_boxes()
-            box_classes = owners, classes
+            usable = train_data.usable_boxes()
+            box_classes = usable.record_ids, usable.classes
         return cls(
             source, config, train_data, eval_data, names, files_by_path, buckets, box_classes
         )

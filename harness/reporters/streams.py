@@ -31,7 +31,7 @@ class Outlet:
                 action(*arguments)
         except OSError as error:
             self.error = OSError(error.errno, error.strerror, self._name)
-            discard(self._stream)
+            _discard(self._stream)
             if self.stops_command:
                 raise self.error from None
 
@@ -60,6 +60,6 @@ def _open_closed_streams() -> None:
             setattr(sys, name, open(os.devnull, "w", errors="backslashreplace"))  # noqa: SIM115
 
 
-def discard(stream: TextIO) -> None:
+def _discard(stream: TextIO) -> None:
     with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from harness.findings.render import printable
 from harness.findings.reporter import Reporter, StepStatus, step_label
-from harness.reporters.streams import Outlet, discard
+from harness.reporters.streams import Outlet
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -110,4 +110,3 @@ def _write(lines: Iterable[str], stream: TextIO | None) -> None:
     except OSError:
         if isinstance(stream, Outlet):  # It raises only to end a command that just prints.
             raise
-        discard(stream)

@@ -31,7 +31,8 @@ def flagged_boxes_by_class(dataset: Dataset, flag: str) -> Counter[int]:
 
 def images_by_class(dataset: Dataset) -> tuple[list[int], int]:
     """How many images each class with any is in, and how many images have no box."""
-    owners, _, classes = dataset.usable_boxes()
+    usable = dataset.usable_boxes()
+    owners, classes = usable.record_ids, usable.classes
     pairs = np.unique(classes.astype(np.int64) * len(dataset) + owners)
     counts = np.unique(pairs // len(dataset), return_counts=True)[1]
     return counts.tolist(), int((dataset.usable & (dataset.records["box_count"] == 0)).sum())

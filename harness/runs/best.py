@@ -11,9 +11,9 @@ from pathlib import Path
 
 from harness.config import messages
 from harness.findings.finding import Finding
+from harness.findings.log import FindingLog
 from harness.records.dataset import Dataset
 from harness.runs.checkpoint_files import checkpoints_in, files_of, remove, step_of, write_state
-from harness.runs.journal import FindingLog
 from harness.storage.files import name_aside, rename_aside, replacing, write_text
 
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20

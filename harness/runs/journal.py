@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.findings.finding import Finding
-from harness.findings.render import ALL_FINDINGS, GroupingRenderer, short_path
-from harness.findings.reporter import SILENT, Reporter
+from harness.findings.log import FindingLog
+from harness.findings.render import short_path
+from harness.findings.reporter import Reporter
 from harness.storage.files import write_text
 
 Entry = dict[str, Any]
@@ -58,55 +59,16 @@ class MetricsLog(StepLog):
         self.evaluated_steps.add(step)
 
 
-class FindingLog:
-    """Reports each finding once and, given a run folder, adds it to findings.jsonl."""
+class RunFindingLog(FindingLog):
+    """It also adds each finding to findings.jsonl."""
 
-    def __init__(
-        self, reporter: Reporter = SILENT, folder: Path | None = None, *, resuming: bool = False
-    ) -> None:
-        self.reporter = reporter
-        self._path = folder / "findings.jsonl" if folder else None
-        earlier = read_entries(self._path) if self._path and resuming else []
-        if self._path:
-            write_text(self._path, _as_lines(earlier))
-        self._earlier = set(map(_identity, earlier))
-        self._by_identity: dict[tuple[object, ...], Finding] = {}
-        self._renderer = GroupingRenderer(self.place)
-        self.new: list[Finding] = []  # those that the run had not logged before it resumed
-
-    @property
-    def findings(self) -> list[Finding]:
-        return list(self._by_identity.values())
-
-    @property
-    def place(self) -> str:
-        """Where a user finds the whole list."""
-        return short_path(str(self._path)) if self._path else ALL_FINDINGS
-
-    def knows(self, finding: Finding) -> bool:
-        identity = _identity(finding.to_json())
-        return identity in self._by_identity or identity in self._earlier
-
-    def report(self, findings: Iterable[Finding]) -> None:
-        self.reporter.info(*self._renderer.lines(self.keep(findings)))
+    def __init__(self, reporter: Reporter, folder: Path, *, resuming: bool = False) -> None:
+        self._path = folder / "findings.jsonl"
+        earlier = read_entries(self._path) if resuming else []
+        write_text(self._path, _as_lines(earlier))
+        super().__init__(reporter, short_path(str(self._path)), earlier)
 
     def keep(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Logs findings without showing them, and returns those that were new."""
-        new = []
-        for finding in findings:
-            identity = _identity(finding.to_json())
-            if identity not in self._by_identity and identity not in self._earlier:
-                new.append(finding)
-            self._by_identity.setdefault(identity, finding)
-        if self._path:
-            _append(self._path, (finding.to_json() for finding in new))
-        self.new += new
+        new = super().keep(findings)
+        _append(self._path, (finding.to_json() for finding in new))
         return new
-
-
-def _identity(entry: Entry) -> tuple[object, ...]:
-    if "record" in entry:
-        return tuple(entry.get(key) for key in ("code", "file", "record", "offset"))
-    # A line stands for the config, which may be given by another path when the run resumes.
-    place = entry.get("line") or entry.get("file")
-    return entry.get("code"), entry.get("message"), place, str(entry.get("details"))

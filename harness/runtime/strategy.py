@@ -5,8 +5,8 @@ import sys
 import tensorflow as tf
 
 from harness.findings.finding import Finding, ReportFindings, stop
+from harness.findings.log import FindingLog
 from harness.findings.reporter import Reporter
-from harness.runs.journal import FindingLog
 from harness.runtime import signals, tf_compat
 from harness.runtime.cluster import Cluster
 from harness.runtime.devices import Devices, find_hardware, unseen_gpus

@@ -15,7 +15,7 @@ from harness.specs.resizers import Resizer, Size
 
 class Buckets:
     def __init__(self, dataset: Dataset, resizer: Resizer, count: int, stride: int) -> None:
-        # Not `dataset.usable`, which shrinks as a run goes: the buckets must never move.
+        # Bad records count too, so that finding one never moves the buckets.
         stored, which = dataset.size_groups()
         resized = [resizer.resized(size) if all(size) else None for size in stored]
         sizes: Counter[Size] = Counter()
@@ -28,10 +28,6 @@ class Buckets:
         commonest = sizes.most_common(1)[0][0]
         numbers = [self.canvases.index(canvas_of[size or commonest]) for size in resized]
         self.of_record: Ids = np.array(numbers, np.uint8)[which]
-
-    @property
-    def mean_pixels(self) -> float:
-        return float(np.average(np.prod(self.canvases, 1), weights=np.bincount(self.of_record)))
 
     def canvas_for(self, record_ids: Iterable[int]) -> Size:
         """Their bucket's. The few batches of an epoch's leftovers get one that holds them all."""

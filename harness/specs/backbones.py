@@ -16,7 +16,7 @@ Neck = Literal["extra_maps", "fpn", "bifpn", "none"]
 Tap: TypeAlias = int | str
 
 
-class Output(NamedTuple):
+class FeatureMap(NamedTuple):
     stride: int
     width: int  # at a depth_multiplier of 1
 
@@ -37,7 +37,7 @@ IMAGENET_SCALE = PixelScale((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 class BackboneSpec:
     family: str  # its module in models/backbones
     title: str
-    outputs: Mapping[Tap, Output]
+    outputs: Mapping[Tap, FeatureMap]
     size: int = 0  # which of its family: a ResNet's layers, or an EfficientNet's number
     pixel_scale: PixelScale = MINUS_ONE_TO_ONE
     batch_norm_decay: float = 0.9997  # unless the config overrides it
@@ -87,9 +87,9 @@ class Extractor:
         return self.backbone.takes_depth_multiplier and self.neck != "bifpn"
 
 
-def by_level(*widths: int, first: int = 1) -> dict[Tap, Output]:
+def by_level(*widths: int, first: int = 1) -> dict[Tap, FeatureMap]:
     """One map for each level in a row."""
-    return {level: Output(2**level, width) for level, width in enumerate(widths, first)}
+    return {level: FeatureMap(2**level, width) for level, width in enumerate(widths, first)}
 
 
 MOBILENET_V1 = BackboneSpec(
@@ -103,7 +103,7 @@ MOBILENET_V1 = BackboneSpec(
 MOBILENET_V2 = BackboneSpec(
     family="mobilenet_v2",
     title="MobileNetV2",
-    outputs=by_level(16, 24, 32, 96, 1280) | {"block_13_expand": Output(16, 576)},
+    outputs=by_level(16, 24, 32, 96, 1280) | {"block_13_expand": FeatureMap(16, 576)},
     first_maps=("block_13_expand", 5),
     extra_map_prefix="layer_19",
     coarse_level_names=("Conv2d_", 20),
@@ -112,7 +112,7 @@ MOBILENET_V2 = BackboneSpec(
 INCEPTION_V2 = BackboneSpec(
     family="inception_v2",
     title="Inception v2",
-    outputs=by_level(64, 192, 320, 576, 1024) | {"Mixed_4c": Output(16, 576)},
+    outputs=by_level(64, 192, 320, 576, 1024) | {"Mixed_4c": FeatureMap(16, 576)},
     first_maps=("Mixed_4c", 5),
     extra_map_prefix="Mixed_5c",
     needs_hyperparams=True,

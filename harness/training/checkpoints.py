@@ -1,19 +1,51 @@
-"""Writing a checkpoint's tensors."""
+"""Writing and reading a checkpoint's tensors."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from harness.config.checkpoint_index import TF1_KEY, TIMM_KEY
+from harness.config.checkpoint_index import PROGRESS_KEY, TF1_KEY, TIMM_KEY
 from harness.findings.finding import stop
 from harness.findings.system import advice
+from harness.models.weights.loading import assign, open_checkpoint
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runs.checkpoint_files import clear_unfinished
+from harness.runs.history import Progress
 from harness.runtime.tf_logs import cause_of
 from harness.training.flat import value_of
 from harness.training.step import Learner
+
+_INTEGRITY_KEY = "_harness/visits"
+_LOSSES_KEY = "_harness/record_losses"
+
+
+class StoredState(NamedTuple):
+    """What a checkpoint holds besides weights."""
+
+    progress: Progress
+    integrity: Any
+    record_losses: Any
+
+    def tensors(self) -> dict[str, Any]:
+        return {
+            PROGRESS_KEY: self.progress.to_json(),
+            _INTEGRITY_KEY: self.integrity,
+            _LOSSES_KEY: self.record_losses,
+        }
+
+
+def read_checkpoint(prefix: Path, learner: Learner) -> StoredState:
+    """Sets the learner's variables. If that fails, an earlier checkpoint can still be read."""
+    stored = open_checkpoint(str(prefix), learner.model)
+    progress = Progress.from_json(stored.read(PROGRESS_KEY))
+    remedy = "go back to the config that it was trained with, or use a new --model_dir"
+    assign(stored, learner.model.variables(), remedy)
+    learner.optimizer.restore(
+        lambda key: stored.read(key) if stored.key_of(key.removeprefix(MODEL_PREFIX)) else None
+    )
+    return StoredState(progress, stored.read(_INTEGRITY_KEY), stored.read(_LOSSES_KEY))
 
 
 def weight_tensors(learner: Learner, step: int) -> dict[str, Any]:

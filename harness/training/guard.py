@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from harness.findings.log import FindingLog
 from harness.inputs.loading import Loaded
 from harness.planning.train_plan import TrainPlan
 from harness.records.fault import Fault
-from harness.runs.journal import FindingLog
 from harness.runtime.tf_logs import cause_of
 from harness.training import failures
 from harness.training.coordinator import Coordinator
@@ -111,11 +111,16 @@ class Guard:
         figures: dict[str, Any] = Counter()
         for worker in gathered:
             figures.update(worker["figures"])
-        columns = (
-            np.concatenate([w[key] for w in gathered]) for key in ("ids", "losses", "blanks")
-        )
         losses = {n: value for n, value in figures.items() if n not in (GRADIENT_NORM, STATISTICS)}
-        result = StepResult(batches, losses, figures[GRADIENT_NORM], rate, *columns)
+        result = StepResult(
+            replica_batches=batches,
+            losses=losses,
+            gradient_norm=figures[GRADIENT_NORM],
+            learning_rate=rate,
+            record_ids=np.concatenate([worker["ids"] for worker in gathered]),
+            record_losses=np.concatenate([worker["losses"] for worker in gathered]),
+            blanked_by=np.concatenate([worker["blanks"] for worker in gathered]),
+        )
         errors = [Fault("step-failed", each["error"]) for each in gathered if each["error"]]
         return attempt, result, errors[0] if errors else self._fault_in(figures)
 

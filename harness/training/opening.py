@@ -4,11 +4,12 @@ import contextlib
 from collections.abc import Iterator
 
 from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
 from harness.findings.reporter import Reporter
 from harness.inputs.skips import Skips
 from harness.planning.train_plan import TrainPlan
 from harness.runs.best import upgrade_best
-from harness.runs.journal import FindingLog
+from harness.runs.journal import RunFindingLog
 
 
 @contextlib.contextmanager
@@ -28,7 +29,7 @@ def opened_log(plan: TrainPlan, reporter: Reporter, *, writes: bool) -> Iterator
         folder.record(job.source, plan.train_data, facts)
         if job.eval_data:
             upgrade_best(folder.path, job.eval_data)
-        log = FindingLog(reporter, folder.path, resuming=folder.latest_checkpoint is not None)
+        log = RunFindingLog(reporter, folder.path, resuming=folder.latest_checkpoint is not None)
         log.keep(plan.findings)
         log.report(differences)
         try:

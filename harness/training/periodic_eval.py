@@ -9,6 +9,7 @@ import tensorflow as tf
 from harness.evaluation.evaluator import Evaluation, Evaluator
 from harness.evaluation.metrics.names import headline
 from harness.evaluation.summaries import write_evaluation
+from harness.findings.log import FindingLog
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
 from harness.models.build import build_model
@@ -17,7 +18,7 @@ from harness.models.weights.loading import load_for_evaluation
 from harness.planning.train_plan import TrainPlan
 from harness.runs.best import Best, BestCheckpoint, default_interval, has_stopped_improving
 from harness.runs.checkpoint_files import step_of
-from harness.runs.journal import FindingLog, MetricsLog
+from harness.runs.journal import MetricsLog
 from harness.training import hardest
 from harness.training.state import TrainState
 from harness.training.summaries import Summaries, drop_steps
@@ -37,7 +38,7 @@ class PeriodicEval:
         self._state, self._log, self._eval_skips = state, log, eval_skips
         self._metrics, self._summaries = metrics, summaries
         self._has_evaluated = False
-        self.kept = BestCheckpoint(self._folder, log)
+        self._kept = BestCheckpoint(self._folder, log)
         self.latest: Evaluation | None = None
         train, eval_images = plan.job.config.train_config, len(plan.job.eval_data or ())
         self._interval = plan.options.eval_every
@@ -50,9 +51,13 @@ class PeriodicEval:
         return is_on_interval and step not in self._metrics.evaluated_steps
 
     @property
+    def best(self) -> Best | None:
+        return self._kept.best
+
+    @property
     def has_stopped_improving(self) -> bool:
         evaluated = self._metrics.evaluated_steps
-        return has_stopped_improving(self._job.config, self.kept.best, evaluated)
+        return has_stopped_improving(self._job.config, self.best, evaluated)
 
     def evaluate(self, checkpoint: Path, *, is_last: bool = False) -> None:
         step = step_of(checkpoint)
@@ -74,7 +79,7 @@ class PeriodicEval:
         assert self._job.eval_data
         name, value = headline(evaluation.metrics)
         score = Best(step, name, value or 0.0, self._job.eval_data.fingerprint)
-        is_best = self.kept.offer(evaluation.checkpoint, score)
+        is_best = self._kept.offer(evaluation.checkpoint, score)
         self._metrics.add_evaluation(step, evaluation.metrics)  # last, as it marks this one done
         if not is_last:
             best = ", the best so far" if is_best and score.value > 0 else ""

@@ -6,11 +6,11 @@ from pathlib import Path
 from PIL import Image
 
 from harness.drawing.pictures import Pixels, captioned, tile
+from harness.findings.log import FindingLog
 from harness.inputs.loading import Loaded
 from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.runs.history import Moment
-from harness.runs.journal import FindingLog
 from harness.runtime.devices import Devices
 from harness.runtime.tf_devices import use_devices
 from harness.storage.files import replacing

@@ -7,6 +7,7 @@ from pathlib import Path
 from harness.config import messages
 from harness.config.schedules import has_steps_left
 from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
 from harness.findings.render import short_path
 from harness.findings.reporter import Reporter
 from harness.models.build import build_model
@@ -14,8 +15,8 @@ from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoint_files import checkpoints_in
-from harness.runs.journal import FindingLog
 from harness.runtime.tf_devices import use_devices
+from harness.training.checkpoints import read_checkpoint
 from harness.training.freezing import trained_variables
 from harness.training.state import TrainState
 
@@ -47,7 +48,7 @@ def _resume(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
     damaged: dict[Path, HarnessError] = {}
     for prefix in reversed(checkpoints_in(plan.folder.path)):
         try:
-            state.restore(prefix, log)
+            stored = read_checkpoint(prefix, state.learner)
             break
         except HarnessError as error:
             if error.findings[0].code != "checkpoint-unreadable":
@@ -61,11 +62,12 @@ def _resume(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
         for failure in damaged.values()
         for finding in failure.findings
     )
-    config = plan.job.config
-    where = f"The run is resuming at step {state.step}, from {short_path(str(prefix))}"
-    if not has_steps_left(config, state.step):
+    config, step = plan.job.config, stored.progress.step
+    where = f"The run is resuming at step {step}, from {short_path(str(prefix))}"
+    if not has_steps_left(config, step):
         where += f"; num_steps is {config.train_config.num_steps}, so it is done"
     log.reporter.info(f"{where}.")
+    state.restore(stored, log)
     if size := state.micro_batch_size:
         log.reporter.info(f"It keeps the micro-batch of {size} that fitted in memory.")
     return list(damaged)

@@ -3,26 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from harness.config.checkpoint_index import PROGRESS_KEY
 from harness.findings.finding import Finding
+from harness.findings.log import FindingLog
 from harness.inputs.skips import Skips
-from harness.models.weights.loading import assign, open_checkpoint
-from harness.models.weights.stored import MODEL_PREFIX
 from harness.planning.train_plan import TrainPlan
 from harness.records.fingerprints import pair_up
 from harness.records.integrity import Integrity
 from harness.runs.checkpoint_files import keep_newest
 from harness.runs.history import Progress
-from harness.runs.journal import FindingLog
 from harness.sampling.batch_sizes import stretches
-from harness.training.checkpoints import weight_tensors, write_checkpoint
+from harness.training.checkpoints import StoredState, weight_tensors, write_checkpoint
 from harness.training.hardest import RecordLosses
 from harness.training.step import Learner, StepResult
-
-_INTEGRITY_KEY = "_harness/visits"
-_LOSSES_KEY = "_harness/record_losses"
 
 
 class TrainState:
@@ -55,53 +48,43 @@ class TrainState:
         )
 
     def save(self, folder: Path, keep: int) -> Path:
-        tensors = weight_tensors(self.learner, self.step) | {
-            PROGRESS_KEY: self.progress().to_json(),
-            _INTEGRITY_KEY: self.integrity.state(),
-            _LOSSES_KEY: self.record_losses.state,
-        }
+        stored = StoredState(self.progress(), self.integrity.state(), self.record_losses.state)
+        tensors = weight_tensors(self.learner, self.step) | stored.tensors()
         prefix = folder / f"ckpt-{self.step}"
         write_checkpoint(prefix, tensors, self.step)
         keep_newest(folder, keep)
         return prefix
 
-    def restore(self, prefix: Path, log: FindingLog) -> None:
-        """If the checkpoint cannot be read, an earlier one can still be restored in its place."""
-        stored = open_checkpoint(str(prefix), self.learner.model)
-        old = Progress.from_json(stored.read(PROGRESS_KEY))
-        remedy = "go back to the config that it was trained with, or use a new --model_dir"
-        assign(stored, self.learner.model.variables(), remedy)
-        self.learner.optimizer.restore(
-            lambda key: stored.read(key) if stored.key_of(key.removeprefix(MODEL_PREFIX)) else None
-        )
-        visits, losses = stored.read(_INTEGRITY_KEY), stored.read(_LOSSES_KEY)
-
+    def restore(self, stored: StoredState, log: FindingLog) -> None:
+        """After `read_checkpoint` has set the learner's variables."""
+        old = stored.progress
         self._move_to(old.step, old.examples)
         self.batch_sizes = stretches(self._config, old.step, old.examples, old.batch_sizes)
         if old.micro_batch_size and not self._config.harness.HasField("micro_batch_size"):
             self.micro_batch_size = old.micro_batch_size
-        self._restore_records(old, visits, losses, log)
+        self._restore_records(stored, log)
 
     def _move_to(self, step: int, examples: int) -> None:
         self.step = step  # steps done
         self.examples = examples  # seen so far, which is also the position in the stream
         self.skips.step = step + 1
 
-    def _restore_records(self, old: Progress, visits: Any, losses: Any, log: FindingLog) -> None:
+    def _restore_records(self, stored: StoredState, log: FindingLog) -> None:
         """What the run knows of each record follows it to its id of today."""
+        old, checks, losses = stored.progress, stored.integrity, stored.record_losses
         dataset, skipped = self._dataset, old.skipped
         is_same_data = dataset.has_content(old.data_fingerprint)
         log.report(_differences(old, self.seed, is_same_data))
         if is_same_data and not dataset.has_order(old.order_fingerprint or old.data_fingerprint):
-            old_ids = pair_up(visits[:, :2], dataset.fingerprints)
+            old_ids = pair_up(checks[:, :2], dataset.fingerprints)
             new_ids = old_ids.argsort()
             skipped = [(int(new_ids[old_id]), fault) for old_id, fault in skipped]
-            visits, losses = visits[old_ids], losses[old_ids]
+            checks, losses = checks[old_ids], losses[old_ids]
             log.report([_reordered(old.step)])
         used = ("the run goes on with it as it is now",)
         log.report(
             replace(dataset.finding(*change, old.step), severity="warning", details=used)
-            for change in self.integrity.restore(visits, old.examples)
+            for change in self.integrity.restore(checks, old.examples)
         )
         if is_same_data:
             self.record_losses.state = losses

@@ -7,19 +7,20 @@ import tensorflow as tf
 
 from harness.config.schedules import has_steps_left, last_step
 from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
 from harness.findings.render import short_path
 from harness.findings.reporter import SILENT, StepStatus
 from harness.inputs.skips import Skips
 from harness.planning.summary import describe_plan
 from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoint_files import set_aside
-from harness.runs.journal import FindingLog
 from harness.runtime import signals
 from harness.runtime.precision import choose_precision
 from harness.runtime.strategy import make_strategy
 from harness.training.coordinator import Coordinator, RunOver
 from harness.training.feed import Feed
 from harness.training.guard import Guard
+from harness.training.periodic_eval import PeriodicEval
 from harness.training.start import start
 from harness.training.state import TrainState
 from harness.training.step import Learner
@@ -55,6 +56,10 @@ class Trainer:
                 for prefix in damaged:
                     set_aside(prefix)
                 self.writers = Writers(plan, self.state, log, eval_skips)
+
+    @property
+    def evaluations(self) -> PeriodicEval | None:
+        return self.writers.evaluations if self.writers else None
 
     def train(self) -> None:
         """Runs the steps that are left, saves and evaluates."""
@@ -93,6 +98,8 @@ class Trainer:
                     with pace.waiting():
                         replica_batches = next(batches)
                     with signals.held_back():
+                        if writers:
+                            writers.log_skips()  # now, in case this is the step that kills the run
                         result = self.guard.step(replica_batches)
                         state.advance(result)
                         pace.end_step(len(result.record_ids))
@@ -104,7 +111,7 @@ class Trainer:
                     writers.do_what_is_due()
 
     def _goes_on(self) -> bool:
-        if self.writers and self.writers.evaluations.has_stopped_improving:
+        if self.evaluations and self.evaluations.has_stopped_improving:
             return False
         return has_steps_left(self._plan.job.config, self.state.step)
 

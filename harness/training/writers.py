@@ -6,12 +6,13 @@ from pathlib import Path
 
 from harness.config.schedules import has_steps_left, last_step
 from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
 from harness.inputs.skips import Skips
 from harness.planning.summary import hyperparameters
 from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoint_files import clear_unfinished
 from harness.runs.history import History
-from harness.runs.journal import FindingLog, MetricsLog
+from harness.runs.journal import MetricsLog
 from harness.runtime import signals
 from harness.training.blank_inputs import BlankInputs
 from harness.training.periodic_eval import PeriodicEval
@@ -53,7 +54,7 @@ class Writers:
 
     def log_step(self, result: StepResult, pace: Pace) -> None:
         state, step, size = self._state, self._state.step, len(result.record_ids)
-        self._log_skips()
+        self.log_skips()
         epoch = state.integrity.epoch_at(state.examples - size)
         if findings := self._blanks.add(result.record_ids, result.blanked_by, step, epoch):
             self._log.report(findings)
@@ -98,11 +99,11 @@ class Writers:
 
     def close(self) -> None:
         with contextlib.suppress(HarnessError, OSError):  # A full disk has been reported already.
-            self._log_skips()
+            self.log_skips()
             self._summaries.add_findings(self._state.step + 1, self._log.new)
         self._summaries.close()
 
-    def _log_skips(self) -> None:
+    def log_skips(self) -> None:
         for sighting in self._state.skips.sightings[self._sightings_logged :]:
             if sighting.fault.severity == "error":
                 self._history.add_skip(sighting.step, sighting.record_id)

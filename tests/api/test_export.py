@@ -16,6 +16,7 @@ from tests.support import codes
         ({"tflite": "int4"}, "tflite must be one of 'float', 'int8'"),
         ({"tflite": True, "calibration_images": "photos"}, "is for --tflite int8"),
         ({"input_type": "tf_example"}, "input_type must be"),
+        ({"overwrite": "false"}, "overwrite must be True or False"),
         ({"set": 3}, "set must be a dict"),
     ],
 )

@@ -13,6 +13,8 @@ from tests.support import codes, grave
     [
         lambda: harness.lint("a.config", 0),
         lambda: harness.lint("a.config", "2"),
+        lambda: harness.lint("a.config", 2.5),
+        lambda: harness.scan("a.record", workers=1.5),
         lambda: harness.lint(None),
         lambda: harness.scan([]),
         lambda: harness.scan(None),
@@ -31,6 +33,12 @@ def test_a_missing_file_is_a_finding_under_the_name_it_was_given():
     assert [f.file for f in harness.scan("./absent.record").findings] == ["./absent.record"]
 
 
+def test_the_home_folder_is_expanded(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.folder))
+    assert grave(harness.lint("~/small.config")) == []
+    assert harness.scan("~/train.record").records == 24
+
+
 def test_both_show_their_progress(project, monkeypatch):
     labels = []
 
@@ -41,6 +49,8 @@ def test_both_show_their_progress(project, monkeypatch):
 
     monkeypatch.setattr("harness.api.session.TERMINAL", Bars())
     harness.lint(project.config, data=True)
+    harness.scan(project.folder / "eval.record", reporter=harness.Reporter())
+    assert set(labels) == {"Indexing"}
     harness.scan(project.folder / "train.record")
     assert set(labels) == {"Indexing", "Scanning"}
 

@@ -64,6 +64,8 @@ def test_every_flag_is_a_keyword_with_the_same_default(command, function, comman
         ({"set": {"train_config.batchsize": 2}}, "did you mean batch_size"),
         ({"set": {"train_config.batch_size": None}}, "a value in set"),
         ({"set": 7}, "set must be a dict"),
+        ({"dry_run": "false"}, "True or False"),
+        ({"no_patch": "no"}, "True or False"),
         ({"reporter": print}, "harness.Reporter"),
         ({"gpus": 0, "require_gpus": True}, "asks for the CPU"),
     ],
@@ -141,6 +143,7 @@ def test_an_interrupt_saves_and_the_next_call_goes_on_with_other_replicas(projec
         [1, 2, 3, 4],
     )
     assert {"label-unknown-text", "gpus-missing"} <= set(codes(run.findings))
+    assert MAP in repr(run)
     assert run.metrics == project.log("metrics")[-1]["metrics"]
 
     scored = harness.evaluate(model_dir=project.run_folder, reporter=harness.Reporter())

@@ -17,6 +17,7 @@ from harness.evaluation import watch as following
 from harness.evaluation.evaluator import Evaluator
 from harness.evaluation.metrics.names import MAP, TOTAL_LOSS
 from harness.evaluation.summaries import EvaluationEvents
+from harness.findings.log import FindingLog
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
@@ -24,7 +25,6 @@ from harness.models.build import build_model
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
 from harness.models.weights.stored import MODEL_PREFIX
-from harness.runs.journal import FindingLog
 from tests.evaluation.support import start_run
 from tests.model_blocks import FASTER_RCNN_C4
 from tests.support import Project, one_box, run

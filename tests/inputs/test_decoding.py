@@ -5,13 +5,13 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from harness.findings.log import FindingLog
 from harness.inputs.augment import stages_of
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
 from harness.inputs.streams import TrainingBatches
 from harness.inputs.transforms import Example
-from harness.runs.journal import FindingLog
 from harness.sampling.shuffle import ShuffleSampler
 from tests.support import encode, with_image
 

@@ -1,9 +1,9 @@
 import pytest
 
 from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
 from harness.inputs.skips import Skips
 from harness.records.fault import Fault
-from harness.runs.journal import FindingLog
 from tests.support import one_box
 
 BROKEN = Fault("image-undecodable", "it is cut short")

@@ -6,11 +6,11 @@ import tensorflow as tf
 from PIL import Image
 
 from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
 from harness.inputs.streams import TrainingBatches, evaluation_batches
-from harness.runs.journal import FindingLog
 from harness.sampling.shuffle import ShuffleSampler
 from tests.support import (
     SHARED,

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import harness
+from harness.findings.log import FindingLog
 from harness.inputs.skips import Skips
 from harness.records import images
 from harness.records.fault import errors_among
-from harness.runs.journal import FindingLog
 from tests.records.support import picture
 from tests.support import encode, with_image
 

@@ -2,6 +2,7 @@ import pytest
 
 from harness.deploy.plan import choose_checkpoint
 from harness.findings.finding import errors_in
+from harness.findings.log import FindingLog
 from harness.runs.best import (
     Best,
     BestCheckpoint,
@@ -10,7 +11,6 @@ from harness.runs.best import (
     read_best,
 )
 from harness.runs.checkpoint_files import checkpoints_in
-from harness.runs.journal import FindingLog
 from tests.support import small_config
 
 

@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 from harness.findings.finding import Finding
+from harness.findings.log import FindingLog
 from harness.reporters.terminal import TERMINAL
-from harness.runs.journal import FindingLog, MetricsLog, read_entries
+from harness.runs.journal import MetricsLog, RunFindingLog, read_entries
 
 FINDING = Finding(code="image-blank", severity="warning", message="m", file="a", record=1, offset=9)
 
@@ -21,8 +22,8 @@ def test_steps_after_the_checkpoint_and_half_lines_are_dropped(tmp_path):
 
 
 def test_a_record_is_told_once_even_across_a_resume(tmp_path, capsys):
-    FindingLog(TERMINAL, tmp_path).report([FINDING, replace(FINDING, step=5)])
-    FindingLog(TERMINAL, tmp_path, resuming=True).report([FINDING, replace(FINDING, record=2)])
+    RunFindingLog(TERMINAL, tmp_path).report([FINDING, replace(FINDING, step=5)])
+    RunFindingLog(TERMINAL, tmp_path, resuming=True).report([FINDING, replace(FINDING, record=2)])
     assert [entry["record"] for entry in read_entries(tmp_path / "findings.jsonl")] == [1, 2]
     assert capsys.readouterr().err.count("image-blank") == 2
 

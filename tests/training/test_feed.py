@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from harness.findings.log import FindingLog
 from harness.inputs.skips import Skips
 from harness.runs.history import Progress
-from harness.runs.journal import FindingLog
 from harness.runtime.devices import Devices
 from harness.training.feed import Feed
 

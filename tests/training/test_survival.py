@@ -86,6 +86,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(undisturbed, t
     outcome = project.train(*FLAGS)
     assert (outcome.code, f"resuming at step {STEPS - 8}" in outcome.err) == (0, True)
     assert len(named(project, "checkpoint-unreadable")) == 2
+    assert outcome.err.index("checkpoint-unreadable") < outcome.err.index("resuming at step")
     assert len(list(project.run_folder.glob("damaged-*"))) == 4
     assert_same_run(project, undisturbed)
 

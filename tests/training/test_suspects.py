@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
 from harness.inputs.skips import Skips
 from harness.records.fault import Fault
-from harness.runs.journal import FindingLog
 from harness.training.guard import Guard
 from harness.training.state import TrainState
 from tests.runs.test_folder import opened

@@ -33,7 +33,7 @@ _SHORT_RUN = 5000
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL)
 
 
-class Model(NamedTuple):
+class Template(NamedTuple):
     sides: tuple[int, ...]  # of a square input, from the usual one up
     multiple: int  # of each side
     batch_size: int  # at the usual side
@@ -42,7 +42,7 @@ class Model(NamedTuple):
 
 # Each has a template of its name.
 MODELS = {
-    "ssd_mobilenet_v2_fpn_keras": Model((320, 416, 512, 640), 32, 16, 0.04),
+    "ssd_mobilenet_v2_fpn_keras": Template((320, 416, 512, 640), 32, 16, 0.04),
 }
 DEFAULT_MODEL = next(iter(MODELS))
 
@@ -62,7 +62,7 @@ class Choices(NamedTuple):
     batch_norm_decay: float
 
 
-def choose(model: Model, data: Dataset, replicas: int, *, fine_tuning: bool) -> Choices:
+def choose(model: Template, data: Dataset, replicas: int, *, fine_tuning: bool) -> Choices:
     records = data.records[data.usable]
     aspect = float(np.median(records["width"] / records["height"]))
     stored_side = float(np.median(np.sqrt(records["width"].astype(float) * records["height"])))

@@ -72,7 +72,8 @@ class Coverage(NamedTuple):
 def place_boxes(dataset: Dataset, resizer: Resizer, pad_to_multiple: int = 1) -> PlacedBoxes:
     """Of a very large data set, an even sample."""
     every = max(1, math.ceil(dataset.box_count / _SAMPLED_BOXES))
-    owners, boxes, classes = dataset.usable_boxes()
+    usable = dataset.usable_boxes()
+    owners, boxes, classes = usable.record_ids, usable.boxes, usable.classes
     stored = np.stack([dataset.records[side][owners[::every]] for side in ("height", "width")], 1)
     unique, which = np.unique(stored, axis=0, return_inverse=True)
     sizes = [(height, width) for height, width in unique.tolist()]

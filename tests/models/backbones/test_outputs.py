@@ -4,7 +4,7 @@ import tensorflow as tf
 from harness.models.backbones import build_backbone
 from harness.models.backbones.base import BackboneOptions, run
 from harness.models.layers import INFERENCE, LayerOptions, LayerStore
-from harness.specs.backbones import EXTRACTORS, Extractor, Output
+from harness.specs.backbones import EXTRACTORS, Extractor, FeatureMap
 
 pytestmark = pytest.mark.tensorflow
 
@@ -27,6 +27,6 @@ def test_a_backbone_gives_the_maps_that_it_declares(name):
         extractor=Extractor("ssd", spec, "fpn"), store=store, idle_store=store
     )
     maps = run(build_backbone(options), tf.zeros([1, SIDE, SIDE, 3]), INFERENCE)
-    built = {tap: Output(SIDE / one.shape[1], one.shape[3]) for tap, one in maps.items()}
+    built = {tap: FeatureMap(SIDE / one.shape[1], one.shape[3]) for tap, one in maps.items()}
     assert built == spec.outputs
     assert [built[tap].stride for tap in spec.first_maps] == [16, 32]

@@ -15,7 +15,7 @@ from harness.models.layers import INFERENCE, Mode
 from harness.structures import Detections, Instances
 
 
-class Prediction(NamedTuple):
+class StageOutputs(NamedTuple):
     anchors: tf.Tensor
     first: RawOutputs
     proposals: Proposals
@@ -36,14 +36,14 @@ class FasterRcnn(Detector):
 
     def predict(
         self, images: tf.Tensor, true_sizes: tf.Tensor, mode: Mode, truth: Instances | None = None
-    ) -> Prediction:
+    ) -> StageOutputs:
         maps = self.features(images, mode)
         first, anchors = self.first_stage.predict(images, maps, mode)
         proposals = self.first_stage.propose(first, anchors, true_sizes)
         if mode.training and truth is not None:
             proposals = self.second_stage.sample(proposals, truth, mode)
         second = self.second_stage.predict(images, maps, proposals, mode)
-        return Prediction(anchors, first, proposals, second)
+        return StageOutputs(anchors, first, proposals, second)
 
     def assess(self, batch: Batch, mode: Mode) -> Assessment:
         truth = _in_pixels(batch)
