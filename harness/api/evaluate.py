@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.evaluation.metrics.names import metric_lines
 from harness.evaluation.watch import Follower, watch_run
 from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
@@ -44,7 +44,7 @@ def evaluate(
     Keywords are the flags of `harness eval`. With `watch`, it scores each checkpoint until the run
     ends, and returns the last result. `on_evaluation` is given each result as it comes.
     """
-    with session("eval", reporter) as reporter:
+    with call_scope("eval", reporter) as reporter:
         config_path = arguments.optional_path("pipeline", pipeline)
         prefix = arguments.optional_path("checkpoint", checkpoint)
         scorer = _Scorer(

@@ -9,7 +9,7 @@ from typing import get_args
 
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.deploy import layout
 from harness.deploy.plan import (
     ExportOptions,
@@ -58,7 +58,7 @@ def export(
     Keywords are the flags of `harness export`, and `tflite=True` is "float". Nothing appears in
     `out` until each model has been run and compared with the checkpoint.
     """
-    with session("export", reporter) as reporter:
+    with call_scope("export", reporter) as reporter:
         config_path = arguments.optional_path("pipeline", pipeline)
         prefix = arguments.optional_path("checkpoint", checkpoint)
         if model_dir is None and not (config_path and prefix):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness.api import arguments
 from harness.api.arguments import PathLike
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.config.source import Source
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
 from harness.findings.render import plural, short_path
@@ -65,7 +65,7 @@ def init(
     Keywords are the flags of `harness init`. By default, the label map and the records to evaluate
     on are those that `pack` left beside `files`.
     """
-    with session("init", reporter) as reporter:
+    with call_scope("init", reporter) as reporter:
         out = arguments.path("out", out)
         model = arguments.choice("model", model, MODELS)
         checkpoint = arguments.optional_path("checkpoint", checkpoint)

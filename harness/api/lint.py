@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from harness.api import arguments
 from harness.api.arguments import PathLike
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.config.source import Source
 from harness.findings.finding import Finding, HarnessError, WrongCall
 from harness.findings.reporter import Reporter
@@ -26,7 +26,7 @@ def lint(
     pipeline: PathLike, replicas: int = 1, *, data: bool = False, reporter: Reporter | None = None
 ) -> list[Finding]:
     """Check a config for a run on `replicas` devices. `data` also reads the records' index."""
-    with session("lint", reporter) as reporter:
+    with call_scope("lint", reporter) as reporter:
         replicas = arguments.at_least_one("replicas", replicas)
         path = arguments.as_written("pipeline", pipeline)
         return lint_files([path], LintOptions(replicas, read_data=data), reporter).findings

@@ -10,7 +10,7 @@ from PIL import Image
 
 from harness.api import arguments
 from harness.api.arguments import PathLike
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.deploy.layout import export_holding
 from harness.deploy.photos import pixels_of, read_photo
 from harness.deploy.plan import choose_checkpoint
@@ -85,7 +85,7 @@ def load(
 
     Keywords are the flags of `harness predict`. A TFLite file runs without TensorFlow.
     """
-    with session("load", reporter) as reporter:
+    with call_scope("load", reporter) as reporter:
         names, use_gpu = arguments.optional_path("label_map", label_map), arguments.gpus(gpus) != 0
         log = FindingLog(reporter)
         stored = _find(arguments.run_folder("path", path), names, log)

@@ -5,7 +5,7 @@ from typing import get_args
 
 from harness.api import arguments
 from harness.api.arguments import PathLike
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.findings.finding import WrongCall
 from harness.findings.reporter import Reporter
 from harness.tools.pack.classes import LABEL_MAP_NAME
@@ -38,7 +38,7 @@ def pack(
     Keywords are the flags of `harness pack`. If nothing is written, the HarnessError has every
     finding.
     """
-    with session("pack", reporter) as reporter:
+    with call_scope("pack", reporter) as reporter:
         train = Output(
             arguments.path("out", out), arguments.whole_number("shards", shards, 1, MAX_SHARDS)
         )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.api import arguments
 from harness.api.arguments import PathLike, WrongValue
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.reporter import Reporter
 from harness.storage.files import is_ours, require_free, write_text
@@ -27,7 +27,7 @@ def scan(
 
     A file that is missing or holds no records is a finding, as is a faulty label map.
     """
-    with session("scan", reporter) as reporter:
+    with call_scope("scan", reporter) as reporter:
         given = files if isinstance(files, Iterable) and not isinstance(files, str) else [files]
         if not (names := [arguments.as_written("files", name) for name in given]):
             raise WrongValue("there are no files to scan")

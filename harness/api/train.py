@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
-from harness.api.session import session
+from harness.api.scope import call_scope
 from harness.config.schedules import has_steps_left
 from harness.evaluation.metrics.names import Metrics, metric_lines
 from harness.findings.finding import Finding, WrongCall
@@ -82,7 +82,7 @@ def train(
     Keywords are the flags of `harness train`. `set` is a dict such as
     `{"train_config.batch_size": 16}`. An interrupt saves a checkpoint, and is then raised.
     """
-    with session("train", reporter) as reporter:
+    with call_scope("train", reporter) as reporter:
         options = TrainOptions(
             seed=arguments.optional_number("seed", seed, 0),
             precision=arguments.choice("precision", precision, (None, *PRECISIONS)),

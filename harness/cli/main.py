@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from harness.api.session import GC_THRESHOLD, TENSORFLOW_ENVIRONMENT, forwarding_logs
+from harness.api.scope import GC_THRESHOLD, TENSORFLOW_ENVIRONMENT, forwarding_logs
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.system import system_failure
 from harness.reporters.streams import Outlet, guarded_streams

@@ -47,7 +47,7 @@ def test_both_show_their_progress(project, monkeypatch):
             labels.append(label.split()[0])
             return contextlib.nullcontext(lambda _amount: None)
 
-    monkeypatch.setattr("harness.api.session.TERMINAL", Bars())
+    monkeypatch.setattr("harness.api.scope.TERMINAL", Bars())
     harness.lint(project.config, data=True)
     harness.scan(project.folder / "eval.record", reporter=harness.Reporter())
     assert set(labels) == {"Indexing"}

@@ -25,7 +25,7 @@ GC_THRESHOLD = 200_000, 20, 20
 
 
 @contextlib.contextmanager
-def session(command: str, reporter: Reporter | None) -> Iterator[Reporter]:
+def call_scope(command: str, reporter: Reporter | None) -> Iterator[Reporter]:
     """Yields the reporter to use. Whatever the system refuses becomes a HarnessError.
 
     A signal first unwinds the call, which lets a run save. It then goes to the caller's handler.
