@@ -1,6 +1,7 @@
 """harness.train"""
 
 import datetime
+import gc
 import os
 import shlex
 import time
@@ -142,6 +143,7 @@ def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResu
     skips, eval_skips = open_skips(plan, log)
     all_skips = [skips, eval_skips] if eval_skips else [skips]
     reporter.info(f"Watch it with: tensorboard --logdir {shlex.quote(plan.folder.name)}")
+    gc.collect()  # An earlier call's model may still be holding the GPUs' memory.
     try:
         from harness.training.trainer import Trainer
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -123,6 +124,7 @@ class Loader:
         The batches go to `devices` in turn, ahead of time too. One in which any slot fails comes as
         None, and is for `load` to go through.
         """
+        plans = (plan for plan in plans)  # Unlike a map, this can be held weakly.
         with tf.device("CPU:0"):
             slots = _as_dataset(plans, count).unbatch()
             # Fused, they use up a whole batch even when it fails, so the later ones stay aligned.
@@ -237,11 +239,18 @@ def _batched(images: Sequence[Instances]) -> Instances:
 
 def _as_dataset(plans: Iterator[Slots], count: int) -> tf.data.Dataset:
     """`from_generator` would check each field in Python, which slows the whole input."""
-    specs = tf.nest.flatten(_SLOTS_SPEC)
+    specs, latest = tf.nest.flatten(_SLOTS_SPEC), list[Any]()
+    # TensorFlow never lets go of a numpy_function, and the plans lead to the whole data set.
+    weak_plans = weakref.ref(plans)
+
+    def next_fields() -> list[Any]:
+        if source := weak_plans():  # Else the stream has closed, and this batch is never used.
+            latest[:] = tf.nest.flatten(next(source))
+        return list(latest)
 
     def next_plan(_number: tf.Tensor) -> Any:
         kinds = [spec.dtype for spec in specs]
-        fields = tf.numpy_function(lambda: tf.nest.flatten(next(plans)), [], kinds)
+        fields = tf.numpy_function(next_fields, [], kinds)
         for field, spec in zip(fields, specs, strict=True):
             field.set_shape(spec.shape)
         return tf.nest.pack_sequence_as(_SLOTS_SPEC, fields)

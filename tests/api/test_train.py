@@ -14,6 +14,7 @@ from harness.cli import eval as eval_command
 from harness.cli import train as train_command
 from harness.cli.flags import Parser
 from harness.evaluation.metrics.names import MAP
+from harness.records.dataset import Dataset
 from harness.runs.checkpoint_files import checkpoints_in
 from tests.model_blocks import QUICKEST
 from tests.support import ROOT, codes, one_box
@@ -27,6 +28,12 @@ class Recorder(harness.Reporter):
         self.lines += lines
 
     result = info
+
+
+def data_sets_held(project):
+    gc.collect()
+    datasets = (each for each in gc.get_objects() if type(each) is Dataset)
+    return [each for each in datasets if each.files[0].path.startswith(str(project.folder))]
 
 
 def process_state():
@@ -151,3 +158,4 @@ def test_an_interrupt_saves_and_the_next_call_goes_on_with_other_replicas(projec
     assert repr(scored).startswith("Scored 6 images")
     assert MAP in repr(scored)
     assert process_state() == before
+    assert not data_sets_held(project)
