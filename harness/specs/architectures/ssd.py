@@ -329,7 +329,9 @@ class SsdSpec(Architecture):
         block = model / "feature_extractor"
         yield from synchronised_backbone(block, self.extractor)
         filters, widths = block / "bifpn" / "num_filters", self.extractor.backbone.widths
-        if self.extractor.neck == "bifpn" and filters.value in map(widths.get, self.levels):
+        # Not level by level: a mistyped max_level can be in the billions.
+        used = [width for level, width in widths.items() if level in self.levels]
+        if self.extractor.neck == "bifpn" and filters.value in used:
             yield filters.finding(
                 "warning",
                 "field-changed",
