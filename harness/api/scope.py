@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 from harness.findings.finding import WrongCall
 from harness.findings.reporter import Reporter
@@ -20,8 +21,15 @@ TENSORFLOW_ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",  # Whatever matters becomes a finding.
     "TF_ENABLE_ONEDNN_OPTS": "1",
 }
+# Importing TensorFlow sets these, some through the packages that Keras finds installed.
+_SET_ON_IMPORT = (
+    "ENABLE_RUNTIME_UPTIME_TELEMETRY", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK",
+    "LD_LIBRARY_PATH", "TF2_BEHAVIOR", "TPU_ML_PLATFORM", "TPU_ML_PLATFORM_VERSION",
+)  # fmt: skip
 # Importing TensorFlow and tracing make millions of objects, which the default sweeps too often.
 GC_THRESHOLD = 200_000, 20, 20
+
+_reporter: ContextVar[Reporter] = ContextVar("reporter", default=TERMINAL)
 
 
 @contextlib.contextmanager
@@ -35,7 +43,7 @@ def call_scope(command: str, reporter: Reporter | None) -> Iterator[Reporter]:
     reporter = reporter or default_reporter()
     remembered.forget()
     try:
-        with _tuned_process(), process.borrowed(), forwarding_logs(reporter), signals.raising():
+        with _tuned_process, process.borrowed(), forwarding_logs(reporter), signals.raising():
             yield reporter
         return
     except signals.Interrupted as interruption:
@@ -60,32 +68,38 @@ def default_reporter() -> Reporter:
 @contextlib.contextmanager
 def forwarding_logs(reporter: Reporter) -> Iterator[None]:
     """The cache and the buckets are reached from everywhere, so their few notices are logged."""
+    token = _reporter.set(reporter)
+    try:
+        with _forwarding:
+            yield
+    finally:
+        _reporter.reset(token)
 
-    class Forwarder(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            reporter.info(record.getMessage())
 
+class _Forwarder(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _reporter.get().info(record.getMessage())
+
+
+@process.SharedChange
+def _forwarding(undo: contextlib.ExitStack) -> None:
     logger = logging.getLogger("harness")
-    handlers, propagates, level = logger.handlers, logger.propagate, logger.level
-    logger.handlers, logger.propagate = [Forwarder()], False
+    undo.callback(setattr, logger, "handlers", logger.handlers)
+    undo.callback(setattr, logger, "propagate", logger.propagate)
+    undo.callback(logger.setLevel, logger.level)
+    logger.handlers, logger.propagate = [_Forwarder()], False
     logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.handlers, logger.propagate = handlers, propagates
-        logger.setLevel(level)
 
 
-@contextlib.contextmanager
-def _tuned_process() -> Iterator[None]:
-    """Importing TensorFlow sets variables of its own, and those are put back too."""
-    environment, threshold = dict(os.environ), gc.get_threshold()
-    os.environ.update(TENSORFLOW_ENVIRONMENT | environment)
+@process.SharedChange
+def _tuned_process(undo: contextlib.ExitStack) -> None:
+    """Any other variable is left alone, since the caller may set it during the call."""
+    for name in (*TENSORFLOW_ENVIRONMENT, *_SET_ON_IMPORT):
+        if name in os.environ:
+            undo.callback(os.environ.update, {name: os.environ[name]})
+        else:
+            undo.callback(os.environ.pop, name, None)
+    for name, value in TENSORFLOW_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    undo.callback(gc.set_threshold, *gc.get_threshold())
     gc.set_threshold(*GC_THRESHOLD)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*threshold)
-        for name in os.environ.keys() - environment:
-            del os.environ[name]
-        os.environ.update(environment)

@@ -1,11 +1,38 @@
 """Whether the process is a command's own, or borrowed from a caller who will go on using it."""
 
 import contextlib
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 _is_owned = False
 _undoing: ContextVar[contextlib.ExitStack | None] = ContextVar("undoing", default=None)
+
+
+class SharedChange:
+    """A change to the whole process, for `with` blocks that may overlap in threads.
+
+    The first to enter makes it, and the last to leave undoes it. It decorates a function that makes
+    the change, and puts its undoing on the given stack.
+    """
+
+    def __init__(self, make: Callable[[contextlib.ExitStack], None]) -> None:
+        self.make = make
+        self._lock, self._blocks, self._undo = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._blocks:
+                with contextlib.ExitStack() as undo:
+                    self.make(undo)
+                    self._undo = undo.pop_all()
+            self._blocks += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._blocks -= 1
+            if not self._blocks:
+                self._undo.close()
 
 
 def own() -> None:
@@ -27,6 +54,14 @@ def borrowed() -> Iterator[None]:
 
 def is_borrowed() -> bool:
     return _undoing.get() is not None and not _is_owned
+
+
+def apply(change: SharedChange) -> None:
+    """Until the end of `borrowed`. Outside it, the change stays."""
+    if stack := _undoing.get():
+        stack.enter_context(change)
+    else:
+        change.make(contextlib.ExitStack())
 
 
 def undoing() -> contextlib.ExitStack:

@@ -19,10 +19,14 @@ class Interrupted(BaseException):
         self.exit_code = 128 + number
 
 
+def _gets_signals() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 @contextlib.contextmanager
 def _handled_by(handler: Callable[[int, FrameType | None], None] | int) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield  # Only the main thread gets signals.
+    if not _gets_signals():
+        yield
         return
     # Under nohup, a hang-up is to stay ignored.
     wanted = (n for n in _SIGNALS if n.name != "SIGHUP" or signal.getsignal(n) != signal.SIG_IGN)
@@ -46,6 +50,9 @@ def raising() -> Iterator[None]:
         else:
             previous(unraisable)
 
+    if not _gets_signals():
+        yield
+        return
     previous, sys.unraisablehook = sys.unraisablehook, remember
     try:
         with _handled_by(interrupt):
@@ -68,7 +75,7 @@ def held_back() -> Iterator[None]:
         return
     with _handled_by(received := _Received()):
         yield
-    if received or _dropped:
+    if _gets_signals() and (received or _dropped):
         raise Interrupted((received or _dropped).pop(0))
 
 

@@ -25,7 +25,10 @@ def use_devices(gpus: int, cpu_replicas: int = 1, *, for_good: bool = False) -> 
     """
     visible = tf.config.get_visible_devices("GPU")
     is_borrowed = process.is_borrowed() and not for_good
-    _set_options(on_gpu=bool(visible[:gpus]))
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+        process.apply(_errors_only)
+    if not visible[:gpus]:
+        process.apply(_no_remapping)
     if not is_borrowed:
         with contextlib.suppress(RuntimeError):  # TensorFlow has started.
             tf.config.set_visible_devices(visible[:gpus], "GPU")
@@ -62,17 +65,20 @@ def already_started(message: str, *remedies: str) -> HarnessError:
     )
 
 
-def _set_options(*, on_gpu: bool) -> None:
-    undoing = process.undoing()
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
-        logger = tf.get_logger()
-        undoing.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.ERROR)  # Its warnings are for us, not for the user.
-    if not on_gpu:
-        before = tf.config.optimizer.get_experimental_options().get("remapping")
-        undoing.callback(tf.config.optimizer.set_experimental_options, {"remapping": before})
-        # oneDNN runs a convolution fused with batch norm far slower than the two apart.
-        tf.config.optimizer.set_experimental_options({"remapping": False})
+@process.SharedChange
+def _errors_only(undo: contextlib.ExitStack) -> None:
+    """TensorFlow's warnings are for us, not for the user."""
+    logger = tf.get_logger()
+    undo.callback(logger.setLevel, logger.level)
+    logger.setLevel(logging.ERROR)
+
+
+@process.SharedChange
+def _no_remapping(undo: contextlib.ExitStack) -> None:
+    """oneDNN runs a convolution fused with batch norm far slower than the two apart."""
+    before = tf.config.optimizer.get_experimental_options().get("remapping")
+    undo.callback(tf.config.optimizer.set_experimental_options, {"remapping": before})
+    tf.config.optimizer.set_experimental_options({"remapping": False})
 
 
 def _split_cpu(count: int) -> None:

@@ -7,36 +7,36 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from harness.runtime.process import SharedChange
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> contextlib.AbstractContextManager[None]:
     """Unless the user has asked for TensorFlow's own log."""
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0":
-        yield
-        return
+    return contextlib.nullcontext() if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0" else _silence
+
+
+@SharedChange
+def _silence(undo: contextlib.ExitStack) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
-    with contextlib.ExitStack() as stack:
-        nowhere = stack.enter_context(open(os.devnull, "wb"))
+    with open(os.devnull, "wb") as nowhere:
         for descriptor in (1, 2):
             saved = os.dup(descriptor)
-            stack.callback(os.close, saved)
-            stack.callback(os.dup2, saved, descriptor)
+            undo.callback(os.close, saved)
+            undo.callback(os.dup2, saved, descriptor)
             os.dup2(nowhere.fileno(), descriptor)
-        # A notebook's streams do not go through the descriptors.
-        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-        stack.enter_context(warnings.catch_warnings())
-        warnings.simplefilter("ignore")
-        stack.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.WARNING)
-        yield
+    # A notebook's streams do not go through the descriptors.
+    undo.enter_context(contextlib.redirect_stdout(io.StringIO()))
+    undo.enter_context(contextlib.redirect_stderr(io.StringIO()))
+    undo.enter_context(warnings.catch_warnings())
+    warnings.simplefilter("ignore")
+    undo.callback(logging.disable, logging.root.manager.disable)
+    logging.disable(logging.WARNING)
 
 
 def cause_of(error: "tf.errors.OpError") -> str:

@@ -2,7 +2,6 @@
 
 import gc
 import inspect
-import os
 import signal
 import subprocess
 import sys
@@ -16,29 +15,15 @@ from harness.cli.flags import Parser
 from harness.evaluation.metrics.names import MAP
 from harness.records.dataset import Dataset
 from harness.runs.checkpoint_files import checkpoints_in
+from tests.api.support import Recorder, process_state
 from tests.model_blocks import QUICKEST
 from tests.support import ROOT, codes, one_box
-
-
-class Recorder(harness.Reporter):
-    def __init__(self):
-        self.lines = []
-
-    def info(self, *lines):
-        self.lines += lines
-
-    result = info
 
 
 def data_sets_held(project):
     gc.collect()
     datasets = (each for each in gc.get_objects() if type(each) is Dataset)
     return [each for each in datasets if each.files[0].path.startswith(str(project.folder))]
-
-
-def process_state():
-    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
-    return dict(os.environ), handlers, gc.get_threshold(), sys.unraisablehook
 
 
 @pytest.mark.parametrize(
