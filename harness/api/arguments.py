@@ -1,12 +1,12 @@
 """Checking a call's arguments, as the parser checks a command's flags. None means "not given"."""
 
-import json
 import numbers
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from harness.config.syntax import quote
 from harness.findings.finding import WrongCall
 from harness.storage.urls import is_url
 
@@ -132,7 +132,9 @@ def _config_text(value: Any) -> str:
     if isinstance(value, numbers.Real):
         return str(value)
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_element_text, value))}]"
+        # Bare words may be an enum's names. Beside a quoted element, they too must be quoted.
+        are_words = all(isinstance(each, str) and each.isidentifier() for each in value)
+        return f"[{', '.join(value if are_words else map(_element_text, value))}]"
     raise WrongCall(
         f"a value in set must be a number, a bool, a string or a list of them, not {value!r}; "
         'write a block as text, such as "{ height: 320 width: 320 }"'
@@ -140,7 +142,7 @@ def _config_text(value: Any) -> str:
 
 
 def _element_text(value: Any) -> str:
-    """Quoted where it is a path, which may hold a comma or a bracket."""
+    """Quoted where it is text, which may hold a comma or a bracket."""
     text = _config_text(value)
     is_plain = not isinstance(value, str | os.PathLike) or text.startswith(("{", '"', "'"))
-    return text if is_plain or text.isidentifier() else json.dumps(text, ensure_ascii=False)
+    return text if is_plain else quote(text)

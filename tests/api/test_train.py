@@ -5,15 +5,19 @@ import inspect
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import harness
+from harness.api import arguments
 from harness.cli import eval as eval_command
 from harness.cli import train as train_command
 from harness.cli.flags import Parser
+from harness.config.document import parse
 from harness.evaluation.metrics.names import MAP
 from harness.records.dataset import Dataset
+from harness.rules import engine
 from harness.runs.checkpoint_files import checkpoints_in
 from tests.api.support import Recorder, process_state
 from tests.model_blocks import QUICKEST
@@ -97,6 +101,15 @@ def test_set_takes_python_values_and_only_the_reporter_is_written_to(project, ca
     assert (run.step, run.metrics, codes(run.findings)) == (0, {}, ["label-unknown-text"])
     assert any(line.startswith("batch    global 2 ") for line in heard.lines)
     assert tuple(capsys.readouterr()) == ("", "")
+
+
+@pytest.mark.parametrize(
+    "names", [["a", "b"], ["a", Path("train.record")], ["a\tb", 'c "d"', "C:\\data\\train", "é"]]
+)
+def test_a_list_in_set_keeps_each_name(project, names):
+    field = "train_input_reader.tf_record_input_reader.input_path"
+    config = parse(engine.load(project.config, arguments.overrides({field: names}))).message
+    assert config.train_input_reader.tf_record_input_reader.input_path == list(map(str, names))
 
 
 def test_evaluate_needs_a_checkpoint(project):
