@@ -1,24 +1,19 @@
 """Every private name of TensorFlow and Keras that we use, because no public one does the job.
 
-Each has a test in tests/runtime/test_tf_compat.py. Run those first on a new TensorFlow.
+Each has a test in tests/runtime/test_tf_compat.py. Run those first on a new TensorFlow. Each is
+imported where it is used, so a build that lacks one loses only that feature.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.lite.python import convert, convert_phase, schema_py_generated
-from tensorflow.lite.tools import flatbuffer_utils
-from tensorflow.python.data.ops import multi_device_iterator_ops
-from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver
-from tensorflow.python.eager import context
-
-lite_schema = schema_py_generated
-ConverterError = convert_phase.ConverterError
 
 
 def split_running_cpu(count: int) -> None:
     """Makes `count` logical CPUs of one. The public call refuses once an operation has run."""
+    from tensorflow.python.eager import context
+
     context.context().set_logical_cpu_devices(count)
 
 
@@ -30,6 +25,8 @@ def dealt_datasets(
     It is what MirroredStrategy's own datasets are made of. Those lose their place when one batch
     fails, and take no options.
     """
+    from tensorflow.python.data.ops import multi_device_iterator_ops
+
     dealer = multi_device_iterator_ops.OwnedMultiDeviceIterator(
         batches, list(devices), prefetch_buffer_size=0, source_device=host
     )
@@ -48,6 +45,8 @@ def loss_scale_variable(scaler: Any) -> tf.Variable:
 
 def slurm_hosts(compressed: str) -> list[str]:
     """The names in a list such as node[01-04], in its order."""
+    from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver
+
     return list(slurm_cluster_resolver.expand_hostlist(compressed))
 
 
@@ -56,8 +55,23 @@ def step_trace(step: int) -> tf.profiler.experimental.Trace:
     return tf.profiler.experimental.Trace("train", step_num=step, _r=1)
 
 
+def lite_schema() -> Any:
+    """The classes that read a TFLite file."""
+    from tensorflow.lite.python import schema_py_generated
+
+    return schema_py_generated
+
+
+def converter_error() -> Any:
+    from tensorflow.lite.python import convert_phase
+
+    return convert_phase.ConverterError
+
+
 def calibrated_model(converter: tf.lite.TFLiteConverter, inputs: Callable[[], Any]) -> Any:
     """A float TFLite model that holds each tensor's range, as an object that can be edited."""
+    from tensorflow.lite.tools import flatbuffer_utils
+
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = inputs
     converter._experimental_calibrate_only = True
@@ -66,6 +80,9 @@ def calibrated_model(converter: tf.lite.TFLiteConverter, inputs: Callable[[], An
 
 def quantized(model: Any, *, float_ops: list[str], float_nodes: list[str]) -> bytes:
     """The file of a `calibrated_model` in int8. A node is named by its first output."""
+    from tensorflow.lite.python import convert
+    from tensorflow.lite.tools import flatbuffer_utils
+
     content = flatbuffer_utils.convert_object_to_bytearray(model)
     return bytes(
         convert.mlir_quantize(content, denylisted_ops=float_ops, denylisted_nodes=float_nodes)

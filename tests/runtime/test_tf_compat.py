@@ -1,6 +1,8 @@
 """One test for each private name. `split_running_cpu` needs a new process: see test_tf_devices."""
 
 import re
+import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -17,6 +19,15 @@ def test_no_other_module_reaches_into_tensorflow():
     private = re.compile(r"\b(tensorflow\.(python|lite\.\w+)|keras\.src|__internal__|unittest)\b")
     sources = (ROOT / "harness").rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text())] == ["tf_compat.py"]
+
+
+def test_a_build_that_lacks_a_private_module_loses_only_its_feature(monkeypatch):
+    for name in ("tensorflow.lite.python", "tensorflow.lite.tools"):
+        monkeypatch.setitem(sys.modules, name, None)
+    names = runpy.run_path(tf_compat.__file__)
+    assert names["slurm_hosts"]("n[1-2]") == ["n1", "n2"]
+    with pytest.raises(ImportError):
+        names["lite_schema"]()
 
 
 def test_batches_are_dealt_in_turn_and_one_that_fails_loses_no_place():
@@ -71,12 +82,12 @@ def converter_of(function):
 
 def test_calibrating_and_quantising_are_two_steps_and_operations_can_stay_in_float():
     def types(content):
-        graph = tf_compat.lite_schema.Model.GetRootAs(content).Subgraphs(0)
+        graph = tf_compat.lite_schema().Model.GetRootAs(content).Subgraphs(0)
         return {graph.Tensors(number).Type() for number in range(graph.TensorsLength())}
 
     converter = converter_of(lambda image: tf.nn.conv2d(image, tf.ones([2, 2, 1, 1]), 1, "SAME"))
     model = tf_compat.calibrated_model(converter, lambda: [[np.ones([1, 4, 4, 1], np.float32)]])
-    [graph], int8 = model.subgraphs, tf_compat.lite_schema.TensorType.INT8
+    [graph], int8 = model.subgraphs, tf_compat.lite_schema().TensorType.INT8
     output = graph.tensors[graph.outputs[0]]
     assert output.quantization.max == [4]
     assert int8 in types(tf_compat.quantized(model, float_ops=[], float_nodes=[]))
@@ -86,5 +97,5 @@ def test_calibrating_and_quantising_are_two_steps_and_operations_can_stay_in_flo
 
 
 def test_an_operation_that_tflite_lacks_raises_the_converters_error():
-    with pytest.raises(tf_compat.ConverterError):
+    with pytest.raises(tf_compat.converter_error()):
         converter_of(tf.math.digamma).convert()

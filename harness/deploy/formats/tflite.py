@@ -153,7 +153,7 @@ def _with_default_size(content: bytes, canvas: Size | None) -> bytes:
     from harness.runtime.tf_compat import lite_schema
 
     patched = bytearray(content)
-    graph = lite_schema.Model.GetRootAs(patched).Subgraphs(0)
+    graph = lite_schema().Model.GetRootAs(patched).Subgraphs(0)
     graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:3] = canvas
     return bytes(patched)
 
@@ -167,7 +167,7 @@ def _converter(saved_model: Path) -> Iterator[Any]:
     try:
         with quietly():
             yield tf.lite.TFLiteConverter.from_saved_model(str(saved_model))
-    except (tf_compat.ConverterError, RuntimeError) as error:
+    except (tf_compat.converter_error(), RuntimeError) as error:
         raise stop(
             "tflite-not-supported",
             "TensorFlow's converter failed on this model",
@@ -191,7 +191,7 @@ def _split_nodes(model: Any) -> tuple[list[Any], list[Any]]:
     """The convolutions with all that lies between two of them, and the rest."""
     from harness.runtime.tf_compat import lite_schema
 
-    nodes, ops = model.subgraphs[0].operators, lite_schema.BuiltinOperator
+    nodes, ops = model.subgraphs[0].operators, lite_schema().BuiltinOperator
 
     def is_convolution(node: Any) -> bool:
         code = model.operatorCodes[node.opcodeIndex].builtinCode
