@@ -10,7 +10,7 @@ from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.evaluation.metrics.names import metric_lines
-from harness.evaluation.watch import Follower, watch_run
+from harness.evaluation.watch import Watcher, watch_run
 from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
 from harness.findings.log import FindingLog
 from harness.findings.render import plural
@@ -80,16 +80,16 @@ class _Scorer:
         return self._reported(evaluator.evaluate(checkpoint))
 
     def watch(self, folder: RunFolder, pipeline: Path | None) -> "Evaluation":
-        follower = Follower(folder)
-        follower.wait_for_run(self._reporter)
+        watcher = Watcher(folder)
+        watcher.wait_for_run(self._reporter)
         pipeline, last, count = pipeline or folder.config_path, None, 0
         if not (first := folder.latest_checkpoint):
             self._checked_job(pipeline, None)  # A mistake should not wait for a checkpoint.
             self._reporter.info("Waiting for the first checkpoint.")
-            first = next(filter(None, follower.polls()), None)
+            first = next(filter(None, watcher.polls()), None)
         if first:
             evaluator = self._evaluator(self._checked_job(pipeline, first))
-            with contextlib.closing(watch_run(folder, follower, evaluator, self._log)) as results:
+            with contextlib.closing(watch_run(folder, watcher, evaluator, self._log)) as results:
                 for evaluation in results:
                     last, count = self._reported(evaluation, ""), count + 1
         if not last:

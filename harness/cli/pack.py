@@ -25,7 +25,7 @@ def add_flags(parser: flags.Parser) -> None:
     )
     parser.add_argument("--split", metavar="NAME", help="pack one split that the source defines")
     parser.add_argument(
-        "--eval_fraction", type=flags.fraction, metavar="F", help="hold this share of images out"
+        "--eval_fraction", type=flags.fraction, metavar="F", help="hold this fraction of images out"
     )
     add_path("--eval_out", "FILE", "where they go (default: --out, with eval for train)")
     parser.add_argument(

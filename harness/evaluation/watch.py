@@ -24,7 +24,7 @@ POLL_SECONDS = 1.0
 STARTING_SECONDS = 10.0  # A run that resumes checks its config before it takes the lock.
 
 
-class Follower:
+class Watcher:
     """It begins at the checkpoint that is the newest when it is made."""
 
     def __init__(self, folder: RunFolder) -> None:
@@ -85,7 +85,7 @@ class Follower:
 
 
 def watch_run(
-    folder: RunFolder, follower: Follower, evaluator: "Evaluator", log: FindingLog
+    folder: RunFolder, watcher: Watcher, evaluator: "Evaluator", log: FindingLog
 ) -> Generator["Evaluation", None, None]:
     """Ends when the run has, and its last checkpoint is scored."""
     from harness.evaluation.summaries import EvaluationEvents
@@ -93,22 +93,20 @@ def watch_run(
     events = EvaluationEvents(folder.path / "eval")
     unwritten: deque[tuple[int, Evaluation]] = deque()  # The run may be scoring these itself.
     try:
-        for checkpoint in follower.polls():
-            while unwritten and follower.is_past(unwritten[0][0]):
+        for checkpoint in watcher.polls():
+            while unwritten and watcher.is_past(unwritten[0][0]):
                 events.add(*unwritten.popleft())
-            if checkpoint and (
-                evaluation := _attempt(checkpoint, folder, follower, evaluator, log)
-            ):
+            if checkpoint and (evaluation := _attempt(checkpoint, folder, watcher, evaluator, log)):
                 unwritten.append((step_of(checkpoint), evaluation))
                 yield evaluation
     finally:
         for step, evaluation in unwritten:
-            if follower.is_past(step):
+            if watcher.is_past(step):
                 events.add(step, evaluation)
 
 
 def _attempt(
-    checkpoint: Path, folder: RunFolder, follower: Follower, evaluator: "Evaluator", log: FindingLog
+    checkpoint: Path, folder: RunFolder, watcher: Watcher, evaluator: "Evaluator", log: FindingLog
 ) -> "Evaluation | None":
     evaluation = None
     try:
@@ -122,9 +120,9 @@ def _attempt(
             )
         elif checkpoint != folder.latest_checkpoint:
             log.report(replace(finding, severity="warning") for finding in error.findings)
-        elif follower.is_live:  # On a shared disk, its data may still be on the way.
+        elif watcher.is_live:  # On a shared disk, its data may still be on the way.
             return None
         else:
             raise
-    follower.done(checkpoint)
+    watcher.done(checkpoint)
     return evaluation

@@ -37,7 +37,7 @@ def short_path(path: str) -> str:
         return path
 
 
-def advice(finding: Finding) -> list[str]:
+def _detail_lines(finding: Finding) -> list[str]:
     """What a finding costs and what to do, with its fix before the other remedies."""
     notes = list(finding.details)
     if finding.fix:
@@ -55,7 +55,7 @@ def render(finding: Finding, *, brief: bool = False) -> list[str]:
     """The lines of one finding. `brief` leaves out the advice, for a fault seen before."""
     head = f"{finding.severity}[{finding.code}]: "
     file = short_path(finding.file) if finding.file else ""
-    notes = [] if brief else advice(finding)
+    notes = [] if brief else _detail_lines(finding)
 
     if finding.record is not None:
         name = f', "{finding.filename}"' if finding.filename else ""
@@ -93,7 +93,7 @@ def _idle_fields(findings: Iterable[Finding]) -> dict[Finding, list[Finding]]:
     by_file: dict[str | None, list[Finding]] = defaultdict(list)
     for finding in findings:
         is_idle = (finding.severity, finding.code) == ("note", "field-without-effect")
-        if is_idle and finding.subject and not (finding.set_by or advice(finding)):
+        if is_idle and finding.subject and not (finding.set_by or _detail_lines(finding)):
             by_file[finding.file].append(finding)
     return {note: notes for notes in by_file.values() if len(notes) > 1 for note in notes}
 
@@ -154,7 +154,7 @@ def annotation(finding: Finding) -> str:
     )
     record = "" if finding.record is None else f"record {finding.record}: "
     origin = f"from {finding.set_by}: " if finding.set_by else record
-    message = "%0A".join(map(_escaped, [origin + finding.message, *advice(finding)]))
+    message = "%0A".join(map(_escaped, [origin + finding.message, *_detail_lines(finding)]))
     return f"::{_LEVELS[finding.severity]} {properties}::{message}"
 
 

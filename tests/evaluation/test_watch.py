@@ -7,7 +7,7 @@ import filelock
 import pytest
 
 from harness.evaluation import watch as following
-from harness.evaluation.watch import Follower
+from harness.evaluation.watch import Watcher
 from harness.runs.folder import RunFolder
 from tests.evaluation.support import start_run
 from tests.support import run
@@ -38,23 +38,23 @@ def test_it_takes_the_newest_and_each_later_one_and_ends_when_the_run_is_killed(
     command, pipe = [sys.executable, "-uc", HOLD, folder / ".lock"], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe) as training:
         training.stdout.readline()
-        follower = Follower(RunFolder(folder))
-        polls = follower.polls()
+        watcher = Watcher(RunFolder(folder))
+        polls = watcher.polls()
         assert [next(polls).name, next(polls).name] == ["ckpt-2"] * 2
-        follower.done(folder / "ckpt-2")
+        watcher.done(folder / "ckpt-2")
         assert [next(polls), next(polls)] == [None, None]
         save(folder, 10, 9)
         training.kill()
     rest = []
     for checkpoint in itertools.islice(polls, 5):
-        follower.done(checkpoint)
+        watcher.done(checkpoint)
         rest.append(checkpoint.name)
     assert rest == ["ckpt-9", "ckpt-10"]
 
 
 def test_it_gives_a_run_time_to_start_and_leaves_it_the_lock(folder, monkeypatch):
     monkeypatch.setattr(following, "STARTING_SECONDS", 600)
-    polls = Follower(RunFolder(folder)).polls()
+    polls = Watcher(RunFolder(folder)).polls()
     assert next(polls) is None
     with filelock.FileLock(folder / ".lock", timeout=0):
         assert next(polls) is None
@@ -62,11 +62,11 @@ def test_it_gives_a_run_time_to_start_and_leaves_it_the_lock(folder, monkeypatch
 
 
 def test_a_step_is_past_once_the_run_has_logged_or_saved_a_later_one(folder):
-    follower = Follower(RunFolder(folder))
+    watcher = Watcher(RunFolder(folder))
     save(folder, 4)
-    assert (follower.is_past(3), follower.is_past(4)) == (True, False)
+    assert (watcher.is_past(3), watcher.is_past(4)) == (True, False)
     (folder / "metrics.jsonl").write_text(json.dumps({"step": 5}) + '\n{"step": 6')
-    assert (follower.is_past(4), follower.is_past(5)) == (True, False)
+    assert (watcher.is_past(4), watcher.is_past(5)) == (True, False)
 
 
 def test_it_waits_for_a_folder_and_says_so_if_the_run_saves_nothing(project, monkeypatch):

@@ -175,7 +175,7 @@ def absent_parts(block: Field, is_read: dict[str, bool]) -> Iterator[Finding]:
 
 def anchor_units(anchors: Field, owner: str, *, normalised: bool) -> Iterator[Finding]:
     if (field := anchors / "normalize_coordinates").value != normalised:
-        wanted, unit = ("true", "shares of the image") if normalised else ("false", "pixels")
+        wanted, unit = ("true", "fractions of the image") if normalised else ("false", "pixels")
         fix = Fix(f"set normalize_coordinates: {wanted}", (field.assign(wanted),))
         message = f"{owner} needs its anchors in {unit}, or none would match a box"
         yield field.finding("error", "fields-conflict", message, fix=fix)

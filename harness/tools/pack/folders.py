@@ -182,7 +182,7 @@ def notice_fractions(annotations: AnnotationSet) -> None:
     if samples and all(value <= _LARGEST_FRACTION for value in values):
         for sample in samples:
             sample.in_pixels = False
-        message = "no coordinate is much above 1, so they are read as shares, not as pixels"
+        message = "no coordinate is much above 1, so they are read as fractions, not as pixels"
         annotations.findings.append(samples[0].place.assumed(message))
 
 

@@ -194,7 +194,7 @@ def _pack(sample: Sample, ids: dict[str, int]) -> _Packed:
     objects = []
     for item in sample.objects:
         box = in_fractions(item.box, height, width) if sample.in_pixels else item.box
-        frame = f"{width} x {height} pixels" if sample.in_pixels else "shares from 0 to 1"
+        frame = f"{width} x {height} pixels" if sample.in_pixels else "fractions from 0 to 1"
         findings += [_about_box(item, fault, frame) for fault in check_boxes([box])]
         if has_area(box := clip(box)):
             objects.append(item._replace(box=box))
