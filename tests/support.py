@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from harness.api.lint import lint_files
 from harness.cli.main import main
 from harness.config.document import parse
 from harness.findings.finding import errors_in
+from harness.findings.reporter import SILENT
 from harness.planning.job import Job
 from harness.records.example import serialize
 from harness.records.framing import frame
@@ -100,6 +102,10 @@ def run(*words):
     return Outcome(code, out.getvalue(), err.getvalue())
 
 
+def lint_file(path, *overrides, **options):
+    return lint_files([path], LintOptions(**options), SILENT, overrides=overrides).findings
+
+
 class Project:
     """A folder with a config, a label map, 24 training records and 6 for evaluation."""
 
@@ -132,7 +138,7 @@ class Project:
         self.config.write_text(engine.load(self.config, overrides).text)
 
     def lint(self, *overrides, **options):
-        return engine.lint(self.config, LintOptions(**options), overrides)
+        return lint_file(self.config, *overrides, **options)
 
     def job(self, *overrides):
         return job_for(self.config, *overrides)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -68,8 +68,7 @@ def for_calibration(context: Context, given: Sequence[Path], report: ReportFindi
 
 
 def _from_records(context: Context, reader: Field | None, most: int) -> Samples:
-    reading = Context(context.document, replace(context.options, read_data=True), context.files)
-    if not (dataset := reading.dataset(reader)):
+    if not (dataset := context.open_dataset(reader)):
         return Samples("", ())
     usable = np.flatnonzero(dataset.usable)
     ids = usable[_some(len(usable), most)].tolist()

@@ -174,8 +174,7 @@ class Dataset:
     def _contents(self) -> npt.NDArray[np.uint64]:
         counts = _joined([file.index.records["box_count"] for file in self.files])
         labels = label_digests(self._boxes, self._classes, counts)[:: self._keep_every]
-        is_bad = np.zeros(len(self), np.uint64)  # Not from `usable`, which a run changes.
-        is_bad[[i for i, fault in self.faults if fault.severity == "error"]] = 1
+        is_bad = (~self.usable).astype(np.uint64)
         return np.column_stack([self.records["image_digest"], labels, is_bad]).astype("<u8")
 
     def finding(self, record_id: int, fault: Fault, step: int | None = None) -> Finding:

@@ -80,7 +80,10 @@ class Context:
 
     def dataset(self, reader: Field | None) -> "Dataset | None":
         """None if the records are not to be read, or if another finding says why they cannot be."""
-        if not (self.options.read_data and reader and self.model):
+        return self.open_dataset(reader) if self.options.read_data else None
+
+    def open_dataset(self, reader: Field | None) -> "Dataset | None":
+        if not (reader and self.model):
             return None
         label_map, num_classes = self.label_map_field(reader), self.model.value.num_classes
         is_training = reader is self.train_reader

@@ -100,15 +100,6 @@ def lint_source(
     return _converge(source, examine, lambda finding: fix and finding.severity != "note")
 
 
-def lint(
-    path: str | os.PathLike[str], options: LintOptions, overrides: Iterable[str] = ()
-) -> list[Finding]:
-    try:
-        return lint_source(load(path, overrides), options).findings
-    except HarnessError as error:
-        return list(error.findings)
-
-
 def _converge(
     source: Source, examine: Callable[[Source], list[Finding]], is_wanted: Callable[[Finding], bool]
 ) -> Linted:

@@ -14,6 +14,7 @@ from harness.specs.fields import (
     Range,
     Table,
     changed,
+    each,
     honoured,
     idle,
     refused,
@@ -56,10 +57,6 @@ class AugmentationSpec:
             yield own.fields_by_name["operations"].message_type.name, self.operation
 
 
-def _each(names: str, limits: Range | None) -> dict[str, Range | None]:
-    return dict.fromkeys(names.split(), limits)
-
-
 def _pixels_only(
     name: str,
     function: str,
@@ -81,12 +78,12 @@ _OPERATIONS = Fields({"operations": None})
 _DELTAS, _SCALES = ("min_delta", "max_delta"), ("scale_min", "scale_max")
 
 _CROP = {
-    **_each("min_object_covered overlap_thresh random_coef", FRACTION),
-    **_each("min_area max_area", POSITIVE_FRACTION),
+    **each("min_object_covered overlap_thresh random_coef", FRACTION),
+    **each("min_area max_area", POSITIVE_FRACTION),
     "clip_boxes": None,
 }
-_FREE_CROP = _CROP | _each("min_aspect_ratio max_aspect_ratio", POSITIVE)
-_PADDED_CROP = _FREE_CROP | _each("min_padded_size_ratio max_padded_size_ratio", NOT_NEGATIVE)
+_FREE_CROP = _CROP | each("min_aspect_ratio max_aspect_ratio", POSITIVE)
+_PADDED_CROP = _FREE_CROP | each("min_padded_size_ratio max_padded_size_ratio", NOT_NEGATIVE)
 _AREAS = [("min_area", "max_area")]
 _SHAPES = [*_AREAS, ("min_aspect_ratio", "max_aspect_ratio")]
 
@@ -118,13 +115,13 @@ _SPECS = [
     AugmentationSpec(
         "random_image_scale",
         "geometry.image_scale",
-        Fields(_each("min_scale_ratio max_scale_ratio", POSITIVE)),
+        Fields(each("min_scale_ratio max_scale_ratio", POSITIVE)),
         bounds=("min_scale_ratio", "max_scale_ratio"),
     ),
     AugmentationSpec(
         "random_scale_crop_and_pad_to_square",
         "geometry.scale_into_square",
-        Fields({"output_size": SIDE, **_each("scale_min scale_max", POSITIVE)}),
+        Fields({"output_size": SIDE, **each("scale_min scale_max", POSITIVE)}),
         bounds=_SCALES,
         crops=True,
         gives_one_size=True,
@@ -153,7 +150,7 @@ _SPECS = [
     AugmentationSpec(
         "random_square_crop_by_scale",
         "geometry.square_crop_by_scale",
-        Fields({"max_border": NOT_NEGATIVE, **_each("scale_min scale_max num_scales", POSITIVE)}),
+        Fields({"max_border": NOT_NEGATIVE, **each("scale_min scale_max num_scales", POSITIVE)}),
         statuses=changed(
             "PreprocessingStep",
             "random_square_crop_by_scale",
@@ -190,14 +187,14 @@ _SPECS = [
         "random_pad_image",
         "geometry.pad",
         Fields(
-            _each("min_image_height min_image_width max_image_height max_image_width", _PIXELS)
+            each("min_image_height min_image_width max_image_height max_image_width", _PIXELS)
             | {"pad_color": _COLOUR}
         ),
     ),
     AugmentationSpec(
         "random_absolute_pad_image",
         "geometry.absolute_pad",
-        Fields(_each("max_height_padding max_width_padding", _PIXELS) | {"pad_color": _COLOUR}),
+        Fields(each("max_height_padding max_width_padding", _PIXELS) | {"pad_color": _COLOUR}),
     ),
     AugmentationSpec(
         "random_crop_pad_image",
@@ -210,7 +207,7 @@ _SPECS = [
         "geometry.ssd_crop_and_pad",
         _OPERATIONS,
         operation=Fields(
-            _PADDED_CROP | _each("pad_color_r pad_color_g pad_color_b", _COLOUR), _SHAPES
+            _PADDED_CROP | each("pad_color_r pad_color_g pad_color_b", _COLOUR), _SHAPES
         ),
         crops=True,
     ),
@@ -219,13 +216,13 @@ _SPECS = [
     _pixels_only(
         "random_adjust_contrast",
         "pixels.contrast",
-        Fields(_each("min_delta max_delta", NOT_NEGATIVE)),
+        Fields(each("min_delta max_delta", NOT_NEGATIVE)),
         bounds=_DELTAS,
     ),
     _pixels_only(
         "random_adjust_saturation",
         "pixels.saturation",
-        Fields(_each("min_delta max_delta", NOT_NEGATIVE)),
+        Fields(each("min_delta max_delta", NOT_NEGATIVE)),
         bounds=_DELTAS,
     ),
     _pixels_only(
@@ -233,7 +230,7 @@ _SPECS = [
         "pixels.distort",
         Fields({"color_ordering": ("0 or 1", lambda value: value in (0, 1))}),
     ),
-    _pixels_only("adjust_gamma", "pixels.gamma", Fields(_each("gamma gain", POSITIVE))),
+    _pixels_only("adjust_gamma", "pixels.gamma", Fields(each("gamma gain", POSITIVE))),
     _pixels_only("random_rgb_to_gray", "pixels.sometimes_grey", _SOMETIMES),
     AugmentationSpec(
         "rgb_to_gray",
@@ -250,7 +247,7 @@ _SPECS = [
     _pixels_only(
         "random_pixel_value_scale",
         "pixels.pixel_value_scale",
-        Fields(_each("minval maxval", NOT_NEGATIVE)),
+        Fields(each("minval maxval", NOT_NEGATIVE)),
         is_scale_free=False,
         bounds=("minval", "maxval"),
     ),
@@ -260,7 +257,7 @@ _SPECS = [
         Fields(
             {
                 "max_black_patches": NOT_NEGATIVE,
-                **_each("probability size_to_image_ratio", FRACTION),
+                **each("probability size_to_image_ratio", FRACTION),
             }
         ),
         is_scale_free=False,
@@ -270,7 +267,7 @@ _SPECS = [
         "pixels.gaussian_patch",
         Fields(
             {"random_coef": FRACTION, "min_patch_size": POSITIVE, "max_patch_size": None}
-            | _each("min_gaussian_stddev max_gaussian_stddev", NOT_NEGATIVE),
+            | each("min_gaussian_stddev max_gaussian_stddev", NOT_NEGATIVE),
             [("min_patch_size", "max_patch_size")],
         ),
         is_scale_free=False,

@@ -1,11 +1,12 @@
 """What a spec can say of a config field: its status, and the range of its values."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from harness.findings.finding import Severity
 
 Range = tuple[str, Callable[[float], bool]]  # in words, and as a test
+Allowed = TypeVar("Allowed", bound=Range | None)
 
 POSITIVE: Range = "above 0", lambda value: value > 0
 NOT_NEGATIVE: Range = "0 or more", lambda value: value >= 0
@@ -31,7 +32,7 @@ class Status(NamedTuple):
 Table = dict[str, Status]
 
 
-def each(names: str, allowed: Range) -> dict[str, Range]:
+def each(names: str, allowed: Allowed) -> dict[str, Allowed]:
     return dict.fromkeys(names.split(), allowed)
 
 

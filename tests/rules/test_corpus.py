@@ -3,10 +3,8 @@
 import pytest
 
 from benchmarks.stock_configs import with_data
-from harness.rules import engine
-from harness.rules.context import LintOptions
 from harness.tools.demo.data import write_data
-from tests.support import SHARED, codes, grave, shared_cases
+from tests.support import SHARED, codes, grave, lint_file, shared_cases
 
 # We do not implement this one.
 TRUE_ERRORS = {
@@ -23,7 +21,7 @@ def data(tmp_path_factory):
     "path", shared_cases(lambda: sorted(SHARED.glob("corpus/tf*/*.config")), lambda path: path.stem)
 )
 def test_a_stock_config_draws_no_false_error_and_few_warnings(data, path):
-    findings = grave(engine.lint(path, LintOptions(), with_data(path, data)))
+    findings = grave(lint_file(path, *with_data(path, data)))
     errors = [finding for finding in findings if finding.severity == "error"]
     if "model-not-supported" not in codes(errors):
         assert codes(errors) == TRUE_ERRORS.get(path.stem, [])

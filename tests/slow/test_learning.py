@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.evaluation.metrics.names import MAP_50
+from harness.evaluation.metrics.names import MAP
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, chain
@@ -43,7 +43,7 @@ def test_each_family_overfits_a_few_images(project, family):
         "--set=eval_input_reader.tf_record_input_reader.input_path=train.record",
     )
     assert outcome.code == 0, outcome.err
-    score = project.log("metrics")[-1]["metrics"][MAP_50]
+    score = project.log("metrics")[-1]["metrics"][f"{MAP}@.50IOU"]
     print(f"{family}: mAP@.50 {score:.3f}")
     assert score > 0.9
 

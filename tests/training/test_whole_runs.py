@@ -12,7 +12,7 @@ import tensorflow as tf
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from harness.evaluation.metrics.names import MAP, MAP_50
+from harness.evaluation.metrics.names import MAP
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
 from harness.runs.checkpoint_files import checkpoints_in
@@ -175,7 +175,7 @@ def test_a_run_learns_its_images(project):
         f"train_config.optimizer={{ adam_optimizer {{ {rate} }} }}",
     )
     assert project.train("--steps=200").code == 0
-    assert project.log("metrics")[-1]["metrics"][MAP_50] > 0.7
+    assert project.log("metrics")[-1]["metrics"][f"{MAP}@.50IOU"] > 0.7
 
 
 def test_the_demo_names_what_it_planted_and_learns_if_given_the_time(tmp_path):

@@ -3,7 +3,6 @@
 Metrics = dict[str, float | None]  # None where there is no object to score
 
 MAP = "DetectionBoxes_Precision/mAP"
-MAP_50 = f"{MAP}@.50IOU"
 PASCAL_MAP = "PascalBoxes_Precision/mAP@0.5IOU"
 WEIGHTED_PASCAL_MAP = f"Weighted{PASCAL_MAP}"
 TOTAL_LOSS = "Loss/total_loss"
