@@ -1,6 +1,6 @@
 """The five ways to move an image's pixels: crop, pad, flip, transpose and resize.
 
-Each moves the instances along, and no other code does. Sizes are height, then width.
+Each moves the instances along, so no augmentation has to. Sizes are height, then width.
 """
 
 from collections.abc import Sequence

@@ -76,7 +76,7 @@ def no_idle_field(context: Context) -> Iterator[Finding]:
 def no_changed_field(context: Context) -> Iterator[Finding]:
     """The field differs on purpose from the OD API on TensorFlow 2.
 
-    The finding says how. Nothing needs to be done.
+    The finding says how. For a note, nothing needs to be done. A warning says what to change.
     """
     yield from _with_code(context, "field-changed")
 
