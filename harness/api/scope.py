@@ -23,8 +23,9 @@ TENSORFLOW_ENVIRONMENT = {
 }
 # Importing TensorFlow sets these, some through the packages that Keras finds installed.
 _SET_ON_IMPORT = (
-    "ENABLE_RUNTIME_UPTIME_TELEMETRY", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK",
-    "LD_LIBRARY_PATH", "TF2_BEHAVIOR", "TPU_ML_PLATFORM", "TPU_ML_PLATFORM_VERSION",
+    "ENABLE_RUNTIME_UPTIME_TELEMETRY", "HDF5_PLUGIN_PATH", "KMP_DUPLICATE_LIB_OK",
+    "KMP_INIT_AT_FORK", "LD_LIBRARY_PATH", "TF2_BEHAVIOR", "TPU_ML_PLATFORM",
+    "TPU_ML_PLATFORM_VERSION",
 )  # fmt: skip
 # Importing TensorFlow and tracing make millions of objects, which the default sweeps too often.
 GC_THRESHOLD = 200_000, 20, 20
