@@ -28,7 +28,7 @@ _SET_ON_IMPORT = (
     "TPU_ML_PLATFORM_VERSION",
 )  # fmt: skip
 # Importing TensorFlow and tracing make millions of objects, which the default sweeps too often.
-GC_THRESHOLD = 200_000, 20, 20
+_GC_THRESHOLD = 200_000, 20, 20
 
 _reporter: ContextVar[Reporter] = ContextVar("reporter", default=TERMINAL)
 
@@ -44,7 +44,7 @@ def call_scope(command: str, reporter: Reporter | None) -> Iterator[Reporter]:
     reporter = reporter or default_reporter()
     remembered.forget()
     try:
-        with _tuned_process, process.borrowed(), forwarding_logs(reporter), signals.raising():
+        with tuned_process, process.borrowed(), forwarding_logs(reporter), signals.raising():
             yield reporter
         return
     except signals.Interrupted as interruption:
@@ -93,7 +93,7 @@ def _forwarding(undo: contextlib.ExitStack) -> None:
 
 
 @process.SharedChange
-def _tuned_process(undo: contextlib.ExitStack) -> None:
+def tuned_process(undo: contextlib.ExitStack) -> None:
     """Any other variable is left alone, since the caller may set it during the call."""
     for name in (*TENSORFLOW_ENVIRONMENT, *_SET_ON_IMPORT):
         if name in os.environ:
@@ -103,4 +103,4 @@ def _tuned_process(undo: contextlib.ExitStack) -> None:
     for name, value in TENSORFLOW_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     undo.callback(gc.set_threshold, *gc.get_threshold())
-    gc.set_threshold(*GC_THRESHOLD)
+    gc.set_threshold(*_GC_THRESHOLD)

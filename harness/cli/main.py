@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from harness.api.scope import GC_THRESHOLD, TENSORFLOW_ENVIRONMENT, forwarding_logs
+from harness.api.scope import forwarding_logs, tuned_process
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.system import system_failure
 from harness.reporters.streams import Outlet, guarded_streams
@@ -110,9 +110,8 @@ def _fail(error: HarnessError) -> int:
 
 def prepare_process() -> None:
     process.own()
-    os.environ.update(TENSORFLOW_ENVIRONMENT | dict(os.environ))
+    process.apply(tuned_process)
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # Else TensorFlow imports Keras 3 as well.
-    gc.set_threshold(*GC_THRESHOLD)
     atexit.register(gc.freeze)  # A last sweep of TensorFlow's objects is not worth waiting for.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

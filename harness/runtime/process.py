@@ -65,5 +65,7 @@ def apply(change: SharedChange) -> None:
 
 
 def undoing() -> contextlib.ExitStack:
-    """Unwound at the end of `borrowed`. Outside it, changes stay."""
-    return _undoing.get() or contextlib.ExitStack()
+    """Unwound at the end of `borrowed`."""
+    stack = _undoing.get()
+    assert stack, "only a borrowed process is put back"
+    return stack

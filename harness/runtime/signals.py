@@ -70,12 +70,12 @@ def fatal() -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def held_back() -> Iterator[None]:
     """A signal waits for the end of the block, so that a step or a save is never half done."""
-    if isinstance(signal.getsignal(signal.SIGTERM), _Received):
-        yield  # An outer block decides when.
+    if not _gets_signals() or isinstance(signal.getsignal(signal.SIGTERM), _Received):
+        yield  # The main thread, or an outer block, decides when.
         return
     with _handled_by(received := _Received()):
         yield
-    if _gets_signals() and (received or _dropped):
+    if received or _dropped:
         raise Interrupted((received or _dropped).pop(0))
 
 

@@ -1,7 +1,10 @@
 import numpy as np
 
+from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.structures import Detections, Instances
+
+MAP_50 = f"{MAP}@.50IOU"
 
 NAMES = {1: "cat", 2: "dog", 3: "bird"}
 # Four boxes that do not touch.

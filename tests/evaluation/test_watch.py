@@ -6,7 +6,7 @@ import sys
 import filelock
 import pytest
 
-from harness.evaluation import watch as following
+from harness.evaluation import watch
 from harness.evaluation.watch import Watcher
 from harness.runs.folder import RunFolder
 from tests.evaluation.support import start_run
@@ -19,8 +19,8 @@ HOLD = (
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(following, "POLL_SECONDS", 0)
-    monkeypatch.setattr(following, "STARTING_SECONDS", 0)
+    monkeypatch.setattr(watch, "POLL_SECONDS", 0)
+    monkeypatch.setattr(watch, "STARTING_SECONDS", 0)
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_it_takes_the_newest_and_each_later_one_and_ends_when_the_run_is_killed(
 
 
 def test_it_gives_a_run_time_to_start_and_leaves_it_the_lock(folder, monkeypatch):
-    monkeypatch.setattr(following, "STARTING_SECONDS", 600)
+    monkeypatch.setattr(watch, "STARTING_SECONDS", 600)
     polls = Watcher(RunFolder(folder)).polls()
     assert next(polls) is None
     with filelock.FileLock(folder / ".lock", timeout=0):
@@ -70,7 +70,7 @@ def test_a_step_is_past_once_the_run_has_logged_or_saved_a_later_one(folder):
 
 
 def test_it_waits_for_a_folder_and_says_so_if_the_run_saves_nothing(project, monkeypatch):
-    monkeypatch.setattr(following.time, "sleep", lambda _seconds: start_run(project))
+    monkeypatch.setattr(watch.time, "sleep", lambda _seconds: start_run(project))
     outcome = run("eval", "--watch", "--model_dir", project.run_folder)
     assert outcome.code == 1
     assert "Waiting for a run to start" in outcome.err

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.evaluation.metrics.names import MAP
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, chain
@@ -14,6 +13,7 @@ from harness.models.weights.loading import load_for_fine_tuning
 from harness.models.weights.timm import TimmWeights
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
+from tests.evaluation.support import MAP_50
 from tests.model_blocks import FAMILIES
 from tests.support import SHARED, needs_shared, small_config
 
@@ -43,7 +43,7 @@ def test_each_family_overfits_a_few_images(project, family):
         "--set=eval_input_reader.tf_record_input_reader.input_path=train.record",
     )
     assert outcome.code == 0, outcome.err
-    score = project.log("metrics")[-1]["metrics"][f"{MAP}@.50IOU"]
+    score = project.log("metrics")[-1]["metrics"][MAP_50]
     print(f"{family}: mAP@.50 {score:.3f}")
     assert score > 0.9
 

@@ -17,6 +17,7 @@ from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.journal import read_entries
+from tests.evaluation.support import MAP_50
 from tests.model_blocks import QUICKEST
 from tests.support import Project, job_for, one_box, run, undecodable
 
@@ -175,7 +176,7 @@ def test_a_run_learns_its_images(project):
         f"train_config.optimizer={{ adam_optimizer {{ {rate} }} }}",
     )
     assert project.train("--steps=200").code == 0
-    assert project.log("metrics")[-1]["metrics"][f"{MAP}@.50IOU"] > 0.7
+    assert project.log("metrics")[-1]["metrics"][MAP_50] > 0.7
 
 
 def test_the_demo_names_what_it_planted_and_learns_if_given_the_time(tmp_path):

@@ -5,7 +5,7 @@ from pycocotools.cocoeval import COCOeval
 
 from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP, metric_lines
-from tests.evaluation.support import image, random_images
+from tests.evaluation.support import MAP_50, image, random_images
 
 BOXES = np.float32([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
 
@@ -28,7 +28,7 @@ def score(boxes, classes, flag="", size=(400, 400)):
 )
 def test_mean_average_precision(boxes, classes, expected):
     metrics = score(boxes, classes)
-    assert (metrics[MAP], metrics[f"{MAP}@.50IOU"]) == pytest.approx(expected)
+    assert (metrics[MAP], metrics[MAP_50]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("flag", "expected"), [("crowd", 1), ("difficult", 0.5)])
