@@ -5,16 +5,19 @@ import difflib
 import textwrap
 
 from harness.cli import flags
-from harness.findings import run_codes
+from harness.findings import evaluation_codes, export_codes, predict_codes, run_codes
 from harness.findings.finding import WrongCall
 from harness.reporters.terminal import TERMINAL
 from harness.rules import catalogue
+from harness.tools.pack import codes as pack_codes
 
 SECTIONS = {
     **catalogue.EXPLANATIONS,
+    "Annotations": pack_codes.EXPLANATIONS,
     "During a run": run_codes.RUN,
-    "Evaluation": run_codes.EVALUATION,
-    "Export and prediction": run_codes.EXPORT,
+    "Evaluation": evaluation_codes.EVALUATION,
+    "Export": export_codes.EXPORT,
+    "Prediction": predict_codes.PREDICT,
 }
 _BY_CODE = {code: text for section in SECTIONS.values() for code, text in section.items()}
 
