@@ -49,6 +49,8 @@ def run(args: argparse.Namespace) -> int:
             "metrics": evaluation.metrics,
             "images": evaluation.images,
             "skipped": evaluation.skipped,
+            "left_out": evaluation.left_out,
+            "on_training_images": evaluation.on_training_images,
             "findings": [finding.to_json() for finding in evaluation.diagnosis],
         }
         TERMINAL.info(evaluation.heading)

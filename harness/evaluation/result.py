@@ -39,12 +39,20 @@ class Evaluation:
     confusion: Pixels | None = None
     scored: dict[int, ScoredImage] = field(default_factory=dict)  # by the record's id
     threshold: Threshold | None = None  # the score with the highest F1
+    left_out: int = 0  # evaluation images that are training images too
+    on_training_images: bool = False  # They were scored, as nothing else was left to score.
+    data_fingerprint: str = ""  # of the images and labels, less those left out
 
     @property
     def heading(self) -> str:
-        skipped = f" ({self.skipped:,} skipped)" if self.skipped else ""
+        notes = [f"{self.skipped:,} skipped"] if self.skipped else []
+        if self.left_out:
+            notes.append(f"{plural(self.left_out, 'training image')} left out")
+        if self.on_training_images:
+            notes.append("on training images, so the scores are too high")
+        aside = f" ({'; '.join(notes)})" if notes else ""
         checkpoint = short_path(str(self.checkpoint))
-        return f"Scored {plural(self.images, 'image')}{skipped} with {checkpoint}"
+        return f"Scored {plural(self.images, 'image')}{aside} with {checkpoint}"
 
     def __repr__(self) -> str:
         return "\n".join([self.heading, *metric_lines(self.metrics)])
@@ -68,7 +76,7 @@ def summarise(
         checkpoint,
         metrics,
         images=len(images),
-        skipped=len(job.eval_data) - len(images),
+        skipped=len(job.eval_data) - job.eval_data.left_out - len(images),
         pictures=[_picture(job, i, by_id[i]) for i in list(by_id)[: settings.num_visualizations]],
         diagnosis=diagnose(checkpoint, step, metrics, images, job.config.model, names, probe),
         per_class=per_class,
@@ -76,6 +84,9 @@ def summarise(
         confusion=draw_confusion(count_confusion(images, threshold), names, threshold),
         scored=by_id,
         threshold=best_threshold(Judged.joined(list(map(judge, images)))),
+        left_out=job.eval_data.left_out,
+        on_training_images=job.eval_data.on_training_images,
+        data_fingerprint=job.eval_data.fingerprint,
     )
 
 

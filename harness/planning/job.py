@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,11 +14,19 @@ from harness.config import messages
 from harness.config.checkpoint_index import has_timm_backbone, is_timm_source
 from harness.config.document import parse
 from harness.config.overrides import apply_override
-from harness.config.paths import local_weights, reader_paths, resolve, with_absolute_paths
+from harness.config.paths import (
+    local_weights,
+    reader_paths,
+    record_files,
+    resolve,
+    with_absolute_paths,
+)
 from harness.config.schema import active
 from harness.config.source import Source
+from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
 from harness.records.images import Format
+from harness.records.overlap import NO_IMAGES, EvalDataset, ImageDigests, image_digests
 from harness.rules.context import Context
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.sampling.batch_sizes import Stretch, stretches
@@ -37,7 +45,7 @@ class Job:
     source: Source  # patched, and with paths that work from any directory
     config: messages.Pipeline
     train_data: Dataset | None
-    eval_data: Dataset | None
+    eval_data: EvalDataset | None  # less the training images, so that no score has to ask
     class_names: dict[int, str]
     files_by_path: list[int]  # how many of the training files each input_path matched
     buckets: Buckets | None
@@ -52,6 +60,13 @@ class Job:
         is_reduced: npt.NDArray[np.bool_] = np.array([size in large for size in stored])[places]
         is_reduced &= self.train_data.records["format"] == Format.JPEG
         return is_reduced
+
+    def also_trained_on(self, images: ImageDigests) -> "Job":
+        """Returns a job whose scores also leave out these, such as a run's earlier images."""
+        if self.eval_data is None:
+            return self
+        trained_on = np.union1d(self.eval_data.trained_on, images)
+        return replace(self, eval_data=EvalDataset(self.eval_data.whole, trained_on))
 
     @classmethod
     def of(cls, context: Context, checkpoint: Path | None = None) -> "Job":
@@ -71,7 +86,7 @@ class Job:
                 names.update(label_map.names)
         train_data = context.dataset(context.train_reader) if context.options.training else None
         files_by_path = [len(resolve(path).files) for path in reader_paths(context.train_reader)]
-        eval_data = context.dataset(context.eval_reader)
+        eval_data = open_eval_data(context) if context.options.read_data else None
         settings, buckets, box_classes = config.harness, None, (np.zeros(0, int),) * 2
         if train_data and settings.aspect_buckets:
             resizer = build_resizer(active(config.model).image_resizer)
@@ -87,6 +102,21 @@ class Job:
         return cls(
             source, config, train_data, eval_data, names, files_by_path, buckets, box_classes
         )
+
+
+def open_eval_data(context: Context) -> EvalDataset | None:
+    """Opens the records that a score may use. None if there are none that can be read."""
+    whole = context.open_dataset(context.eval_reader)
+    return EvalDataset(whole, _training_images(context)) if whole else None
+
+
+def _training_images(context: Context) -> ImageDigests:
+    if dataset := context.open_dataset(context.train_reader):
+        return image_digests(dataset)
+    # Scoring needs no training file, so some may be gone. The others still tell what they hold.
+    files = map(context.files.record_file, record_files(context.train_reader))
+    parts = [file.index.records["image_digest"] for file in files if isinstance(file, RecordFile)]
+    return np.concatenate([NO_IMAGES, *parts])
 
 
 def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) -> Source:

@@ -7,6 +7,7 @@ from harness.findings.render import plural, short_path
 from harness.planning.job import Job
 from harness.planning.train_plan import TrainPlan
 from harness.records.dataset import Dataset
+from harness.records.overlap import EvalDataset
 from harness.runs.folder import RunFolder
 from harness.sampling.batch_sizes import examples_in_run
 from harness.specs.resizers import build_resizer
@@ -27,7 +28,7 @@ def describe_plan(plan: TrainPlan) -> list[str]:
         "length": _length(job.config, len(plan.train_data)),
         "rate": _rates(train),
         "train": _contents(plan.train_data),
-        "eval": _contents(job.eval_data) if job.eval_data else "none: no eval_input_reader",
+        "eval": _eval_contents(job.eval_data),
         "folder": folder.name,
     }
     if reduced := int(job.is_reduced.sum()):
@@ -93,6 +94,17 @@ def _rates(train: messages.TrainConfig) -> str:
     kind = str(chosen(train.optimizer))
     schedule = getattr(train.optimizer, kind).learning_rate
     return f"{describe_rates(schedule, train.num_steps)}, with {kind}"
+
+
+def _eval_contents(dataset: EvalDataset | None) -> str:
+    if not dataset:
+        return "none: no eval_input_reader"
+    text = _contents(dataset.whole)
+    if dataset.on_training_images:
+        return f"{text}; scores are on training images"
+    if dataset.left_out:
+        return f"{text}; scores leave out {plural(dataset.left_out, 'training image')}"
+    return text
 
 
 def _contents(dataset: Dataset) -> str:

@@ -15,6 +15,7 @@ WEIGHTED_PASCAL = "weighted_pascal_voc_detection_metrics"
 COCO_MASKS = "coco_mask_metrics"
 
 _NAMED_CLASSES = 10
+_NAMED_IMAGES = 3
 
 # Early releases of the OD API had the shorter names, and tutorials still show them.
 _COMPUTED = {name: name for name in (COCO, PASCAL, WEIGHTED_PASCAL)} | {
@@ -114,6 +115,38 @@ def some_boxes_are_scored(context: Context) -> Iterator[Finding]:
             continue
         remedy = f"fix: write the records again, with image/object/{key} 0 for ordinary objects"
         yield reader_paths(reader)[0].finding("warning", "eval-boxes-ignored", message, remedy)
+
+
+@rule(None, training_only=True)
+def images_are_held_out(context: Context) -> Iterator[Finding]:
+    reader = context.eval_reader
+    train, whole = context.dataset(context.train_reader), context.dataset(reader)
+    if not (reader and train and whole):
+        return
+    from harness.records.overlap import EvalDataset, image_digests, training_twins
+
+    scored = EvalDataset(whole, image_digests(train))
+    if not (twins := training_twins(whole, train)):
+        return
+    if scored.on_training_images:
+        effect = "no other has a box, so each score is on training images, and is labelled so"
+    else:
+        effect = f"scores leave these out, and use the other {int(scored.usable.sum()):,}"
+    named = [
+        f"{whole.describe(record_id)} is {train.describe(twin)}"
+        for record_id, twin in list(twins.items())[:_NAMED_IMAGES]
+    ]
+    if more := len(twins) - len(named):
+        named.append(f"and {more:,} more, which harness scan names")
+    yield reader_paths(reader)[0].finding(
+        "warning",
+        "image-in-train-and-eval",
+        f"training also has {len(twins):,} of the "
+        f"{plural(int(whole.usable.sum()), 'evaluation image')}",
+        effect,
+        *named,
+        "fix: remove them from one side, or split again with harness pack --eval_fraction",
+    )
 
 
 @rule("early-stopping-without-evaluation", training_only=True)
