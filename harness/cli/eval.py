@@ -37,7 +37,7 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="FILE",
         help="write the detections here, in COCO's results format",
     )
-    parser.add_switch("--overwrite", "let --detections replace a file that eval did not write")
+    parser.add_switch("--overwrite", "let --detections replace a file that is already there")
     parser.add_switch("--watch", "score each new checkpoint in --model_dir, until its run ends")
     flags.add_gpus(parser, "use up to this many, or 0 for the CPU; default: all, or 1 with --watch")
     flags.add_format(parser)

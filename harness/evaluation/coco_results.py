@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +13,23 @@ from harness.drawing.masks import run_lengths
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.records.dataset import Dataset
 from harness.records.example import TfExample, stored_values
-from harness.storage.files import is_ours, replacing, require_free
+from harness.storage.files import replacing, require_free
 
 Write = Callable[[Mapping[int, ScoredImage]], int]  # It returns the number of detections.
 
-_MARK = '[\n\n{"image_id": '  # A list has no place for a note, so its start tells that it is ours.
-_NOTHING = "[\n\n\n]\n"
-
 
 @contextlib.contextmanager
-def writing(path: Path, dataset: Dataset, *, overwrite: bool) -> Iterator[Write]:
+def writing(
+    path: Path, dataset: Dataset, inputs: Iterable[Path] = (), *, overwrite: bool
+) -> Iterator[Write]:
     """The file is opened first, so that a wrong path costs no evaluation."""
-    may_replace = overwrite or is_ours(path, _MARK) or is_ours(path, _NOTHING)
-    require_free([path], [file.path for file in dataset.files], overwrite=may_replace)
+    require_free([path], [*inputs, *(file.path for file in dataset.files)], overwrite=overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
 
         def write(by_id: Mapping[int, ScoredImage]) -> int:
             count = 0
-            file.write(b"[\n\n")
+            file.write(b"[\n")
             for image, names in zip(by_id.values(), _names(dataset, list(by_id)), strict=True):
                 for entry in _entries(image):
                     file.write((b",\n" if count else b"") + json.dumps(names | entry).encode())

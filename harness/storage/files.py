@@ -37,12 +37,20 @@ def rename_aside(path: Path) -> Path:
     return path.rename(name_aside(path))
 
 
+def unused_name(wanted: str | Path) -> str:
+    """Returns `wanted`, or NAME-2 and so on if that is taken: an output for a message to suggest."""
+    path = Path(wanted)
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return str(next(p for p in itertools.chain([path], numbered) if not os.path.lexists(p)))
+
+
 def require_free(outputs: Iterable[Path], inputs: Iterable[str | Path], *, overwrite: bool) -> None:
+    """The rule for every output: it replaces a file only with `overwrite`, and never an input."""
     read = {_identity(path) for path in inputs if os.path.exists(path)}
-    for path in filter(os.path.exists, outputs):
-        if _identity(path) in read:
+    for path in filter(os.path.lexists, outputs):
+        if path.exists() and _identity(path) in read:
             message, remedy = "this is also an input, which is never replaced", ""
-        elif not path.is_file():
+        elif path.exists() and not path.is_file():
             message, remedy = "this is a folder or a device, and a file's name is needed", ""
         elif not overwrite:
             message, remedy = "this file is already there", ", or pass --overwrite"
