@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
@@ -26,6 +27,20 @@ def image(objects=(), detections=(), size=(400, 400)):
     found = sorted(detections, key=lambda row: -row[2])
     scores = np.float32([row[2] for row in found])
     return ScoredImage(size, truth, Detections(**columns(found), scores=scores))
+
+
+def about(metrics):
+    """As far as processors round alike. A loss can be in the thousands, and a metric None."""
+    return {
+        name: None if value is None else pytest.approx(value, rel=1e-4, abs=1e-4)
+        for name, value in metrics.items()
+    }
+
+
+def grid(count):
+    """Up to 256 boxes that do not touch."""
+    corners = np.column_stack(np.divmod(np.arange(count), 16)) / 16
+    return np.hstack([corners, corners + 0.05])
 
 
 def random_images(count, classes, detections, seed=0):

@@ -15,8 +15,10 @@ from tensorboard.plugins.pr_curve import metadata
 from harness.config.checkpoint_index import PROGRESS_KEY
 from harness.evaluation import watch as following
 from harness.evaluation.evaluator import Evaluator
+from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP, TOTAL_LOSS
 from harness.evaluation.replicas import use_replicas
+from harness.evaluation.result import summarise
 from harness.evaluation.summaries import EvaluationEvents
 from harness.findings.finding import HarnessError
 from harness.findings.log import FindingLog
@@ -28,9 +30,10 @@ from harness.models.build import build_model
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
 from harness.models.weights.stored import MODEL_PREFIX
-from tests.evaluation.support import start_run
+from harness.records.overlap import image_digests
+from tests.evaluation.support import about, start_run
 from tests.model_blocks import FASTER_RCNN_C4
-from tests.support import Project, one_box, run
+from tests.support import Project, example, one_box, run
 
 pytestmark = pytest.mark.tensorflow
 
@@ -91,7 +94,7 @@ def test_nothing_changes_with_the_batch_size_or_the_replicas(scored, tmp_path):
     alone = evaluator.evaluate(scored.checkpoint)
     assert (alone.images, scored.evaluation.images) == (6, 6)
     assert alone.metrics[MAP] > 0
-    assert alone.metrics == pytest.approx(scored.evaluation.metrics, abs=1e-4)
+    assert alone.metrics == about(scored.evaluation.metrics)
 
 
 def test_a_batch_too_large_for_memory_is_halved_and_one_image_is_an_error(scored, monkeypatch):
@@ -107,7 +110,7 @@ def test_a_batch_too_large_for_memory_is_halved_and_one_image_is_an_error(scored
     monkeypatch.setattr(SILENT, "info", said.append)
     for _ in range(2):
         metrics = scored.evaluator.evaluate(scored.checkpoint).metrics
-        assert metrics == pytest.approx(scored.evaluation.metrics, abs=1e-4)
+        assert metrics == about(scored.evaluation.metrics)
     assert ["takes 1 image at a time" in line for line in said] == [True]
     fits[0] = 0
     with pytest.raises(HarnessError) as stopped:
@@ -151,6 +154,29 @@ def test_a_loss_that_is_not_finite_is_null_and_named(scored, tmp_path):
     evaluation = scored.evaluator.evaluate(save(tmp_path / "ckpt-2", broken))
     assert evaluation.metrics[TOTAL_LOSS] is None
     assert "not finite" in evaluation.diagnosis[0].message
+
+
+def test_training_images_are_left_out_of_every_figure_or_else_the_score_says_so(scored, tmp_path):
+    project = Project(tmp_path)
+    (tmp_path / "eval.record").write_bytes((scored.project.folder / "eval.record").read_bytes())
+    project.write_train({0: one_box(52), 1: example(1004)})
+    words = "--pipeline", project.config, "--checkpoint", scored.checkpoint, "--format=json"
+    outcome = run("eval", *words, "--detections", tmp_path / "found.json")
+    result = json.loads(outcome.out)
+    counts = [result[key] for key in ("images", "skipped", "left_out", "on_training_images")]
+    assert counts == [4, 0, 2, False]
+    assert "Scored 4 images (2 training images left out)" in outcome.err
+    rest = CocoScorer(3, [scored.evaluation.scored[n] for n in (0, 1, 3, 5)]).metrics()
+    assert {name: result["metrics"][name] for name in rest} == about(rest)
+    assert scored.evaluation.metrics[MAP] != pytest.approx(rest[MAP], abs=1e-3)
+    names = {row["file_name"] for row in json.loads((tmp_path / "found.json").read_text())}
+    assert names == {f"image_{n}.jpg" for n in (50, 51, 1003, 1005)}
+
+    job = scored.job.also_trained_on(image_digests(scored.job.eval_data))
+    labelled = summarise(job, scored.checkpoint, scored.evaluation.scored, losses={})
+    assert (labelled.on_training_images, scored.evaluation.on_training_images) == (True, False)
+    assert labelled.heading.startswith("Scored 6 images (on training images")
+    assert labelled.data_fingerprint == scored.job.eval_data.whole.fingerprint
 
 
 def summaries_in(folder):

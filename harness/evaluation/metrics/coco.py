@@ -15,7 +15,7 @@ from harness.evaluation.metrics.scored_image import Flags, Floats, ScoredImage
 from harness.specs.resizers import Size
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
-MOST_DETECTIONS = 100  # of one class in one image
+_COCO_LIMIT = 100  # detections of one class in one image
 RIGHT, WRONG, IGNORED = 1, 0, -1
 
 # All, small, medium and large. An area on a border belongs to both sides.
@@ -40,6 +40,15 @@ class Matches(NamedTuple):
     object_counts: Flags  # by object and size: whether it is there to be found
 
 
+def detection_limit(image: ScoredImage, usual: int = _COCO_LIMIT) -> int:
+    """Returns how many detections of each class count: COCO's number, or all in a dense image.
+
+    With over 100 objects, that number would keep even a perfect model from finding them all.
+    """
+    is_dense = np.count_nonzero(~image.truth.is_crowd) > _COCO_LIMIT
+    return len(image.detections) if is_dense else usual
+
+
 def match(image: ScoredImage) -> Matches:
     """By their boxes."""
     found, true = (_in_pixels(each.boxes, image.size) for each in (image.detections, image.truth))
@@ -55,6 +64,7 @@ def match_by(
     areas: Floats,
     object_areas: Floats | None = None,
     is_ignored: Flags | bool = False,
+    limit: int | None = None,
 ) -> Matches:
     """For every object size and IoU threshold at once.
 
@@ -63,7 +73,8 @@ def match_by(
     truth, detections = image.truth, image.detections
     rows = np.argsort(-detections.scores, kind="stable")
     places = _places(detections.classes[rows])
-    rows, places = rows[places < MOST_DETECTIONS], places[places < MOST_DETECTIONS]
+    is_counted = places < (detection_limit(image) if limit is None else limit)
+    rows, places = rows[is_counted], places[is_counted]
     classes, true = detections.classes[rows], _in_pixels(truth.boxes, image.size)
     object_areas = true[:, 2] * true[:, 3] if object_areas is None else object_areas
     counts = _has_size(object_areas) & ~(truth.is_crowd | is_ignored)[:, None]
@@ -165,7 +176,7 @@ def _score(matches: Matches, class_id: int) -> Metrics:
         columns = outcomes[:, size, thresholds].T
         return float(np.mean([precisions(column, objects[size]) for column in columns]))
 
-    def recall(size: int, most: int = MOST_DETECTIONS) -> float | None:
+    def recall(size: int, most: float = np.inf) -> float | None:
         right = (outcomes[places < most, size] == RIGHT).sum(0)
         return float(right.mean() / objects[size]) if objects[size] else None
 
@@ -173,7 +184,7 @@ def _score(matches: Matches, class_id: int) -> Metrics:
         precision(0),
         *(precision(0, slice(step, step + 1)) for step in (AT_50, AT_75)),
         *map(precision, (1, 2, 3)),
-        *(recall(0, most) for most in (1, 10, MOST_DETECTIONS)),
+        *(recall(0, most) for most in (1, 10, np.inf)),  # Matching has applied the last limit.
         *map(recall, (1, 2, 3)),
     ]
     return dict(zip(_NAMES, values, strict=True))

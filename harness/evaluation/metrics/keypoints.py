@@ -6,14 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from harness.config import messages
-from harness.evaluation.metrics.coco import AT_50, AT_75, RIGHT, Matches, match_by, scores_by_class
+from harness.evaluation.metrics.coco import (
+    AT_50,
+    AT_75,
+    RIGHT,
+    Matches,
+    detection_limit,
+    match_by,
+    scores_by_class,
+)
 from harness.evaluation.metrics.names import MAP, Metrics
 from harness.evaluation.metrics.scored_image import Floats, ScoredImage
 from harness.findings.render import printable
 from harness.specs.keypoints import DEFAULT_SIGMA, KeypointSet
 from harness.structures import Array
 
-_MOST_DETECTIONS = 20
+_COCO_LIMIT = 20  # detections in one image
 _SIZES = (" (medium)", " (large)")
 
 
@@ -26,7 +34,11 @@ def keypoint_metrics(
     sigmas = np.array(
         [config.keypoint_label_to_sigmas.get(n, DEFAULT_SIGMA) for n in points.labels]
     )
-    matches = [_match(image, areas, points, sigmas) for image, areas in images]
+    images = list(images)
+    matches = [
+        _match(image, areas, points, sigmas, detection_limit(image, _COCO_LIMIT))
+        for image, areas in images
+    ]
     scores = scores_by_class(matches, 1)[1]
     right = np.sum([(match.outcomes[:, 0] == RIGHT).sum(0) for match in matches], 0)
     objects = sum(int(match.object_counts[:, 0].sum()) for match in matches)
@@ -37,15 +49,21 @@ def keypoint_metrics(
         named[f"Recall/AR@{name}"] = float(right[thresholds].mean() / objects) if objects else None
     for size in _SIZES:
         named[f"Recall/AR@100{size}"] = scores[f"DetectionBoxes_Recall/AR@100{size}"]
+    if any(match.object_counts[:, 0].sum() > _COCO_LIMIT for match in matches):
+        # COCO's own figure is then out of a perfect model's reach, so this one goes beside it.
+        every = [_match(i, areas, points, sigmas, len(i.detections)) for i, areas in images]
+        named["Precision/mAP (all detections)"] = scores_by_class(every, 1)[1][MAP]
     label = printable(config.class_label)
     return {f"Keypoints_{name} ByCategory/{label}": value for name, value in named.items()}
 
 
-def _match(image: ScoredImage, stated: Array, points: KeypointSet, sigmas: Floats) -> Matches:
+def _match(
+    image: ScoredImage, stated: Array, points: KeypointSet, sigmas: Floats, limit: int
+) -> Matches:
     is_own = image.truth.classes == points.class_id
     truth, found = image.truth[is_own], image.detections
     found = found[found.classes == points.class_id]
-    found = found[np.argsort(-found.scores, kind="stable")[:_MOST_DETECTIONS]]
+    found = found[np.argsort(-found.scores, kind="stable")[:limit]]
     size = np.array(image.size, float)
     true_points = truth.keypoints[:, points.ids] * size
     corners, far_corners = truth.boxes[:, :2] * size, truth.boxes[:, 2:] * size
@@ -67,4 +85,4 @@ def _match(image: ScoredImage, stated: Array, points: KeypointSet, sigmas: Float
     found = replace(found, classes=np.ones_like(found.classes))
     found_areas = ((found.boxes[:, 2:] - found.boxes[:, :2]) * size).prod(1)
     one_class = ScoredImage(image.size, truth, found)
-    return match_by(one_class, similarities, found_areas, areas, is_ignored)
+    return match_by(one_class, similarities, found_areas, areas, is_ignored, limit)

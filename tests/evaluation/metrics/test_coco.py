@@ -5,7 +5,7 @@ from pycocotools.cocoeval import COCOeval
 
 from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP, metric_lines
-from tests.evaluation.support import MAP_50, image, random_images
+from tests.evaluation.support import MAP_50, grid, image, random_images
 
 BOXES = np.float32([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
 
@@ -42,7 +42,7 @@ def test_sizes_are_in_the_images_own_pixels_and_an_empty_one_is_not_a_number():
     assert lines[5].endswith("n/a: no large objects")
 
 
-def by_pycocotools(images, classes):
+def by_pycocotools(images, classes, limit=100):
     """As its own demo runs it: all classes at once, with the results through `loadRes`."""
     truths, results = [], []
     for number, ((height, width), truth, found) in enumerate(images):
@@ -66,6 +66,7 @@ def by_pycocotools(images, classes):
     }
     coco.createIndex()
     evaluation = COCOeval(coco, coco.loadRes(results), "bbox")
+    evaluation.params.maxDets = [1, 10, limit]
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()
@@ -99,3 +100,15 @@ def test_ties_and_borders_fall_as_in_pycocotools():
         images.append(image(objects, detections, size=(128, 128)))
     expected = by_pycocotools(images, 1).stats.tolist()
     assert list(CocoScorer(1, images).metrics().values()) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(("objects", "limit"), [(100, 100), (101, 1000), (240, 1000)])
+def test_over_100_objects_every_detection_counts_and_up_to_100_cocos_limit_holds(objects, limit):
+    rng, boxes = np.random.default_rng(0), grid(objects)
+    found = [(box + rng.normal(0, 0.003, 4), 1, rng.random()) for box in [*boxes, *boxes]]
+    images = [image([*((box, 1) for box in boxes), ([0, 0, 0.1, 0.1], 1, "crowd")], found)]
+    theirs, ours = by_pycocotools(images, 1, limit), CocoScorer(1, images).metrics()
+    expected = [theirs.eval["precision"][..., 0, -1].mean(), *theirs.stats[1:].tolist()]
+    values = [-1 if value is None else value for value in ours.values()]
+    assert values == pytest.approx(expected, abs=1e-12)
+    assert ours[MAP_50] != pytest.approx(by_pycocotools(images, 1, 1100 - limit).stats[1], abs=0.01)

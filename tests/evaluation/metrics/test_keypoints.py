@@ -13,6 +13,7 @@ from harness.evaluation.metrics.keypoints import keypoint_metrics
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.specs.keypoints import KeypointSet
 from harness.structures import Detections, Instances
+from tests.evaluation.support import grid
 
 SIZE = 300, 400
 POINTS = KeypointSet(2, ("person",), ("a", "b", "c"), ids=(1, 2, 4), places=(0, 1, 2))
@@ -86,3 +87,20 @@ def test_they_are_pycocotools(seed):
     assert 0.05 < ours["Keypoints_Precision/mAP ByCategory/person"] < 0.95
     assert list(ours)[6] == "Keypoints_Recall/AR@10 ByCategory/person"
     np.testing.assert_allclose(list(ours.values()), theirs.stats, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("count", "expected", "of_all"), [(20, 1, None), (40, 51 / 101, 1), (150, 1, 1)]
+)
+def test_a_perfect_model_has_a_score_of_1_however_many_objects(count, expected, of_all):
+    """From 21 to 100 objects, the usual figure stays COCO's, which counts 20 detections."""
+    boxes, classes = grid(count), np.full(count, 2)
+    points = np.repeat(boxes[:, None, :2] + 0.02, 5, 1)
+    ones, no_crowd = np.ones(count), np.zeros(count, bool)
+    truth = Instances(
+        boxes=boxes, classes=classes, weights=ones, is_crowd=no_crowd, keypoints=points
+    )
+    found = Detections(boxes=boxes, classes=classes, scores=ones, keypoints=points[:, :3])
+    ours = keypoint_metrics([(ScoredImage(SIZE, truth, found), np.zeros(count))], POINTS, CONFIG)
+    assert ours["Keypoints_Precision/mAP ByCategory/person"] == pytest.approx(expected)
+    assert ours.get("Keypoints_Precision/mAP (all detections) ByCategory/person") == of_all

@@ -13,7 +13,7 @@ from harness.drawing.masks import pasted
 from harness.evaluation.metrics.masks import match_masks
 from harness.evaluation.metrics.scoring import score
 from harness.specs.resizers import FixedShape
-from tests.evaluation.support import NAMES, image, random_images
+from tests.evaluation.support import NAMES, grid, image, random_images
 from tests.support import small_config
 
 pytestmark = pytest.mark.tensorflow
@@ -88,3 +88,13 @@ def test_every_metric_is_that_of_pycocotools():
     assert list(ours)[12:] == [
         f"DetectionMasks_PerformanceByCategory/mAP/{name}" for name in NAMES.values()
     ]
+
+
+def test_a_perfect_model_scores_1_on_150_masks():
+    boxes = grid(150)
+    scored = image([(box, 1) for box in boxes], [(box, 1, 0.9) for box in boxes], (320, 320))
+    found = replace(scored.detections, masks=np.ones((150, 9, 9), np.float32))
+    scored, stored = scored._replace(detections=found), pasted(found, scored.size)
+    matches = [match_masks(scored, stored, FixedShape(size=scored.size))]
+    metrics, _ = score([scored], small_config().eval_config, NAMES, matches)
+    assert metrics["DetectionMasks_Precision/mAP"] == metrics["DetectionMasks_Recall/AR@100"] == 1
