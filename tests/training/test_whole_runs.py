@@ -16,7 +16,7 @@ from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.journal import read_entries
-from tests.evaluation.support import MAP_50
+from tests.evaluation.support import MAP_50, about
 from tests.model_blocks import QUICKEST
 from tests.support import RUNS_SLOW_TESTS, Project, job_for, one_box, run, undecodable
 
@@ -162,7 +162,7 @@ def test_eval_gives_the_runs_own_figures_from_anywhere_at_any_batch_size(finishe
     monkeypatch.chdir("/")
     words = "--model_dir", finished.folder, "--format=json", "--set=eval_config.batch_size=3"
     expected = finished.project.log("metrics")[-1]["metrics"]
-    assert json.loads(run("eval", *words).out)["metrics"] == pytest.approx(expected, abs=1e-4)
+    assert json.loads(run("eval", *words).out)["metrics"] == about(expected)
 
 
 def test_a_run_learns_its_images(project):
