@@ -8,16 +8,29 @@ from PIL import Image
 
 from harness.api.train import TrainResult, train
 from harness.drawing.pictures import tile
+from harness.findings.finding import stop
 from harness.findings.reporter import Reporter
-from harness.storage.files import replacing
-from harness.tools.demo.data import write_data
+from harness.runs.checkpoint_files import checkpoints_in
+from harness.storage.files import replacing, require_free
+from harness.tools.demo.data import CONFIG, write_data
 
 
 def demo(
-    model_dir: Path, *, gpus: int | None, overrides: Sequence[str], reporter: Reporter
+    model_dir: Path,
+    *,
+    gpus: int | None,
+    overrides: Sequence[str],
+    overwrite: bool,
+    reporter: Reporter,
 ) -> tuple[TrainResult, Path | None]:
     """The run, and the picture of its detections if it was evaluated."""
-    config = write_data(model_dir / "data")
+    data, sheet = model_dir / "data", model_dir / "detections.png"
+    if checkpoints_in(model_dir) and not (data / CONFIG).exists():
+        message = "this folder holds a run that is not the demo's"
+        remedy = "fix: pass another --model_dir"
+        raise stop("run-folder-foreign", message, remedy, file=str(model_dir))
+    require_free([sheet], (), overwrite=overwrite)
+    config = write_data(data)
     words = [f"--pipeline={config}", f"--model_dir={model_dir}"]
     words += [] if gpus is None else [f"--gpus={gpus}"]
     words += [f"--set={override}" for override in overrides]
@@ -29,7 +42,6 @@ def demo(
     result = train(config, model_dir=model_dir, gpus=gpus, set=overrides, reporter=reporter)
     if not (result.evaluation and result.evaluation.pictures):
         return result, None
-    sheet = model_dir / "detections.png"
     with replacing(sheet) as file:
         Image.fromarray(tile(result.evaluation.pictures, columns=2)).save(file, "PNG")
     return result, sheet

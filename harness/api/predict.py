@@ -2,25 +2,23 @@
 
 import contextlib
 import itertools
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from harness.deploy import results, videos
 from harness.deploy.photos import find_photos, read_photo
-from harness.deploy.predictor import Prediction, find_export, not_an_export
+from harness.deploy.predictor import Prediction, Predictor, find_export, not_an_export
 from harness.deploy.threshold import MinScore, as_number
 from harness.findings.finding import Finding, HarnessError
 from harness.findings.log import FindingLog
 from harness.findings.render import plural
 from harness.findings.reporter import Reporter
-from harness.storage.files import replacing
-
-_Predict = Callable[..., Prediction]
+from harness.runs import input_paths
+from harness.runtime import signals
 
 
 def predict(
@@ -32,80 +30,108 @@ def predict(
     label_map: Path | None,
     overwrite: bool,
     gpus: int | None,
-    on_json: Callable[[Iterable[str]], None] | None,
+    on_json: Callable[[str], object] | None,
     reporter: Reporter,
 ) -> list[Finding]:
-    """An image or a video that fails becomes one of the findings, and the rest are done."""
-    log = FindingLog(reporter)
+    """An image or a video that fails becomes one of the findings, and the rest are done.
+
+    `on_json` is given the JSON in pieces, as they come.
+    """
+    log = FindingLog(reporter, "--format json")
     if not (stored := find_export(model, label_map, log)):
         raise not_an_export(model)
     lowest = as_number(min_score, stored.threshold, model)
     if lowest != min_score:
         reporter.info(f"--min_score best is {lowest:g} for this model.")
-    photos = find_photos(images, log.report, skipped=out)
-    clips = [photo.path for photo in photos if videos.is_video(photo.path)]
-    if clips:
-        videos.require_pyav(clips[0])
-    with tempfile.TemporaryFile("w+", encoding="ascii") as spool:
-        done, failed = results.Results(spool), 0
-        if photos:
-            pictures = results.prepare_out(photos, out, overwrite=overwrite) if out else []
-            predictor = stored.load(use_gpu=gpus != 0)
+    photos, pictures = find_photos(images, log.report), []
+    photos.sort(key=lambda photo: videos.is_video(photo.path))  # as the JSON lists them
+    has_videos = bool(photos) and videos.is_video(photos[-1].path)
+    if has_videos:
+        videos.require_pyav(photos[-1].path)
+    if out and photos:
+        found, photos = len(photos), results.without_earlier_pictures(photos, images, out)
+        others = [*input_paths.of_model(stored.path), *filter(None, [label_map])]
+        pictures = results.plan_pictures(photos, out, others, overwrite=overwrite)
+        if earlier := found - len(photos):
+            reporter.info(f"Left out {plural(earlier, 'picture')} that the last call drew.")
+    done, failed = results.Results(out and out / results.RESULTS, on_json), 0
+    if photos:
+        job = _Job(stored.load(use_gpu=gpus != 0), lowest, done, log)
+        try:
             for photo, picture in itertools.zip_longest(photos, pictures):
                 run = _on_video if videos.is_video(photo.path) else _on_image
                 try:
-                    run(photo.path, picture, partial(predictor, min_score=lowest), done, log)
+                    run(photo.path, picture, job)
                 except HarnessError as error:
                     log.report(error.findings)
                     failed += 1
-        if on_json:
-            on_json(done.text(log.new))
-        if out and photos:
-            with replacing(out / results.RESULTS) as file:
-                file.writelines(piece.encode() for piece in done.text(log.new))
-            drawn = [plural(len(done.images), "picture")] if len(photos) > len(clips) else []
-            drawn += [plural(done.videos, "video")] if clips else []
-            reporter.info(f"Wrote {', '.join(drawn)} and {results.RESULTS} to {out}")
+        except BaseException:
+            with contextlib.suppress(OSError):  # It must not hide why the call stopped.
+                _finish(done, [*log.new, results.UNFINISHED], out, reporter)
+            raise
+    _finish(done, log.new, out, reporter)
     if failed:
-        inputs = plural(len(photos), "file" if clips else "image")
+        inputs = plural(len(photos), "file" if has_videos else "image")
         reporter.info(f"{failed:,} of {inputs} failed; --format json lists them all.")
     return log.new
 
 
-def _on_image(
-    path: Path, picture: Path | None, predict: _Predict, done: results.Results, log: FindingLog
+def _finish(
+    done: results.Results, findings: list[Finding], out: Path | None, reporter: Reporter
 ) -> None:
-    prediction = predict(read_photo(path, log.report), file=path)
-    if picture:
-        results.write_picture(prediction, picture)
-    done.images.append(results.json_entry(prediction, picture))
-    log.reporter.result(*prediction.lines())
+    done.close(findings)
+    drawn = [plural(n, kind) for n, kind in ((done.images, "picture"), (done.videos, "video")) if n]
+    if out and drawn:
+        reporter.info(f"Wrote {', '.join(drawn)} and {results.RESULTS} to {out}")
+    elif out:
+        reporter.info(f"No input was done, so nothing was written to {out}")
 
 
-def _on_video(
-    path: Path, drawn: Path | None, predict: _Predict, done: results.Results, log: FindingLog
-) -> None:
-    """If it breaks part of the way, the frames before that are kept."""
-    frames_with, most, count, broken = Counter[str](), Counter[str](), 0, None
+@dataclass(frozen=True)
+class _Job:
+    predictor: Predictor
+    min_score: float
+    done: results.Results
+    log: FindingLog
+
+    def on_frame(self, frame: videos.Frame, first: videos.Frame, path: Path) -> Prediction:
+        """The model sees the frame at its own size, and the boxes are at the first frame's."""
+        predictor = replace(self.predictor, detect=lambda _: self.predictor.detect(frame.pixels))
+        return predictor(frame.at_size_of(first), self.min_score, path)
+
+
+def _on_image(path: Path, picture: Path | None, job: _Job) -> None:
+    prediction = job.predictor(read_photo(path, job.log.report), job.min_score, path)
+    with signals.held_back(unless_repeated=True):  # A picture is never left without its numbers.
+        if picture:
+            results.write_picture(prediction, picture)
+        job.done.add_image(prediction, picture)
+    job.log.reporter.result(*prediction.lines())
+
+
+def _on_video(path: Path, drawn: Path | None, job: _Job) -> None:
+    """If it breaks or is interrupted part of the way, the frames before that are kept."""
+    frames_with, most, count, broken, write = Counter[str](), Counter[str](), 0, None, None
     with contextlib.ExitStack() as stack:
         video = stack.enter_context(videos.reading(path))
         first = next(frames := iter(video))
-        add = stack.enter_context(done.video(path, first, drawn))
-        write = drawn and stack.enter_context(videos.writing(drawn, video, first, results.MARK))
-        advance = stack.enter_context(log.reporter.progress(path.name, video.length))
+        advance = stack.enter_context(job.log.reporter.progress(path.name, video.length))
         try:
             for frame in itertools.chain([first], frames):
-                add(frame, prediction := predict(frame.pixels, file=path))
-                if write:
-                    write(frame._replace(pixels=np.asarray(prediction.draw())))
+                prediction = job.on_frame(frame, first, path)
+                with signals.held_back(unless_repeated=True):
+                    if drawn:
+                        write = write or stack.enter_context(videos.writing(drawn, video, first))
+                        write(frame._replace(pixels=np.asarray(prediction.draw())))
+                    job.done.add_frame(frame, prediction, drawn)
                 frames_with.update(set(prediction.names))
                 most |= Counter(prediction.names)
                 count += 1
                 advance(1)
-        except HarnessError as error:
+        except (HarnessError, signals.Interrupted) as error:
             broken = error
     widest = max(map(len, most), default=0)
-    log.reporter.result(
+    job.log.reporter.result(
         f"{path}: {plural(count, 'frame')}{'' if most else ', with no detection'}",
         *(
             f"  {name:<{widest}}  in {plural(frames_with[name], 'frame')}, up to {n:,} at once"

@@ -1,5 +1,6 @@
 """Drawing the inputs of a past step, from what its run folder remembers."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,12 +10,16 @@ from harness.findings.reporter import Reporter
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import LintOptions
+from harness.runs import input_paths
 from harness.runs.checkpoint_files import step_of
 from harness.runs.folder import RunFolder
 from harness.runs.history import Moment, moment_before
 from harness.runs.journal import read_entries
 from harness.runs.remote import opened_folder
+from harness.storage.files import require_free
 from harness.storage.urls import is_url
+
+SHEET = "batch.png"
 
 
 class DrawnInput(NamedTuple):
@@ -25,19 +30,22 @@ class DrawnInput(NamedTuple):
 
 
 def replay_step(
-    model_dir: Path | str, step: int, *, out: Path | None, reporter: Reporter
+    model_dir: Path | str, step: int, *, out: Path | None, overwrite: bool, reporter: Reporter
 ) -> tuple[Path, list[DrawnInput]]:
     """The folder that the pictures are in, and each slot of the batch."""
     with opened_folder(model_dir, reporter, writes=False) as folder:
         moment = _moment(folder, step)
         job = _job(moment, folder, reporter)
     out = out or Path("" if is_url(folder.name) else folder.path, "replay", f"step-{step}")
+    read = list(input_paths.of_config(job.source))
+    require_room = partial(require_free, inputs=read, overwrite=overwrite)
+    require_room([out / SHEET])  # before the wait for TensorFlow
 
     from harness.training.replay import replay
 
     dataset, inputs = job.train_data, []
     assert dataset is not None
-    for record_id, picture in replay(job, moment, out):
+    for record_id, picture in replay(job, moment, out / SHEET, require_room):
         file, number = dataset.locate(record_id)
         inputs.append(DrawnInput(file.path, number, dataset.describe(record_id), picture))
     return out, inputs

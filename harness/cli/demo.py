@@ -19,11 +19,16 @@ def add_flags(parser: flags.Parser) -> None:
     )
     flags.add_gpus(parser, "how many GPUs; 0 is the CPU (default: all)")
     flags.add_set(parser)
+    parser.add_switch("--overwrite", "replace detections.png, if it is already there")
 
 
 def run(args: argparse.Namespace) -> int:
     result, sheet = demo(
-        args.model_dir, gpus=args.gpus, overrides=args.overrides, reporter=TERMINAL
+        args.model_dir,
+        gpus=args.gpus,
+        overrides=args.overrides,
+        overwrite=args.overwrite,
+        reporter=TERMINAL,
     )
     show_next_commands(result)
     if sheet:

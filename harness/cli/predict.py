@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         label_map=args.label_map,
         overwrite=args.overwrite,
         gpus=args.gpus,
-        on_json=sys.stdout.writelines if is_json else None,
+        on_json=sys.stdout.write if is_json else None,
         reporter=TerminalReporter(shows_results=not is_json),
     )
     return 1 if errors_in(findings) else 0

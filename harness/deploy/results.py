@@ -4,37 +4,57 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import IO, Any
-
-from PIL import PngImagePlugin
+from typing import Any, BinaryIO
 
 from harness.deploy.photos import Photo
 from harness.deploy.predictor import Prediction
-from harness.deploy.videos import Frame, has_mark, is_video
+from harness.deploy.videos import Frame, is_video
 from harness.findings.finding import Finding, stop
-from harness.storage.files import is_ours, replacing, require_free
+from harness.runtime import signals
+from harness.storage.files import replacing, require_free
 
-MARK = "written by harness predict"  # It lets a later run replace the file.
 RESULTS = "detections.json"
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 _MAX_NAME_BYTES = 220  # of a disk's 255; a number and a partial file's ending need the rest
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_START, _AFTER_IMAGES, _AFTER_VIDEOS = '{"images": [', "\n ]", "\n  ]}\n ]"
+_PICTURE = re.compile(rb'"picture": ("(?:[^"\\]|\\.)*")')
 
-AddFrame = Callable[[Frame, Prediction], None]
+UNFINISHED = Finding(
+    code="predict-unfinished",
+    severity="error",
+    message="harness predict has not done all of its inputs, and these are the results so far",
+    details=("fix: if it is not still running, give it the other inputs, with another --out",),
+)
 
 
-def prepare_out(photos: list[Photo], out: Path, *, overwrite: bool) -> list[Path]:
-    """Makes the folder, and returns where each photo's picture goes."""
-    pictures = _picture_paths(photos, out)
-    outputs, inputs = [*pictures, out / RESULTS], [photo.path for photo in photos]
-    require_free(outputs, inputs, overwrite=True)
-    require_free((path for path in outputs if not _is_ours(path)), (), overwrite=overwrite)
+def without_earlier_pictures(photos: list[Photo], given: Sequence[Path], out: Path) -> list[Photo]:
+    """Leaves out what the last call drew in `out`, unless the user named it or its folder."""
+    real = os.path.realpath
+    is_named = any(Path(real(path)).is_relative_to(real(out)) for path in given)
+    if is_named or not (out / RESULTS).is_file():
+        return photos
+    drawn = set[str]()
+    with open(out / RESULTS, "rb") as file:
+        for match in filter(None, map(_PICTURE.search, file)):
+            with contextlib.suppress(ValueError):  # The file is another tool's.
+                drawn.add(real(json.loads(match[1])))
+    return [photo for photo in photos if real(photo.path) not in drawn]
+
+
+def plan_pictures(
+    photos: list[Photo], out: Path, other_inputs: Iterable[Path], *, overwrite: bool
+) -> list[Path]:
+    """Returns where each photo's picture goes, or stops if an output's place is taken."""
     if out.is_file():
         message = "this is a file, and --out names a folder"
         raise stop("output-exists", message, "fix: write somewhere else", file=str(out))
-    out.mkdir(parents=True, exist_ok=True)
+    pictures = _picture_paths(photos, out)
+    inputs = [*other_inputs, *(photo.path for photo in photos)]
+    require_free([out / RESULTS, *pictures], inputs, overwrite=overwrite)
     return pictures
 
 
@@ -43,18 +63,9 @@ def write_picture(prediction: Prediction, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         if path.suffix.lower() in _JPEG_SUFFIXES:
-            picture.save(file, "JPEG", quality=92, subsampling=0, comment=MARK)
+            picture.save(file, "JPEG", quality=92, subsampling=0)
         else:
-            notes = PngImagePlugin.PngInfo()
-            notes.add_text("Comment", MARK)
-            picture.save(file, "PNG", pnginfo=notes)
-
-
-def json_entry(prediction: Prediction, picture: Path | None) -> dict[str, Any]:
-    entry = {"file": str(prediction.file), "width": prediction.width, "height": prediction.height}
-    if picture:
-        entry["picture"] = str(picture)
-    return entry | {"detections": detections_json(prediction)}
+            picture.save(file, "PNG")
 
 
 def detections_json(prediction: Prediction) -> list[dict[str, Any]]:
@@ -92,47 +103,76 @@ def _keypoints_json(prediction: Prediction, row: int) -> dict[str, Any]:
 
 
 class Results:
-    """The JSON. A video's frames wait in `spool`, a temporary file, so memory does not grow."""
+    """The JSON, written as it comes: images first, and then videos.
 
-    def __init__(self, spool: IO[str]) -> None:
-        self.images: list[dict[str, Any]] = []
-        self._spool, self.videos = spool, 0
+    The file is made with the first result. Each result is written together with an ending, which
+    the next one replaces, so the file is whole JSON even after a kill.
+    """
 
-    @contextlib.contextmanager
-    def video(self, file: Path, first: Frame, drawn: Path | None) -> Iterator[AddFrame]:
-        height, width = first.pixels.shape[:2]
-        entry = {"file": str(file), "width": width, "height": height}
-        entry |= {"video": str(drawn)} if drawn else {}
-        self._spool.write(
-            f'{"," if self.videos else ""}\n    {json.dumps(entry)[:-1]}, "frames": ['
-        )
-        self.videos += 1
+    def __init__(self, path: Path | None, echo: Callable[[str], object] | None) -> None:
+        self.images = self.videos = 0
+        self._path, self._echo = path, echo
+        self._file: BinaryIO | None = None
+        self._length = 0  # without the ending
 
-        def add(frame: Frame, prediction: Prediction) -> None:
-            entry = {"frame": frame.number, "seconds": round(frame.seconds, 6)}
-            text = json.dumps(entry | {"detections": detections_json(prediction)})
-            self._spool.write(f"{',' if frame.number else ''}\n      {text}")
+    def add_image(self, prediction: Prediction, picture: Path | None) -> None:
+        entry = _heading(prediction) | ({"picture": str(picture)} if picture else {})
+        text = json.dumps(entry | {"detections": detections_json(prediction)})
+        with signals.held_back(unless_repeated=True):
+            self._add(f"{',' if self.images else _START}\n  {text}", _AFTER_IMAGES)
+            self.images += 1
 
-        try:
-            yield add
-        finally:
-            self._spool.write("\n    ]}")
+    def add_frame(self, frame: Frame, prediction: Prediction, drawn: Path | None) -> None:
+        entry = {"frame": frame.number, "seconds": round(frame.seconds, 6)}
+        text, before = json.dumps(entry | {"detections": detections_json(prediction)}), ","
+        if not frame.number:
+            heading = json.dumps(_heading(prediction) | ({"video": str(drawn)} if drawn else {}))
+            before = "\n  ]}," if self.videos else f'{self._closing()},\n "videos": ['
+            before += f'\n  {heading[:-1]}, "frames": ['
+        with signals.held_back(unless_repeated=True):
+            self._add(f"{before}\n    {text}", _AFTER_VIDEOS)
+            self.videos += not frame.number
 
-    def text(self, findings: list[Finding]) -> Iterator[str]:
-        """In pieces."""
-        listed = [finding.to_json() for finding in findings]
-        whole = json.dumps({"note": MARK, "images": self.images, "findings": listed}, indent=2)
-        if not self.videos:
-            yield whole + "\n"
-            return
-        yield whole.removesuffix("\n}") + ',\n  "videos": ['
-        self._spool.seek(0)
-        yield from self._spool
-        yield "\n  ]\n}\n"
+    def close(self, findings: list[Finding]) -> None:
+        ending = self._closing() + _findings_text(findings)
+        with signals.held_back(unless_repeated=True):
+            if self._file:
+                with self._file:
+                    self._write(self._file, ending)
+                    self._file.truncate()
+            if self._echo:
+                self._echo(ending)
+
+    def _closing(self) -> str:
+        if self.videos:
+            return _AFTER_VIDEOS
+        return _AFTER_IMAGES if self.images else _START + _AFTER_IMAGES
+
+    def _add(self, text: str, closing: str) -> None:
+        if self._path:
+            if not self._file:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.unlink(missing_ok=True)  # A link's other name keeps its content.
+                self._file = open(self._path, "xb", buffering=0)  # noqa: SIM115
+            self._write(self._file, text + closing + _findings_text([UNFINISHED]))
+            self._length += len(text)
+        if self._echo:
+            self._echo(text)
+
+    def _write(self, file: BinaryIO, text: str) -> None:
+        file.seek(self._length)
+        data = text.encode("ascii")
+        while data:  # A disk that is nearly full takes only a part.
+            data = data[file.write(data) :]
 
 
-def _is_ours(path: Path) -> bool:
-    return is_ours(path, MARK) or (is_video(path) and has_mark(path, MARK))
+def _heading(prediction: Prediction) -> dict[str, Any]:
+    return {"file": str(prediction.file), "width": prediction.width, "height": prediction.height}
+
+
+def _findings_text(findings: list[Finding]) -> str:
+    listed = ",".join(f"\n  {json.dumps(finding.to_json())}" for finding in findings)
+    return f',\n "findings": [{listed}]}}\n'
 
 
 def _picture_paths(photos: Iterable[Photo], out: Path) -> list[Path]:

@@ -37,7 +37,7 @@ def logged(checkpoint: Path, config: messages.Pipeline) -> Threshold | None:
         return None
     entries = reversed(read_entries(folder / "metrics.jsonl"))
     own = (e for e in entries if "threshold" in e and checkpoint.name == f"ckpt-{e.get('step')}")
-    return _read(next(own, None))
+    return _read(next(own, {}).get("threshold"))
 
 
 def measured(detect: Detect, context: Context, reporter: Reporter) -> Threshold | None:
@@ -52,17 +52,19 @@ def measured(detect: Detect, context: Context, reporter: Reporter) -> Threshold 
 
 
 def recorded(model: Path) -> Threshold | None:
-    """In the export that holds this file or folder."""
-    export = layout.export_holding(model.absolute())
+    """Reads this file's or folder's own from the export that holds it, or else the export's."""
+    if not (export := layout.export_holding(model.absolute())):
+        return None
     try:
-        return _read(json.loads((export / layout.MANIFEST).read_bytes())) if export else None
-    except (OSError, ValueError):
+        manifest = json.loads((export / layout.MANIFEST).read_bytes())
+        return _read(manifest.get("thresholds", {}).get(model.name) or manifest["threshold"])
+    except (OSError, ValueError, KeyError, AttributeError):
         return None
 
 
-def _read(entry: Any) -> Threshold | None:
+def _read(figures: Any) -> Threshold | None:
     try:
-        return Threshold(*(float(entry["threshold"][name]) for name in Threshold._fields))
+        return Threshold(*(float(figures[name]) for name in Threshold._fields))
     except (KeyError, TypeError, ValueError):
         return None
 

@@ -5,9 +5,10 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from PIL import Image
 
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import HarnessError, stop
@@ -26,12 +27,22 @@ _USUAL_RATE = Fraction(25)
 _TICK = Fraction(1, 90_000)  # of the written video's clock
 _MOST_MISSING_SECONDS = 1.0  # Headers round their durations.
 _BT_601 = 6  # the colours that FFmpeg converts RGB to
+_HDR_CURVES = 16, 18  # PQ and HLG, which look washed out unless they are converted
+_TO_ORDINARY_COLOURS = {"dst_color_trc": 1, "dst_color_primaries": 1}  # BT.709
+_MOST_STRETCH = 8  # Pixels of a stranger shape come from a damaged header.
 
 
 class Frame(NamedTuple):
     number: int  # from 0
     seconds: float  # since the first frame
-    pixels: Pixels  # upright
+    pixels: Pixels  # as a player shows them
+
+    def at_size_of(self, first: "Frame") -> Pixels:
+        """Returns the pixels at the first frame's size, since a stream may change its own."""
+        if self.pixels.shape == first.pixels.shape:
+            return self.pixels
+        height, width = first.pixels.shape[:2]
+        return np.asarray(Image.fromarray(self.pixels).resize((width, height)))
 
 
 def is_video(path: Path) -> bool:
@@ -42,6 +53,38 @@ def require_pyav(path: Path) -> None:
     if not importlib.util.find_spec("av"):
         remedy = "fix: pip install 'detection-harness[video]', or pip install av"
         raise stop("extra-missing", "a video needs the video extra", remedy, file=str(path))
+
+
+class _Display:
+    """Makes of each decoded frame the picture that a player shows."""
+
+    def __init__(self, stream: Any) -> None:
+        from av.video.reformatter import VideoReformatter
+
+        self._codec, self._converter = stream.codec_context, VideoReformatter()
+        # The container's pixel shape wins. The codec's own may change along the stream.
+        stated = stream.sample_aspect_ratio
+        self._pixel_shape = None if stated == self._codec.sample_aspect_ratio else stated
+        self._matrix = [1, 0, 0, 0, 1]  # Some streams give theirs only with the first frame.
+
+    def pixels(self, frame: Any) -> Pixels:
+        from av.sidedata.sidedata import SideDataContainer
+
+        stretch = self._pixel_shape or self._codec.sample_aspect_ratio or 1
+        stretch = stretch if 1 / _MOST_STRETCH <= stretch <= _MOST_STRETCH else 1
+        colours: Any = _TO_ORDINARY_COLOURS if frame.color_trc in _HDR_CURVES else {}
+        width = max(1, round(frame.width * stretch))
+        pixels = self._converter.reformat(frame, width, format="rgb24", **colours).to_ndarray()
+        # frame.side_data would make a cycle, which keeps each frame until the collector runs.
+        side_data: Any = cast(Any, SideDataContainer)(frame)
+        if (matrix := side_data.get("DISPLAYMATRIX")) is not None:
+            self._matrix = np.frombuffer(matrix, np.int32).tolist()
+        x_from_x, y_from_x, _, x_from_y, y_from_y = self._matrix[:5]
+        across, down = x_from_x, y_from_y
+        if abs(y_from_x) > abs(x_from_x):
+            pixels, across, down = pixels.swapaxes(0, 1), x_from_y, y_from_x
+        flipped = [axis for axis, scale in enumerate((down, across)) if scale < 0]
+        return np.ascontiguousarray(np.flip(pixels, flipped), np.uint8)
 
 
 class Video:
@@ -60,7 +103,10 @@ class Video:
         """Raises where the file breaks, after the frames before that."""
         import av
 
-        count, start, end, damaged = 0, None, 0.0, None
+        count, start, end, damaged, seconds = 0, None, 0.0, None, 0.0
+        display = _Display(self._stream)
+        # The clock of a transport stream starts again where two recordings are joined.
+        may_restart = self._container.format.flags & av.format.Flags.ts_discont.value
         try:
             for packet in self._container.demux():
                 if (tick := packet.dts if packet.pts is None else packet.pts) is not None:
@@ -70,10 +116,12 @@ class Video:
                 for frame in packet.decode():
                     time = count / float(self.rate) if frame.time is None else frame.time
                     start = time if start is None else start
+                    if may_restart and count and time - start <= seconds:
+                        start = time - seconds - 1 / float(self.rate)
+                    seconds = time - start
                     if frame.is_corrupt and damaged is None:
                         damaged = count
-                    pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                    yield Frame(count, time - start, np.ascontiguousarray(pixels))
+                    yield Frame(count, seconds, display.pixels(frame))
                     count += 1
         except (av.FFmpegError, OSError) as error:
             message = f"this video breaks after {plural(count, 'frame')}: {error.strerror}"
@@ -111,12 +159,12 @@ def reading(path: Path) -> Iterator[Video]:
 
 
 @contextlib.contextmanager
-def writing(path: Path, like: Video, first: Frame, mark: str) -> Iterator[Callable[[Frame], None]]:
+def writing(path: Path, like: Video, first: Frame) -> Iterator[Callable[[Frame], None]]:
     """H.264 in MP4, which browsers and phones play. Each frame keeps its time."""
     import av
 
+    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file, av.open(file, "w", format="mp4") as container:
-        container.metadata["comment"] = mark
         stream: Any = container.add_stream("h264", like.rate, {"preset": "veryfast"})
         stream.height, stream.width = (side + side % 2 for side in first.pixels.shape[:2])
         stream.pix_fmt, stream.time_base = "yuv420p", _TICK
@@ -132,19 +180,6 @@ def writing(path: Path, like: Video, first: Frame, mark: str) -> Iterator[Callab
 
         yield write
         container.mux(stream.encode())
-
-
-def has_mark(path: Path, mark: str) -> bool:
-    """Whether `writing` wrote it."""
-    import av
-
-    with (
-        contextlib.suppress(av.FFmpegError, OSError),
-        open(path, "rb") as file,
-        av.open(file, "r", format="mp4", metadata_errors="replace") as container,
-    ):
-        return container.metadata.get("comment") == mark
-    return False
 
 
 def _broken(path: Path, message: str) -> HarnessError:

@@ -5,6 +5,10 @@ PREDICT = {
 
 The frames before the break keep their detections, and are in the drawn video. The other inputs are
 still done.""",
+    "predict-unfinished": """`harness predict` was stopped early, or is still running.
+
+Its JSON is whole, and has every image and frame that was done. Give it the other inputs with
+another `--out`, or all of them again with `--overwrite`.""",
     "videos-passed-over": """A folder holds videos, and only its images are read.
 
 One video can take longer than all of the images, so `harness predict` runs only those named.""",

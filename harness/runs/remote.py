@@ -171,7 +171,7 @@ class Mirror:
             raise stop("file-changed", message, remedy, file=self.url)
         with reaching(self.url) as (system, root):
             for name in sorted(self._changed(stamps), key=_upload_order):
-                system.makedirs(f"{root}/{name}".rpartition("/")[0], exist_ok=True)
+                self._make_folder(system, f"{root}/{name}".rpartition("/")[0])
                 system.put_file(str(folder / name), f"{root}/{name}")
                 self._pushed[name] = stamps[name]
             for name in sorted(self._removed(stamps), key=_upload_order, reverse=True):
@@ -220,8 +220,19 @@ class Mirror:
     def _write_lease(self) -> None:
         lease = {"token": self._token, "host": socket.gethostname(), "home": self._home}
         with reaching(self.url) as (system, root):
-            system.makedirs(root, exist_ok=True)
-            system.pipe_file(f"{root}/{_LEASE}", json.dumps(lease | {"time": time.time()}).encode())
+            self._make_folder(system, root)
+            text = json.dumps(lease | {"time": time.time()})
+            try:
+                system.pipe_file(f"{root}/{_LEASE}", text.encode())
+            except FileNotFoundError:
+                message = f"there is no bucket named {root.partition('/')[0]}"
+                remedy = "fix: correct the address, or create the bucket first"
+                raise stop(_OUTAGE, message, remedy, file=self.url) from None
+
+    def _make_folder(self, system: Any, path: str) -> None:
+        """Only a disk has folders. On S3 and Azure, the call would create a mistyped bucket."""
+        if self.url.startswith("file://"):
+            system.makedirs(path, exist_ok=True)
 
 
 def _without_logs(stamps: Stamps) -> Stamps:

@@ -38,7 +38,7 @@ def rename_aside(path: Path) -> Path:
 
 
 def unused_name(wanted: str | Path) -> str:
-    """Returns `wanted`, or NAME-2 and so on if that is taken: an output for a message to suggest."""
+    """Returns `wanted`, or NAME-2 and so on if it is taken, as a suggested command's output."""
     path = Path(wanted)
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return str(next(p for p in itertools.chain([path], numbered) if not os.path.lexists(p)))

@@ -1,6 +1,7 @@
 """Making a past step's batch again, through the code that made it the first time."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 from PIL import Image
@@ -26,21 +27,22 @@ def batches_at(job: Job, moment: Moment) -> StepInput:
         return feed.load(then.step, then.examples)
 
 
-def replay(job: Job, moment: Moment, out: Path) -> list[tuple[int, Path]]:
-    """Each slot's record, and its picture."""
+def replay(
+    job: Job, moment: Moment, sheet: Path, require_room: Callable[[list[Path]], None]
+) -> list[tuple[int, Path]]:
+    """Draws each slot beside `sheet`, and all of them in it. Returns their records and pictures."""
     assert job.train_data is not None
     use_devices(gpus=0)
-    out.mkdir(parents=True, exist_ok=True)
-    drawn, sheet = list[tuple[int, Path]](), []
-    inputs = batches_at(job, moment)
+    inputs, tiles = batches_at(job, moment), []
+    drawn = [(n, sheet.with_name(f"{k:03}.png")) for k, n in enumerate(inputs.record_ids.tolist())]
+    require_room([path for _, path in drawn])
+    sheet.parent.mkdir(parents=True, exist_ok=True)
     rows = ((batch, row) for batch in inputs.batches for row in range(len(batch.images)))
-    for record_id, row in zip(inputs.record_ids.tolist(), rows, strict=True):
-        picture, path = input_picture(job, *row), out / f"{len(drawn):03}.png"
-        _save(picture, path)
-        drawn.append((record_id, path))
+    for (record_id, path), row in zip(drawn, rows, strict=True):
+        _save(picture := input_picture(job, *row), path)
         file, number = job.train_data.locate(record_id)
-        sheet.append(captioned(picture, f"{path.stem}: {file.index.filename(number)}"))
-    _save(tile(sheet, math.ceil(math.sqrt(len(sheet)))), out / "batch.png")
+        tiles.append(captioned(picture, f"{path.stem}: {file.index.filename(number)}"))
+    _save(tile(tiles, math.ceil(math.sqrt(len(tiles)))), sheet)
     return drawn
 
 

@@ -1,6 +1,8 @@
 """predict's files and output, around a stand-in model. test_export.py runs real ones."""
 
 import json
+import signal
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from harness.api import predict as api
 from harness.deploy.formats import FORMATS
+from harness.deploy.photos import read_photo
 from harness.deploy.signature import DetectionFailed
+from harness.findings.reporter import SILENT
 from harness.structures import Detections
 from tests.deploy.support import empty_checkpoint, noise
 from tests.support import encode, run
@@ -134,10 +139,73 @@ def test_boxes_are_drawn_where_they_were_found(seen):
     assert (columns.min(), rows.max()) == (100, 200)
 
 
-def test_a_second_run_replaces_its_own_pictures_and_does_not_read_them(seen):
-    put("in/a.jpg"), put("in/b.png")
-    assert [predict("in", "--out=in/out").code for _ in range(2)] == [0, 0]
-    assert len(seen) == 4
+def files_in(results="out/detections.json"):
+    return [image["file"] for image in json.loads(Path(results).read_text())["images"]]
+
+
+def test_images_under_out_are_inputs_but_the_last_calls_pictures_are_not(seen):
+    put("in/a.jpg"), put("in/out/mine.png")
+    assert predict("in", "--out=in/out").code == 0
+    again = predict("in", "--out=in/out", "--overwrite")
+    assert (again.code, "Left out 2 pictures" in again.err) == (0, True)
+    assert files_in("in/out/detections.json") == ["in/a.jpg", "in/out/mine.png"]
+    assert "also an input" in predict("in/out/a.jpg", "--out=in/out", "--overwrite").err
+
+
+def test_a_photograph_under_out_is_not_taken_for_its_namesakes_picture(seen):
+    put("in/a.png")
+    mine = put("in/day2/a.png", encode(noise(9, 9))).read_bytes()
+    assert "also an input" in predict("in", "--out=in/day2", "--overwrite").err
+    assert Path("in/day2/a.png").read_bytes() == mine
+
+
+def test_a_call_that_reads_nothing_writes_nothing(seen):
+    put("bad/a.png", b"<html>")
+    assert (predict("bad", "--out=out").code, Path("out").exists()) == (1, False)
+    assert predict(put("a.png"), "--out=out").code == 0
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    outcome = predict("bad", "--out=out", "--overwrite", "--format=json")
+    assert (outcome.code, json.loads(outcome.out)["images"]) == (1, [])
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_the_file_is_whole_at_every_image_and_after_ctrl_c(seen, monkeypatch):
+    names, on_disk = [str(put(f"{n}.png")) for n in range(5)], []
+
+    def read(path, report):
+        if seen:  # This is what a kill would leave.
+            on_disk.append(json.loads(Path("out/detections.json").read_text()))
+        if len(seen) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return read_photo(path, report)
+
+    monkeypatch.setattr("harness.api.predict.read_photo", read)
+    outcome = predict(*names, "--out=out", "--format=json")
+    assert [len(results["images"]) for results in on_disk] == [1, 2, 3]
+    assert (outcome.code, files_in(), json.loads(outcome.out)) == (130, names[:3], on_disk[-1])
+    assert [finding["code"] for finding in on_disk[0]["findings"]] == ["predict-unfinished"]
+
+
+def test_memory_does_not_grow_with_the_detections(seen, monkeypatch):
+    many = Detections(
+        boxes=BOXES.repeat(25, 0), classes=np.ones(50, np.int32), scores=np.ones(50, np.float32)
+    )
+    stand_in = replace(FORMATS[0], load=lambda *_: lambda _: many)
+    monkeypatch.setattr("harness.deploy.predictor.FORMATS", [stand_in])
+    options = {"model": Path("export"), "out": None, "min_score": 0.3, "label_map": None}
+
+    def peak(count):
+        paths = [put(f"{n}.png") for n in range(count)]
+        tracemalloc.start()
+        try:
+            api.predict(paths, **options, overwrite=False, gpus=0, on_json=len, reporter=SILENT)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr("harness.api.predict.read_photo", lambda *_: noise(4, 4))
+    peak(1)  # for the imports
+    assert peak(30) - peak(5) < 25 * 2000  # An image's JSON alone is 6,000 bytes.
 
 
 def test_other_files_are_replaced_only_when_asked_and_inputs_never(seen):

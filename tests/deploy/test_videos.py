@@ -1,6 +1,8 @@
 """predict on videos, around a stand-in model whose one score is the frame's brightness."""
 
+import itertools
 import json
+import signal
 import sys
 import tracemalloc
 from dataclasses import replace
@@ -9,13 +11,35 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from harness.deploy.formats import FORMATS
 from harness.structures import Detections
 from tests.deploy.support import noise
-from tests.support import encode, run
+from tests.support import SHARED, encode, needs_shared, run
 
 av = pytest.importorskip("av", reason="the video extra is not installed")
+
+
+def use(detect, monkeypatch):
+    format = replace(FORMATS[0], load=lambda *_: detect)
+    monkeypatch.setattr("harness.deploy.predictor.FORMATS", [format])
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The frames given to a model that finds whatever is bright."""
+    frames = []
+
+    def detect(pixels):
+        frames.append(pixels)
+        rows, columns = np.nonzero(pixels.mean(-1) > 150)
+        box = np.float32([rows.min(), columns.min(), rows.max() + 1, columns.max() + 1])
+        boxes = box[None] / np.float32(pixels.shape[:2] * 2)
+        return Detections(boxes=boxes, classes=np.int32([1]), scores=np.float32([1]))
+
+    use(detect, monkeypatch)
+    return frames
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +49,7 @@ def stand_in(tmp_path, monkeypatch):
         return Detections(boxes=boxes, classes=np.int32([1]), scores=scores)
 
     monkeypatch.chdir(tmp_path)
-    format = replace(FORMATS[0], load=lambda *_: detect)
-    monkeypatch.setattr("harness.deploy.predictor.FORMATS", [format])
+    use(detect, monkeypatch)
     Path("export/saved_model").mkdir(parents=True)
     Path("export/saved_model/saved_model.pb").touch()
     Path("export/label_map.pbtxt").write_text('item { id: 1 name: "cat" }')
@@ -36,13 +59,17 @@ def grey(level, height=96, width=128):
     return np.full((height, width, 3), level, np.uint8)
 
 
-def film(name, frames, codec="mpeg4", ticks=None, turn=0, sound=0, **options):
+def film(
+    name, frames, codec="mpeg4", ticks=None, turn=0, mirror=False, sound=0, tags=(), **options
+):
     """Ten frames a second, unless `ticks` gives each one's tenth of a second."""
     with open(name, "wb") as file, av.open(file, "w", options=options) as container:
         stream = container.add_stream(codec, 10)
         stream.height, stream.width = frames[0].shape[:2]
-        if turn:
-            stream.set_display_rotation(turn)
+        if turn or mirror:
+            stream.set_display_rotation(turn, hflip=mirror)
+        for tag, value in dict(tags).items():
+            setattr(stream.codec_context, tag, value)
         if sound:
             voice = container.add_stream("pcm_s16le", 8000, layout="mono")
             for second in range(sound):
@@ -102,9 +129,85 @@ def test_a_phones_video_is_turned_upright_and_odd_sides_are_written():
     assert (drawn.shape, drawn[:28].min() > 200, drawn[38:].max() < 50) == ((66, 34, 3), True, True)
 
 
-def test_a_second_run_replaces_its_own_video_and_no_other():
+SQUARE = [12, 14, 53, 55]
+
+
+def with_square():
+    pixels = grey(20)
+    pixels[14:55, 12:53] = 240
+    return pixels
+
+
+def assert_finds_the_square(name, frames):
+    outcome = predict(name, "--out=out", "--format=json")
+    assert outcome.code == 0, outcome.err
+    [video] = json.loads(outcome.out)["videos"]
+    boxes = [list(frame["detections"][0]["box"].values()) for frame in video["frames"]]
+    assert (video["width"], video["height"], len(boxes)) == (128, 96, frames)
+    np.testing.assert_allclose(boxes, [SQUARE] * frames, atol=1.01)
+    assert [pixels.shape for _, pixels in watch(video["video"])] == [(96, 128, 3)] * frames
+    return [frame["seconds"] for frame in video["frames"]]
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["plain.mp4", "mirror.mp4", "sar.mp4", "resize.ts"])
+def test_the_shared_videos_give_the_same_boxes(seen, name):
+    path = SHARED / "cases/misread-video-forms" / name
+    assert_finds_the_square(path, 10 if name == "resize.ts" else 5)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("quarters", range(4))
+def test_every_turn_and_mirror_is_undone(seen, quarters, mirror):
+    stored = np.rot90(with_square()[:, :: -1 if mirror else 1], -quarters).copy()
+    assert_finds_the_square(film("a.mp4", [stored] * 2, turn=90 * quarters, mirror=mirror), 2)
+
+
+@pytest.mark.parametrize(("name", "turn"), [("a.mp4", 0), ("a.mkv", 0), ("a.mov", 90)])
+@pytest.mark.parametrize("stretch", [Fraction(2), Fraction(8, 9)])
+def test_pixels_that_are_not_square_are_made_so(seen, name, turn, stretch):
+    image = Image.fromarray(with_square()).rotate(-turn, expand=True)
+    stored = np.asarray(image.resize((int(image.width / stretch), image.height)))
+    tags = {"sample_aspect_ratio": stretch}
+    assert_finds_the_square(film(name, [stored] * 2, turn=turn, tags=tags), 2)
+
+
+def test_a_stream_that_changes_size_keeps_one_size_and_one_clock(seen):
+    sizes = (128, 96), (256, 192), (128, 192)
+    parts = [np.asarray(Image.fromarray(with_square()).resize(size)) for size in sizes]
+    data = [film("part.ts", [part] * 3, "h264").read_bytes() for part in parts]
+    Path("a.ts").write_bytes(b"".join(data))
+    assert assert_finds_the_square("a.ts", 9) == pytest.approx(np.arange(9) / 10)
+    assert [pixels.shape[1::-1] for pixels in seen[::3]] == list(sizes)
+
+
+def test_hdr_is_converted_to_ordinary_colours(seen):
+    """In PQ, 58% of the signal is ordinary white, and 41% is middle grey."""
+    stored = grey(148)
+    stored[48:] = 104
+    tags = {"color_trc": 16, "color_primaries": 9}
+    assert predict(film("a.mp4", [stored], "h264", tags=tags)).code == 0
+    np.testing.assert_allclose(seen[0][[10, 80], 64], [[255] * 3, [128] * 3], atol=6)
+
+
+def test_ctrl_c_keeps_the_frames_so_far(monkeypatch):
+    count = itertools.count()
+
+    def detect(_pixels):
+        if next(count) == 5:
+            signal.raise_signal(signal.SIGINT)
+        return Detections(boxes=np.zeros((0, 4)), classes=np.int32([]), scores=np.float32([]))
+
+    use(detect, monkeypatch)
+    names = [film(name, [grey(0)] * 3) for name in ("a.mp4", "b.mp4")]
+    assert predict(*names, "--out=out").code == 130
+    videos = json.loads(Path("out/detections.json").read_text())["videos"]
+    assert [(len(each["frames"]), len(watch(each["video"]))) for each in videos] == [(3, 3), (2, 2)]
+
+
+def test_a_second_run_replaces_no_video_unasked():
     film("a.mp4", [grey(200)])
-    assert [predict("a.mp4", "--out=out").code for _ in range(2)] == [0, 0]
+    Path("out").mkdir()
     mine = film("out/a.mp4", [grey(9)]).read_bytes()
     assert "output-exists" in predict("a.mp4", "--out=out").err
     assert "also an input" in predict("a.mp4", "--out=.", "--overwrite").err
@@ -150,7 +253,7 @@ def test_memory_does_not_grow_with_the_length():
         film("a.mp4", [grey(200, 16, 16)] * count)
         tracemalloc.start()
         try:
-            assert predict("a.mp4", "--out=out").code == 0
+            assert predict("a.mp4", f"--out=out{count}").code == 0
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -6,15 +6,17 @@ import signal
 import threading
 import time
 import uuid
+from pathlib import Path
 
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import Reporter
 from harness.runs.remote import Mirror, opened_folder
 from harness.runtime import signals
-from tests.support import codes, grave, one_box
+from tests.support import codes, grave, one_box, run
 
 STORE = fsspec.filesystem("memory")
 
@@ -46,6 +48,45 @@ def test_remote_records_are_read_by_pattern_and_named_by_their_address(project, 
 def test_a_remote_path_that_leads_nowhere(project, path, words):
     found = grave(project.lint(f"train_input_reader.label_map_path={path}"))
     assert (codes(found), words in found[0].message) == (["path-not-found"], True)
+
+
+class LikeS3(MemoryFileSystem):
+    """As in s3fs, making a folder creates its bucket, and a write to no bucket fails."""
+
+    protocol, cachable = "s3", False
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return path.removeprefix("s3://")
+
+    def makedirs(self, path, exist_ok=False):
+        self.buckets.add(path.partition("/")[0])
+
+    def pipe_file(self, path, value, **options):
+        if path.partition("/")[0] not in self.buckets:
+            raise FileNotFoundError("The specified bucket does not exist")
+        super().pipe_file(path, value, **options)
+
+    def put_file(self, local, path):
+        self.pipe_file(path, Path(local).read_bytes())
+
+
+def test_a_mistyped_bucket_is_named_and_never_created(project, monkeypatch):
+    for name, value in {"buckets": {"runs"}, "store": {}, "pseudo_dirs": [""]}.items():
+        monkeypatch.setattr(LikeS3, name, value, raising=False)
+    monkeypatch.setattr("fsspec.core.url_to_fs", lambda url: (LikeS3(), url.removeprefix("s3://")))
+    outcome = run("train", "--pipeline", project.config, "--model_dir=s3://rnus/a")
+    assert (outcome.code, "no bucket named rnus" in outcome.err) == (1, True)
+    with opened_folder("s3://runs/a", writes=True) as folder:
+        (folder.path / "run.json").write_text("{}")
+    assert (LikeS3.buckets, list(LikeS3.store)) == ({"runs"}, ["runs/a/run.json"])
+
+
+def test_an_address_on_a_disk_gets_its_folders(tmp_path):
+    with opened_folder(f"file://{tmp_path}/new/run", writes=True) as folder:
+        (folder.path / "best").mkdir()
+        (folder.path / "best/best.json").write_text("{}")
+    assert (tmp_path / "new/run/best/best.json").read_text() == "{}"
 
 
 def test_the_bucket_follows_the_local_copy(bucket):

@@ -16,6 +16,7 @@ from harness.storage.files import replacing, write_text
 _TRAIN_RECORDS = 1000
 _EVAL_RECORDS = 60
 
+CONFIG = "shapes.config"
 CLASSES = ("circle", "square", "triangle")
 
 Features = dict[str, list[Any]]
@@ -31,7 +32,7 @@ def write_data(folder: Path) -> Path:
     items = (f'item {{ id: {number} name: "{name}" }}\n' for number, name in enumerate(CLASSES, 1))
     texts = {
         "shapes.pbtxt": "".join(items),
-        "shapes.config": resources.files(__package__).joinpath("shapes.config").read_text("utf-8"),
+        CONFIG: resources.files(__package__).joinpath(CONFIG).read_text("utf-8"),
     }
     for name, text in texts.items():
         if not (folder / name).exists():
@@ -39,7 +40,7 @@ def write_data(folder: Path) -> Path:
     for name, count in (("shapes_train", _TRAIN_RECORDS), ("shapes_eval", _EVAL_RECORDS)):
         if not (path := folder / f"{name}.record").exists():
             write_records(path, count, plant_faults=name == "shapes_train")
-    return folder / "shapes.config"
+    return folder / CONFIG
 
 
 def draw_example(random_source: random.Random, name: str) -> Features:
