@@ -16,6 +16,11 @@ or the run has several workers, which must join up first. Restart Python, or the
     "keras-mismatch": """tf-keras is missing, or is not the release for the installed TensorFlow.
 
 The two must agree in their first two numbers, such as 2.21. The finding gives the command.""",
+    "tensorflow-broken": """TensorFlow, tf-keras or TensorBoard cannot be imported.
+
+It is missing or damaged, or another package does not suit it: TensorFlow 2.22.1 fails with NumPy
+2.6. `python -c "import tensorflow, tf_keras"` shows the whole error. `lint`, `scan`, `pack` and
+`repair` work without it.""",
     "gpu-unsupported": """A card does not go with the driver, cuDNN or this build of TensorFlow.
 
 It follows from version numbers, so it only warns, and a trial on the card comes next. CUDA 12 needs

@@ -1,7 +1,8 @@
-"""What to tell a user when the operating system refuses something, or memory runs out."""
+"""What to say when the system refuses something, memory runs out, or TensorFlow is broken."""
 
 import errno
 import os
+import traceback
 
 from harness.findings.finding import HarnessError, stop
 from harness.findings.gpu import gpu_advice
@@ -42,6 +43,7 @@ _MEMORY_SIGNS = (
     "can't start new thread",
     "std::bad_alloc",
 )
+_STACK = {"tensorflow": "TensorFlow", "tf_keras": "tf-keras", "tensorboard": "TensorBoard"}
 
 
 def errno_of(error: BaseException) -> int | None:
@@ -71,6 +73,8 @@ def system_failure(error: Exception, command: str) -> HarnessError | None:
             f"fix: {_MEMORY}, then run this again",
             "or: use smaller images, a smaller batch or fewer --workers, where those apply",
         )
+    if number not in (errno.EMFILE, errno.ENFILE) and (package := _failed_import(error)):
+        return _broken(package, error)
     if isinstance(error, OSError):
         is_path = isinstance(error.filename, str | bytes | os.PathLike)
         message = error.strerror or str(error)
@@ -85,6 +89,29 @@ def system_failure(error: Exception, command: str) -> HarnessError | None:
         return None
     message = message if file else f"{command} cannot go on: {message}"
     return stop("file-unwritable", message, f"fix: {advice(error)}; then run this again", file=file)
+
+
+def _failed_import(error: Exception) -> str | None:
+    """Names the part of TensorFlow that was being imported. A broken one can raise anything."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    modules = [f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"]
+    if isinstance(error, ImportError):
+        modules.append(error.name)
+    packages = (str(module).partition(".")[0] for module in modules)
+    return next((_STACK[package] for package in packages if package in _STACK), None)
+
+
+def _broken(package: str, error: BaseException) -> HarnessError:
+    if str(error).startswith("Traceback"):  # as when TensorFlow's native library does not load
+        error = error.__context__ or error
+    reason = next(filter(None, map(str.strip, str(error).splitlines())), "")
+    return stop(
+        "tensorflow-broken",
+        f"{package} cannot be imported: {type(error).__name__}: {reason}",
+        "it is missing or damaged, or a package that it uses, such as NumPy, does not suit it",
+        "fix: install detection-harness again in a new virtual environment",
+        "or: run pip check, which names the packages that do not go together",
+    )
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
