@@ -95,7 +95,9 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "image-in-train-and-eval": (
         "An evaluation image is also a training image.",
-        "Scores will be higher than the model earns on new images. Remove it from one side. "
+        "Its score would be higher than the model earns on new images, so scores leave it out. If "
+        "no box would be left, every image is scored, and each score is labelled as one on "
+        "training images. Remove it from one side. "
         "harness pack --eval_fraction keeps copies of an image together.",
     ),
     "image-size-mismatch": (

@@ -30,7 +30,7 @@ _KINDS: dict[str, tuple[Severity, str]] = {
     ),
     "image-blank": ("warning", _REPLACE_IMAGE),
     "image-duplicate": ("warning", "keep one copy, with all of its boxes"),
-    "image-in-train-and-eval": ("warning", "remove it from one side, or scores will be too high"),
+    "image-in-train-and-eval": ("warning", "remove it from one side; scores cannot rely on it"),
     "image-size-mismatch": (
         "warning",
         "check that its boxes were divided by the real size; if not, they sit in the wrong place",

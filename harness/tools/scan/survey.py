@@ -15,6 +15,7 @@ from harness.records.fault import Fault
 from harness.records.index import NO_LABEL, NO_TEXT
 from harness.records.labels import ANY_CLASS
 from harness.records.masks import MaskKind
+from harness.records.overlap import training_twins
 from harness.tools.scan.plans import Reader, ScanPlan
 from harness.tools.scan.reading import read_files
 from harness.tools.scan.whole_file import SharedFault, shared_faults
@@ -124,12 +125,8 @@ def _usual_keypoints(files: Sequence[RecordFile]) -> int:
 def _also_trained_on(split: Split, first: Split) -> Iterator[tuple[int, Fault]]:
     if split is first or first.reader.name != "train":
         return
-    train, held_out = first.dataset, split.dataset
-    ids = np.flatnonzero(train.usable)
-    digests, firsts = np.unique(train.records["image_digest"][ids], return_index=True)
-    theirs = held_out.records["image_digest"]
-    for record_id in np.flatnonzero(np.isin(theirs, digests) & held_out.usable).tolist():
-        twin = int(ids[firsts[np.searchsorted(digests, theirs[record_id])]])
+    train = first.dataset
+    for record_id, twin in training_twins(split.dataset, train).items():
         message = f"this evaluation image is trained on too, as {train.describe(twin)}"
         yield record_id, Fault("image-in-train-and-eval", message)
 
