@@ -1,7 +1,7 @@
 """harness.evaluate"""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
+from harness.config.source import Source
 from harness.deploy import layout
 from harness.deploy.predictor import find_model, not_an_export
 from harness.deploy.scoring import score_model
@@ -24,8 +25,11 @@ from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import LintOptions
-from harness.runs.checkpoint_files import find_checkpoint
-from harness.runs.folder import RunFolder, unlike_training, with_trained_names
+from harness.runs import input_paths
+from harness.runs.as_trained import config_for
+from harness.runs.checkpoint_files import find_checkpoint, step_of
+from harness.runs.folder import RunFolder
+from harness.runs.provenance import read_provenance
 
 if TYPE_CHECKING:
     from harness.evaluation.evaluator import Evaluator
@@ -47,7 +51,7 @@ def evaluate(
     on_evaluation: OnEvaluation | None = None,
     reporter: Reporter | None = None,
 ) -> Evaluation:
-    """Scores a run's newest checkpoint, or any `checkpoint` or exported `model` under a `pipeline`.
+    """Scores a run's newest checkpoint, any `checkpoint`, or an exported `model`.
 
     Keywords are the flags of `harness eval`. With `watch`, it scores each checkpoint until the run
     ends, and returns the last result. `on_evaluation` is given each result as it comes.
@@ -77,8 +81,8 @@ def evaluate(
             config_path, prefix = config_path or folder.config_path, prefix or folder.path
         if exported:
             return scorer.score_export(config_path, exported)
-        if not (config_path and prefix):
-            raise WrongCall("give --model_dir, or both --pipeline and --checkpoint, or --model")
+        if not prefix:
+            raise WrongCall("give --model_dir, --checkpoint or --model")
         return scorer.score(config_path, find_checkpoint(prefix))
 
 
@@ -96,9 +100,9 @@ class _Scorer:
         self._overrides, self._gpus, self._on_evaluation = overrides, gpus, on_evaluation
         self._reporter, self._log = reporter, FindingLog(reporter)
 
-    def score(self, pipeline: Path, checkpoint: Path) -> Evaluation:
-        job = self._checked_job(pipeline, checkpoint)
-        return self._scored(job, lambda: self._evaluator(job).evaluate(checkpoint))
+    def score(self, pipeline: Path | None, checkpoint: Path) -> Evaluation:
+        job, inputs = self._job_for(checkpoint, pipeline), input_paths.of_checkpoint(checkpoint)
+        return self._scored(job, inputs, lambda: self._evaluator(job).evaluate(checkpoint))
 
     def score_export(self, pipeline: Path | None, given: Path) -> Evaluation:
         if not (found := find_model(given)):
@@ -107,14 +111,26 @@ class _Scorer:
         beside = path.absolute().parent / layout.CONFIG
         if not (pipeline or beside.is_file()):
             raise WrongCall("--model needs --pipeline, whose eval_input_reader names the records")
-        job = self._checked_job(pipeline or beside, None)
-        return self._scored(job, lambda: score_model(format, path, job, self._log, self._gpus != 0))
+        source = engine.load(pipeline or beside, self._overrides)
+        job = self._checked_job(
+            RunFolder(Path(source.path).parent).with_label_maps(source, self._reporter), None
+        )
+        return self._scored(
+            job,
+            input_paths.of_model(path),
+            lambda: score_model(format, path, job, self._log, self._gpus != 0),
+        )
 
-    def _scored(self, job: Job, run: Callable[[], Evaluation]) -> Evaluation:
+    def _scored(
+        self, job: Job, inputs: Iterable[Path], run: Callable[[], Evaluation]
+    ) -> Evaluation:
         if not self._results:
             return self._reported(run())
         assert job.eval_data is not None
-        with coco_results.writing(self._results, job.eval_data, overwrite=self._overwrite) as write:
+        inputs = [*input_paths.of_config(job.source), *inputs]
+        with coco_results.writing(
+            self._results, job.eval_data, inputs, overwrite=self._overwrite
+        ) as write:
             count = write((evaluation := run()).scored)
         self._reporter.info(f"Wrote {plural(count, 'detection')} to {self._results}")
         return self._reported(evaluation)
@@ -124,12 +140,13 @@ class _Scorer:
         watcher.wait_for_run(self._reporter)
         pipeline, last, count = pipeline or folder.config_path, None, 0
         if not (first := folder.latest_checkpoint):
-            self._checked_job(pipeline, None)  # A mistake should not wait for a checkpoint.
+            # A mistake should not wait for a checkpoint.
+            self._checked_job(engine.load(pipeline, self._overrides), None)
             self._reporter.info("Waiting for the first checkpoint.")
             first = next(filter(None, watcher.polls()), None)
         if first:
-            evaluator = self._evaluator(self._checked_job(pipeline, first))
-            with contextlib.closing(watch_run(folder, watcher, evaluator, self._log)) as results:
+            score = self._scorer_of_any(pipeline)
+            with contextlib.closing(watch_run(folder, watcher, score, self._log)) as results:
                 for evaluation in results:
                     last, count = self._reported(evaluation, ""), count + 1
         if not last:
@@ -139,18 +156,30 @@ class _Scorer:
         self._reporter.info(f"The run has ended. Scored {plural(count, 'checkpoint')}.")
         return last
 
-    def _checked_job(self, pipeline: Path, checkpoint: Path | None) -> Job:
-        source = engine.load(pipeline, self._overrides)
-        source = with_trained_names(source, checkpoint or pipeline, self._reporter)
+    def _scorer_of_any(self, pipeline: Path) -> Callable[[Path], Evaluation]:
+        """The model is built again only where a resume has changed the config."""
+        evaluator, built_for = None, None
+
+        def score(checkpoint: Path) -> Evaluation:
+            nonlocal evaluator, built_for
+            trained = read_provenance(checkpoint)
+            if not evaluator or (trained and trained != built_for):
+                evaluator, built_for = self._evaluator(self._job_for(checkpoint, pipeline)), trained
+            return evaluator.evaluate(checkpoint, step_of(checkpoint))
+
+        return score
+
+    def _job_for(self, checkpoint: Path, pipeline: Path | None) -> Job:
+        source = config_for(checkpoint, pipeline, self._overrides, self._log)
+        return self._checked_job(source, checkpoint)
+
+    def _checked_job(self, source: Source, checkpoint: Path | None) -> Job:
         options = LintOptions(read_data=True, training=False)
         checked = engine.check(source, options, reporter=self._reporter)
         if errors_in(checked.findings):
             raise HarnessError(*checked.findings)
         self._log.report(checked.findings)
-        job = Job.of(checked.context, checkpoint)
-        if checkpoint:
-            self._log.report(unlike_training(checkpoint, job.config, "harness eval"))
-        return job
+        return Job.of(checked.context, checkpoint)
 
     def _evaluator(self, job: Job) -> "Evaluator":
         assert job.eval_data is not None

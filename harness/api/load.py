@@ -13,7 +13,6 @@ from harness.api.arguments import PathLike
 from harness.api.scope import call_scope
 from harness.deploy.layout import export_holding
 from harness.deploy.photos import pixels_of, read_photo
-from harness.deploy.plan import choose_checkpoint
 from harness.deploy.predictor import (
     MIN_SCORE,
     Prediction,
@@ -28,6 +27,7 @@ from harness.findings.finding import Finding, WrongCall, stop
 from harness.findings.log import FindingLog
 from harness.findings.render import plural, printable, short_path
 from harness.findings.reporter import Reporter
+from harness.runs.best import choose_checkpoint
 from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint
 
 ImageLike = PathLike | Image.Image | Pixels

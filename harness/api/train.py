@@ -6,7 +6,7 @@ import os
 import shlex
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -111,9 +111,22 @@ def train(
         writes = devices.cluster.is_chief and not dry_run
         with opened_folder(place, reporter, writes=writes) as folder:
             source = engine.load(config_path, overrides, steps)
-            plan = plan_training(source, options, devices, folder, reporter)
+            command = _command(config_path, overrides, gpus, options)
+            plan = plan_training(source, options, devices, folder, reporter, command)
             with opened_log(plan, reporter, writes=writes) as log:
                 return _rehearse(plan, log, place) if dry_run else _train(plan, log, place)
+
+
+def _command(
+    pipeline: Path, overrides: list[str], gpus: int | None, options: TrainOptions
+) -> list[str]:
+    """The words of this call, for a message that suggests another like it."""
+    words = ["harness", "train", "--pipeline", str(pipeline)]
+    usual = asdict(TrainOptions())
+    for name, value in {"gpus": gpus, **asdict(options)}.items():
+        if value != usual.get(name):
+            words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
+    return words + [word for override in overrides for word in ("--set", override)]
 
 
 def _choose_devices(gpus: int | None, require_gpus: bool) -> Devices:
@@ -135,7 +148,7 @@ def _rehearse(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainR
     if fine_tunes or config.freeze_variables or config.update_trainable_variables:
         from harness.training.start import rehearse
 
-        rehearse(plan.job.config, log.reporter, fine_tunes=fine_tunes)
+        rehearse(plan.provenance, log.reporter, fine_tunes=fine_tunes)
     log.reporter.result(*describe_plan(plan), "")
     step = step_of(checkpoint) if checkpoint else 0
     return TrainResult(model_dir=model_dir, step=step, findings=log.findings)
@@ -151,6 +164,7 @@ def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResu
         from harness.training.trainer import Trainer
 
         trainer = Trainer(plan, log, skips, eval_skips)
+        first_step = trainer.state.step
         trainer.train()
     except BaseException:
         reporter.result(*(each.summary() for each in all_skips))
@@ -164,19 +178,25 @@ def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResu
         best=evaluations.best,
         stopped_early=has_steps_left(plan.job.config, result.step),
     )
-    reporter.result(*_closing_lines(result, plan, time.monotonic() - started))
+    reporter.result(*_closing_lines(result, plan, first_step, time.monotonic() - started))
     reporter.result(*(each.summary() for each in all_skips))
     return result
 
 
-def _closing_lines(result: TrainResult, plan: TrainPlan, seconds: float) -> Iterator[str]:
+def _closing_lines(
+    result: TrainResult, plan: TrainPlan, first_step: int, seconds: float
+) -> Iterator[str]:
     if result.evaluation:
         yield from ["", result.evaluation.heading, *metric_lines(result.metrics)]
     yield ""
     taken = datetime.timedelta(seconds=round(seconds))
-    yield f"Trained to step {result.step:,}; this took {taken}."
+    if result.step > first_step:
+        yield f"Trained to step {result.step:,}; this took {taken}."
+    else:
+        yield f"No step was left to take: this run had ended at step {result.step:,}."
     if result.stopped_early:
         patience = plural(plan.job.config.harness.early_stopping.patience, "evaluation")
         yield f"Stopped early, after {patience} with no gain; raise the patience to go on."
     if best := result.best:
-        yield f"Best: {best.metric} {best.value:.4f} at step {best.step:,}, kept in best/."
+        seen = ", on training images" if best.on_training_images else ""
+        yield f"Best: {best.metric} {best.value:.4f} at step {best.step:,}{seen}, kept in best/."

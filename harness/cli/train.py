@@ -13,6 +13,7 @@ from harness.findings.render import plural
 from harness.planning.train_plan import TrainOptions
 from harness.reporters.terminal import TERMINAL
 from harness.runtime.cluster import find_cluster
+from harness.storage.files import unused_name
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -115,13 +116,14 @@ def run(args: argparse.Namespace) -> int:
 def show_next_commands(result: TrainResult) -> None:
     if find_cluster(os.environ).is_chief:
         folder = shlex.quote(str(result.model_dir))
+        page, exported, found = map(unused_name, ("report.html", "exported", "detections"))
         TERMINAL.result(
             "",
             "Next:",
             f"  tensorboard --logdir {folder}",
-            f"  harness report {folder} --html report.html",
-            f"  harness export --model_dir {folder} --out exported",
-            "  harness predict --model exported IMAGE... --out detections",
+            f"  harness report {folder} --html {page}",
+            f"  harness export --model_dir {folder} --out {exported}",
+            f"  harness predict --model {exported} IMAGE... --out {found}",
         )
 
 

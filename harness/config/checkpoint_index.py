@@ -21,11 +21,14 @@ from harness.storage.downloads import HUB_PATH
 
 # In our own checkpoints. It sorts before every other key.
 PROGRESS_KEY = "_harness/progress"
+PROVENANCE_KEY = "_harness/provenance"
+TRAINED_IMAGES_KEY = "_harness/trained_images"
 TIMM_KEY = "_harness/timm"  # there if the backbone is timm's variant
 TF1_KEY = "_harness/tf1"  # there if the feature extractor has a TensorFlow 1 name
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 _FOOTER_BYTES = 48
+_OFFSET_FIELD, _SIZE_FIELD, _CRC_FIELD = 4, 5, 6  # of a BundleEntryProto
 _PLAIN, _SNAPPY = 0, 1  # the byte after a block
 _MAGIC = bytes.fromhex("57fb808b247547db")
 
@@ -90,17 +93,38 @@ def _has_footer(file: BinaryIO) -> bool:
     return file.read() == _MAGIC
 
 
+def read_bytes(prefix: str | Path, key: str) -> bytes | None:
+    """A uint8 tensor of one of our checkpoints. None if it has no such key, or that is damaged."""
+    from google.protobuf import empty_pb2, message, unknown_fields
+
+    try:
+        entry = next(value.read(size) for name, value, size in _items(prefix) if name == key)
+        known = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(entry))
+        fields = {known[n].field_number: known[n].data for n in range(len(known))}
+        with open(f"{prefix}.data-00000-of-00001", "rb") as file:
+            file.seek(fields.get(_OFFSET_FIELD, 0))
+            data = file.read(min(fields.get(_SIZE_FIELD, 0), os.fstat(file.fileno()).st_size))
+    except (StopIteration, ValueError, OSError, message.DecodeError):
+        return None
+    return data if _masked_crc(data) == fields.get(_CRC_FIELD) else None
+
+
 def _keys(prefix: str | Path) -> Iterator[str]:
+    return (key for key, _, _ in _items(prefix))
+
+
+def _items(prefix: str | Path) -> Iterator[tuple[str, BinaryIO, int]]:
+    """Each key, with a stream that is at its value, and that value's size."""
     with open(prefix if is_single_file(prefix) else f"{prefix}.index", "rb") as table:
         if not _has_footer(table):
             raise ValueError("it does not end as a checkpoint's index does")
         table.seek(-_FOOTER_BYTES, os.SEEK_END)
         _varint(table), _varint(table)  # where the unused meta block is
-        handles = [_handle(value) for _, value in _entries(table, *_handle(table))]
+        handles = [_handle(value) for _, value, _ in _entries(table, *_handle(table))]
         for handle in handles:
-            for key, _ in _entries(table, *handle):
+            for key, value, size in _entries(table, *handle):
                 # The old format puts a zero before the name, and the slice after another.
-                yield key.lstrip(b"\0").partition(b"\0")[0].decode(errors="replace")
+                yield key.lstrip(b"\0").partition(b"\0")[0].decode(errors="replace"), value, size
 
 
 def _handle(stream: BinaryIO) -> tuple[int, int]:
@@ -108,7 +132,7 @@ def _handle(stream: BinaryIO) -> tuple[int, int]:
     return _varint(stream), _varint(stream)
 
 
-def _entries(table: BinaryIO, start: int, size: int) -> Iterator[tuple[bytes, BinaryIO]]:
+def _entries(table: BinaryIO, start: int, size: int) -> Iterator[tuple[bytes, BinaryIO, int]]:
     """Each key of a block, with a stream that is at its value. Values may be whole tensors."""
     if start + size >= table.seek(0, os.SEEK_END):
         raise ValueError("a block lies past its end")
@@ -127,23 +151,28 @@ def _entries(table: BinaryIO, start: int, size: int) -> Iterator[tuple[bytes, Bi
         shared, own, value_size = _varint(block), _varint(block), _varint(block)
         key = key[:shared] + block.read(min(own, size))
         place = block.tell() + value_size
-        yield key, block
+        yield key, block, value_size
 
 
 def _decompressed(table: BinaryIO, start: int, size: int) -> bytes:
-    import cramjam  # Most configs need neither, and lint should start quickly.
-    import google_crc32c
+    import cramjam  # Most configs do not need it, and lint should start quickly.
 
     table.seek(start)
     block = table.read(size + 1)  # The checksum covers the byte after it.
     # Checked first, since a damaged length would have Snappy ask for gigabytes.
-    crc = google_crc32c.value(block)
-    if table.read(4) != struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF):
+    if table.read(4) != struct.pack("<I", _masked_crc(block)):
         raise ValueError("a block fails its checksum")
     try:
         return bytes(cramjam.snappy.decompress_raw(block[:-1]))
     except cramjam.DecompressionError as error:
         raise ValueError(f"a block cannot be decompressed: {error}") from None
+
+
+def _masked_crc(data: bytes) -> int:
+    import google_crc32c
+
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _varint(stream: BinaryIO) -> int:

@@ -26,6 +26,25 @@ class LabelMap:
         near = difflib.get_close_matches(text.strip().casefold(), list(by_spelling), 1)
         return by_spelling[near[0]] if near else None
 
+    def ids_in(self, other: "LabelMap") -> dict[int, int]:
+        """For each class that the other has too, by its name or display name, its id there."""
+        pairs = [(own, other.ids[text]) for text, own in self.ids.items() if text in other.ids]
+        return {own: theirs for own, theirs in reversed(pairs) if own and theirs}
+
+    def changes_to(self, other: "LabelMap") -> list[str]:
+        """Each class that the other has under another id, or lacks. Added classes do not count."""
+        moved = [
+            f'"{text}" was class {own}, and is now class {other.ids[text]}'
+            for text, own in self.ids.items()
+            if other.ids.get(text, own) != own
+        ]
+        kept = self.ids_in(other)
+        return moved + [
+            f'"{name}" was class {own}, and is no longer there'
+            for own, name in self.names.items()
+            if own not in kept and name in self.ids
+        ]
+
 
 def read_label_map(path: str | Path) -> tuple[LabelMap | None, list[Finding]]:
     """The label map, or None if it has errors, and its findings."""

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,8 +18,9 @@ from harness.runs.folder import RunFolder
 from harness.runs.journal import read_entries
 
 if TYPE_CHECKING:
-    from harness.evaluation.evaluator import Evaluator
     from harness.evaluation.result import Evaluation
+
+    Score = Callable[[Path], Evaluation]
 
 POLL_SECONDS = 1.0
 STARTING_SECONDS = 10.0  # A run that resumes checks its config before it takes the lock.
@@ -86,7 +87,7 @@ class Watcher:
 
 
 def watch_run(
-    folder: RunFolder, watcher: Watcher, evaluator: "Evaluator", log: FindingLog
+    folder: RunFolder, watcher: Watcher, score: "Score", log: FindingLog
 ) -> Generator["Evaluation", None, None]:
     """Ends when the run has, and its last checkpoint is scored."""
     from harness.evaluation.summaries import EvaluationEvents
@@ -97,7 +98,7 @@ def watch_run(
         for checkpoint in watcher.polls():
             while unwritten and watcher.is_past(unwritten[0][0]):
                 events.add(*unwritten.popleft())
-            if checkpoint and (evaluation := _attempt(checkpoint, folder, watcher, evaluator, log)):
+            if checkpoint and (evaluation := _attempt(checkpoint, folder, watcher, score, log)):
                 unwritten.append((step_of(checkpoint), evaluation))
                 yield evaluation
     finally:
@@ -107,11 +108,11 @@ def watch_run(
 
 
 def _attempt(
-    checkpoint: Path, folder: RunFolder, watcher: Watcher, evaluator: "Evaluator", log: FindingLog
+    checkpoint: Path, folder: RunFolder, watcher: Watcher, score: "Score", log: FindingLog
 ) -> "Evaluation | None":
     evaluation = None
     try:
-        evaluation = evaluator.evaluate(checkpoint, step_of(checkpoint))
+        evaluation = score(checkpoint)
     except HarnessError as error:
         if error.findings[0].code != "checkpoint-unreadable":
             raise

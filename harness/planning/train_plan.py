@@ -1,6 +1,10 @@
 """All that a run will do, checked and settled before TensorFlow loads or anything is written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
 
 from harness.config.paths import local_weights
 from harness.config.source import Source
@@ -9,9 +13,12 @@ from harness.findings.render import render
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job
 from harness.records.dataset import Dataset
+from harness.records.overlap import ImageDigests, image_digests
 from harness.rules import engine
 from harness.rules.context import LintOptions, ResizerFix
+from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.folder import RunFolder
+from harness.runs.provenance import Provenance, trained_images
 from harness.runtime.devices import Devices
 
 
@@ -42,6 +49,9 @@ class TrainPlan:
     folder: RunFolder
     seed: int
     findings: list[Finding]  # shown already, and for the run's log
+    provenance: Provenance  # for its checkpoints
+    trained_images: ImageDigests  # today's, and those that its first weights were trained on
+    command: Sequence[str]  # its own command line, less --model_dir and --steps
 
     @property
     def train_data(self) -> Dataset:
@@ -50,7 +60,12 @@ class TrainPlan:
 
 
 def plan_training(
-    source: Source, options: TrainOptions, devices: Devices, folder: RunFolder, reporter: Reporter
+    source: Source,
+    options: TrainOptions,
+    devices: Devices,
+    folder: RunFolder,
+    reporter: Reporter,
+    command: Sequence[str] = (),
 ) -> TrainPlan:
     """Patches the config, and shows its findings. Raises if an error is left."""
     checkpoint = folder.latest_checkpoint
@@ -66,14 +81,27 @@ def plan_training(
     findings = _report(checked, reporter)
     job = Job.of(checked.context, checkpoint)
     _check_eval_every(job, options.eval_every, reporter)
+    starts: Sequence[Path | str] = checkpoints_in(folder.path)[-2:]  # The newest may be damaged.
     if not checkpoint:  # A download that fails should do so now, and one that is slow should show.
-        local_weights(job.config.train_config.fine_tune_checkpoint, reporter)
+        starts = [local_weights(job.config.train_config.fine_tune_checkpoint, reporter)]
+    assert job.train_data is not None
+    images = np.unique(
+        np.concatenate([image_digests(job.train_data), *map(trained_images, starts)])
+    )
     if devices.warning:
         reporter.findings([devices.warning])
         findings.append(devices.warning)
     seed = _seed(job, options, folder)
     return TrainPlan(
-        job=job, options=options, devices=devices, folder=folder, seed=seed, findings=findings
+        trained_images=images,
+        job=job.also_trained_on(images),
+        options=options,
+        devices=devices,
+        folder=folder,
+        seed=seed,
+        findings=findings,
+        provenance=Provenance.of(job.source, job.train_data.fingerprint),
+        command=command or ("harness", "train", "--pipeline", source.path),
     )
 
 
@@ -83,7 +111,7 @@ def _report(checked: engine.Checked, reporter: Reporter) -> list[Finding]:
         raise HarnessError(*checked.patched, *findings)
     for finding in checked.patched:
         head, *rest = render(finding)
-        reporter.info(head.replace("error", "patched", 1), *rest, "")
+        reporter.info(head.replace(finding.severity, "patched", 1), *rest, "")
     reporter.findings(findings, "findings.jsonl")
     reporter.diff(checked.context.document.source.diff("as run"))
     patches = [

@@ -13,7 +13,14 @@ from harness.config import messages
 from harness.findings.finding import Finding
 from harness.findings.log import FindingLog
 from harness.records.dataset import Dataset
-from harness.runs.checkpoint_files import checkpoints_in, files_of, remove, step_of, write_state
+from harness.runs.checkpoint_files import (
+    checkpoints_in,
+    files_of,
+    find_checkpoint,
+    remove,
+    step_of,
+    write_state,
+)
 from harness.storage.files import name_aside, rename_aside, replacing, write_text
 
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
@@ -27,6 +34,7 @@ class Best:
     metric: str
     value: float
     data_fingerprint: str  # of the evaluation records
+    on_training_images: bool = False
 
 
 def default_interval(num_steps: int, batch_size: int, eval_images: int) -> int:
@@ -44,6 +52,15 @@ def read_best(run_folder: Path) -> Best | None:
     return best if best.step in map(step_of, checkpoints_in(run_folder / "best")) else None
 
 
+def choose_checkpoint(model_dir: Path) -> tuple[Path, str]:
+    """A run's best checkpoint, else its newest, and which of the two it is."""
+    if kept := checkpoints_in(model_dir / "best"):
+        best = read_best(model_dir)  # A kill may have left another beside it.
+        named = [prefix for prefix in kept if best and step_of(prefix) == best.step]
+        return (named or kept)[-1], "the run's best checkpoint"
+    return find_checkpoint(model_dir), "the newest checkpoint; there is no best/"
+
+
 def has_stopped_improving(
     config: messages.Pipeline, best: Best | None, evaluated: Collection[int]
 ) -> bool:
@@ -54,7 +71,7 @@ def has_stopped_improving(
 
 
 def upgrade_best(run_folder: Path, eval_data: Dataset) -> None:
-    """Rewrites a format-1 fingerprint while it still matches, as new shards may not."""
+    """Rewrites an earlier format's fingerprint while it still matches, as new shards may not."""
     best = read_best(run_folder)
     if not best or best.data_fingerprint == eval_data.fingerprint:
         return
@@ -88,10 +105,7 @@ class BestCheckpoint:
     def is_comparable(self, score: Best) -> bool:
         if not self.best:
             return not checkpoints_in(self.folder)
-        return (self.best.metric, self.best.data_fingerprint) == (
-            score.metric,
-            score.data_fingerprint,
-        )
+        return self.best == replace(score, step=self.best.step, value=self.best.value)
 
     def offer(self, checkpoint: Path, score: Best) -> bool:
         """Keeps it if it is the best yet. A kill at any point leaves a whole one, old or new."""

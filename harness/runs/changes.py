@@ -44,6 +44,20 @@ class Change(NamedTuple):
         return self.path.startswith("train_config.") and "checkpoint" in self.path
 
     @property
+    def block(self) -> str:
+        """For a change in the model, its field within the architecture's block."""
+        return re.split(r"[.[]", f"{self.path}..")[2]
+
+    @property
+    def is_resizer(self) -> bool:
+        return self.block == "image_resizer"
+
+    @property
+    def is_backbone(self) -> bool:
+        """Whether it is one of the harness block's fields that choose the network."""
+        return self.path.startswith("harness.") and self.breaks_checkpoints
+
+    @property
     def breaks_checkpoints(self) -> bool:
         return bool(_BINDING.match(self.path)) and not _FREE.search(self.path)
 

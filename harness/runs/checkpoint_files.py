@@ -9,6 +9,9 @@ from harness.findings.finding import stop
 from harness.storage.files import write_text
 
 _INDEX_NAME = re.compile(r"(?:model\.)?ckpt-(\d+)\.index", re.ASCII)
+_OWN_PARTIAL = re.compile(
+    r"\.(ckpt-\d+|checkpoint|pipeline|label_map|patch|run|best|hardest|metrics|findings|history|events)\."
+)
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
@@ -53,10 +56,10 @@ def remove(prefix: Path) -> None:
         file.unlink()
 
 
-def set_aside(prefix: Path) -> None:
+def set_aside(prefix: Path, reason: str = "damaged") -> None:
     """Renamed, so that no command takes it for a checkpoint and nothing is lost."""
     for file in files_of(prefix):
-        file.replace(file.with_name(f"damaged-{file.name}"))
+        file.replace(file.with_name(f"{reason}-{file.name}"))
     write_state(prefix.parent)
 
 
@@ -65,10 +68,15 @@ def clear_unfinished(folder: Path) -> None:
     whole = {prefix.name for prefix in checkpoints_in(folder)}
     for file in folder.glob("ckpt-*"):
         name, _, kind = file.name.partition(".")
-        if ".tempstate" in kind or (kind == "data-00000-of-00001" and name not in whole):
+        is_unfinished = ".tempstate" in kind or (
+            kind == "data-00000-of-00001" and name not in whole
+        )
+        if is_unfinished and file.is_file():
             file.unlink()
-    for file in [*folder.glob(".*.partial"), *folder.glob("*/.*.partial")]:
-        file.unlink()
+    # Only the run's own: other commands write here too, and one of them may be at work.
+    for file in [*folder.glob(".*.partial"), *folder.glob("best/.*.partial")]:
+        if file.is_file() and _OWN_PARTIAL.match(file.name):
+            file.unlink()
 
 
 def keep_newest(folder: Path, count: int) -> None:

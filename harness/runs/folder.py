@@ -1,10 +1,11 @@
-"""The run folder: what it holds, whether a run may go on in it, and recording that run."""
+"""The run folder: what it holds, and recording a run in it."""
 
 import contextlib
 import itertools
 import json
 import os
 import platform
+import shlex
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -18,7 +19,7 @@ from harness.config.paths import KEYPOINT_MAP
 from harness.config.schedules import has_steps_left
 from harness.config.schema import active, chosen
 from harness.config.source import Source
-from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.finding import Finding, stop
 from harness.findings.reporter import Reporter
 from harness.records.dataset import Dataset
 from harness.runs import label_maps
@@ -26,9 +27,10 @@ from harness.runs.best import has_stopped_improving, is_best_folder, read_best, 
 from harness.runs.changes import Change, changes
 from harness.runs.checkpoint_files import checkpoints_in, is_ours, step_of
 from harness.runs.journal import read_entries
+from harness.runs.provenance import Provenance, read_provenance
 from harness.storage.files import write_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _PACKAGES = ("detection-harness", "tensorflow", "tf-keras", "tf-models-official", "numpy")
 _WRITTEN = (
@@ -42,7 +44,6 @@ _WRITTEN = (
     "train/events.*",
     "eval/events.*",
 )
-_NUM_STEPS = "train_config.num_steps"
 _LOCK_SECONDS = 2  # `harness eval --watch` takes the lock for a moment, to see if it is free.
 _OTHER_FOLDER = "fix: pass another --model_dir"
 
@@ -64,6 +65,11 @@ class RunFolder:
     def config_path(self) -> Path:
         return self.path / Path(self.read_record().get("config", "pipeline.config")).name
 
+    @property
+    def provenance(self) -> Provenance | None:
+        """Of the newest checkpoint."""
+        return read_provenance(checkpoint) if (checkpoint := self.latest_checkpoint) else None
+
     def read_record(self) -> dict[str, Any]:
         """What run.json holds, or nothing if there is none yet."""
         path = self.path / "run.json"
@@ -84,11 +90,10 @@ class RunFolder:
         return record
 
     def changes_to(self, config: messages.Pipeline) -> list[Change]:
-        """From the config that the checkpoints were trained with, which run.json keeps."""
-        text = self.read_record().get("config_text")
-        if not (text and self.latest_checkpoint):
+        """From the config that the newest checkpoint was trained with."""
+        if not (provenance := self.provenance):
             return []
-        trained = parse(Source.of(text, str(self.path / "run.json"))).message
+        trained = provenance.config
         copies = self._label_map_copies()
         # Reading a copy changes nothing.
         for old, new in zip(_readers(trained), _readers(config), strict=False):
@@ -98,12 +103,9 @@ class RunFolder:
             setattr(active(trained.model), KEYPOINT_MAP, path)
         return list(changes(trained, config))
 
-    def with_label_maps(
-        self, source: Source, reporter: Reporter, *, even_if_changed: bool = False
-    ) -> Source:
+    def with_label_maps(self, source: Source, reporter: Reporter) -> Source:
         """The config, naming this folder's copy of any label map that is gone."""
-        copies = self._label_map_copies()
-        return label_maps.with_copies(source, copies, reporter, even_if_changed=even_if_changed)
+        return label_maps.with_copies(source, self._label_map_copies(), reporter)
 
     def _label_map_copies(self) -> dict[str, Path]:
         folder, names = Path(os.path.realpath(self.path)), self.read_record().get("label_maps", {})
@@ -118,33 +120,8 @@ class RunFolder:
         has_stopped = has_stopped_improving(config, read_best(self.path), evaluated)
         return has_stopped or not has_steps_left(config, step)
 
-    def check(self, config: messages.Pipeline) -> list[Finding]:
-        """What differs for a resumed run. Stops, touching nothing, if it cannot go on here."""
-        self._require_ours()
-        differences, place = self.changes_to(config), self.name
-        if breaking := [change for change in differences if change.breaks_checkpoints]:
-            message = "the checkpoints in this folder belong to another model or optimizer"
-            remedy = f"{_OTHER_FOLDER}, or undo the change"
-            raise stop("run-config-differs", message, *map(str, breaking), remedy, file=place)
-        if self.is_finished(config):
-            if unused := [c for c in differences if not c.is_idle and c.path != _NUM_STEPS]:
-                message = "this run has ended, so no step would follow the changed config"
-                others = "or: raise --steps or the patience; or score it with harness eval --set"
-                details = *map(str, unused), _OTHER_FOLDER, others
-                raise stop("run-config-differs", message, *details, file=place)
-            return []
-        if not (differences and self.latest_checkpoint):
-            return []
-        note = Finding(
-            code="run-config-differs",
-            severity="note",
-            message=f"from {self.latest_checkpoint.name} on, the run follows a changed config",
-            file=place,
-            details=tuple(map(str, differences)),
-        )
-        return [note]
-
-    def _require_ours(self) -> None:
+    def require_ours(self) -> None:
+        """Stops if a run here would replace what no run of ours wrote."""
         place, checkpoint = self.name, self.latest_checkpoint
         if self.path.exists() and not self.path.is_dir():
             message = "--model_dir names a file, not a folder"
@@ -160,8 +137,7 @@ class RunFolder:
                 "run-folder-foreign",
                 "this folder holds checkpoints from another tool, which a run here would replace",
                 _OTHER_FOLDER,
-                f"to go on from them, add --set train_config.fine_tune_checkpoint={checkpoint} "
-                "--set train_config.fine_tune_checkpoint_type=full",
+                f"to go on from them, add {shlex.join(fine_tuning_flags(checkpoint))}",
                 file=place,
             )
         if taken := [name for name in _WRITTEN if any(map(Path.is_file, self.path.glob(name)))]:
@@ -193,8 +169,8 @@ class RunFolder:
             return
         if checkpoint and self.changes_to(config):
             kept = self.path / f"pipeline.until-{step_of(checkpoint)}.config"
-            if not kept.exists():  # Else the config in between has trained no saved step.
-                write_text(kept, earlier["config_text"])
+            if provenance := self.provenance:
+                write_text(kept, provenance.config_text)
         config_path = self._place_for_config(source)
         record = {
             "format_version": FORMAT_VERSION,
@@ -216,7 +192,8 @@ class RunFolder:
         if record["format_version"] < FORMAT_VERSION:
             if train_data.has_content(record.get("data_fingerprint", "")):
                 record["data_fingerprint"] = train_data.fingerprint
-            self._write_record(record | {"format_version": FORMAT_VERSION}, source, {})
+            kept = record.get("label_maps", {})
+            self._write_record(record | {"format_version": FORMAT_VERSION}, source, kept)
 
     def _write_record(self, record: dict[str, Any], source: Source, kept: dict[str, str]) -> None:
         """run.json comes before the copies that it names, since it marks them as ours."""
@@ -242,6 +219,12 @@ class RunFolder:
         return next(filter(is_free, (self.path / Path(name).name for name in names)))
 
 
+def fine_tuning_flags(checkpoint: Path | str) -> list[str]:
+    """The words that start a run from all of this checkpoint's weights."""
+    settings = f"fine_tune_checkpoint={checkpoint}", "fine_tune_checkpoint_type=full"
+    return [word for setting in settings for word in ("--set", f"train_config.{setting}")]
+
+
 def _keypoint_map(config: messages.Pipeline) -> str:
     return getattr(active(config.model), KEYPOINT_MAP, "") if chosen(config.model) else ""
 
@@ -262,27 +245,8 @@ def _versions() -> Iterator[tuple[str, str]]:
 
 
 def unlike_training(checkpoint: Path, config: messages.Pipeline, command: str) -> list[Finding]:
-    """A patched resizer is in the run's config and not in the user's, and changes the results."""
-    try:
-        changes = RunFolder(run_folder_of(checkpoint)).changes_to(config)
-    except HarnessError:  # Another tool's run.json says nothing of this checkpoint.
-        return []
-    details = [str(change) for change in changes if change.path.startswith("model.")]
-    warning = Finding(
-        code="run-config-differs",
-        severity="warning",
-        message="this is not the model block that the checkpoint was trained with",
-        file=str(checkpoint),
-        details=(*details, f"fix: unless that is meant, run {command} with --model_dir alone"),
-    )
-    return [warning] if details else []
+    return []
 
 
 def with_trained_names(source: Source, checkpoint: Path, reporter: Reporter) -> Source:
-    """The run's own config means the label map as it was. Another means it as it is, if it is."""
-    folder = RunFolder(run_folder_of(checkpoint))
-    try:
-        is_runs_own = folder.config_path.resolve() == Path(source.path).resolve()
-    except HarnessError:  # Another tool's run.json names no copies.
-        return source
-    return folder.with_label_maps(source, reporter, even_if_changed=is_runs_own)
+    return RunFolder(run_folder_of(checkpoint)).with_label_maps(source, reporter)

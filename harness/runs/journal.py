@@ -53,15 +53,12 @@ class MetricsLog(StepLog):
         self.evaluated_steps = {entry["step"] for entry in evaluations}
         self.latest: dict[str, float | None] = evaluations[-1]["metrics"] if evaluations else {}
 
-    def add_evaluation(
-        self, step: int, metrics: dict[str, float | None], threshold: Entry | None = None
-    ) -> None:
+    def add_evaluation(self, step: int, metrics: dict[str, float | None], **facts: Any) -> None:
+        """Of the `facts`, such as its threshold, only those that hold something are written."""
         if step in self.evaluated_steps:
             entries = read_entries(self._path)
             self._keep([e for e in entries if e.get("step") != step or "metrics" not in e])
-        self.add(
-            {"step": step, "metrics": metrics} | ({"threshold": threshold} if threshold else {})
-        )
+        self.add({"step": step, "metrics": metrics} | {k: v for k, v in facts.items() if v})
         self.evaluated_steps.add(step)
         self.latest = metrics
 

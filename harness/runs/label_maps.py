@@ -19,7 +19,7 @@ from harness.storage.files import replacing
 
 def read_label_maps(source: Source) -> dict[str, bytes]:
     """By the path that the config gives, training's first."""
-    found = ((field.value, resolve(field).files) for field in _fields(source))
+    found = ((field.value, resolve(field).files) for field in label_map_fields(source))
     return {path: Path(files[0]).read_bytes() for path, files in found if files}
 
 
@@ -48,22 +48,13 @@ def write_copy(copy: Path, content: bytes, steps_done: int) -> None:
         file.write(content)
 
 
-def with_copies(
-    source: Source, copies: dict[str, Path], reporter: Reporter, *, even_if_changed: bool
-) -> Source:
-    """Names the copy of each label map that is gone, or that no longer says what it did."""
+def with_copies(source: Source, copies: dict[str, Path], reporter: Reporter) -> Source:
+    """Names the copy of each label map that is gone."""
     edits, reasons = [], {}
-    for field in _fields(source):
-        found, copy = resolve(field).files, _copy_for(field, copies)
-        if copy is None:
-            continue
-        if not found:
+    for field in label_map_fields(source):
+        if (copy := _copy_for(field, copies)) and not resolve(field).files:
             reasons[f"{field.value} is gone"] = copy
-        elif even_if_changed and Path(found[0]).read_bytes() != copy.read_bytes():
-            reasons[f"{field.value} has changed since the run read it"] = copy
-        else:
-            continue
-        edits.append(field.assign(quote(str(copy))))
+            edits.append(field.assign(quote(str(copy))))
     for reason, copy in reasons.items():
         reporter.info(f"{reason}, so the run's copy is read in its place: {short_path(str(copy))}")
     return source.edited(edits) if edits else source
@@ -76,6 +67,6 @@ def _copy_for(field: Field, copies: dict[str, Path]) -> Path | None:
     return next((copies[path] for path in paths if path in copies), None)
 
 
-def _fields(source: Source) -> Iterator[Field]:
+def label_map_fields(source: Source) -> Iterator[Field]:
     fields = path_fields(parse(source).root)
     return (field for field in fields if field.name in ("label_map_path", KEYPOINT_MAP))

@@ -6,11 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from harness.config.checkpoint_index import PROGRESS_KEY, TF1_KEY, TIMM_KEY
+from harness.config.checkpoint_index import (
+    PROGRESS_KEY,
+    PROVENANCE_KEY,
+    TF1_KEY,
+    TIMM_KEY,
+    TRAINED_IMAGES_KEY,
+)
 from harness.findings.finding import stop
 from harness.findings.system import advice
 from harness.models.weights.loading import assign, open_checkpoint
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
+from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoint_files import clear_unfinished
 from harness.runs.history import Progress
 from harness.runtime.tf_logs import cause_of
@@ -34,6 +41,14 @@ class StoredState(NamedTuple):
             _INTEGRITY_KEY: self.integrity,
             _LOSSES_KEY: self.record_losses,
         }
+
+
+def provenance_tensors(plan: TrainPlan) -> dict[str, Any]:
+    """What each checkpoint of this run will say of itself, as bytes that need no TensorFlow."""
+    return {
+        PROVENANCE_KEY: np.frombuffer(plan.provenance.to_json().encode(), np.uint8),
+        TRAINED_IMAGES_KEY: plan.trained_images.astype("<u8").view(np.uint8),
+    }
 
 
 def read_checkpoint(prefix: Path, learner: Learner) -> StoredState:
@@ -61,7 +76,6 @@ def weight_tensors(learner: Learner, step: int) -> dict[str, Any]:
         raise stop(
             "loss-not-finite",
             f"training has diverged: the update of step {step} left {broken[0]} not finite",
-            "no new checkpoint is made; earlier ones are as they were",
             "fix: lower the learning rate, or set gradient_clipping_by_norm",
             step=step,
         )

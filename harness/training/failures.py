@@ -1,5 +1,7 @@
 """What a run says of a step that went wrong, or ran out of memory."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,9 @@ from harness.training.step import GRADIENT_NORM, STATISTICS, TOTAL_LOSS
 BAD_GRADIENT = Fault("loss-not-finite", "the gradient is not finite")
 BAD_STATISTICS = Fault("loss-not-finite", "batch norm's statistics are not finite")
 
+_LOWER_THE_RATE = (
+    "fix: lower the learning rate, lengthen its warm-up, or set gradient_clipping_by_norm"
+)
 _SEE_LOG = "fix: run it again with TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own log"
 
 
@@ -60,23 +65,36 @@ def diverged(
     evidence: Evidence,
     rate: float,
     norms: list[float],
-    checkpoint: Path | None,
     dataset: Dataset,
 ) -> HarnessError:
-    kept = (
-        f"the last checkpoint is {short_path(str(checkpoint))}" if checkpoint else "none is saved"
-    )
-    if checkpoint and step_of(checkpoint) == evidence.step - 1 and norms:
-        kept += ", which has these very weights: remove its two files to go on from an earlier one"
     return stop(
         "loss-not-finite",
         f"training has diverged: {fault.message} at step {evidence.step}, at a rate of {rate:.3g}",
         f"the latest gradient norms: {', '.join(f'{norm:.3g}' for norm in norms) or 'none yet'}",
         *evidence.lines(dataset),
-        f"no new checkpoint is made; {kept}",
-        "fix: lower the learning rate, lengthen its warm-up, or set gradient_clipping_by_norm",
+        _LOWER_THE_RATE,
         step=evidence.step,
     )
+
+
+def last_step_diverged(checkpoint: Path) -> HarnessError:
+    step = step_of(checkpoint)
+    message = f"training has diverged: after step {step}, the model's outputs are not finite"
+    return stop("loss-not-finite", message, _LOWER_THE_RATE, step=step)
+
+
+def with_what_is_kept(
+    error: HarnessError, diverged: Path | None, latest: Path | None
+) -> HarnessError:
+    """Adds to a divergence which checkpoint was set aside, and from which the run would go on."""
+    *others, finding = error.findings
+    lines = [f"the last checkpoint is {short_path(str(latest))}" if latest else "none is saved"]
+    if diverged:
+        lines.insert(0, f"{diverged.name} has those weights, and is renamed diverged-*")
+    else:
+        lines.insert(0, "no new checkpoint is made")
+    *details, remedy = finding.details
+    return HarnessError(*others, replace(finding, details=(*details, "; ".join(lines), remedy)))
 
 
 def step_failed(fault: Fault, evidence: Evidence, dataset: Dataset) -> HarnessError:
@@ -95,14 +113,15 @@ def update_failed(error: tf.errors.OpError, step: int) -> HarnessError:
     )
 
 
-def left_out(fault: Fault, step: int, record_ids: list[int], dataset: Dataset) -> Finding:
+def left_out(fault: Fault, step: int, record_ids: list[int], dataset: Dataset, run: str) -> Finding:
+    replay = shlex.join(["harness", "replay", "--model_dir", run, "--step", str(step)])
     return Finding(
         code=fault.code,
         severity="warning",
         message=f"step {step} makes no update: {fault.message}, though no record fails alone",
         details=(
             *_in_batch(record_ids, dataset),
-            f"fix: see the batch with harness replay --step {step}; if it recurs, lower the rate",
+            f"fix: see the batch with {replay}; if it recurs, lower the rate",
         ),
         step=step,
     )

@@ -108,7 +108,7 @@ class Guard:
                 if is_hopeless or len(blamed) == len(set(ids)) > 1:
                     raise self._give_up(fault, result, len(blamed), suspects)
                 if not blamed:
-                    self._log.report([failures.left_out(fault, self._number, ids, self._dataset)])
+                    self._report_left_out(fault, ids)
                     attempt = None
                     break
                 suspects |= blamed
@@ -222,7 +222,6 @@ class Guard:
         self, fault: Fault, result: StepResult, failing_alone: int, suspects: dict[int, Fault]
     ) -> BaseException:
         self.weights_are_sound = fault.code != "loss-not-finite"
-        checkpoint = self._plan.folder.latest_checkpoint
         evidence = failures.Evidence(
             self._number,
             result.record_ids.tolist(),
@@ -234,7 +233,7 @@ class Guard:
         if self.weights_are_sound:
             return failures.step_failed(fault, evidence, self._dataset)
         rates = result.learning_rate, list(self._norms)
-        return failures.diverged(fault, evidence, *rates, checkpoint, self._dataset)
+        return failures.diverged(fault, evidence, *rates, self._dataset)
 
     def _update(self, attempt: Outcome, result: StepResult) -> None:
         self.weights_are_sound = False
@@ -248,4 +247,8 @@ class Guard:
         if not is_taken:  # The workers' figures are finite, but not their sum on the device.
             self._learner.restore()
             fault, ids = failures.not_finite([TOTAL_LOSS]), result.record_ids.tolist()
-            self._log.report([failures.left_out(fault, self._number, ids, self._dataset)])
+            self._report_left_out(fault, ids)
+
+    def _report_left_out(self, fault: Fault, ids: list[int]) -> None:
+        run = self._plan.folder.name
+        self._log.report([failures.left_out(fault, self._number, ids, self._dataset, run)])

@@ -7,6 +7,7 @@ from harness.findings.finding import HarnessError
 from harness.findings.log import FindingLog
 from harness.findings.reporter import Reporter
 from harness.inputs.skips import Skips
+from harness.planning.resuming import check_resume
 from harness.planning.train_plan import TrainPlan
 from harness.runs.best import upgrade_best
 from harness.runs.journal import RunFindingLog
@@ -16,7 +17,7 @@ from harness.runs.journal import RunFindingLog
 def opened_log(plan: TrainPlan, reporter: Reporter, *, writes: bool) -> Iterator[FindingLog]:
     """With `writes`, it first claims the folder and records the plan there."""
     job, folder = plan.job, plan.folder
-    differences = folder.check(job.config) if plan.devices.cluster.is_chief else []
+    differences = check_resume(plan) if plan.devices.cluster.is_chief else []
     if not writes:
         log = FindingLog(reporter)
         log.keep(plan.findings)
@@ -24,7 +25,7 @@ def opened_log(plan: TrainPlan, reporter: Reporter, *, writes: bool) -> Iterator
         yield log
         return
     with folder.claimed():
-        differences = folder.check(job.config)  # Another run may have just left it.
+        differences = check_resume(plan)  # Another run may have just left it.
         facts = {"seed": plan.seed, **plan.devices.to_json()}
         folder.record(job.source, plan.train_data, facts)
         if job.eval_data:

@@ -4,23 +4,26 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from harness.evaluation.evaluator import Evaluator
-from harness.evaluation.metrics.names import headline
+from harness.evaluation.metrics.names import TOTAL_LOSS, headline
 from harness.evaluation.result import Evaluation
 from harness.evaluation.summaries import write_evaluation
 from harness.findings.log import FindingLog
+from harness.inputs.batch import Batch
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.detector import Detector
+from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
 from harness.planning.train_plan import TrainPlan
 from harness.runs.best import Best, BestCheckpoint, default_interval, has_stopped_improving
 from harness.runs.checkpoint_files import step_of
 from harness.runs.journal import MetricsLog
-from harness.training import hardest
+from harness.training import failures, hardest
 from harness.training.state import TrainState
 from harness.training.summaries import Summaries, drop_steps
 
@@ -41,9 +44,11 @@ class PeriodicEval:
         kind = "GPU" if plan.devices.on_gpu else "CPU"
         self._devices = [f"{kind}:{number}" for number in range(plan.devices.replicas)]
         self._has_evaluated = False
+        self._diverged: Path | None = None  # the last checkpoint whose outputs were not finite
         self._kept = BestCheckpoint(self._folder, log)
         self.latest: Evaluation | None = None
-        train, eval_images = plan.job.config.train_config, len(plan.job.eval_data or ())
+        train, held_out = plan.job.config.train_config, plan.job.eval_data
+        eval_images = int(held_out.usable.sum()) if held_out else 0
         self._interval = plan.options.eval_every
         if self._interval is None:
             self._interval = default_interval(train.num_steps, train.batch_size, eval_images)
@@ -70,6 +75,12 @@ class PeriodicEval:
     def evaluate(self, checkpoint: Path, *, is_last: bool = False) -> None:
         step = step_of(checkpoint)
         evaluation = self._evaluator.evaluate(checkpoint, step) if self._eval_skips else None
+        if evaluation and not _is_finite(evaluation):
+            self._diverged = checkpoint
+        if is_last and (
+            self._diverged == checkpoint if evaluation else self.has_diverged(checkpoint)
+        ):
+            raise failures.last_step_diverged(checkpoint)
         if not self._has_evaluated:  # An earlier process may have got some way through this one.
             drop_steps(self._folder / "eval", step)
             self._has_evaluated = True
@@ -84,18 +95,39 @@ class PeriodicEval:
             self._keep(evaluation, step, is_last)
 
     def _keep(self, evaluation: Evaluation, step: int, is_last: bool) -> None:
-        assert self._job.eval_data
         name, value = headline(evaluation.metrics)
-        score = Best(step, name, value or 0.0, self._job.eval_data.fingerprint)
-        is_best = self._kept.offer(evaluation.checkpoint, score)
+        is_seen = evaluation.on_training_images
+        score = Best(step, name, value or 0.0, evaluation.data_fingerprint, is_seen)
+        is_best = _is_finite(evaluation) and self._kept.offer(evaluation.checkpoint, score)
         threshold = evaluation.threshold._asdict() if evaluation.threshold else None
         # Last, as it marks this one done.
-        self._metrics.add_evaluation(step, evaluation.metrics, threshold)
+        self._metrics.add_evaluation(
+            step, evaluation.metrics, threshold=threshold, on_training_images=is_seen
+        )
         if not is_last:
             best = ", the best so far" if is_best and score.value > 0 else ""
             self._log.reporter.info(f"{evaluation.heading}: {name} {score.value:.4f}{best}")
         if is_last or len(self._metrics.evaluated_steps) == 1:
             self._log.report(replace(finding, step=step) for finding in evaluation.diagnosis)
+
+    def has_diverged(self, checkpoint: Path) -> bool:
+        """Its weights are finite, but they can be so large that its outputs are not."""
+        if self._diverged != checkpoint and not self._gives_finite_outputs(checkpoint):
+            self._diverged = checkpoint
+        return self._diverged == checkpoint
+
+    def _gives_finite_outputs(self, checkpoint: Path) -> bool:
+        skips, (model, _) = self._state.skips, self._own_model
+        load_for_evaluation(model, str(checkpoint), averaged=False)
+        preprocessor = Preprocessor.for_config(self._job.config)
+        height, width = skips.dataset.size(int(skips.usable.argmax()))
+        ramp = np.indices((height, width, 3)).sum(0).astype(np.uint8)
+        image, size = preprocessor(tf.constant(ramp))
+        no_truth = preprocessor.batch_spec.instances.map(
+            lambda spec: tf.zeros([1, *(n or 1 for n in spec.shape[1:])], spec.dtype)
+        )
+        terms = model.assess(Batch(image[None], size[None], no_truth), INFERENCE).terms
+        return all(np.isfinite(term).all() for term in terms.values())
 
     def _write_hardest(self, checkpoint: Path) -> None:
         skips = self._state.skips
@@ -122,3 +154,7 @@ class PeriodicEval:
     def _evaluator(self) -> Evaluator:
         assert self._eval_skips
         return Evaluator(self._job, self._eval_skips, self._log.reporter, self._devices)
+
+
+def _is_finite(evaluation: Evaluation) -> bool:
+    return evaluation.metrics[TOTAL_LOSS] is not None

@@ -4,7 +4,6 @@ from collections.abc import Sized
 from dataclasses import replace
 from pathlib import Path
 
-from harness.config import messages
 from harness.config.schedules import has_steps_left
 from harness.findings.finding import HarnessError
 from harness.findings.log import FindingLog
@@ -15,6 +14,7 @@ from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.provenance import Provenance
 from harness.runtime.tf_devices import use_devices
 from harness.training.checkpoints import read_checkpoint
 from harness.training.freezing import trained_variables
@@ -28,19 +28,19 @@ def start(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
     if plan.folder.latest_checkpoint:
         return _resume(state, plan, log)
     if train_config.fine_tune_checkpoint:
-        log.reporter.info(f"The run is starting fresh, from {_fine_tune(model, train_config)}.")
+        log.reporter.info(f"The run is starting fresh, from {_fine_tune(model, plan.provenance)}.")
     else:
         log.reporter.info("The run is starting fresh, with random weights.")
     return []
 
 
-def rehearse(config: messages.Pipeline, reporter: Reporter, *, fine_tunes: bool) -> None:
+def rehearse(run: Provenance, reporter: Reporter, *, fine_tunes: bool) -> None:
     """Only building the model shows whether a checkpoint and the freezing patterns fit it."""
     use_devices(gpus=0)
-    model = build_model(config)
+    model = build_model(run.config)
     if fine_tunes:
-        reporter.info(f"The run would start from {_fine_tune(model, config.train_config)}.")
-    _report_frozen(model, trained_variables(model, config.train_config), reporter)
+        reporter.info(f"The run would start from {_fine_tune(model, run)}.")
+    _report_frozen(model, trained_variables(model, run.config.train_config), reporter)
 
 
 def _resume(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
@@ -79,6 +79,7 @@ def _report_frozen(model: Detector, trained: Sized, reporter: Reporter) -> None:
         reporter.info(f"{frozen} of the {total} trainable variables are frozen.")
 
 
-def _fine_tune(model: Detector, train_config: messages.TrainConfig) -> str:
-    source = train_config.fine_tune_checkpoint
-    return f"{short_path(source)}: {load_for_fine_tuning(model, train_config)}"
+def _fine_tune(model: Detector, run: Provenance) -> str:
+    train_config = run.config.train_config
+    loaded = load_for_fine_tuning(model, train_config, run)
+    return f"{short_path(train_config.fine_tune_checkpoint)}: {loaded}"

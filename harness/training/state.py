@@ -13,7 +13,12 @@ from harness.records.integrity import Integrity
 from harness.runs.checkpoint_files import keep_newest
 from harness.runs.history import Progress
 from harness.sampling.batch_sizes import stretches
-from harness.training.checkpoints import StoredState, weight_tensors, write_checkpoint
+from harness.training.checkpoints import (
+    StoredState,
+    provenance_tensors,
+    weight_tensors,
+    write_checkpoint,
+)
 from harness.training.hardest import RecordLosses
 from harness.training.result import StepResult
 from harness.training.step import Learner
@@ -23,6 +28,7 @@ class TrainState:
     def __init__(self, plan: TrainPlan, learner: Learner, skips: Skips) -> None:
         """As it is before the first step."""
         self._config, self._dataset, self.seed = plan.job.config, plan.train_data, plan.seed
+        self._provenance = provenance_tensors(plan)
         self.learner = learner
         self.skips = skips
         self.integrity = Integrity(self._dataset)
@@ -50,7 +56,7 @@ class TrainState:
 
     def save(self, folder: Path, keep: int) -> Path:
         stored = StoredState(self.progress(), self.integrity.state(), self.record_losses.state)
-        tensors = weight_tensors(self.learner, self.step) | stored.tensors()
+        tensors = weight_tensors(self.learner, self.step) | stored.tensors() | self._provenance
         prefix = folder / f"ckpt-{self.step}"
         write_checkpoint(prefix, tensors, self.step)
         keep_newest(folder, keep)

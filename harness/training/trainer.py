@@ -18,7 +18,7 @@ from harness.runs.checkpoint_files import set_aside
 from harness.runtime import signals
 from harness.runtime.precision import choose_precision
 from harness.runtime.strategy import make_strategy
-from harness.training import xla
+from harness.training import failures, xla
 from harness.training.coordinator import Coordinator, RunOver
 from harness.training.feed import Feed
 from harness.training.guard import Guard
@@ -69,7 +69,11 @@ class Trainer:
     def train(self) -> None:
         """Runs the steps that are left, saves and evaluates."""
         try:
-            with self._coordinator.announcing_failure(), self._saving_on_failure():
+            with (
+                self._coordinator.announcing_failure(),
+                self._on_divergence(),
+                self._saving_on_failure(),
+            ):
                 self._log.reporter.result(*describe_plan(self._plan), "")
                 self._loop()
                 if self.writers:
@@ -164,6 +168,19 @@ class Trainer:
         if plan.options.xla:
             self._log.report(xla.findings(plan, learner))
         return learner
+
+    @contextlib.contextmanager
+    def _on_divergence(self) -> Iterator[None]:
+        """A checkpoint with the diverged weights must not be the one that others take up."""
+        try:
+            yield
+        except HarnessError as error:
+            last = error.findings[-1]
+            if not self.writers or last.code != "loss-not-finite" or last.record is not None:
+                raise
+            diverged = self.writers.set_aside_if_diverged()
+            latest = self._plan.folder.latest_checkpoint
+            raise failures.with_what_is_kept(error, diverged, latest) from None
 
     @contextlib.contextmanager
     def _saving_on_failure(self) -> Iterator[None]:

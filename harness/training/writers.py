@@ -15,7 +15,7 @@ from harness.findings.log import FindingLog
 from harness.inputs.skips import Skips
 from harness.planning.summary import hyperparameters
 from harness.planning.train_plan import TrainPlan
-from harness.runs.checkpoint_files import clear_unfinished
+from harness.runs.checkpoint_files import clear_unfinished, keep_newest, set_aside
 from harness.runs.history import History
 from harness.runs.journal import MetricsLog
 from harness.runtime import signals
@@ -39,6 +39,7 @@ class Writers:
         self._plan, self._state, self._log = plan, state, log
         self._first, self._last = state.step + 1, last_step(plan.job.config)
         self._saved_step = state.step
+        self._has_spare = False  # The last checkpoint but one stays until the last is tried.
         folder, job = plan.folder.path, plan.job
         clear_unfinished(folder)
         self._history = History(
@@ -88,6 +89,8 @@ class Writers:
     def do_what_is_due(self) -> None:
         plan, step = self._plan, self._state.step
         self._catch_up(_MOST_PENDING)
+        if self.has_unsaved_steps:
+            self._prune()
         if has_steps_left(plan.job.config, step) and self.evaluations.is_due(step):
             self.evaluations.evaluate(self.save())
             plan.folder.push()
@@ -101,6 +104,20 @@ class Writers:
         checkpoint, latest = self.save(), self.evaluations.latest
         if not (latest and latest.checkpoint == checkpoint):
             self.evaluations.evaluate(checkpoint, is_last=True)
+        self._prune()
+
+    def set_aside_if_diverged(self) -> Path | None:
+        """Returns the newest checkpoint, if its outputs were not finite and it is now renamed."""
+        newest = self._plan.folder.latest_checkpoint
+        if not (newest and self.evaluations.has_diverged(newest)):
+            return None
+        set_aside(newest, "diverged")
+        return newest
+
+    def _prune(self) -> None:
+        if self._has_spare:
+            keep_newest(self._plan.folder.path, self._plan.options.keep_checkpoints)
+            self._has_spare = False
 
     def save(self, *, is_stopping: bool = False) -> Path:
         """A run that `is_stopping` has no later chance, so a log that fails does not hinder it."""
@@ -110,7 +127,9 @@ class Writers:
                 with contextlib.suppress(*excused):
                     self._catch_up()  # A resumed run will not log these steps again.
                 self._saved_step = self._state.step  # A save that fails is not tried twice.
-                self._state.save(folder.path, self._plan.options.keep_checkpoints)
+                keep = self._plan.options.keep_checkpoints
+                self._state.save(folder.path, max(keep, 2))
+                self._has_spare = keep == 1
                 folder.push()
         assert folder.latest_checkpoint
         return folder.latest_checkpoint

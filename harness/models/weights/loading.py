@@ -12,6 +12,7 @@ from harness.findings.finding import HarnessError, stop
 from harness.findings.render import plural
 from harness.models.detector import Detector
 from harness.models.weights.advice import changes
+from harness.models.weights.classes import NO_HEADS, heads_by_name
 from harness.models.weights.naming import (
     Layout,
     architecture_names,
@@ -20,6 +21,7 @@ from harness.models.weights.naming import (
 from harness.models.weights.recognition import backbone_of
 from harness.models.weights.stored import AVERAGE_SUFFIX, StoredWeights
 from harness.models.weights.timm import TimmWeights
+from harness.runs.provenance import Provenance
 from harness.specs import model_garden
 from harness.specs.backbones import families
 
@@ -39,6 +41,7 @@ _OPTIONAL_LAYERS = {
     "predictor": r"(Box|Class)?PredictionTower/conv2d_\d+"
     r"|(SharedConvolutions|BoxPredictor|Convolutional\w+Head)_0/(Conv2d_\w+|\w+_depthwise)",
 }
+_MOST_NAMED = 5
 _KERNEL = r"(\w+_)?(kernel|weights)"
 _QUANTIZATION_RANGE = r"\w+_quant/(min|max)"
 
@@ -96,8 +99,13 @@ def load_for_evaluation(model: Detector, prefix: str, *, averaged: bool) -> None
     assign(stored, variables, *fields, remedy)
 
 
-def load_for_fine_tuning(model: Detector, train_config: messages.TrainConfig) -> str:
-    """Restores what `fine_tune_checkpoint_type` selects, and says what is left fresh."""
+def load_for_fine_tuning(
+    model: Detector, train_config: messages.TrainConfig, run: Provenance | None = None
+) -> str:
+    """Restores what `fine_tune_checkpoint_type` selects, and says what is left fresh.
+
+    Given the `run` that is starting, classes are matched by name where the checkpoint has names.
+    """
     source, kind = local_weights(train_config.fine_tune_checkpoint), checkpoint_type(train_config)
     weights = (
         TimmWeights(source) if is_timm_source(source) else open_checkpoint(source, model, kind)
@@ -106,8 +114,15 @@ def load_for_fine_tuning(model: Detector, train_config: messages.TrainConfig) ->
     optional = model.variables(("idle",))
     if kind == "detection" and train_config.load_all_detection_checkpoint_vars:
         optional |= model.variables(("predictor",))
-    variables |= {name: v for name, v in optional.items() if not _misfit(weights, name, v)}
-    loaded = {name: v for name, v in variables.items() if not _is_unscaled(weights, name)}
+    heads = NO_HEADS
+    has_predictor = model.variables(("predictor",)).keys() <= variables.keys() | optional.keys()
+    if run and has_predictor and isinstance(weights, StoredWeights):
+        heads = heads_by_name(weights, model, run)
+    fitting = {name for name, v in optional.items() if not _misfit(weights, name, v)}
+    fitting = (fitting - heads.variables) | heads.values.keys()
+    variables |= {name: v for name, v in optional.items() if name in fitting}
+    unscaled = {name for name in variables if _is_unscaled(weights, name)}
+    loaded = {n: v for n, v in variables.items() if n not in unscaled and n not in heads.values}
 
     if isinstance(weights, TimmWeights):
         unused = {"backbone": weights.unused_layers(loaded)}
@@ -121,9 +136,14 @@ def load_for_fine_tuning(model: Detector, train_config: messages.TrainConfig) ->
         remedies.append("use weights of this feature extractor, with the same depths")
     assign(weights, loaded, *remedies)
     _refuse_unused(weights, unused, *remedies)
-    said = [f"{plural(len(loaded), 'variable')} loaded", _fresh(model, variables)]
-    if unscaled := len(variables) - len(loaded):
-        said.insert(1, f"it has no gamma for {plural(unscaled, 'batch norm')}, so that starts at 1")
+    for name, value in heads.values.items():
+        variables[name].assign(value)
+    said = [f"{plural(len(variables) - len(unscaled), 'variable')} loaded"]
+    said += [heads.summary] if heads.values and heads.summary else []
+    said += [_fresh(model, variables, heads.new_classes if heads.values else [])]
+    if unscaled:
+        norms = plural(len(unscaled), "batch norm")
+        said.insert(1, f"it has no gamma for {norms}, so that starts at 1")
     if isinstance(weights, StoredWeights) and weights.matching(_QUANTIZATION_RANGE):
         said.insert(1, "its quantization ranges are left out, as the model is in float")
     return "; ".join(said)
@@ -203,8 +223,10 @@ def _refuse_unused(weights: Weights, by_part: ByPart, *remedies: str) -> None:
         )
 
 
-def _fresh(model: Detector, loaded: Variables) -> str:
-    parts = []
+def _fresh(model: Detector, loaded: Variables, new_classes: list[str]) -> str:
+    parts = [f'class "{name}"' for name in new_classes[:_MOST_NAMED]]
+    if others := new_classes[_MOST_NAMED:]:
+        parts.append(plural(len(others), "other class"))
     for part in _PARTS_RESTORED["full"]:
         names = model.variables((part,))
         layers = dict.fromkeys(name.rpartition("/")[0] for name in names if name not in loaded)

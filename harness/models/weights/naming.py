@@ -6,8 +6,9 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
+from harness.config import messages
 from harness.specs.backbones import Extractor
 
 # A config field, and its value. None where the layout does not show it.
@@ -79,6 +80,25 @@ class BackboneNames:
     keras_orders: Callable[[], Iterable[KerasOrder]] = list  # for checkpoints without names
 
 
+@dataclass(frozen=True)
+class ClassAxis:
+    """How a layer's outputs are laid out: for each anchor, for each slot, `width` numbers."""
+
+    classes: int
+    has_background: bool = False  # in the first slot
+    width: int = 1
+
+    def slot(self, class_id: int) -> int:
+        return class_id - 1 + self.has_background
+
+    def split(self, values: Any) -> Any:
+        """From [..., outputs] to [..., anchors, slots, width]. None if that does not divide."""
+        slots = self.classes + self.has_background
+        if values.shape[-1] % (slots * self.width):
+            return None
+        return values.reshape(*values.shape[:-1], -1, slots, self.width)
+
+
 class ArchitectureNames(abc.ABC):
     """`NAMES` in the weights.py of an architecture's package."""
 
@@ -88,6 +108,10 @@ class ArchitectureNames(abc.ABC):
     @abc.abstractmethod
     def predictor_changes(self, stored: Layout, own: Layout) -> Iterator[str]:
         """What to set, so that the predictor would fit."""
+
+    @abc.abstractmethod
+    def class_axes(self, model: messages.DetectionModel, layers: set[str]) -> dict[str, ClassAxis]:
+        """Returns those of the predictor's layers that have outputs for each class."""
 
     def differs_by_version(self, is_stored: Callable[[str], object], extractor: Extractor) -> bool:
         """Whether both hold a part that TensorFlow 1 builds otherwise from the same variables."""

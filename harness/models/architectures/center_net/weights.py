@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from harness.models.weights.naming import ArchitectureNames, Layout, Marks, differences
+from harness.config import messages
+from harness.models.weights.naming import ArchitectureNames, ClassAxis, Layout, Marks, differences
 
 _CENTRES = "head/object_center/0/layer_{}"
 
@@ -19,6 +20,12 @@ class CenterNetNames(ArchitectureNames):
                 if tasks
                 else "remove each keypoint_estimation_task"
             )
+
+    def class_axes(self, model: messages.DetectionModel, layers: set[str]) -> dict[str, ClassAxis]:
+        heads = {layer.rpartition("/")[0] for layer in layers if "/object_center/" in layer}
+        depth = sum(layer.startswith("head/object_center/0/") for layer in layers)
+        axis = ClassAxis(model.center_net.num_classes)
+        return {f"{head}/layer_{depth - 1}": axis for head in heads}
 
 
 NAMES = CenterNetNames()

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Iterator
 
+from harness.config import messages
 from harness.models.weights.naming import (
     ArchitectureNames,
+    ClassAxis,
     Layout,
     Marks,
     anchor_changes,
@@ -31,6 +33,17 @@ class FasterRcnnNames(ArchitectureNames):
         yield from differences(_marks, stored, own)
         if own.filters("MaskConv") and not stored.filters("MaskConv"):
             yield "use a Mask R-CNN's checkpoint, as this one has no mask head"
+
+    def class_axes(self, model: messages.DetectionModel, layers: set[str]) -> dict[str, ClassAxis]:
+        count = model.faster_rcnn.num_classes
+        predictor = model.faster_rcnn.second_stage_box_predictor.mask_rcnn_box_predictor
+        axes = {"ClassPredictor_dense": ClassAxis(count, has_background=True)}
+        if not predictor.share_box_across_classes:
+            axes["BoxEncodingPredictor_dense"] = ClassAxis(count, width=4)
+        convs = [layer for layer in layers if re.fullmatch(r"MaskConv(_\d+)?", layer)]
+        if convs and not predictor.masks_are_class_agnostic:
+            axes[max(convs, key=lambda name: (len(name), name))] = ClassAxis(count)
+        return axes
 
     def differs_by_version(self, is_stored: Callable[[str], object], extractor: Extractor) -> bool:
         if extractor.neck != "none" or is_stored("projection_1/kernel"):

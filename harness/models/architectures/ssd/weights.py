@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 
+from harness.config import messages
 from harness.models.weights.naming import (
     PER_MAP_BOX_HEAD,
     ArchitectureNames,
+    ClassAxis,
     Layout,
     Marks,
     anchor_changes,
@@ -36,6 +38,10 @@ class SsdNames(ArchitectureNames):
             yield f"set num_classes: {slots - 1} ({slots} if add_background_class is false)"
         yield from anchor_changes(stored, own, "anchor_generator")
         yield from differences(_marks, stored, own)
+
+    def class_axes(self, model: messages.DetectionModel, layers: set[str]) -> dict[str, ClassAxis]:
+        axis = ClassAxis(model.ssd.num_classes, model.ssd.add_background_class)
+        return {layer: axis for layer in layers if layer.split("/")[-1] == "ClassPredictor"}
 
     def differs_by_version(self, is_stored: Callable[[str], object], extractor: Extractor) -> bool:
         return extractor.neck == "fpn" and bool(is_stored("projection_1/kernel"))

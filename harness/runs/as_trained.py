@@ -1,0 +1,205 @@
+"""The config under which a checkpoint is scored, exported or loaded.
+
+Its model block and class names are the checkpoint's own. The rest, such as the records to evaluate
+on, comes from the config that the user names, or else from the run's.
+"""
+
+import contextlib
+import hashlib
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from harness.config import messages
+from harness.config.document import Field, parse
+from harness.config.label_map import LabelMap, parse_label_map, read_label_map
+from harness.config.overrides import apply_override
+from harness.config.paths import record_files, resolve
+from harness.config.schema import Pipeline, active, chosen, enum_name
+from harness.config.source import Source
+from harness.config.syntax import quote
+from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.findings.log import FindingLog
+from harness.findings.render import short_path
+from harness.records.cache import open_record_file
+from harness.records.index import NO_TEXT
+from harness.rules import engine
+from harness.runs.best import run_folder_of
+from harness.runs.changes import Change, changes
+from harness.runs.folder import RunFolder
+from harness.runs.label_maps import label_map_fields
+from harness.runs.provenance import TRAINING_MAP, Provenance, read_provenance
+from harness.storage.cache_folder import cache_folder
+from harness.storage.files import write_text
+
+
+def config_for(
+    checkpoint: Path,
+    pipeline: Path | None,
+    overrides: Iterable[str],
+    log: FindingLog,
+    *,
+    reads_records: bool = True,
+) -> Source:
+    """Returns the config for this checkpoint, as `--set` then changes it.
+
+    With no `pipeline`, that of the checkpoint's run is taken. Another tool's checkpoint says
+    nothing of itself, so there the config stays as it is.
+    """
+    trained, (own_path, own_text) = read_provenance(checkpoint), _runs_config(checkpoint)
+    if not trained:
+        if not (pipeline or own_path.is_file()):
+            message = "this checkpoint does not hold its config, and none lies beside it"
+            remedy = "fix: name the config that it was trained with, as --pipeline"
+            raise stop("path-not-found", message, remedy, file=str(checkpoint))
+        return engine.load(pipeline or own_path, overrides)
+    if pipeline or own_path.is_file():
+        source = Source.read(pipeline or own_path)
+    else:
+        source = Source.of(trained.config_text, str(checkpoint))
+    document = parse(source)
+    if not any(not finding.fix for finding in errors_in(document.findings)):  # Else lint says so.
+        source = _with_trained_model(source, trained, checkpoint, source.text == own_text, log)
+    named = source
+    source = _with_trained_classes(source, trained, checkpoint, named.original == own_text, log)
+    for override in (overrides := list(overrides)):
+        source = apply_override(source, override, f"--set {override}")
+    if overrides:
+        _require_fit(source, trained, checkpoint)
+    if reads_records and not any("label_map_path" in override for override in overrides):
+        _require_known_ids(named, source, trained, log)
+    return source
+
+
+def _runs_config(checkpoint: Path) -> tuple[Path, str | None]:
+    """Where the run keeps its config, and the text that it last wrote there."""
+    folder = RunFolder(run_folder_of(checkpoint))
+    with contextlib.suppress(HarnessError):  # another tool's run.json
+        return folder.config_path, folder.read_record().get("config_text")
+    return folder.path / "pipeline.config", None
+
+
+def _model_changes(trained: messages.Pipeline, config: messages.Pipeline) -> list[Change]:
+    found = changes(trained, config)
+    return [c for c in found if c.path.startswith("model.") or c.is_backbone]
+
+
+def _with_trained_model(
+    source: Source, trained: Provenance, checkpoint: Path, is_runs_own: bool, log: FindingLog
+) -> Source:
+    """What the user has chosen for the steps after the network, such as suppression, stays."""
+    given, own = parse(source).message, trained.config
+    found = _model_changes(own, given)
+    undone = [c for c in found if is_runs_own or c.breaks_checkpoints or c.is_resizer]
+    # Lint takes a timm backbone from the checkpoint's keys, so the user's config need not say it.
+    undone = [c for c in undone if c.path != "harness.backbone_variant" or c.new == "TIMM"]
+    if not undone:
+        return source
+    merged = Pipeline()
+    merged.model.CopyFrom(own.model)
+    if chosen(given.model) == chosen(own.model):
+        kept = {c.block for c in found if c.path.startswith("model.")} - {c.block for c in undone}
+        theirs = Pipeline()
+        theirs.model.CopyFrom(given.model)
+        for field in active(own.model).DESCRIPTOR.fields:
+            active((merged if field.name in kept else theirs).model).ClearField(field.name)
+        merged.MergeFrom(theirs)
+    text = text_format.MessageToString(merged.model, indent=2, as_utf8=True)
+    edits = [f"model={{\n{text}}}"]
+    if any(change.is_backbone for change in undone):
+        edits.append(f"harness.backbone_variant={enum_name(own.harness, 'backbone_variant')}")
+        edits.append(f"harness.model_garden_backbone={quote(own.harness.model_garden_backbone)}")
+    for edit in edits:
+        source = apply_override(source, edit)
+    remedy = "to run it at another size, or with other post-processing, pass that as --set"
+    finding = Finding(
+        code="run-config-differs",
+        severity="note" if is_runs_own else "warning",
+        message="this checkpoint runs with the model block that it was trained with, "
+        f"which differs from that of {short_path(source.path)}",
+        file=str(checkpoint),
+        details=(*(f"{c.path} is {c.old}, not {c.new}" for c in undone), remedy),
+    )
+    log.report([finding])
+    return source
+
+
+def _with_trained_classes(
+    source: Source, trained: Provenance, checkpoint: Path, is_runs_own: bool, log: FindingLog
+) -> Source:
+    edits, lines = [], []
+    for field in label_map_fields(source):
+        text = trained.label_maps.get(field.path) or trained.label_maps.get(TRAINING_MAP)
+        if not (text and (own := parse_label_map(Source.of(text))[0])):
+            continue
+        given = _read(field)
+        is_alike = given and not own.changes_to(given) and given.highest_id == own.highest_id
+        if given == own or (is_alike and not is_runs_own):
+            continue
+        copy = _file_with(text, run_folder_of(checkpoint))
+        edits.append(field.assign(quote(str(copy))))
+        state = "differs from the checkpoint's label map" if resolve(field).files else "is gone"
+        lines.append(
+            f"{field.value} {state}, so a copy is read in its place: {short_path(str(copy))}"
+        )
+    for line in dict.fromkeys(lines):
+        log.reporter.info(line)
+    return source.edited(edits)
+
+
+def _read(field: Field) -> LabelMap | None:
+    return next((read_label_map(file)[0] for file in resolve(field).files), None)
+
+
+def _file_with(text: str, run_folder: Path) -> Path:
+    """A label map with this text: the run's copy, or else one in the cache."""
+    for copy in sorted(run_folder.glob("label_map*.pbtxt")):
+        with contextlib.suppress(HarnessError):
+            if Source.read(copy).text == text:
+                return copy.resolve()
+    digest = hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
+    write_text(path := cache_folder() / f"label_map-{digest}.pbtxt", text)
+    return path
+
+
+def _require_fit(source: Source, trained: Provenance, checkpoint: Path) -> None:
+    """Other anchors or other class ids fit the stored shapes, and give wrong detections."""
+    found = _model_changes(trained.config, parse(source).message)
+    details = [str(c) for c in found if c.breaks_checkpoints and not c.is_backbone]
+    for given in filter(None, map(_read, _class_maps(source))):
+        details += trained.classes.changes_to(given) if trained.classes else []
+    if details:
+        raise stop(
+            "run-config-differs",
+            "--set changes what this checkpoint's weights mean",
+            *dict.fromkeys(details),
+            "fix: leave out that --set; the checkpoint holds its own model block and class names",
+            file=str(checkpoint),
+        )
+
+
+def _class_maps(source: Source) -> list[Field]:
+    return [field for field in label_map_fields(source) if field.name == "label_map_path"]
+
+
+def _require_known_ids(named: Source, source: Source, trained: Provenance, log: FindingLog) -> None:
+    """Records without class text do not say which of two label maps their ids follow."""
+    readers = (parse(source).root / "eval_input_reader").items()
+    if not (trained.classes and readers and (fields := _class_maps(named))):
+        return
+    today = _read(fields[-1])
+    if not today or all(a == b for a, b in trained.classes.ids_in(today).items()):
+        return
+    for path in record_files(readers[0]):
+        if (open_record_file(path, log.reporter).index.boxes["text"] == NO_TEXT).any():
+            flag = shlex.quote(f"eval_input_reader.label_map_path={_class_maps(source)[-1].value}")
+            raise stop(
+                "run-data-differs",
+                "these records have no class names, and the ids have changed since training",
+                *trained.classes.changes_to(today),
+                f"fix: if the records still have the ids of training, add --set {flag}",
+                "or: write them again with image/object/class/text, as harness pack does",
+                file=path,
+            )
