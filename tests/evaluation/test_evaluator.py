@@ -168,7 +168,7 @@ def test_training_images_are_left_out_of_every_figure_or_else_the_score_says_so(
     assert "Scored 4 images (2 training images left out)" in outcome.err
     rest = CocoScorer(3, [scored.evaluation.scored[n] for n in (0, 1, 3, 5)]).metrics()
     assert {name: result["metrics"][name] for name in rest} == about(rest)
-    assert scored.evaluation.metrics[MAP] != pytest.approx(rest[MAP], abs=1e-3)
+    assert scored.evaluation.metrics[MAP] != about(rest)[MAP]
     names = {row["file_name"] for row in json.loads((tmp_path / "found.json").read_text())}
     assert names == {f"image_{n}.jpg" for n in (50, 51, 1003, 1005)}
 

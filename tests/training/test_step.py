@@ -244,7 +244,7 @@ def test_one_replica_with_four_micro_batches_makes_the_update_of_four_replicas(p
     accumulated, moved = first_update(job, 1, micro=1)
     assert accumulated.losses == pytest.approx(mirrored.losses, rel=1e-5)
     assert accumulated.gradient_norm > 2
-    np.testing.assert_allclose(moved, expected, rtol=1e-3, atol=1e-7)
+    np.testing.assert_allclose(moved, expected, rtol=1e-3, atol=1e-6)  # Weights round by 1e-7.
 
 
 def test_batch_norm_takes_a_single_value_as_two_equal_ones():
