@@ -1,7 +1,7 @@
 """harness.report"""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,19 +19,18 @@ from harness.planning.job import Job
 from harness.records.dataset import Dataset
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
+from harness.runs import input_paths
 from harness.runs.changes import side_by_side
 from harness.runs.checkpoint_files import step_of
 from harness.runs.folder import RunFolder, unlike_training, with_trained_names
 from harness.runs.journal import read_entries
-from harness.storage.files import is_ours, require_free, write_text
+from harness.storage.files import require_free, write_text
 from harness.tools.report.advice import next_steps
 from harness.tools.report.analysis import Analysis, Split
 from harness.tools.report.result import Curves, Report, RunReport
 from harness.tools.report.text import report_lines
 
 TRAINING_SAMPLE = 500  # images
-
-_MARK = "harness report"
 
 
 def report(
@@ -59,12 +58,15 @@ def report(
             arguments.optional_path("pipeline", pipeline),
         )
         overrides, gpus = arguments.overrides(set), arguments.gpus(gpus)
-        overwrite, log = arguments.switch("overwrite", overwrite), FindingLog(reporter)
-        if page:
-            is_replaceable = overwrite or is_ours(page, f'"generator" content="{_MARK}"')
-            require_free([page], [config] if config else [], overwrite=is_replaceable)
+        overwrite, log = (
+            arguments.switch("overwrite", overwrite),
+            FindingLog(reporter, "--format json"),
+        )
         # Every run is checked before the first is scored, which takes a while.
         opened = [_open(each, config, overrides, log) for each in given]
+        if page:
+            inputs = (path for run, _ in opened for path in _inputs(run))
+            require_free([page], inputs, overwrite=overwrite)
         reports = [_examine(run, context, gpus, log) for run, context in opened]
         log.report(_incomparable(reports))
         differences = side_by_side([run.config for run in reports])
@@ -76,7 +78,7 @@ def report(
             from harness.tools.report.page import render_page  # Jinja2 is slow to import.
 
             page.parent.mkdir(parents=True, exist_ok=True)
-            write_text(page, render_page(result, _MARK))
+            write_text(page, render_page(result))
             reporter.info(f"Wrote {page}")
         return result
 
@@ -98,7 +100,7 @@ def _open(
     checked = engine.check(source, options, reporter=log.reporter)
     context, errors = checked.context, errors_in(checked.findings)
     step, entries = _step(checkpoint), read_entries(path / "metrics.jsonl")
-    logged = [e["metrics"] for e in entries if e.get("step") == step and "metrics" in e]
+    logged = next((e for e in reversed(entries) if e.get("step") == step and "metrics" in e), {})
     run = RunReport(
         model_dir=name,
         checkpoint=checkpoint,
@@ -106,7 +108,11 @@ def _open(
         step=step,
         last_step=_step(folder.latest_checkpoint or checkpoint),
         config=context.document.message,
-        metrics=logged[-1] if logged else {},
+        pipeline=pipeline,
+        is_own_pipeline=pipeline == folder.config_path,
+        overrides=overrides,
+        on_training_images=bool(logged.get("on_training_images")),
+        metrics=logged.get("metrics", {}),
         curves=Curves.of(entries),
         analysis=None,
     )
@@ -125,6 +131,11 @@ def _open(
     )
     log.report([warning])
     return run, None
+
+
+def _inputs(run: RunReport) -> Iterator[Path]:
+    yield from input_paths.of_config(engine.load(run.pipeline, run.overrides))
+    yield from input_paths.of_checkpoint(run.checkpoint)
 
 
 def _step(checkpoint: Path) -> int:
@@ -151,7 +162,12 @@ def _examine(
         analysis = Analysis(Split("evaluation", job.eval_data, evaluation.scored), training, names)
         log.report(evaluation.diagnosis)
         run = replace(
-            run, metrics=evaluation.metrics, analysis=analysis, diagnosis=evaluation.diagnosis
+            run,
+            metrics=evaluation.metrics,
+            analysis=analysis,
+            diagnosis=evaluation.diagnosis,
+            on_training_images=evaluation.on_training_images,
+            left_out=evaluation.left_out,
         )
     return replace(run, next_steps=next_steps(run))
 

@@ -1,6 +1,5 @@
 """What to do next. Each step names its evidence, and the three with most at stake are given."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -12,6 +11,7 @@ from harness.evaluation.analysis.threshold import DEFAULT_SCORE, at_score
 from harness.findings.render import plural
 from harness.specs.architectures import architecture_of
 from harness.specs.resizers import Resizer, build_resizer
+from harness.tools.report import commands
 from harness.tools.report.analysis import Analysis
 from harness.tools.report.result import NextStep, RunReport
 
@@ -26,6 +26,11 @@ _OVERFIT_GAP = 0.1
 _SMALL_SIDE = 20  # pixels, as the model sees them
 _FEW_OBJECTS = 10
 _FEW_IMAGES = 100
+_HOLD_OUT = (
+    "Give harness pack --eval_fraction 0.2 and a new --out, give harness init those records, "
+    "and train in a new folder."
+)
+_LARGER = "Train a new run from these weights, with a larger image_resizer."
 
 
 def next_steps(run: RunReport) -> list[NextStep]:
@@ -43,8 +48,13 @@ def _unscored(run: RunReport) -> Candidates:
         yield 1, NextStep("Name the evaluation records", evidence, f"Add --set {path}=FILE.")
     else:
         evidence = "The config has no eval_input_reader, so nothing shows how good the model is."
-        action = "Pack with --eval_fraction 0.2, run harness init again, and train."
-        yield 1, NextStep("Hold out some images", evidence, action)
+        yield 1, NextStep("Hold out some images", evidence, _HOLD_OUT)
+
+
+def _no_held_out(run: RunReport, _found: Analysis) -> Candidates:
+    if run.on_training_images:
+        evidence = "It was scored on images that it trained on, so the scores are too high."
+        yield 3, NextStep("Hold out some images", evidence, _HOLD_OUT)
 
 
 def _diagnosed(run: RunReport, _found: Analysis) -> Candidates:
@@ -93,18 +103,17 @@ def _length(run: RunReport, found: Analysis) -> Candidates:
         evidence = (
             f"mAP was still rising: {before:.3f} at step {step:,}, and {last:.3f} at the end."
         )
-        action = (
-            f"Train a new run for {2 * last_step:,} steps, with a schedule as long: "
-            "harness init --epochs sets both."
-        )
+        steps = 2 * run.last_step
+        action = f"Train a new run from these weights, with a schedule of {steps:,} steps."
         yield (
             min(last - before, (1 - found.map) / 4),
-            NextStep("Train for longer", evidence, action),
+            NextStep("Train for longer", evidence, action, commands.train_longer(run, steps)),
         )
 
 
-def _overfit(_run: RunReport, found: Analysis) -> Candidates:
-    if (gap := (found.training_map or 0) - found.map) >= _OVERFIT_GAP:
+def _overfit(run: RunReport, found: Analysis) -> Candidates:
+    gap = (found.training_map or 0) - found.map
+    if gap >= _OVERFIT_GAP and not run.on_training_images:
         evidence = (
             f"mAP is {found.training_map:.2f} on training images, and {found.map:.2f} on others."
         )
@@ -183,12 +192,10 @@ def _small_objects(run: RunReport, found: Analysis) -> Candidates:
             f"It finds {small:.0%} of the {is_small.sum():,} objects that are under {_SMALL_SIDE} "
             f"pixels after resizing, and {large:.0%} of the rest."
         )
-        action = (
-            "Raise the image_resizer's size. harness scan shows whether the anchors reach them."
-        )
+        action = f"{_LARGER} harness scan --pipeline shows whether the anchors reach them."
         yield (
             (large - small) * is_small.mean(),
-            NextStep("Make small objects larger", evidence, action),
+            NextStep("Make small objects larger", evidence, action, commands.train_larger(run)),
         )
 
 
@@ -202,13 +209,12 @@ def _loose_boxes(run: RunReport, found: Analysis) -> Candidates:
     size = next(iter(found.evaluation.images.values())).size
     height, width = _resizer(run).resized(size)
     action = "Check that the labels fit their objects tightly, and all in the same way."
+    command = ""
     if height * width < 0.8 * size[0] * size[1]:
-        action = (
-            f"Raise the image_resizer's size: it shrinks {size[1]} x {size[0]} pixels to "
-            f"{width} x {height}. {action}"
-        )
+        evidence += f" The resizer shrinks {size[1]} x {size[0]} pixels to {width} x {height}."
+        action, command = f"{action} {_LARGER}", commands.train_larger(run)
     # Labels are themselves loose, so most of the gap stays whatever is done.
-    yield gap / 8 + cost / 2, NextStep("Tighten the boxes", evidence, action)
+    yield gap / 8 + cost / 2, NextStep("Tighten the boxes", evidence, action, command)
 
 
 def _post_processing(run: RunReport, found: Analysis) -> Candidates:
@@ -219,11 +225,13 @@ def _post_processing(run: RunReport, found: Analysis) -> Candidates:
         nms = block.batch_non_max_suppression
     if nms and (cost := found.errors["duplicate"]) >= _NOTICEABLE and nms.iou_threshold > 0.4:
         evidence = f"Second boxes on one object cost {cost:.3f} of mAP@.50."
+        lower = round(nms.iou_threshold - 0.15, 2)
         action = (
             f"Lower batch_non_max_suppression's iou_threshold from {nms.iou_threshold:.2g} to "
-            f"{nms.iou_threshold - 0.15:.2g}. It needs no training: try it with harness eval --set."
+            f"{lower:g}. It needs no training."
         )
-        yield cost, NextStep("Suppress more duplicates", evidence, action)
+        command = commands.with_suppression(run, iou_threshold=lower)
+        yield cost, NextStep("Suppress more duplicates", evidence, action, command)
     if missed < _NOTICEABLE:
         return
     evidence = f"Objects with no detection near them cost {missed:.3f} of mAP@.50"
@@ -231,11 +239,15 @@ def _post_processing(run: RunReport, found: Analysis) -> Candidates:
     if nms and fullest > (limit := nms.max_total_detections):
         evidence += f", and one image has {fullest:,} objects where {limit:,} detections are kept."
         action = "Raise max_total_detections and max_detections_per_class. It needs no training."
-        yield missed, NextStep("Keep more detections", evidence, action)
+        command = commands.with_suppression(
+            run, max_total_detections=2 * fullest, max_detections_per_class=2 * fullest
+        )
+        yield missed, NextStep("Keep more detections", evidence, action, command)
     elif nms and nms.score_threshold >= 0.05:
         evidence += f", and the model drops every score under {nms.score_threshold:.2g}."
         action = "Set score_threshold to 0.001, and filter when you use it. It needs no training."
-        yield missed, NextStep("Keep unsure detections", evidence, action)
+        command = commands.with_suppression(run, score_threshold=0.001)
+        yield missed, NextStep("Keep unsure detections", evidence, action, command)
     else:
         action = "See what the worst images have in common, and label more like them."
         yield missed / 2, NextStep("Teach it what it misses", f"{evidence}.", action)
@@ -266,17 +278,18 @@ def _last_resorts(run: RunReport, found: Analysis) -> Iterator[NextStep]:
     if images < _FEW_IMAGES:
         action = "Hold out more images before you trust a small difference between two runs."
         yield NextStep("Evaluate on more images", evidence, action)
-    command = shlex.join(["harness", "export", "--model_dir", run.model_dir, "--out", "exported"])
     rates = (
         f"At a score of {kept.score:g}, {kept.precision:.0%} of its detections are right, and it "
         f"finds {kept.recall:.0%} of the objects."
     )
-    yield NextStep("Try it on new images", rates, f"Run {command}, then harness predict.")
+    action = "Export it, and give the export to harness predict."
+    yield NextStep("Try it on new images", rates, action, commands.export(run))
     action = "Score it once on images that chose neither the checkpoint nor the threshold."
     yield NextStep("Confirm the scores", evidence, action)
 
 
 _ADVISERS: tuple[Adviser, ...] = (
+    _no_held_out,
     _diagnosed,
     _unfinished,
     _from_scratch,

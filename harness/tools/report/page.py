@@ -44,11 +44,10 @@ class Cell(NamedTuple):
     is_right: bool
 
 
-def render_page(report: Report, generator: str) -> str:
+def render_page(report: Report) -> str:
     runs = report.runs
     return render(
         "report/page.html",
-        generator=generator,
         report=report,
         tables=tables,
         frame=charts,

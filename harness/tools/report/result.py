@@ -1,6 +1,7 @@
 """What `harness report` finds, as Python objects and as JSON."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,6 +54,7 @@ class NextStep(NamedTuple):
     title: str
     evidence: str
     action: str
+    command: str = ""  # that does it, if one can
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -63,6 +65,11 @@ class RunReport:
     step: int
     last_step: int  # of the run's newest checkpoint
     config: messages.Pipeline
+    pipeline: Path  # the config's file
+    is_own_pipeline: bool = True  # or else --pipeline named it
+    overrides: Sequence[str] = ()
+    on_training_images: bool = False  # They were scored, as nothing else was left to score.
+    left_out: int = 0  # evaluation images that are training images too
     metrics: Metrics
     curves: Curves
     analysis: Analysis | None  # None if there are no records to evaluate on
@@ -93,6 +100,8 @@ class RunReport:
             "checkpoint": str(self.checkpoint),
             "step": self.step,
             "images": len(found.by_image) if found else 0,
+            "left_out": self.left_out,
+            "on_training_images": self.on_training_images,
             "metrics": self.metrics,
             "training_map": found and found.training_map,
             "classes": [row._asdict() for row in self.classes],

@@ -32,10 +32,14 @@ def heading(run: RunReport) -> str:
     # The OD API numbers its checkpoints in turn, and not by step.
     which = f"at step {run.step:,}" if any(run.curves) else run.checkpoint.name
     text = f"the {'best' if run.is_best else 'newest'} checkpoint, {which}"
-    if not run.analysis:
-        return text
-    objects = plural(sum(row.objects for row in run.classes), "object")
-    return f"{text}, on {plural(len(run.analysis.by_image), 'image')} with {objects}"
+    if run.analysis:
+        objects = plural(sum(row.objects for row in run.classes), "object")
+        text += f", on {plural(len(run.analysis.by_image), 'image')} with {objects}"
+    if run.left_out:
+        text += f" ({plural(run.left_out, 'training image')} left out)"
+    if run.on_training_images:
+        text += " (on training images, so the scores are too high)"
+    return text
 
 
 def figures(run: RunReport) -> dict[str, float | None]:

@@ -171,6 +171,8 @@ def _steps(run: RunReport) -> Iterator[str]:
                 printable(text), _WIDTH - 5, break_long_words=False, break_on_hyphens=False
             )
             yield from (f"     {line}" for line in lines)
+        if step.command:  # On one line, so that it can be pasted.
+            yield f"       {step.command}"
 
 
 def _where(place: Place) -> str:

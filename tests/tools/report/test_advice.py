@@ -5,7 +5,7 @@ import pytest
 
 from tests.keypoints import CENTER_NET
 from tests.support import one_box
-from tests.tools.report.support import perfect, run_report
+from tests.tools.report.support import perfect, report_of, run_report
 
 NMS = "model.ssd.post_processing.batch_non_max_suppression"
 
@@ -62,6 +62,14 @@ def test_a_model_that_knows_only_its_training_images(job):
     loose = each(lambda b, c, s, n: [(shifted(b), c, s)])
     first = run_report(job(), loose, on_training=perfect).next_steps[0]
     assert "1.00 on training images" in first.evidence
+
+
+def test_scores_on_training_images_are_labelled_and_come_first(job):
+    loose = each(lambda b, c, s, n: [(shifted(b), c, s)])
+    run = run_report(job(), loose, on_training=perfect, on_training_images=True)
+    titles = [step.title for step in run.next_steps]
+    assert (titles[0], "Give it more to learn from" in titles) == ("Hold out some images", False)
+    assert "on training images, so the scores are too high" in repr(report_of(run))
 
 
 def test_small_objects_and_a_rare_class(project):

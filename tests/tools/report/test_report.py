@@ -54,7 +54,7 @@ def test_names_stay_text_and_the_page_loads_nothing(project):
     job = with_classes(project, [MARKUP, "b\\033[2J"], filename=MARKUP)
     other = project.job("model.ssd.num_classes=2")
     runs = run_report(job, erring(2), name=MARKUP), run_report(other, weights=MARKUP)
-    page = Page(render_page(report_of(*runs), "test"))
+    page = Page(render_page(report_of(*runs)))
     assert page.text.count(MARKUP) > 10
     assert not {"script", "img", "link", "iframe"} & {tag for tag, _ in page.tags}
     links = [attributes["href"] for _, attributes in page.tags if "href" in attributes]
@@ -67,7 +67,7 @@ def test_names_stay_text_and_the_page_loads_nothing(project):
 def test_every_class_is_in_the_page_and_the_terminal_stays_short(project, classes):
     job = with_classes(project, [f"kind {n}!" for n in range(classes)])
     report = report_of(run_report(job, erring(classes)))
-    text, lines = Page(render_page(report, "test")).text, report_lines(report)
+    text, lines = Page(render_page(report)).text, report_lines(report)
     assert all(f"kind {n}!" in text for n in range(classes))
     assert ("the other 70" in text) == (classes == 90)
     assert len(lines) < 100
@@ -77,7 +77,7 @@ def test_every_class_is_in_the_page_and_the_terminal_stays_short(project, classe
 def test_a_model_that_detects_nothing(project):
     report = report_of(run_report(project.job(), lambda *_: [], maps=(0.0,)))
     assert "no detection is right" in "\n".join(report_lines(report))
-    assert "not yet good enough" in render_page(report, "test")
+    assert "not yet good enough" in render_page(report)
     assert (
         json.loads(json.dumps(report.to_json(), allow_nan=False))["runs"][0]["errors"]["missed"]
         == 1
@@ -134,8 +134,7 @@ def test_it_opens_a_run_of_format_1_and_changes_nothing(tmp_path):
 def test_without_its_records_a_run_gives_what_it_logged(tmp_path):
     stored = unpack_format_1(tmp_path)
     (tmp_path / "eval.record").unlink()
-    for _again in range(2):  # Its own page may be replaced.
-        report = harness.report(stored.run_folder, html=tmp_path / "a.html")
+    report = harness.report(stored.run_folder, html=tmp_path / "a.html")
     [found] = report.runs
     assert (codes(report.findings), found.threshold) == (["no-evaluation"], None)
     assert found.metrics[MAP] == found.curves.map[-1][1]
@@ -149,7 +148,7 @@ def test_each_refusal_comes_before_any_work(tmp_path):
         ([], 2, "RUN"),
         ([folder, tmp_path / "none"], 1, "no folder here"),
         ([tmp_path / "empty"], 1, "no checkpoint"),
-        ([folder, "--html", tmp_path / "labels.pbtxt"], 1, "--overwrite"),
+        ([folder, "--html", tmp_path / "photo.jpg"], 1, "--overwrite"),
         ([folder, "--set", "eval_input_reader.tf_record_input_reader.input_path=x"], 1, "no file"),
     ]:
         outcome = run("report", *words)
