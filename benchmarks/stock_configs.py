@@ -61,7 +61,8 @@ def _with_keypoints(config: messages.Pipeline, data: Path, readers: list[str]) -
         config.model.center_net.keypoint_estimation_task,
         config.eval_config.parameterized_metric,
     )
-    labels = sorted(task.keypoint_label_to_std)
+    # As in COCO, which the flips are written for: the nose, and then pair after pair.
+    labels = sorted(task.keypoint_label_to_std, key=lambda label: (label.partition("_")[2], label))
     points = " ".join(f'keypoints {{ id: {n} label: "{text}" }}' for n, text in enumerate(labels))
     shown = metric.coco_keypoint_metrics.class_label
     names = f'name: "{task.keypoint_class_name}" display_name: "{shown}"'
@@ -160,7 +161,9 @@ def main() -> None:
                 continue
             source = engine.load(config, with_data(config, Path(scratch)) + shrunk(config))
             checked = engine.check(source, LintOptions(read_data=True), patch=True)
-            if errors := errors_in(checked.findings):
+            # Shrinking the images takes the boxes away from the anchors.
+            kept = [f for f in checked.findings if f.code != "anchors-miss-boxes"]
+            if errors := errors_in(kept):
                 error = next((e for e in errors if e.code == "model-not-supported"), errors[0])
                 outcome, detail = error.code, error.message
             elif args.lint_only:

@@ -15,8 +15,8 @@ from harness.planning.job import Job
 from harness.records.dataset import Dataset
 from harness.records.overlap import ImageDigests, image_digests
 from harness.rules import engine
-from harness.rules.context import LintOptions, ResizerFix
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.rules.context import LintOptions, ResizerFix, Resumed
+from harness.runs.checkpoint_files import checkpoints_in, step_of
 from harness.runs.folder import RunFolder
 from harness.runs.provenance import Provenance, trained_images
 from harness.runtime.devices import Devices
@@ -71,11 +71,13 @@ def plan_training(
     checkpoint = folder.latest_checkpoint
     if checkpoint:
         source = folder.with_label_maps(source, reporter)
+    trained = folder.provenance
     lint_options = LintOptions(
         replicas=devices.all_replicas,
         read_data=True,
         resizer_fix=options.resizer_fix or "best",
         resuming=checkpoint is not None,
+        resumed=Resumed(trained.config, step_of(checkpoint)) if checkpoint and trained else None,
     )
     checked = engine.check(source, lint_options, patch=not options.no_patch, reporter=reporter)
     findings = _report(checked, reporter)

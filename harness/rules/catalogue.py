@@ -3,6 +3,7 @@
 from harness.config import codes as text_codes
 from harness.records import codes as record_codes
 from harness.rules import (
+    anchors,
     augmentations,
     batching,
     checkpoints,
@@ -23,7 +24,7 @@ from harness.rules.context import Rule
 
 _FAMILIES = {
     "Fields": [fields, evaluation, values],
-    "The model": [model, model_garden, scores],
+    "The model": [model, anchors, model_garden, scores],
     "Batches and augmentation": [batching, sampling, augmentations],
     "Schedules": [schedule],
     "Paths and checkpoints": [paths, checkpoints],

@@ -3,12 +3,16 @@
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from harness.config import messages
 from harness.config.document import Document, Field
 from harness.config.label_map import LabelMap
 from harness.config.paths import resolve
-from harness.findings.finding import Finding
+from harness.config.schedules import has_steps_left
+from harness.config.schema import is_repeated
+from harness.config.syntax import remove_field, replace_field
+from harness.findings.finding import Edit, Finding, Fix
 from harness.records.input_files import InputFiles
 from harness.specs.architectures import ARCHITECTURES, architecture_to_build
 from harness.specs.architectures.base import Lacking
@@ -20,6 +24,18 @@ if TYPE_CHECKING:
 ResizerFix = Literal["pad", "buckets", "fixed", "one_per_replica"]
 
 
+class Resumed(NamedTuple):
+    """The run that training goes on with."""
+
+    config: messages.Pipeline  # as it was last trained
+    step: int
+
+
+@dataclass(frozen=True)
+class Patch(Fix):
+    """A fix that `train` makes even for a warning, as the result would be wrong without it."""
+
+
 @dataclass(frozen=True)
 class LintOptions:
     replicas: int = 1
@@ -27,6 +43,7 @@ class LintOptions:
     resizer_fix: ResizerFix | Literal["best"] = "pad"  # "best" is buckets where they pay, else pad
     training: bool = True  # false when only evaluating, which needs none of the training blocks
     resuming: bool = False  # from the run's own checkpoint, so the one to fine-tune may be gone
+    resumed: Resumed | None = None  # None when resuming only to look at steps that are done
 
 
 class Context:
@@ -68,6 +85,37 @@ class Context:
     def extractor_type(self) -> str:
         return str(self.model.value.feature_extractor.type) if self.model else ""
 
+    @property
+    def takes_steps(self) -> bool:
+        """Whether the job will train. One that only opens a stored run is refused less."""
+        if resumed := self.options.resumed:
+            return has_steps_left(self.root.value, resumed.step)
+        return self.options.training and not self.options.resuming
+
+    def patch(self, summary: str, *values: tuple[Field, str], binding: bool = False) -> Fix:
+        """The fix that gives each field its text, which `train` makes unless that would stop it.
+
+        It would if the resumed run was trained without the fix, and either has no steps left or,
+        for a `binding` fix, has checkpoints that depend on these fields.
+        """
+        is_settled = (binding or not self.takes_steps) and all(
+            self._is_as_trained(field) for field, _ in values
+        )
+        edits = tuple(edit for field, text in values for edit in _edits(field, text))
+        return (Fix if is_settled else Patch)(summary, edits, changes_learning=True)
+
+    def _is_as_trained(self, field: Field) -> bool:
+        if not self.options.resumed:
+            return False
+        trained: Any = self.options.resumed.config
+        now = self.root.value
+        for name in field.path.split("."):
+            is_list = is_repeated(now.DESCRIPTOR.fields_by_name[name])
+            trained, now = getattr(trained, name), getattr(now, name)
+            if is_list:
+                break
+        return bool(trained == now)
+
     def blocks(self) -> Iterator[Field]:
         """The top-level blocks that the job at hand reads."""
         for block in self.root.children():
@@ -94,6 +142,9 @@ class Context:
         if not (reader and self.model):
             return None
         label_map, num_classes = self.label_map_field(reader), self.model.value.num_classes
+        if classes := self.read_label_map(reader)[0]:
+            # Too low a num_classes is one error in the config, and none in the records.
+            num_classes = max(num_classes, classes.highest_id)
         is_training = reader is self.train_reader
         return self.files.dataset(
             reader,
@@ -105,6 +156,14 @@ class Context:
         )
 
 
+def _edits(field: Field, text: str) -> list[Edit]:
+    if not (field.nodes and is_repeated(field.descriptor)):
+        return [field.assign(text)]
+    *earlier, last = {node.start: node for node in field.nodes}.values()  # A list is one place.
+    removals = [remove_field(field.source, node) for node in earlier]
+    return [*removals, replace_field(field.source, last, f"{field.name}: {text}")]
+
+
 Check = Callable[[Context], Iterator[Finding]]
 
 
@@ -114,8 +173,11 @@ class Rule:
     explanation: str
     check: Check
     training_only: bool
+    may_be_meant: bool  # A run can go on despite its errors, so an ignore comment counts for them.
 
 
-def rule(code: str | None, *, training_only: bool = False) -> Callable[[Check], Rule]:
+def rule(
+    code: str | None, *, training_only: bool = False, may_be_meant: bool = False
+) -> Callable[[Check], Rule]:
     """The function's docstring is what `harness explain CODE` and docs/rules.md show."""
-    return lambda check: Rule(code, inspect.getdoc(check) or "", check, training_only)
+    return lambda check: Rule(code, inspect.getdoc(check) or "", check, training_only, may_be_meant)

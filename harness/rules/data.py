@@ -1,12 +1,18 @@
 """The label maps, and what the index says of a data set as a whole."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from harness.config.document import Field
 from harness.config.paths import reader_paths, record_files
-from harness.findings.finding import Finding, Fix, HarnessError
+from harness.findings.finding import Finding, Fix, HarnessError, Severity
 from harness.findings.render import plural
 from harness.rules.context import Context, rule
 from harness.sampling.batch_sizes import examples_in_run
+
+if TYPE_CHECKING:
+    from harness.rules.tallies import UnknownText
 
 _TABLE_ROWS = 20
 
@@ -104,15 +110,23 @@ def every_class_has_boxes(context: Context) -> Iterator[Finding]:
     datasets = [context.dataset(reader) for reader in context.readers]
     if not (label_map and all(dataset and dataset.box_count for dataset in datasets)):
         return
-    from harness.rules.tallies import boxes_by_class
+    from harness.rules.tallies import boxes_by_class, skipped_classes
 
     counts = [boxes_by_class(dataset) for dataset in datasets if dataset]
     rows = {number: [count[number] for count in counts] for number in sorted(label_map.names)}
-    if not (lacking := [number for number, row in rows.items() if not all(row)]):
+    # Where a class's boxes are in skipped records, those records' own findings give the cause.
+    skipped = [skipped_classes(dataset) for dataset in datasets if dataset]
+    lacking = [
+        number
+        for number, row in rows.items()
+        if any(not count and number not in lost for count, lost in zip(row, skipped, strict=True))
+    ]
+    if not lacking:
         return
     shown = [*lacking, *(number for number in rows if all(rows[number]))][:_TABLE_ROWS]
     table = [("class", *("train", "eval")[: len(counts)])]
     table += [(label_map.names[number], *map(str, rows[number])) for number in shown]
+    is_unused = any(not any(rows[number]) for number in lacking)
     width = max(len(name) for name, *_ in table)
     yield context.label_map_field(context.train_reader).finding(
         "warning",
@@ -120,7 +134,8 @@ def every_class_has_boxes(context: Context) -> Iterator[Finding]:
         f"{len(lacking)} of the {plural(len(rows), 'class')} cannot be learned or scored",
         *(name.ljust(width) + "".join(f"{cell:>9}" for cell in cells) for name, *cells in table),
         *([f"and {len(rows) - len(shown):,} more"] if len(rows) > len(shown) else []),
-        "fix: add boxes, split the data so that both parts have every class, or drop the class",
+        "fix: add boxes, or split the data so that both parts have every class",
+        *(["or: drop the classes that have no boxes"] if is_unused else []),
     )
 
 
@@ -131,63 +146,84 @@ def class_texts_are_known(context: Context) -> Iterator[Finding]:
     The OD API drops those boxes without a word. Here each such record is skipped, and this finding
     adds them up, since one change to the label map usually mends them all.
     """
+    uses: dict[str, list[tuple[Field, UnknownText]]] = defaultdict(list)
     for reader in context.readers:
         dataset, label_map = context.dataset(reader), context.read_label_map(reader)[0]
-        if not (dataset and label_map):
-            continue
-        from harness.rules.tallies import unknown_texts
+        if dataset and label_map:
+            from harness.rules.tallies import unknown_texts
 
-        common = [entry for entry in unknown_texts(dataset, label_map) if entry.records > 1]
-        for text, boxes, records in common[:_TABLE_ROWS]:
-            near = label_map.nearest(text)
-            yield context.label_map_field(reader).finding(
-                "warning",
-                "class-not-in-label-map",
-                f'"{text}" is not in the label map, so {plural(records, "record")} of '
-                f"{reader.name} with {plural(boxes, 'such box')} will be skipped",
-                f'fix: rename "{near}" to it, if they are one class' if near else "fix: add it",
-            )
+            for entry in unknown_texts(dataset, label_map):
+                uses[entry.text].append((reader, entry))
+    common = [text for text, found in uses.items() if sum(e.records for _, e in found) > 1]
+    for text in common[:_TABLE_ROWS]:
+        reader = uses[text][0][0]
+        label_map = context.read_label_map(reader)[0]
+        near = label_map.nearest(text) if label_map else None
+        records = " and ".join(f"{plural(e.records, 'record')} of {r.name}" for r, e in uses[text])
+        boxes = plural(sum(entry.boxes for _, entry in uses[text]), "such box")
+        yield context.label_map_field(reader).finding(
+            "warning",
+            "class-not-in-label-map",
+            f'"{text}" is not in the label map, so {records} with {boxes} will be skipped',
+            f'fix: rename "{near}" to it, if they are one class' if near else "fix: add it",
+        )
 
 
 @rule(None)
 def ids_start_at_one(context: Context) -> Iterator[Finding]:
-    for reader in context.readers:
-        if not (context.model and (dataset := context.dataset(reader))):
-            continue
-        from harness.records.labels import COSTS, ids_start_at_zero, off_by_one
+    datasets = [(reader, found) for reader in context.readers if (found := context.dataset(reader))]
+    if not (context.model and datasets):
+        return
+    from harness.records.labels import COSTS, ids_start_at_zero, off_by_one
 
-        # Shards are judged together, since one may happen to lack the first or last class.
-        highest = ids_start_at_zero(dataset.files, context.read_label_map(reader)[0])
-        found = {fault.code for _, fault in dataset.faults}
+    # Files are judged together first, since one may happen to lack the first or last class.
+    for group in (datasets, *([one] for one in datasets)):
+        reader, files = group[0][0], [file for _, dataset in group for file in dataset.files]
+        label_map = context.read_label_map(reader)[0]
+        highest = ids_start_at_zero(files, label_map)
+        found = {fault.code for _, dataset in group for _, fault in dataset.faults}
         code = next((code for code in COSTS if code in found), None)
-        if code and highest is not None and highest < context.model.value.num_classes:
-            yield reader_paths(reader)[0].finding("warning", code, *off_by_one(highest, code))
+        if (
+            code
+            and highest is not None
+            and (label_map or highest < context.model.value.num_classes)
+        ):
+            # Where class text decides, or steps that are done are looked at, no harm follows.
+            is_wrong = code == "label-out-of-range" and (
+                context.takes_steps or not context.options.training
+            )
+            severity: Severity = "error" if is_wrong else "warning"
+            yield reader_paths(reader)[0].finding(severity, code, *off_by_one(highest, code))
+            return
 
 
 @rule("boxes-capped", training_only=True)
 def cap_leaves_the_boxes(context: Context) -> Iterator[Finding]:
     """Images have more boxes than `max_number_of_boxes`.
 
-    The rest are taught as background. The limit that counts is in `train_input_reader`, and is 100
-    unless set; the one in `train_config` is never read. `--fix` raises the right one.
+    The rest would be taught as background. The limit that counts is in `train_input_reader`, and
+    is 100 unless set; the one in `train_config` is never read. `--fix` and `train` raise the right
+    one to the fullest image's boxes.
     """
     cap, decoy = (b / "max_number_of_boxes" for b in (context.train_reader, context.train_config))
+    severity: Severity = "warning"
     if dataset := context.dataset(context.train_reader):
         counts = dataset.records["box_count"][dataset.usable]
-        over = int((counts > cap.value).sum())
-        if over < 2:  # The record's own finding says it all.
+        if not (over := int((counts > cap.value).sum())):
             return
         place, needed = cap, int(counts.max())
         message = f"{over:,} images have more than {cap.value} boxes, and up to {needed}"
+        if over == 1:  # The record's own warning names it.
+            severity, message = "note", f"an image has {needed} boxes, and the limit is {cap.value}"
     elif decoy.is_set and decoy.value > cap.value and context.train_reader.is_set:
         place, needed = decoy, decoy.value
         message = f"this limit is never read, and the one in train_input_reader is {cap.value}"
     else:
         return
     summary = f"set max_number_of_boxes: {needed} in train_input_reader"
-    fix = Fix(summary, (cap.assign(str(needed)),), changes_learning=True)
     cost = "boxes past the limit are taught as background"
-    yield place.finding("warning", "boxes-capped", message, cost, fix=fix)
+    fix = context.patch(summary, (cap, str(needed)))
+    yield place.finding(severity, "boxes-capped", message, cost, fix=fix)
 
 
 @rule("run-length", training_only=True)

@@ -17,9 +17,11 @@ from harness.findings.finding import Edit, Finding, HarnessError, errors_in, sto
 from harness.findings.reporter import SILENT, Reporter
 from harness.records.input_files import InputFiles
 from harness.rules.catalogue import CODES, RULES
-from harness.rules.context import Context, LintOptions
+from harness.rules.causes import record_findings, without_consequences
+from harness.rules.context import Context, LintOptions, Patch
 
 _MAX_ROUNDS = 200
+_MAY_BE_MEANT = {rule.code for rule in RULES if rule.may_be_meant}
 
 _DIRECTIVE = re.compile(r"#\s*harness:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
@@ -28,7 +30,7 @@ _DIRECTIVE = re.compile(r"#\s*harness:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 class Checked:
     context: Context
     findings: list[Finding]
-    patched: list[Finding]  # errors whose fixes are already in the context's text
+    patched: list[Finding]  # whose fixes are already in the context's text
 
 
 @dataclass(frozen=True)
@@ -53,26 +55,30 @@ def load(
 def check(
     source: Source, options: LintOptions, *, patch: bool = False, reporter: Reporter = SILENT
 ) -> Checked:
-    """For a job about to run, so no comment can silence an error, and only errors are patched.
+    """For a job about to run, so a comment silences only what the job can go on with.
 
+    With `patch`, it makes the fixes of errors, and every `Patch`.
     Raises HarnessError only if the text cannot be parsed at all, or is no config.
     """
     if is_label_map(source):
         require_protobuf_text(source)  # JSON and YAML can have ids too.
         remedy = "fix: name the pipeline.config, whose label_map_path names this file"
         raise stop("file-unreadable", "this is a label map, not a config", remedy, file=source.path)
-    files = InputFiles(reporter)
+    files, is_ignored = InputFiles(reporter), _ignored_in_their_files(source)
+
+    def stands(finding: Finding) -> bool:
+        is_fatal = finding.severity == "error" and finding.code not in _MAY_BE_MEANT
+        return is_fatal or not is_ignored(finding)
 
     def examine(text: Source) -> list[Finding]:
-        return _run_rules(Context(parse(text), options, files))
+        findings = _run_rules(Context(parse(text), options, files))
+        return without_consequences([*filter(stands, findings)])
 
     def is_patched(finding: Finding) -> bool:
-        return patch and finding.severity == "error"
+        return patch and (finding.severity == "error" or isinstance(finding.fix, Patch))
 
     result = _converge(source, examine, is_patched)
-    is_ignored = _ignored_in_their_files(source)
-    findings = [f for f in result.findings if f.severity == "error" or not is_ignored(f)]
-    return Checked(Context(parse(result.source), options, files), findings, result.fixed)
+    return Checked(Context(parse(result.source), options, files), result.findings, result.fixed)
 
 
 def lint_source(
@@ -86,18 +92,22 @@ def lint_source(
     """A config or a label map, less what its comments or `ignored` silence."""
     files, is_ignored = InputFiles(reporter), _ignored_in_their_files(source)
 
+    def standing(findings: list[Finding]) -> list[Finding]:
+        return [f for f in dict.fromkeys(findings) if f.code not in ignored and not is_ignored(f)]
+
     def examine(text: Source) -> list[Finding]:
         try:
             if is_label_map(text):
-                findings = [*parse_label_map(text)[1], *Ignores(text).mistakes]
-            else:
-                context = Context(parse(text), options, files)
-                findings = _run_rules(context) + _record_findings(context)
+                return standing([*parse_label_map(text)[1], *Ignores(text).mistakes])
+            context = Context(parse(text), options, files)
+            return without_consequences(standing(_run_rules(context) + record_findings(context)))
         except HarnessError as error:
             return list(error.findings)  # Nothing else was checked, so this must show.
-        return [f for f in dict.fromkeys(findings) if f.code not in ignored and not is_ignored(f)]
 
-    return _converge(source, examine, lambda finding: fix and finding.severity != "note")
+    def is_fixed(finding: Finding) -> bool:
+        return fix and (finding.severity != "note" or isinstance(finding.fix, Patch))
+
+    return _converge(source, examine, is_fixed)
 
 
 def _converge(
@@ -136,11 +146,6 @@ def _held_back(finding: Finding, rejected: Finding) -> Finding:
     others = [detail for detail in finding.details if detail.startswith("or:")]
     reasons = [detail for detail in finding.details if detail not in others]
     return replace(finding, fix=None, details=(*reasons, advice, *others))
-
-
-def _record_findings(context: Context) -> list[Finding]:
-    datasets = filter(None, map(context.dataset, context.readers))
-    return [dataset.finding(*entry) for dataset in datasets for entry in dataset.faults]
 
 
 def _ignored_in_their_files(config: Source) -> Callable[[Finding], bool]:

@@ -16,7 +16,12 @@ _PERMUTATIONS = {
     "random_vertical_flip": "keypoint_flip_permutation",
     "random_rotation90": "keypoint_rot_permutation",
 }
-_MIRRORED = {"random_horizontal_flip": ("left", "right"), "random_vertical_flip": ("top", "bottom")}
+_LEFT_RIGHT, _TOP_BOTTOM = {"left": "right", "l": "r"}, {"top": "bottom"}
+# The words that a flip exchanges, the likelier first. Any mirror swaps a body's left and right.
+_MIRRORED = {
+    "random_horizontal_flip": [_LEFT_RIGHT],
+    "random_vertical_flip": [_TOP_BOTTOM, _LEFT_RIGHT],
+}
 _NO_KEYPOINTS = "the model predicts no keypoints"
 
 
@@ -125,16 +130,19 @@ def _permutations(context: Context) -> Iterator[tuple[str, Field]]:
 
 @rule("keypoint-permutation", training_only=True)
 def flips_renumber_them(context: Context) -> Iterator[Finding]:
-    """A flip does not say what each keypoint becomes in the mirror, or its list is unsound.
+    """A flip does not say what each keypoint becomes in the mirror, or says it wrongly.
 
     A left eye must become a right eye, or the model learns both in one place. List, for each of the
-    reader's `num_keypoints`, the id that it comes from. The OD API fails without the list.
+    reader's `num_keypoints`, the id that it comes from. The OD API fails without the list. Where
+    the list contradicts labels such as `left_eye` and `right_eye`, `--fix` and `train` follow the
+    labels.
     """
     count, label_map = context.train_reader.value.num_keypoints, _label_map(context)[0]
     if not (count > 0 and label_map and _sets(context)):
         return
     for name, field in _permutations(context):
         if len(field.value) == count and sorted(field.value) == [*range(count)]:
+            yield from _against_labels(context, label_map, name, field)
             continue
         if field.value:
             message = f"this list must hold each number from 0 to {count - 1} once"
@@ -144,19 +152,65 @@ def flips_renumber_them(context: Context) -> Iterator[Finding]:
             continue
         remedy = "list the id that each keypoint comes from"
         if name in _MIRRORED and count <= 1000:
-            guess = _mirrored(label_map, count, *_MIRRORED[name])
+            pairs = next(iter(_readings(label_map, name, count)), {})
+            guess = [pairs.get(number, number) for number in range(count)]
             remedy = f"if their labels tell which are a pair, write {field.name}: {guess}"
         yield field.finding("error", "keypoint-permutation", message, f"fix: {remedy}")
 
 
-def _mirrored(label_map: LabelMap, count: int, one: str, other: str) -> list[int]:
-    sources, opposite = {}, {one: other, other: one}
+def _against_labels(
+    context: Context, label_map: LabelMap, flip: str, field: Field
+) -> Iterator[Finding]:
+    """Judges a sound list by the keypoints whose labels name their partners."""
+    given = list(field.value)
+    readings = _readings(label_map, flip, len(given))
+    if not readings or any(pairs.items() <= dict(enumerate(given)).items() for pairs in readings):
+        return
+    pairs = readings[0]
+    labels = {number: label for points in label_map.keypoints.values() for number, label in points}
+    # A pair that the labels do not show is the user's own knowledge, and stays.
+    own = {n: other for n, other in enumerate(given) if given[other] == n and other not in pairs}
+    right = [pairs.get(number, own.get(number, number)) for number in range(len(given))]
+    wrong = min(number for number, source in pairs.items() if given[number] != source)
+    source = labels.get(given[wrong], f"keypoint {given[wrong]}")
+    fate = "keeps its place" if given[wrong] == wrong else f'comes from "{source}"'
+    message = f'in this list "{labels[wrong]}" {fate}, and its mirror is "{labels[pairs[wrong]]}"'
+    cost = "flipped images would teach the model these keypoints in the wrong places"
+    summary = f"set {field.name}: {right}"
+    # Upside down, labels of the picture's own left and right do keep their places.
+    is_plain = flip == "random_vertical_flip" and given == sorted(given)
+    if is_plain and readings == [_pairs(label_map, _LEFT_RIGHT, len(given))]:
+        remedy = f"fix: if left and right are the object's own, {summary}"
+        yield field.finding("warning", "keypoint-permutation", message, cost, remedy)
+        return
+    fix = context.patch(summary, (field, str(right)))
+    yield field.finding("warning", "keypoint-permutation", message, cost, fix=fix)
+
+
+def _readings(label_map: LabelMap, flip: str, count: int) -> list[dict[int, int]]:
+    """Each way in which the labels pair keypoints under this flip, the likelier first."""
+    return [
+        pairs for words in _MIRRORED.get(flip, []) if (pairs := _pairs(label_map, words, count))
+    ]
+
+
+def _pairs(label_map: LabelMap, words: dict[str, str], count: int) -> dict[int, int]:
+    """Each keypoint's partner: the one of its class whose label has the opposite words."""
+    opposite = words | {other: one for one, other in words.items()}
+    # A single letter counts only where it stands alone, as in l_eye or LShoulder.
+    pattern = "|".join(word if word[1:] else rf"(?<![a-z]){word}(?![a-z])" for word in opposite)
+    pairs = {}
     for points in label_map.keypoints.values():
-        ids = {label.lower(): number for number, label in points}
+        ids = {
+            re.sub("(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", " ", label).lower(): number
+            for number, label in points
+            if 0 <= number < count
+        }
         for label, number in ids.items():
-            pair = re.sub(f"{one}|{other}", lambda word: opposite[word[0]], label)
-            sources[number] = ids.get(pair, number)
-    return [sources.get(number, number) for number in range(count)]
+            partner = ids.get(re.sub(pattern, lambda word: opposite[word[0]], label), number)
+            if partner != number:
+                pairs[number] = partner
+    return pairs
 
 
 @rule(None)

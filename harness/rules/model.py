@@ -84,7 +84,8 @@ def grid_follows_the_map(context: Context) -> Iterator[Finding]:
     """Grid anchors are not spaced as the cells of the feature map are.
 
     They then cover only part of the image, or run past it, and objects elsewhere are never found.
-    Inception v2 has a stride of 16 whatever `first_stage_features_stride` says.
+    Inception v2 has a stride of 16 whatever `first_stage_features_stride` says. `--fix` and
+    `train` set the map's stride.
     """
     model, spec = context.supported_model, context.architecture
     if not (model and spec and spec.takes_grid_anchors):
@@ -95,13 +96,13 @@ def grid_follows_the_map(context: Context) -> Iterator[Finding]:
     stride = 2 ** min(levels.start, spec.extractor.backbone.top_level)
     wrong = [f for name in ("height", "width") if (f := anchors / f"{name}_stride").value != stride]
     if wrong and len(levels) == 1:
-        edits = tuple(field.assign(str(stride)) for field in wrong)
+        values = [(field, str(stride)) for field in wrong]
         yield wrong[0].finding(
             "warning",
             "anchor-stride",
             f"anchors are {wrong[0].value} pixels apart, but the map's cells are {stride}",
             "they will not lie where their features are",
-            fix=Fix(f"set both strides to {stride}", edits, changes_learning=True),
+            fix=context.patch(f"set both strides to {stride}", *values, binding=True),
         )
 
 

@@ -123,32 +123,42 @@ def _suggestion(field: Field, tried: tuple[str, ...]) -> str:
     return "correct the path; it is tried from the working directory, then the config's folder"
 
 
-@rule("shards-missing")
+@rule("shards-missing", may_be_meant=True)
 def shards_complete(context: Context) -> Iterator[Finding]:
     """Only some of a file's shards are read.
 
-    Names such as `train-00003-of-00010` say how many there are. The run would use part of the data
-    without a word. Copy the rest, or widen the pattern.
+    Names such as `train-00003-of-00010` say how many there are. Where a pattern asks for a shard
+    that is absent, training is refused: copy the rest. Naming only some shards is a warning.
     """
     for reader in context.readers:
-        found: dict[tuple[str, int, str], set[int]] = defaultdict(set)
+        found: dict[tuple[str, str, str], set[int]] = defaultdict(set)
         for match in filter(None, map(_SHARD.fullmatch, record_files(reader))):
-            found[match[1], int(match[3]), match[4]].add(int(match[2]))
-        for (stem, total, _), numbers in found.items():
-            if len(numbers) < total:
-                yield reader_paths(reader)[0].finding(
-                    "warning",
-                    "shards-missing",
-                    f"only {len(numbers)} of the {total} shards of {Path(stem).name} are read",
-                    "fix: unless that is meant, copy the rest, or widen the pattern",
-                )
+            found[match[1], match[3], match[4]].add(int(match[2]))
+        for (stem, written, ending), numbers in found.items():
+            if len(numbers) >= (total := int(written)):
+                continue
+            absent = next(number for number in range(total + 1) if number not in numbers)
+            name = f"{stem}-{absent:0{len(written)}}-of-{written}{ending}"
+            is_lost = any(
+                fnmatch.fnmatch(Path(name).name, Path(path.value).name)
+                for path in reader_paths(reader)
+            )
+            yield reader_paths(reader)[0].finding(
+                "error" if is_lost and context.takes_steps else "warning",
+                "shards-missing",
+                f"only {len(numbers)} of the {total} shards of {Path(stem).name} are read",
+                f"fix: copy the rest, such as {Path(name).name}; or list the files that are meant"
+                if is_lost
+                else "fix: unless that is meant, copy the rest, or widen the pattern",
+            )
 
 
 @rule("eval-on-train-data", training_only=True)
 def eval_is_separate(context: Context) -> Iterator[Finding]:
     """Evaluation reads a file that training reads too.
 
-    Its scores will be higher than the model earns on new images. Evaluate on held-out records.
+    Scores leave those images out or, if none is left, are labelled as on training images.
+    Evaluate on held-out records.
     Where the files are absent, the paths and patterns themselves are compared.
     """
     trained_on = {os.path.realpath(file) for file in record_files(context.train_reader)}
@@ -163,7 +173,7 @@ def eval_is_separate(context: Context) -> Iterator[Finding]:
             "warning",
             "eval-on-train-data",
             message,
-            "its scores will be higher than the model earns on new images",
+            "scores leave those images out or, if none is left, are labelled as on training images",
             "fix: evaluate on records that are held out",
         )
 

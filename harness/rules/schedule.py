@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterator
 
 from harness.config.document import Field
-from harness.config.schedules import describe_rates, sampled_rates
+from harness.config.schedules import describe_rates, rate_at, sampled_rates
+from harness.config.schema import message_class
 from harness.config.syntax import remove_field
-from harness.findings.finding import Finding, Fix
+from harness.findings.finding import Finding, Fix, Severity
 from harness.rules.context import Context, rule
 from harness.rules.values import is_sound
 from harness.sampling.batch_sizes import rate_factor
@@ -17,6 +18,7 @@ _USUAL_RATE_PER_IMAGE = 0.04 / 64
 _HIGH_RATE_PER_IMAGE = 10 * _USUAL_RATE_PER_IMAGE
 _HIGH_ADAM_RATE = 0.01
 _VANISHED = 1e-6  # of the peak rate
+_WASTED = 0.1  # of a run's steps, at a vanished rate
 
 
 def _schedule(context: Context, kind: str | None = None) -> Field | None:
@@ -64,18 +66,20 @@ def warmup_rises(context: Context) -> Iterator[Finding]:
     """The warm-up starts above the base rate.
 
     The first steps, which are the likeliest to diverge, then get the highest rate. It follows from
-    lowering `learning_rate_base` and leaving `warmup_learning_rate`. Lower both.
+    lowering `learning_rate_base` and leaving `warmup_learning_rate`. `--fix` and `train` start the
+    warm-up at a third of the base rate.
     """
     if not (cosine := _schedule(context, _COSINE)):
         return
     config = cosine.value
     if config.warmup_steps and config.warmup_learning_rate > config.learning_rate_base:
-        yield (cosine / "warmup_learning_rate").finding(
+        field, start = cosine / "warmup_learning_rate", f"{config.learning_rate_base / 3:.3g}"
+        yield field.finding(
             "warning",
             "warmup-above-base",
             f"the warm-up starts at {config.warmup_learning_rate:g}, "
             f"above the base rate of {config.learning_rate_base:g}, so it cools down instead",
-            "fix: set warmup_learning_rate to a third of learning_rate_base or less",
+            fix=context.patch(f"set warmup_learning_rate to {start}", (field, start)),
         )
 
 
@@ -105,45 +109,64 @@ def warmup_ends(context: Context) -> Iterator[Finding]:
         )
 
 
-@rule("learning-rate-zero", training_only=True)
+@rule("learning-rate-zero", training_only=True, may_be_meant=True)
 def rate_stays_alive(context: Context) -> Iterator[Finding]:
     """The learning rate is 0, or next to it, for the end of the run.
 
     Those steps cost their time and learn nothing. A cosine schedule is 0 after `total_steps`, so
-    change that whenever you change `num_steps`. A run with no `num_steps` goes on past it.
+    `--fix` and `train` stretch it to `num_steps`, or end a run that has no `num_steps` with it. In
+    any other schedule it is an error, once it takes a tenth of the run.
     """
     steps, schedule = context.train_config / "num_steps", _schedule(context)
     if not (schedule and schedule.parent):
         return
     rates = sampled_rates(schedule.parent.value, steps.value)
-    peak, last = max(rates), rates[-1]
-    if schedule.name == _COSINE and peak:
-        total = schedule.value.total_steps
-        if not steps.value and _has_decay(schedule):
-            yield (schedule / "total_steps").finding(
-                "warning",
-                "learning-rate-zero",
-                f"the learning rate is 0 after step {total}, and with no num_steps the run goes on",
-                _rates(context, schedule),
-                f"fix: set num_steps to {total}",
-            )
-        elif steps.value > total and _has_decay(schedule):
-            yield steps.finding(
-                "warning",
-                "learning-rate-zero",
-                f"the learning rate is 0 after step {total}, "
-                f"so the last {steps.value - total} steps learn nothing",
-                _rates(context, schedule),
-                f"fix: set total_steps to {steps.value}, or num_steps to {total}",
-            )
-    elif last <= _VANISHED * peak and not 0 < steps.value <= _warmup_steps(schedule):
-        yield schedule.finding(
+    if schedule.name == _COSINE and schedule.value.learning_rate_base:
+        if _has_decay(schedule) and not 0 < steps.value <= schedule.value.total_steps:
+            yield _past_the_cosine(context, schedule)
+        return
+    vanished = _VANISHED * max(rates)
+    if rates[-1] > vanished or (vanished and 0 < steps.value <= _warmup_steps(schedule)):
+        return
+    wasted = len([*itertools.takewhile(lambda rate: rate <= vanished, reversed(rates))])
+    is_costly = not steps.value or wasted >= _WASTED * len(rates)
+    severity: Severity = "error" if is_costly and context.takes_steps else "warning"
+    yield schedule.finding(
+        severity,
+        "learning-rate-zero",
+        f"{'the end of ' if vanished else ''}the run learns nothing at this rate",
+        _rates(context, schedule),
+        "fix: raise the rate, let it decay more slowly, or end the run sooner",
+    )
+
+
+def _past_the_cosine(context: Context, cosine: Field) -> Finding:
+    steps, total = context.train_config / "num_steps", cosine / "total_steps"
+    message = f"the learning rate is 0 after step {total.value}"
+    if not steps.value:
+        return total.finding(
             "warning",
             "learning-rate-zero",
-            f"{'the end of ' if peak else ''}the run learns nothing at this rate",
-            _rates(context, schedule),
-            "fix: raise the rate, or let it decay more slowly",
+            f"{message}, and with no num_steps the run goes on",
+            _rates(context, cosine),
+            fix=context.patch(f"set num_steps to {total.value}", (steps, str(total.value))),
         )
+    summary = f"set total_steps to {steps.value}, so that the rate reaches 0 at the last step"
+    details = [_rates(context, cosine)]
+    if (resumed := context.options.resumed) and context.takes_steps:
+        stretched = message_class("LearningRate")()
+        stretched.cosine_decay_learning_rate.CopyFrom(cosine.value)
+        stretched.cosine_decay_learning_rate.total_steps = steps.value
+        rate = rate_at(stretched, resumed.step)
+        details.append(f"on the longer cosine, step {resumed.step + 1} has a rate of {rate:.3g}")
+    return steps.finding(
+        "warning",
+        "learning-rate-zero",
+        f"{message}, so the last {steps.value - total.value} steps learn nothing",
+        *details,
+        f"or: set num_steps to {total.value}",
+        fix=context.patch(summary, (total, str(steps.value))),
+    )
 
 
 @rule("schedule-unfinished", training_only=True)

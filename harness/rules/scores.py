@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from harness.config.checkpoint_index import checkpoint_type
 from harness.config.document import Field
 from harness.config.schema import enum_name
-from harness.findings.finding import Finding, Fix
+from harness.findings.finding import Finding
 from harness.rules.context import Context, rule
+from harness.specs.fields import MOST_KEPT
 
 FEWEST_FOR_BATCH_NORM = 4
 _SLOW_DECAY = 0.99
@@ -31,7 +32,7 @@ def converter_matches_the_loss(context: Context) -> Iterator[Finding]:
 
     It is IDENTITY unless set, so scores are raw logits, and the default `score_threshold` of 0 then
     drops every detection under 50%. SOFTMAX on a model trained with sigmoids ranks detections
-    wrongly. `--fix` writes the converter that matches the loss.
+    wrongly. `--fix` and `train` write the converter that matches the loss.
     """
     if not (context.architecture and (block := _post_processing(context))):
         return
@@ -45,7 +46,7 @@ def converter_matches_the_loss(context: Context) -> Iterator[Finding]:
             "score-converter",
             f"scores go through {found}, but the loss trains them for {wanted}",
             "they will not be probabilities, and thresholds and mAP will mislead",
-            fix=Fix(f"set score_converter: {wanted}", (field.assign(wanted),)),
+            fix=context.patch(f"set score_converter: {wanted}", (field, wanted)),
         )
 
 
@@ -55,13 +56,15 @@ def threshold_leaves_detections(context: Context) -> Iterator[Finding]:
 
     mAP rewards unsure detections too, and a young model has no others. Keep it near 0 and filter
     when you use the model. At 1 or more nothing is left, which is an error; from 0.4 it is a note.
-    A `first_stage_nms_score_threshold` of 1 leaves Faster R-CNN no proposals, and is a warning.
+    A `first_stage_nms_score_threshold` of 1 leaves Faster R-CNN no proposals, so `--fix` and
+    `train` set it to 0.
     """
     model, spec = context.model, context.architecture
     name = spec.proposal_threshold_field if spec else None
     if model and name and (first := model / name).value == 1:
         message = "no proposal can score over 1, so nothing reaches the second stage or is detected"
-        yield first.finding("warning", "score-threshold", message, "fix: set it to 0")
+        fix = context.patch("set it to 0", (first, "0"))
+        yield first.finding("warning", "score-threshold", message, fix=fix)
     if not (block := _post_processing(context)):
         return
     field = block / "batch_non_max_suppression" / "score_threshold"
@@ -73,6 +76,46 @@ def threshold_leaves_detections(context: Context) -> Iterator[Finding]:
             f"only detections scoring over {field.value:g}, on a scale to 1, are kept and scored",
             "fix: lower it to 0.001, and filter when you use the model",
         )
+
+
+@rule("detections-capped")
+def limits_leave_every_object(context: Context) -> Iterator[Finding]:
+    """An image has more objects than the model may detect.
+
+    Post-processing keeps 100 detections unless told otherwise, so even a perfect model would miss
+    the rest. `--fix` and `train` raise the limits to twice the fullest image's
+    objects, which leaves room for unsure detections.
+    """
+    model, spec = context.supported_model, context.architecture
+    datasets = [found for reader in context.readers if (found := context.dataset(reader))]
+    if not (model and spec and datasets):
+        return
+    from harness.rules.tallies import most_objects
+
+    in_image, of_class = map(max, zip(*map(most_objects, datasets), strict=True))
+    limits = [(_at(model, path), in_image) for path in spec.detection_limits]
+    if (block := _post_processing(context)) and (nms := block / "batch_non_max_suppression").is_set:
+        limits += [(nms / "max_detections_per_class", of_class)]
+        limits += [(nms / "max_total_detections", in_image)]
+    low = [(field, count) for field, count in limits if 0 < field.value < min(count, MOST_KEPT)]
+    if not low:
+        return
+    (place, count), room = low[0], detection_limit(in_image)
+    raised = [field for field, _ in limits if field.value < room]
+    kind = " of one class" if place.name == "max_detections_per_class" else ""
+    summary = f"set {' and '.join(field.name for field in raised)} to {room}"
+    yield place.finding(
+        "warning",
+        "detections-capped",
+        f"an image has {count:,} objects{kind}, and {place.name} is {place.value}",
+        "the rest can never be detected, in evaluation or in an export",
+        fix=context.patch(summary, *((field, str(room)) for field in raised)),
+    )
+
+
+def detection_limit(objects: int) -> int:
+    """How many detections to keep for an image with this many objects."""
+    return min(2 * objects, MOST_KEPT)
 
 
 @rule("loss-weight-zero", training_only=True)
@@ -95,7 +138,8 @@ def softmax_has_a_background(context: Context) -> Iterator[Finding]:
     """A softmax loss has no background target.
 
     With `encode_background_as_zeros`, or without `add_background_class`, anchors on the background
-    give no loss at all. The model then sees objects everywhere.
+    give no loss at all. The model then sees objects everywhere. `--fix` and `train` give the
+    background its target.
     """
     model, spec = context.model, context.architecture
     if not (model and spec and spec.uses_softmax):
@@ -107,7 +151,7 @@ def softmax_has_a_background(context: Context) -> Iterator[Finding]:
                 "warning",
                 "softmax-background",
                 "under a softmax loss, this leaves the background with nothing to learn",
-                fix=Fix(f"set {name}: {value}", (field.assign(value),), changes_learning=True),
+                fix=context.patch(f"set {name}: {value}", (field, value), binding=True),
             )
 
 
@@ -125,7 +169,8 @@ def statistics_catch_up(context: Context) -> Iterator[Finding]:
 
     They move by 1 - `decay` each step, so at 0.997, 5% of their first values is left after 1,000
     steps. Evaluation uses them: the loss falls while mAP stays near 0. It is a warning from random
-    weights, and a note when only some layers are new.
+    weights, where `--fix` and `train` lower the config's decays, and a note when only some layers
+    are new.
     """
     config, model, spec = context.train_config.value, context.model, context.architecture
     is_fine_tuned = bool(config.fine_tune_checkpoint)
@@ -143,18 +188,27 @@ def statistics_catch_up(context: Context) -> Iterator[Finding]:
         )
         if not (override.value and can_override):
             places.append((override, context.extractor.backbone.batch_norm_decay, remedy))
-    if not places:
+    lagging = [
+        (field, decay, remedy)
+        for field, decay, remedy in places
+        if _SLOW_DECAY <= decay <= 1 and decay**config.num_steps > _LAGGING_FRACTION
+    ]
+    if not lagging:
         return
-    place, decay, remedy = max(places, key=lambda entry: entry[1])
-    if _SLOW_DECAY <= decay <= 1 and (left := decay**config.num_steps) > _LAGGING_FRACTION:
-        yield place.finding(
-            "note" if is_fine_tuned else "warning",
-            "batch-norm-lag",
-            f"at a decay of {decay:.4g}, {left:.0%} of batch norm's first statistics is left after "
-            f"{config.num_steps} steps",
-            "evaluation uses them, so mAP can stay near 0 while the loss falls",
-            f"fix: {remedy}, or train for longer",
-        )
+    place, decay, remedy = max(lagging, key=lambda entry: entry[1])
+    fix = None
+    # A backbone's own decay changes only with its other hyperparameters, so with the network.
+    if not is_fine_tuned and all(field.name == "decay" for field, *_ in lagging):
+        fix = context.patch(remedy, *((field, f"{good:g}") for field, *_ in lagging))
+    yield place.finding(
+        "note" if is_fine_tuned else "warning",
+        "batch-norm-lag",
+        f"at a decay of {decay:.4g}, {decay**config.num_steps:.0%} of batch norm's first "
+        f"statistics is left after {config.num_steps} steps",
+        "evaluation uses them, so mAP can stay near 0 while the loss falls",
+        "or: train for longer" if fix else f"fix: {remedy}, or train for longer",
+        fix=fix,
+    )
 
 
 @rule("batch-norm-small-batch", training_only=True)

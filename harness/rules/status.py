@@ -112,6 +112,7 @@ _TRAINING: Table = {
     **honoured(
         "HarnessConfig",
         "seed backbone_variant micro_batch_size batch_schedule class_balanced aspect_buckets"
+        " bifpn_skips_equal_widths"
         " learning_rate_scaling base_batch_size repeat_factor_threshold early_stopping"
         " full_size_decoding model_garden_backbone",
     ),

@@ -20,6 +20,20 @@ def boxes_by_class(dataset: Dataset) -> Counter[int]:
     return Counter(dict(enumerate(np.bincount(classes).tolist())))
 
 
+def skipped_classes(dataset: Dataset) -> set[int]:
+    """The classes that have a box in a record which is skipped."""
+    skipped = map(dataset.instances, np.flatnonzero(~dataset.usable).tolist())
+    return {number for truth in skipped for number in truth.classes.tolist()}
+
+
+def most_objects(dataset: Dataset) -> tuple[int, int]:
+    """The most boxes that an image has, and the most that it has of one class."""
+    usable = dataset.usable_boxes()
+    pairs = usable.classes.astype(np.int64) * len(dataset) + usable.record_ids
+    of_class = np.unique(pairs, return_counts=True)[1]
+    return int(np.bincount(usable.record_ids).max(initial=0)), int(of_class.max(initial=0))
+
+
 def flagged_boxes_by_class(dataset: Dataset, flag: str) -> Counter[int]:
     """`flag` is is_crowd or is_difficult."""
     counts = Counter[int]()

@@ -119,11 +119,12 @@ def _block(config: Message | None, field: FieldDescriptor) -> Message | None:
 
 
 def _was_patched(path: str, before: Any, after: Any) -> bool:
-    """A new run patches these two and a resumed one does not, so the same command differs here."""
+    """A new run patches these and a resumed one does not, so the same command differs here."""
     if path == "train_config.fine_tune_checkpoint":
         stem = re.sub(r"^(\.*/)+|\.(index|meta|data-\d+-of-\d+)$", "", after.replace("\\", "/"))
         return bool(stem) and f"/{stem.rstrip('/')}/" in f"/{before}/"
-    return path == "train_config.fine_tune_checkpoint_type"
+    # The second is set from the checkpoints' keys, and earlier releases did not write it down.
+    return path in ("train_config.fine_tune_checkpoint_type", "harness.bifpn_skips_equal_widths")
 
 
 def _shown(field: FieldDescriptor, value: Any) -> str:

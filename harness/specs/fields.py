@@ -15,7 +15,8 @@ POSITIVE_FRACTION: Range = "above 0 and at most 1", lambda value: 0 < value <= 1
 LEVEL: Range = "from 2 to 12", lambda value: 2 <= value <= 12
 SIDE: Range = "from 1 to 32768", lambda value: 1 <= value <= 32768
 # Suppression sets room aside for this many, in each class of each image.
-KEPT_BOXES: Range = "from 1 to 10000", lambda value: 1 <= value <= 10_000
+MOST_KEPT = 10_000
+KEPT_BOXES: Range = f"from 1 to {MOST_KEPT}", lambda value: 1 <= value <= MOST_KEPT
 
 HONOURED, REFUSED = "honoured", "field-not-supported"
 

@@ -56,10 +56,10 @@ def test_a_sound_project_draws_only_its_length(project):
         ("eval_input_reader=[]", "note", "no-evaluation"),
         (TRAIN_PATH + "C:/data/train.record", "error", "path-not-found"),
         (RATE + "{ constant_learning_rate { learning_rate: 0.08 } }", "note", "learning-rate-high"),
-        (RATE + "{ constant_learning_rate { learning_rate: 0 } }", "warning", "learning-rate-zero"),
+        (RATE + "{ constant_learning_rate { learning_rate: 0 } }", "error", "learning-rate-zero"),
         (
             RATE + "{ exponential_decay_learning_rate { decay_steps: 1 decay_factor: 0.01 } }",
-            "warning",
+            "error",
             "learning-rate-zero",
         ),
         (RATE + "{ exponential_decay_learning_rate {} }", "note", "schedule-unfinished"),

@@ -30,8 +30,7 @@ def drawn(project, before, override):
 @pytest.mark.parametrize(
     ("before", "override", "expected"),
     [
-        ([EFFICIENTDET], SSD + "feature_extractor.bifpn.num_filters=112", "warning field-changed"),
-        ([EFFICIENTDET], SSD + "feature_extractor.bifpn.num_filters=24", None),  # below level 3
+        ([EFFICIENTDET], SSD + "feature_extractor.bifpn.num_filters=112", None),
         ([FASTER_RCNN_C4], RPN + "activation=RELU", IDLE),
         ([FASTER_RCNN_C4], RPN + "activation=RELU_6", None),
         ([FASTER_RCNN_C4], STRIDE + "8", IDLE),

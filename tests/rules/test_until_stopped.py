@@ -35,10 +35,11 @@ def endless(project):
 )
 def test_the_schedule_is_judged_and_described_to_its_last_stage(endless, schedule, expected, rates):
     assert [f.code for f in endless.lint(RATE + schedule)] == ["run-length", *expected]
-    outcome = endless.train("--dry_run", "--set", RATE + schedule)
-    assert outcome.code == 0
-    assert "until stopped" in outcome.out
-    assert rates in outcome.out
+    outcome = endless.train("--dry_run", "--no_patch", "--set", RATE + schedule)
+    is_refused = expected == ["learning-rate-zero"] and schedule != COSINE
+    assert outcome.code == is_refused
+    assert is_refused or "until stopped" in outcome.out
+    assert rates in (outcome.err if is_refused else outcome.out)
 
 
 def test_batches_lists_one_epoch_unless_it_is_given_steps(endless):

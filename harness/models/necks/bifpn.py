@@ -44,11 +44,16 @@ class BiFpn:
         rounds: int,
         filters: int,
         combine_method: str,
+        skips_equal_widths: bool,
     ) -> None:
         self._store, self._filters = store, filters
         self._style = replace(style, reaches_pointwise=True)
         self._normalise = _NORMALISERS.get(combine_method)
-        self._channels = {_Place(0, "up", level): n for level, n in backbone.widths.items()}
+        self._inputs = {_Place(0, "up", level): n for level, n in backbone.widths.items()}
+        # The OD API convolves every backbone map, even one that is as wide as the pyramid.
+        self._convolved = {
+            place for place, n in self._inputs.items() if not (skips_equal_widths and n == filters)
+        }
         self._nodes: dict[_Place, _Node] = {}
 
         latest = {level: _Place(0, "up", level) for level in levels}
@@ -66,7 +71,7 @@ class BiFpn:
         self._outputs = list(latest.values())
 
     def __call__(self, backbone: dict[Tap, tf.Tensor], mode: Mode) -> list[tf.Tensor]:
-        maps = {place: backbone[place.level] for place in self._channels}
+        maps = {place: backbone[place.level] for place in self._inputs}
         for place, node in self._nodes.items():
             inputs = [layer(maps[source], mode) for source, layer in node.inputs.items()]
             if list(node.inputs)[-1].level > place.level:
@@ -95,7 +100,7 @@ class BiFpn:
 
     def _edge(self, name: str, source: _Place, target: _Place) -> Layer:
         layers = []
-        if self._channels.get(source, self._filters) != self._filters:
+        if source in self._convolved:
             layers = [
                 self._store.conv(f"{name}/1x1_pre_sample/conv", self._style, self._filters, 1),
                 self._store.batch_norm(f"{name}/1x1_pre_sample/batchnorm", self._style),

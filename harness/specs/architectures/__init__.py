@@ -21,6 +21,7 @@ def architecture_of(model: messages.DetectionModel) -> Architecture:
 
 
 def architecture_to_build(config: messages.Pipeline) -> Architecture:
-    """The same, with the backbone that the `harness` block may name."""
+    """The same, with what the `harness` block says of the network."""
     kind = ARCHITECTURES[str(chosen(config.model))]
-    return kind(config.model, config.harness.model_garden_backbone)
+    skips = config.harness.bifpn_skips_equal_widths
+    return kind(config.model, config.harness.model_garden_backbone, bifpn_skips_equal_widths=skips)

@@ -53,6 +53,7 @@ class Architecture(abc.ABC):
 
     # Where its block keeps what rules ask about. A path has dots between its names.
     post_processing_field: ClassVar[str]
+    detection_limits: ClassVar[tuple[str, ...]] = ()  # on an image's objects, outside that block
     anchor_field: ClassVar[str | None] = None
     proposal_threshold_field: ClassVar[str | None] = None
     backbone_style_path: ClassVar[str | None] = f"feature_extractor.{OVERRIDE}"
@@ -60,7 +61,14 @@ class Architecture(abc.ABC):
     loss_weights: ClassVar[Mapping[str, str]] = {}  # by path, what that term teaches
     background_switches: ClassVar[Mapping[str, bool]] = {}  # the values that a softmax loss needs
 
-    def __init__(self, model: messages.DetectionModel, garden_backbone: str = "") -> None:
+    def __init__(
+        self,
+        model: messages.DetectionModel,
+        garden_backbone: str = "",
+        *,
+        bifpn_skips_equal_widths: bool = False,
+    ) -> None:
+        self.bifpn_skips_equal_widths = bifpn_skips_equal_widths
         self.config: Message = active(model)
         self._extractor = with_backbone(extractor_of(model), garden_backbone)
 

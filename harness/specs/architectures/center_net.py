@@ -179,6 +179,7 @@ class CenterNetSpec(Architecture):
     has_score_converter = has_pad_to_multiple = False
     status, ranges, required = _STATUS, _RANGES, _REQUIRED
     post_processing_field = "post_processing"
+    detection_limits = ("object_center_params.max_box_predictions",)
     backbone_style_path = None
     loss_weights = _LOSS_WEIGHTS
 

@@ -173,6 +173,7 @@ class FasterRcnnSpec(Architecture):
     takes_grid_anchors = True
     status, ranges, ordered, required = _STATUS, _RANGES, _ORDERED, _REQUIRED
     post_processing_field = "second_stage_post_processing"
+    detection_limits = ("first_stage_max_proposals",)
     anchor_field = "first_stage_anchor_generator"
     proposal_threshold_field = "first_stage_nms_score_threshold"
     batch_norm_switch = "feature_extractor.batch_norm_trainable", True

@@ -332,18 +332,6 @@ class SsdSpec(Architecture):
         block = model / "feature_extractor"
         yield from synchronised_backbone(block, self.extractor)
         yield from self._sizes_that_the_od_api_lacks(model / "image_resizer")
-        filters, widths = block / "bifpn" / "num_filters", self.extractor.backbone.widths
-        # Not level by level: a mistyped max_level can be in the billions.
-        used = [width for level, width in widths.items() if level in self.levels]
-        if self.extractor.neck == "bifpn" and filters.value in used:
-            yield filters.finding(
-                "warning",
-                "field-changed",
-                f"num_filters differs: a backbone map is {filters.value} wide too, and joins the "
-                "pyramid without the 1x1 convolution that the OD API gives it",
-                "it trains, but the OD API's checkpoints of this config are refused",
-                "fix: for the OD API's network, choose another num_filters",
-            )
 
     def _sizes_that_the_od_api_lacks(self, resizer: Field) -> Iterator[Finding]:
         backbone, canvas = self.extractor.backbone, build_resizer(resizer.value).canvas

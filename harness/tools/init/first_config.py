@@ -12,8 +12,8 @@ import numpy as np
 
 from harness.config.syntax import quote
 from harness.records.dataset import Dataset
+from harness.rules.anchor_fit import Multiscale, PlacedBoxes, best_overlaps, place_boxes
 from harness.specs.resizers import FixedShape, Size, round_up
-from harness.tools.scan.anchors import Multiscale, PlacedBoxes, best_overlaps, place_boxes
 from harness.tools.scan.plans import DEFAULT_MAX_BOXES
 
 _SMALLEST_SIDE = 64

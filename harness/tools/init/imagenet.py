@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from harness.rules.anchor_fit import Multiscale, PlacedBoxes
 from harness.tools.init import first_config
 from harness.tools.init.first_config import FEWEST_LEVELS, FINE_TUNING_EPOCHS, Choices, Draft, Task
-from harness.tools.scan.anchors import Multiscale, PlacedBoxes
 
 _SIDES = (384, 448, 512, 640)
 _MULTIPLE = 32

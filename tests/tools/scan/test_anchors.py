@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from harness.tools.scan.anchors import best_overlaps, grids_of
+from harness.rules.anchor_fit import best_overlaps, grids_of
 from tests.support import one_box, run, small_config
 
 GENERATORS = {

@@ -54,7 +54,7 @@ def build(spec: SsdSpec, options: LayerOptions, *, timm: bool) -> Ssd:
         stores=stores,
         pad_to_multiple=features.pad_to_multiple,
         backbone=build_backbone(backbone),
-        neck=_neck(stores["neck"], features, backbone, spec.levels),
+        neck=_neck(stores["neck"], spec, backbone),
         predictor=_predictor(stores["predictor"], config, extractor, anchors.per_cell),
         anchors=anchors,
         loss=_loss(config),
@@ -64,12 +64,8 @@ def build(spec: SsdSpec, options: LayerOptions, *, timm: bool) -> Ssd:
     )
 
 
-def _neck(
-    store: LayerStore,
-    config: messages.SsdFeatureExtractor,
-    backbone: BackboneOptions,
-    levels: range,
-) -> Any:
+def _neck(store: LayerStore, spec: SsdSpec, backbone: BackboneOptions) -> Any:
+    config, levels = spec.config.feature_extractor, spec.levels
     extractor = backbone.extractor
     style = conv_style(config.conv_hyperparams, extractor)
     if extractor.neck == "extra_maps":
@@ -83,6 +79,7 @@ def _neck(
             rounds=config.bifpn.num_iterations,
             filters=config.bifpn.num_filters,
             combine_method=config.bifpn.combine_method,
+            skips_equal_widths=spec.bifpn_skips_equal_widths,
         )
     depth = backbone.width(config.fpn.additional_layer_depth)
     separable = backbone.lite and extractor.backbone.has_separable_fpn
