@@ -29,6 +29,7 @@ from harness.records.images import Format
 from harness.records.overlap import NO_IMAGES, EvalDataset, ImageDigests, image_digests
 from harness.rules.context import Context
 from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.provenance import trained_images
 from harness.sampling.batch_sizes import Stretch, stretches
 from harness.sampling.buckets import Buckets, BucketSampler
 from harness.sampling.class_balanced import BalancedStream
@@ -86,7 +87,7 @@ class Job:
                 names.update(label_map.names)
         train_data = context.dataset(context.train_reader) if context.options.training else None
         files_by_path = [len(resolve(path).files) for path in reader_paths(context.train_reader)]
-        eval_data = open_eval_data(context) if context.options.read_data else None
+        eval_data = open_eval_data(context, checkpoint) if context.options.read_data else None
         settings, buckets, box_classes = config.harness, None, (np.zeros(0, int),) * 2
         if train_data and settings.aspect_buckets:
             resizer = build_resizer(active(config.model).image_resizer)
@@ -104,10 +105,12 @@ class Job:
         )
 
 
-def open_eval_data(context: Context) -> EvalDataset | None:
+def open_eval_data(context: Context, checkpoint: Path | None = None) -> EvalDataset | None:
     """Opens the records that a score may use. None if there are none that can be read."""
-    whole = context.open_dataset(context.eval_reader)
-    return EvalDataset(whole, _training_images(context)) if whole else None
+    if not (whole := context.open_dataset(context.eval_reader)):
+        return None
+    listed = trained_images(checkpoint) if checkpoint else NO_IMAGES
+    return EvalDataset(whole, np.concatenate([listed, _training_images(context)]))
 
 
 def _training_images(context: Context) -> ImageDigests:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.pr_curve import metadata
 
-from harness.config.checkpoint_index import PROGRESS_KEY
+from harness.config.checkpoint_index import PROGRESS_KEY, TRAINED_IMAGES_KEY
 from harness.evaluation import watch as following
 from harness.evaluation.evaluator import Evaluator
 from harness.evaluation.metrics.coco import CocoScorer
@@ -30,7 +30,7 @@ from harness.models.build import build_model
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
 from harness.models.weights.stored import MODEL_PREFIX
-from harness.records.overlap import image_digests
+from harness.records.overlap import NO_IMAGES, image_digests
 from tests.evaluation.support import about, start_run
 from tests.model_blocks import FASTER_RCNN_C4
 from tests.support import Project, example, one_box, run
@@ -40,8 +40,9 @@ pytestmark = pytest.mark.tensorflow
 ODD_NAME = "<b>été</b> *a/b*"
 
 
-def save(prefix, values):
+def save(prefix, values, trained_on=NO_IMAGES):
     tensors = {MODEL_PREFIX + name: value for name, value in values.items()} | {PROGRESS_KEY: "{}"}
+    tensors[TRAINED_IMAGES_KEY] = trained_on.view(np.uint8)
     tf.raw_ops.SaveV2(
         prefix=str(prefix),
         tensor_names=list(tensors),
@@ -159,8 +160,10 @@ def test_a_loss_that_is_not_finite_is_null_and_named(scored, tmp_path):
 def test_training_images_are_left_out_of_every_figure_or_else_the_score_says_so(scored, tmp_path):
     project = Project(tmp_path)
     (tmp_path / "eval.record").write_bytes((scored.project.folder / "eval.record").read_bytes())
-    project.write_train({0: one_box(52), 1: example(1004)})
-    words = "--pipeline", project.config, "--checkpoint", scored.checkpoint, "--format=json"
+    project.write_train({0: example(1004)})
+    earlier = scored.job.eval_data.records["image_digest"][[2]]  # Only the checkpoint knows it.
+    checkpoint = save(tmp_path / "ckpt-1", scored.weights, earlier)
+    words = "--pipeline", project.config, "--checkpoint", checkpoint, "--format=json"
     outcome = run("eval", *words, "--detections", tmp_path / "found.json")
     result = json.loads(outcome.out)
     counts = [result[key] for key in ("images", "skipped", "left_out", "on_training_images")]
