@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config import messages
-from harness.config.checkpoint_index import has_timm_backbone, is_timm_source
+from harness.config.checkpoint_index import checkpoint_keys, has_timm_backbone, is_timm_source
 from harness.config.document import parse
 from harness.config.overrides import apply_override
 from harness.config.paths import (
@@ -36,6 +36,7 @@ from harness.sampling.class_balanced import BalancedStream
 from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler
 from harness.sampling.weighted import WeightedSampler, repeat_factors
 from harness.specs.architectures import architecture_of
+from harness.specs.bifpn import lacks_input_convolutions
 from harness.specs.decoding import reducible_sizes
 from harness.specs.resizers import build_resizer
 from harness.storage.downloads import is_download
@@ -123,16 +124,17 @@ def _training_images(context: Context) -> ImageDigests:
 
 
 def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) -> Source:
-    """Weights from timm decide the network, so the run's own config must go on saying so."""
+    """Has the config name the network that the weights need: timm's, or an earlier BiFPN."""
     config = parse(source).message
     first_weights = str(checkpoint or config.train_config.fine_tune_checkpoint)
     if not is_download(first_weights):  # Its address tells enough, and many jobs never load it.
         first_weights = local_weights(first_weights)
     # A run's newest checkpoint may be damaged, and it would then go on from an earlier one.
     others = checkpoints_in(checkpoint.parent) if checkpoint and resuming else []
-    is_timm = is_timm_source(first_weights) or any(
-        map(has_timm_backbone, [first_weights, *map(str, others)])
-    )
+    stored = [first_weights, *map(str, others)]
+    if any(lacks_input_convolutions(checkpoint_keys(prefix)) for prefix in stored):
+        source = apply_override(source, "harness.bifpn_skips_equal_widths=true")
+    is_timm = is_timm_source(first_weights) or any(map(has_timm_backbone, stored))
     if not is_timm or config.harness.HasField("backbone_variant"):
         return source
     return apply_override(source, "harness.backbone_variant=TIMM")

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator
 
 from harness.config import messages
+from harness.config.document import Field
 from harness.config.paths import reader_paths
 from harness.findings.finding import Finding
 from harness.findings.render import plural
@@ -93,22 +94,20 @@ def some_boxes_are_scored(context: Context) -> Iterator[Finding]:
         return
     from harness.rules.tallies import boxes_by_class, flagged_boxes_by_class
 
-    label_map, boxes = context.read_label_map(reader)[0], boxes_by_class(dataset)
-    known = label_map.names if label_map else {}
+    boxes = boxes_by_class(dataset)
     sets = computed_sets((context.root / "eval_config").value)
     for metric in dict.fromkeys("COCO" if name == COCO else "Pascal VOC" for name in sets):
         flag, key = ("is_crowd", "is_crowd") if metric == "COCO" else ("is_difficult", "difficult")
         flagged = flagged_boxes_by_class(dataset, flag)
-        lost = [known.get(n, f"class {n}") for n in sorted(flagged) if flagged[n] == boxes[n]]
+        lost = [n for n in sorted(flagged) if flagged[n] == boxes[n]]
         if flagged.total() == dataset.box_count:
             message = (
                 f"all {plural(dataset.box_count, 'evaluation box')} are {key}, "
                 f"so {metric} mAP cannot be scored"
             )
         elif lost:
-            more = f" and {len(lost) - _NAMED_CLASSES:,} more" if lost[_NAMED_CLASSES:] else ""
             message = (
-                f"every evaluation box of {', '.join(lost[:_NAMED_CLASSES])}{more} is {key}, "
+                f"every evaluation box of {_class_names(context, reader, lost)} is {key}, "
                 f"so {metric} mAP leaves out {plural(len(lost), 'class')}"
             )
         else:
@@ -124,14 +123,17 @@ def images_are_held_out(context: Context) -> Iterator[Finding]:
     if not (reader and train and whole):
         return
     from harness.records.overlap import EvalDataset, image_digests, training_twins
+    from harness.rules.tallies import boxes_by_class
 
-    scored = EvalDataset(whole, image_digests(train))
     if not (twins := training_twins(whole, train)):
         return
+    scored = EvalDataset(whole, image_digests(train))
     if scored.on_training_images:
         effect = "no other has a box, so each score is on training images, and is labelled so"
     else:
         effect = f"scores leave these out, and use the other {int(scored.usable.sum()):,}"
+    if lost := sorted(set(+boxes_by_class(whole)) - set(+boxes_by_class(scored))):
+        effect += f", which have no box of {_class_names(context, reader, lost)} to score"
     named = [
         f"{whole.describe(record_id)} is {train.describe(twin)}"
         for record_id, twin in list(twins.items())[:_NAMED_IMAGES]
@@ -147,6 +149,14 @@ def images_are_held_out(context: Context) -> Iterator[Finding]:
         *named,
         "fix: remove them from one side, or split again with harness pack --eval_fraction",
     )
+
+
+def _class_names(context: Context, reader: Field, class_ids: list[int]) -> str:
+    label_map = context.read_label_map(reader)[0]
+    known = label_map.names if label_map else {}
+    names = ", ".join(known.get(n, f"class {n}") for n in class_ids[:_NAMED_CLASSES])
+    more = len(class_ids) - _NAMED_CLASSES
+    return f"{names} and {more:,} more" if more > 0 else names
 
 
 @rule("early-stopping-without-evaluation", training_only=True)

@@ -72,6 +72,12 @@ def test_where_no_box_would_be_left_all_are_scored_and_labelled(project, last):
     assert "on training images" in finding.details[0]
 
 
+def test_a_class_that_is_left_with_no_box_to_score_is_named(project):
+    project.write_eval({0: one_box(0, text=["circle"]), 1: one_box(2000)}, count=2)
+    [finding] = [f for f in project.lint(read_data=True) if f.code == CODE]
+    assert finding.details[0].endswith("the other 1, which have no box of circle to score")
+
+
 def test_an_image_that_training_never_reads_is_scored(project):
     leak(project)
     assert scored_ids(project.job("train_input_reader.sample_1_of_n_examples=2")) == [0, 1, 2, 3, 5]
