@@ -1,7 +1,7 @@
 """harness.report"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.config.schema import active
-from harness.deploy.plan import choose_checkpoint
 from harness.evaluation.metrics.scoring import tag_names
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
 from harness.findings.log import FindingLog
@@ -20,9 +19,11 @@ from harness.records.dataset import Dataset
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
 from harness.runs import input_paths
+from harness.runs.as_trained import config_for
+from harness.runs.best import choose_checkpoint
 from harness.runs.changes import side_by_side
 from harness.runs.checkpoint_files import step_of
-from harness.runs.folder import RunFolder, unlike_training, with_trained_names
+from harness.runs.folder import RunFolder
 from harness.runs.journal import read_entries
 from harness.storage.files import require_free, write_text
 from harness.tools.report.advice import next_steps
@@ -58,10 +59,8 @@ def report(
             arguments.optional_path("pipeline", pipeline),
         )
         overrides, gpus = arguments.overrides(set), arguments.gpus(gpus)
-        overwrite, log = (
-            arguments.switch("overwrite", overwrite),
-            FindingLog(reporter, "--format json"),
-        )
+        overwrite = arguments.switch("overwrite", overwrite)
+        log = FindingLog(reporter, "--format json")
         # Every run is checked before the first is scored, which takes a while.
         opened = [_open(each, config, overrides, log) for each in given]
         if page:
@@ -92,10 +91,7 @@ def _open(
         remedy = "fix: name a run's folder, the --model_dir of train"
         raise stop("path-not-found", "there is no folder here", remedy, file=name)
     folder, checkpoint = RunFolder(path), choose_checkpoint(path)[0]
-    if not (pipeline := pipeline or folder.config_path).exists():
-        remedy = "fix: name a run's folder, or give its config with --pipeline"
-        raise stop("path-not-found", "there is no config here", remedy, file=str(pipeline))
-    source = with_trained_names(engine.load(pipeline, overrides), checkpoint, log.reporter)
+    source = config_for(checkpoint, pipeline, overrides, log)
     options = LintOptions(read_data=True, training=False)
     checked = engine.check(source, options, reporter=log.reporter)
     context, errors = checked.context, errors_in(checked.findings)
@@ -108,8 +104,8 @@ def _open(
         step=step,
         last_step=_step(folder.latest_checkpoint or checkpoint),
         config=context.document.message,
+        source=source,
         pipeline=pipeline,
-        is_own_pipeline=pipeline == folder.config_path,
         overrides=overrides,
         on_training_images=bool(logged.get("on_training_images")),
         metrics=logged.get("metrics", {}),
@@ -117,7 +113,6 @@ def _open(
         analysis=None,
     )
     if not errors:
-        log.report(unlike_training(checkpoint, run.config, "harness report"))
         return run, context
     are_gone = all(error.code == "path-not-found" and not error.set_by for error in errors)
     if not entries or (context.eval_reader and not are_gone):
@@ -133,9 +128,8 @@ def _open(
     return run, None
 
 
-def _inputs(run: RunReport) -> Iterator[Path]:
-    yield from input_paths.of_config(engine.load(run.pipeline, run.overrides))
-    yield from input_paths.of_checkpoint(run.checkpoint)
+def _inputs(run: RunReport) -> list[Path]:
+    return [*input_paths.of_config(run.source), *input_paths.of_checkpoint(run.checkpoint)]
 
 
 def _step(checkpoint: Path) -> int:

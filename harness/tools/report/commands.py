@@ -7,6 +7,7 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from harness.config.schema import Message, active, chosen
+from harness.runs.folder import fine_tuning_flags
 from harness.specs.architectures import architecture_of
 from harness.specs.resizers import round_up
 from harness.storage.files import unused_name
@@ -61,18 +62,17 @@ def train_longer(run: RunReport, steps: int) -> str:
 
 def _new_run(run: RunReport, ending: str, *changes: str) -> str:
     """A finished run takes no change, so this starts another from its weights."""
-    if is_url(run.model_dir):  # train reads only a local config.
+    if is_url(run.model_dir) or not Path(run.source.path).is_file():  # train needs a local config.
         return ""
     folder = Path(run.model_dir)
     folder = folder.resolve() if folder.name in ("", "..") else folder
-    weights = "train_config.fine_tune_checkpoint"
-    words = ["--pipeline", str(run.pipeline), "--model_dir", unused_name(f"{folder}-{ending}")]
-    words += _sets(*run.overrides, *changes, f"{weights}={run.checkpoint}", f"{weights}_type=full")
-    return shlex.join(["train", *words])
+    words = "--pipeline", run.source.path, "--model_dir", unused_name(f"{folder}-{ending}")
+    sets = _sets(*run.overrides, *changes)
+    return shlex.join(["train", *words, *sets, *fine_tuning_flags(run.checkpoint)])
 
 
 def _given(run: RunReport) -> list[str]:
-    pipeline = [] if run.is_own_pipeline else ["--pipeline", str(run.pipeline)]
+    pipeline = ["--pipeline", str(run.pipeline)] if run.pipeline else []
     return [*pipeline, *_sets(*run.overrides)]
 
 

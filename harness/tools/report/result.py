@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from harness.config import messages
+from harness.config.source import Source
 from harness.evaluation.analysis.threshold import Threshold
 from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics, headline
 from harness.findings.finding import Finding
@@ -65,8 +66,8 @@ class RunReport:
     step: int
     last_step: int  # of the run's newest checkpoint
     config: messages.Pipeline
-    pipeline: Path  # the config's file
-    is_own_pipeline: bool = True  # or else --pipeline named it
+    source: Source  # of the config
+    pipeline: Path | None = None  # This and the next are as the user gave them.
     overrides: Sequence[str] = ()
     on_training_images: bool = False  # They were scored, as nothing else was left to score.
     left_out: int = 0  # evaluation images that are training images too

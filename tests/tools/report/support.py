@@ -47,7 +47,7 @@ def run_report(job, detect=perfect, *, on_training=None, maps=(0.5, 0.5), name="
         step=total,
         last_step=total,
         config=job.config,
-        pipeline=Path(job.source.path),
+        source=job.source,
         metrics={MAP: maps[-1]},
         curves=Curves.of(entries),
         analysis=Analysis(split("evaluation", job.eval_data, detect), training, job.class_names),

@@ -60,10 +60,8 @@ def test_other_suppression_is_scored_on_the_same_checkpoint(reported):
     result = json.loads(ran(command, "--format=json", "--gpus=0"))
     [found] = result["runs"]
     recall = "DetectionBoxes_Recall/AR@100"
-    assert (found["step"], found["metrics"][recall] < reported.metrics[recall]) == (
-        reported.step,
-        True,
-    )
+    assert found["step"] == reported.step
+    assert 0 < found["metrics"][recall] < reported.metrics[recall]
     assert "run-config-differs" not in [finding["code"] for finding in result["findings"]]
 
 
