@@ -1,6 +1,7 @@
 """harness.export"""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import get_args
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
+from harness.config.source import Source
 from harness.deploy import layout, threshold
 from harness.deploy.formats.detect_tflite import MAX_DETECTIONS
 from harness.deploy.plan import (
@@ -20,20 +22,25 @@ from harness.deploy.plan import (
     choose_checkpoint,
     plan_export,
 )
-from harness.deploy.signature import InputType
+from harness.deploy.signature import InputType, Outputs
 from harness.evaluation.analysis.threshold import Threshold
 from harness.findings.finding import Finding, WrongCall
 from harness.findings.log import FindingLog
 from harness.findings.render import short_path
-from harness.findings.reporter import Reporter
+from harness.findings.reporter import SILENT, Reporter
 from harness.rules import engine
+from harness.runs.best import run_folder_of
 from harness.runs.checkpoint_files import find_checkpoint
 from harness.runs.folder import RunFolder, with_trained_names
 
 TFLITE_KINDS = get_args(TfliteKind)
 TFLITE_LAYOUTS = get_args(TfliteLayout)
 INPUT_TYPES = get_args(InputType)
+OUTPUT_SETS = get_args(Outputs)
 MOST_DETECTIONS = 10_000
+
+# Overrides of these change what a model detects, and leave its weights as they are.
+_AROUND_THE_NETWORK = re.compile(r"[^=]*\.(image_resizer|post_processing|base_anchor_)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +51,8 @@ class ExportResult:
     checks: dict[str, str] = field(repr=False)  # what the check of each model saw, by its name
     findings: list[Finding] = field(repr=False)
     threshold: Threshold | None = None  # what `min_score="best"` will use
+    # The mAP of "checkpoint" and of each model, by its name. It is empty if nothing was scored.
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 def export(
@@ -61,12 +70,14 @@ def export(
     label_map: PathLike | None = None,
     overwrite: bool = False,
     input_type: InputType | None = None,
+    outputs: Outputs = "all",
+    accept_accuracy_loss: bool = False,
     reporter: Reporter | None = None,
 ) -> ExportResult:
     """Exports a run's best checkpoint, else its newest; or any `checkpoint` under a `pipeline`.
 
     Keywords are the flags of `harness export`, and `tflite=True` is "float". Nothing appears in
-    `out` until each model has been run and compared with the checkpoint.
+    `out` until each model has been run, compared with the checkpoint, and scored.
     """
     with call_scope("export", reporter) as reporter:
         config_path = arguments.optional_path("pipeline", pipeline)
@@ -87,6 +98,8 @@ def export(
             onnx=arguments.switch("onnx", onnx),
             input_type=arguments.choice("input_type", input_type, (None, *INPUT_TYPES))
             or "image_tensor",
+            outputs=arguments.choice("outputs", outputs, OUTPUT_SETS),
+            accept_accuracy_loss=arguments.switch("accept_accuracy_loss", accept_accuracy_loss),
             calibration_images=arguments.paths("calibration_images", images),
             label_map=arguments.optional_path("label_map", label_map),
             overwrite=arguments.switch("overwrite", overwrite),
@@ -104,7 +117,16 @@ def export(
         config_path, prefix, which = _choose_source(folder, config_path, prefix)
         source = with_trained_names(engine.load(config_path, overrides), prefix, reporter)
         log = FindingLog(reporter)
-        return _export(plan_export(source, prefix, options, log), which, log)
+        trained = _trained_config(prefix, config_path, overrides)
+        return _export(plan_export(source, trained, prefix, options, log), which, log)
+
+
+def _trained_config(checkpoint: Path, pipeline: Path, overrides: list[str]) -> Source:
+    """Finds the config under which the checkpoint has its own mAP."""
+    folder = RunFolder(run_folder_of(checkpoint))
+    if (folder.path / "run.json").is_file():
+        return with_trained_names(engine.load(folder.config_path), checkpoint, SILENT)
+    return engine.load(pipeline, [one for one in overrides if not _AROUND_THE_NETWORK.match(one)])
 
 
 def _choose_source(
@@ -140,6 +162,7 @@ def _export(plan: ExportPlan, which: str, log: FindingLog) -> ExportResult:
     log.reporter.result(
         exporter.checks.heading,
         *(f"  {name}: {verdict}" for name, verdict in checks.items()),
+        *exporter.accuracy.lines(),
         threshold.describe(exporter.threshold),
         f"Wrote {out}: {', '.join(files)}",
     )
@@ -150,4 +173,5 @@ def _export(plan: ExportPlan, which: str, log: FindingLog) -> ExportResult:
         checks=checks,
         findings=log.findings,
         threshold=exporter.threshold,
+        scores=exporter.accuracy.scores,
     )

@@ -3,11 +3,19 @@
 import argparse
 import shlex
 
-from harness.api.export import INPUT_TYPES, MOST_DETECTIONS, TFLITE_KINDS, TFLITE_LAYOUTS, export
+from harness.api.export import (
+    INPUT_TYPES,
+    MOST_DETECTIONS,
+    OUTPUT_SETS,
+    TFLITE_KINDS,
+    TFLITE_LAYOUTS,
+    export,
+)
 from harness.cli import flags
 from harness.deploy.formats import detect_tflite, onnx, tflite
 from harness.deploy.label_lists import LABELS
 from harness.reporters.terminal import TERMINAL
+from harness.storage.files import unused_name
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -69,6 +77,16 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="TYPE",
         help=f"the SavedModel's input: {', '.join(INPUT_TYPES)} (default: the first)",
     )
+    parser.add_argument(
+        "--outputs",
+        choices=OUTPUT_SETS,
+        default="all",
+        help="of the SavedModel and the ONNX file: all that the OD API's have (the default), "
+        "or the main ones alone: boxes, classes, scores, the count, and any masks or keypoints",
+    )
+    parser.add_switch(
+        "--accept_accuracy_loss", "write a file even if it loses over a tenth of the mAP"
+    )
     flags.add_label_map(parser, "default: the config's")
     parser.add_switch("--overwrite", "replace an earlier export")
 
@@ -88,8 +106,11 @@ def run(args: argparse.Namespace) -> int:
         label_map=args.label_map,
         overwrite=args.overwrite,
         input_type=args.input_type,
+        outputs=args.outputs,
+        accept_accuracy_loss=args.accept_accuracy_loss,
         reporter=TERMINAL,
     )
-    command = ["harness", "predict", f"--model={args.out}", "IMAGE", "--out=detections"]
+    pictures = unused_name("detections")
+    command = ["harness", "predict", f"--model={args.out}", "IMAGE", f"--out={pictures}"]
     TERMINAL.result(f"Next: {shlex.join(command)}")
     return 0

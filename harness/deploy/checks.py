@@ -9,9 +9,6 @@ import numpy.typing as npt
 
 from harness.deploy.samples import Samples
 from harness.deploy.signature import Detect, DetectionFailed
-from harness.evaluation.metrics.coco import CocoScorer
-from harness.evaluation.metrics.names import MAP
-from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.render import plural
 from harness.structures import Detections
@@ -22,7 +19,6 @@ _TIE = 1e-5  # Rounding decides which of two boxes with scores this close surviv
 _SAME_PLACE = 1e-4  # A box without area overlaps nothing, not even itself.
 _LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.
 _LEAST_INT8_AGREEMENT = 0.7
-_LEAST_INT8_FRACTION_OF_MAP = 0.9
 
 
 class Tolerance(NamedTuple):
@@ -36,9 +32,8 @@ INT8 = Tolerance(iou=0.5, score=0.15, mask=0.15)
 
 
 class Checks:
-    def __init__(self, checkpoint: Detect, samples: Samples, num_classes: int) -> None:
+    def __init__(self, checkpoint: Detect, samples: Samples) -> None:
         self._samples = samples
-        self._num_classes = num_classes
         self._images = [pixels for pixels, _ in itertools.islice(samples, _COMPARED_IMAGES)]
         self._expected = [checkpoint(pixels) for pixels in self._images]
 
@@ -54,20 +49,16 @@ class Checks:
             raise differs(name, f"only {same} of the {total} best detections agree")
         return _described(same, total)
 
-    def weigh_int8(self, name: str, int8: Detect, full: Detect, report: ReportFindings) -> str:
+    def compare_int8(self, name: str, int8: Detect, report: ReportFindings) -> str:
+        """Says what it saw. It never stops, as only a score tells what 8 bits cost."""
         same, total = self._agreement(name, int8, INT8)
         verdict = _described(same, total, "agree roughly")
-        is_poor = same < _LEAST_INT8_AGREEMENT * total
-        (images, low), (_, high) = self._map(int8), self._map(full)
-        if low is not None and high:
-            verdict = f"mAP {low:.4f} on {plural(images, 'image')}, against {high:.4f} in float"
-            is_poor = low < _LEAST_INT8_FRACTION_OF_MAP * high
-        if is_poor:
+        if same < _LEAST_INT8_AGREEMENT * total and not self._samples.has_objects:
             warning = Finding(
                 code="int8-loses-accuracy",
                 severity="warning",
-                message=f"{name} is clearly worse than the float model: {verdict}",
-                details=("fix: try other --calibration_images, or deploy the float model",),
+                message=f"{name} may be clearly worse than the float model: {verdict}",
+                details=("fix: export where the evaluation records can be read, to score it",),
             )
             report([warning])
         return verdict
@@ -80,17 +71,10 @@ class Checks:
             raise differs(name, f"it fails to run: {error}") from None
         return sum(same), sum(total)
 
-    def _map(self, detect: Detect) -> tuple[int, float | None]:
-        scorer = CocoScorer(self._num_classes)
-        for pixels, truth in self._samples:
-            if truth is not None:
-                scorer.add(ScoredImage((pixels.shape[0], pixels.shape[1]), truth, detect(pixels)))
-        return scorer.images, scorer.metrics()[MAP] if scorer.images else None
-
 
 def differs(name: str, how: str) -> HarnessError:
     flag = Path(name).suffix.removeprefix(".")  # A format's flag is named after its suffix.
-    remedy = f"without --{flag}" if flag else "again"
+    remedy = f"without the --{flag} flags" if flag else "again"
     return stop(
         "export-differs",
         f"{name} does not match the checkpoint, so nothing was written",

@@ -1,15 +1,20 @@
 """The label map that names a model's classes."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 from harness.config.document import Document, Field, parse
 from harness.config.label_map import read_label_map
 from harness.config.paths import resolve
+from harness.config.schema import active, chosen
 from harness.config.source import Source
 from harness.deploy import layout
-from harness.deploy.label_lists import LABELS, names_by_line
+from harness.deploy.formats import ExportFormat
+from harness.deploy.label_lists import LABELS, count_classes, names_by_line
 from harness.findings.finding import Finding, HarnessError, ReportFindings, errors_in
+from harness.findings.render import plural
+from harness.specs.architectures import ARCHITECTURES
 
 
 def label_map_of(config: Field) -> Path | None:
@@ -34,11 +39,56 @@ def config_beside(model: Path) -> Document | None:
     return None
 
 
-def read_names_or_list(labels: Path | None, model: Path, report: ReportFindings) -> dict[int, str]:
+def names_of_export(
+    format: ExportFormat, model: Path, given: Path | None, report: ReportFindings
+) -> dict[int, str]:
+    """Reads them from the file that the user gave, else from the model, else from beside it."""
+    count = format.num_classes(model)
+    if not given and (packed := format.labels(model)).strip():
+        if not (misfit := _misfit(model, count_classes(packed, is_packed=True), count)):
+            return names_by_line(packed, is_packed=True)
+        report([misfit])
+    config = config_beside(model)
+    if count is None and config and chosen(config.message.model) in ARCHITECTURES:
+        count = active(config.message.model).num_classes
+    labels = given or find_label_map(model)
+    return read_names_or_list(labels, model, report, count, is_given=bool(given))
+
+
+def read_names_or_list(
+    labels: Path | None,
+    model: Path,
+    report: ReportFindings,
+    num_classes: int | None = None,
+    *,
+    is_given: bool = False,
+) -> dict[int, str]:
     """From a label map, which people also save as .txt, or from an app's list."""
-    if labels and labels.suffix.lower() == ".txt" and "{" not in (text := Source.read(labels).text):
+    if not labels or labels.suffix.lower() != ".txt" or "{" in (text := Source.read(labels).text):
+        return read_names(labels, model, report)
+    if not (misfit := _misfit(labels, count_classes(text), num_classes)):
         return names_by_line(text)
-    return read_names(labels, model, report)
+    if is_given:
+        raise HarnessError(replace(misfit, severity="error"))
+    report([misfit])
+    return {}
+
+
+def _misfit(labels: Path, listed: int | None, num_classes: int | None) -> Finding | None:
+    if listed is None or not num_classes or listed == num_classes:
+        return None
+    return Finding(
+        code="label-count-differs",
+        severity="warning",
+        message=f"this list has {plural(listed, 'name')}, and the model has "
+        f"{plural(num_classes, 'class')}, so the list is not used",
+        file=str(labels),
+        details=(
+            "a list names classes by their lines, so one missing or extra line shifts all after it",
+            "fix: give --label_map the label map that the model was trained with, or a list with "
+            "a line for each class; write ??? for a class that is not used",
+        ),
+    )
 
 
 def read_names(label_map: Path | None, model: Path, report: ReportFindings) -> dict[int, str]:

@@ -2,7 +2,6 @@
 
 import functools
 import shutil
-from collections.abc import Collection
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -11,22 +10,25 @@ import tensorflow as tf
 
 from harness.config.checkpoint_index import PROGRESS_KEY, TIMM_KEY
 from harness.config.schema import active
-from harness.deploy import layout, threshold
+from harness.deploy import layout, resizing
+from harness.deploy.accuracy import Accuracy
 from harness.deploy.checks import Checks
 from harness.deploy.keypoint_names import MANIFEST_KEY, keypoint_names
 from harness.deploy.plan import ExportPlan
-from harness.deploy.samples import for_checking
+from harness.deploy.samples import for_checking, for_scoring
 from harness.deploy.serving import restore, weights_of
-from harness.deploy.signature import Detect
+from harness.deploy.signature import Detect, Written
 from harness.drawing.pictures import Pixels
 from harness.evaluation.analysis.threshold import Threshold
-from harness.findings.finding import stop
+from harness.findings.finding import Finding, stop
 from harness.findings.log import FindingLog
+from harness.findings.render import plural
 from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runs.checkpoint_files import keep_newest
 from harness.runtime.tf_logs import cause_of
+from harness.specs.resizers import FixedShape, build_resizer
 from harness.storage.files import write_text
 from harness.structures import Detections
 
@@ -39,25 +41,37 @@ class Exporter:
         self.scratch, self.folder = scratch, scratch / "export"
         self.preprocessor = Preprocessor.for_config(plan.job.config)
         self.model = restore(plan.job.config, plan.checkpoint)
-        self._samples = for_checking(plan.context)
+        self._held_out = for_scoring(plan.context)
 
     @functools.cached_property
     def checks(self) -> Checks:
         return self.checks_against(_op_by_op(self.model, self.preprocessor))
 
     @functools.cached_property
+    def accuracy(self) -> Accuracy:
+        plan, model = self.plan, self.model
+        if plan.changes and self._held_out:
+            model = restore(plan.trained, plan.checkpoint)
+        return Accuracy(
+            _op_by_op(model, Preprocessor.for_config(plan.trained)),
+            self._held_out,
+            active(plan.job.config.model).num_classes,
+            self.log,
+            accept_loss=plan.options.accept_accuracy_loss,
+        )
+
+    @property
     def threshold(self) -> Threshold | None:
-        plan, detect = self.plan, _op_by_op(self.model, self.preprocessor)
-        logged = threshold.logged(plan.checkpoint, plan.job.config)
-        return logged or threshold.measured(detect, plan.context, self.log.reporter)
+        """That of the first model, which is the one that runs when the folder is named."""
+        return next(iter(self.accuracy.thresholds.values()), None)
 
     def checks_against(self, checkpoint: Detect) -> Checks:
         """For a format that is meant to detect otherwise than evaluation does."""
-        return Checks(checkpoint, self._samples, active(self.plan.job.config.model).num_classes)
+        return Checks(checkpoint, for_checking(self._held_out))
 
-    def resizing_by(self, methods: Collection[str]) -> tuple[Preprocessor, Checks]:
-        """For a format that has only these methods. It resizes bilinearly in place of another."""
-        if self.preprocessor.resizer.method in methods:
+    def plain_resizing(self) -> tuple[Preprocessor, Checks]:
+        """For a converter. It resizes bilinearly in place of a method that it lacks."""
+        if self.preprocessor.resizer.method in resizing.METHODS:
             return self.preprocessor, self.checks
         return self.bilinear, self.checks_against(_op_by_op(self.model, self.bilinear))
 
@@ -68,22 +82,27 @@ class Exporter:
 
     def write(self) -> dict[str, str]:
         """Returns what the check of each model saw, by its file's name."""
-        plan, folder = self.plan, self.folder
+        plan, folder, verdicts = self.plan, self.folder, {}
         folder.mkdir()
         try:
             self._write_checkpoint(folder / layout.CHECKPOINT)
-            verdicts = dict(pair for format in plan.formats for pair in format.write(self))
-            best = self.threshold
+            for written in (each for format in plan.formats for each in format.write(self)):
+                verdicts[written.name] = written.verdict
+                advice = functools.partial(self._advice, written)
+                self.accuracy.require_kept(written.name, written.detect, advice)
         except tf.errors.OpError as error:
             remedy = "fix: check the free memory, and the space in the temporary folder (TMPDIR)"
             raise stop("step-failed", f"the export failed: {cause_of(error)}", remedy) from None
+        if not self.accuracy.scores:
+            self.log.report([_not_scored(plan)])
         write_text(folder / layout.CONFIG, plan.portable_config)
         if plan.label_map:
             shutil.copyfile(plan.label_map, folder / layout.LABEL_MAP)
         facts = {
             "checkpoint": str(plan.checkpoint.absolute()),
             "moving_averages": plan.averaged,
-            "threshold": best and best._asdict(),
+            "threshold": self.threshold and self.threshold._asdict(),
+            **self.accuracy.facts(),
             "versions": {
                 "detection-harness": metadata.version("detection-harness"),
                 "tensorflow": tf.__version__,
@@ -93,6 +112,33 @@ class Exporter:
         names = keypoint_names(plan.job.config)
         layout.write_manifest(folder, facts | ({MANIFEST_KEY: names} if names else {}))
         return verdicts
+
+    def _advice(self, written: Written) -> list[str]:
+        """Says why this file may have lost accuracy, and what to do. Those before it passed."""
+        plan, method = self.plan, self.preprocessor.resizer.method
+        *earlier, _ = list(self.accuracy.scores.items())[1:]
+        lines = [f"{name} scores {score:.4f}" for name, score in earlier]
+        lines += _changes(plan)
+        other_layout = "use --tflite in place of --tflite_layout, to suppress each class on its own"
+        if not earlier and plan.changes:
+            lines.append(_undoing(plan))
+        elif written.is_int8:
+            lines.append("fix: use --tflite float, without --calibration_images")
+            lines.append("or: calibrate on more typical images, with --calibration_images")
+        elif written.rows and self.accuracy.needs_more_rows(written.rows):
+            rows = self.model.max_detections
+            lines.append(f"its {plural(written.rows, 'row')} cannot hold these images' detections")
+            lines.append(f"fix: add --max_detections {rows}, and have the app read that many rows")
+            lines.append(f"or: {other_layout}")
+        elif method not in resizing.METHODS:
+            lines.append(f"it resizes bilinearly, and the config says {method}")
+            lines.append("fix: deploy the SavedModel, or train with resize_method: BILINEAR")
+        elif written.rows:
+            lines.append("this layout suppresses across classes, so it loses objects that overlap")
+            lines.append(f"fix: {other_layout}")
+        else:
+            lines.append("fix: export without this format, and report this with the config")
+        return lines
 
     def _write_checkpoint(self, folder: Path) -> None:
         """The deployed weights and no optimizer. The config may ask for them as averages too."""
@@ -111,6 +157,35 @@ class Exporter:
             tensors=list(map(tf.convert_to_tensor, tensors.values())),
         )
         keep_newest(folder, 1)
+
+
+def _changes(plan: ExportPlan) -> list[str]:
+    return [f"since training, {change}" for change in plan.changes]
+
+
+def _undoing(plan: ExportPlan) -> str:
+    """Offers a fixed size that changes less, where one is needed, or else training's config."""
+    trained, now = (active(config.model) for config in (plan.trained, plan.job.config))
+    before, after = (build_resizer(model.image_resizer) for model in (trained, now))
+    is_stretched = isinstance(after, FixedShape) and not isinstance(before, FixedShape)
+    if is_stretched and after.canvas != resizing.fixed_size(plan.context, before):
+        flags = resizing.fixed_size_flags(plan.context, trained)
+        return f"fix: keep the images' shape and scale, by adding {flags}"
+    return "fix: export without that change, or train with it first"
+
+
+def _not_scored(plan: ExportPlan) -> Finding:
+    return Finding(
+        code="export-not-scored",
+        severity="warning",
+        message="no evaluation image with an object can be read, so the export was not scored",
+        file=plan.job.source.path,
+        details=(
+            *_changes(plan),
+            "fix: to know that it is as accurate as the checkpoint, export where the records "
+            "and the label map of eval_input_reader can be read",
+        ),
+    )
 
 
 def _op_by_op(model: Detector, preprocessor: Preprocessor) -> Detect:

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,15 @@ def changes_in(model: Path) -> list[Finding]:
         details=("fix: unless you edited it, it is damaged; copy it again, or export again",),
     )
     return [warning]
+
+
+def require_apart(out: Path, inputs: Iterable[Path]) -> None:
+    """Stops if a new export in `out` would replace something that it is made from."""
+    places = [out.resolve() / name for name in _replaced(out, ())]
+    for path in inputs:
+        if any(map(path.resolve().is_relative_to, places)):
+            message = "this is an input of the export, and the export would replace it"
+            raise stop("output-exists", message, "fix: choose another --out", file=str(path))
 
 
 def require_replaceable(out: Path, models: Collection[str], *, overwrite: bool) -> None:

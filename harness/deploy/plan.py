@@ -1,9 +1,11 @@
 """What an export will be made from, settled before TensorFlow loads."""
 
+import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from harness.config import messages
 from harness.config.document import parse
 from harness.config.source import Source
 from harness.config.syntax import quote, remove_field
@@ -11,15 +13,15 @@ from harness.deploy import layout
 from harness.deploy.class_names import label_map_of, read_names
 from harness.deploy.formats import FORMATS, ExportFormat
 from harness.deploy.samples import Samples, for_calibration
-from harness.deploy.signature import InputType
-from harness.findings.finding import Finding, HarnessError, errors_in
+from harness.deploy.signature import InputType, Outputs
+from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.log import FindingLog
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
 from harness.runs.best import read_best
+from harness.runs.changes import Change, changes
 from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
-from harness.runs.folder import unlike_training
 
 TfliteKind = Literal["float", "int8"]
 TfliteLayout = Literal["tf1", "tf2"]
@@ -31,12 +33,14 @@ _DATA_BLOCKS = ("train_config", "train_input_reader", "eval_input_reader")
 class ExportOptions:
     out: Path
     input_type: InputType
+    outputs: Outputs
     onnx: bool
     tflite: TfliteKind | None
     tflite_layout: TfliteLayout | None
     max_detections: int  # of a layout
     calibration_images: list[Path]
     label_map: Path | None
+    accept_accuracy_loss: bool
     overwrite: bool
 
 
@@ -45,6 +49,7 @@ class ExportPlan:
     options: ExportOptions
     context: Context
     job: Job
+    trained: messages.Pipeline  # the job's config, with the model block of its training
     checkpoint: Path
     label_map: Path | None
     class_names: dict[int, str]
@@ -54,6 +59,11 @@ class ExportPlan:
     @property
     def averaged(self) -> bool:
         return self.job.config.eval_config.use_moving_averages
+
+    @property
+    def changes(self) -> list[Change]:
+        """How the exported model block differs from training's."""
+        return list(changes(self.trained.model, self.job.config.model, "model"))
 
     @property
     def portable_config(self) -> str:
@@ -67,8 +77,9 @@ class ExportPlan:
 
 
 def plan_export(
-    source: Source, checkpoint: Path, options: ExportOptions, log: FindingLog
+    source: Source, trained: Source, checkpoint: Path, options: ExportOptions, log: FindingLog
 ) -> ExportPlan:
+    """`source` is the config to export under, and `trained` the one that made the checkpoint."""
     context, findings = check_model(source)
     formats = [format for format in FORMATS if format.is_wanted(options)]
     findings = findings or [each for format in formats for each in format.check(context, options)]
@@ -76,10 +87,13 @@ def plan_export(
         raise HarnessError(*findings)
     log.report(findings)
     job = Job.of(context, checkpoint)
-    log.report(unlike_training(checkpoint, job.config, "harness export"))
     label_map = options.label_map or label_map_of(context.root)
     class_names = read_names(label_map, Path(job.source.path), log.report)
+    if options.label_map:
+        _require_same_ids(options.label_map, class_names, job.class_names)
     files = [name for format in formats for name in format.files]
+    inputs = [Path(source.path), checkpoint, *filter(None, [label_map])]
+    layout.require_apart(options.out, inputs)
     layout.require_replaceable(options.out, files, overwrite=options.overwrite)
     calibration = None
     if options.tflite == "int8":
@@ -88,12 +102,37 @@ def plan_export(
         options=options,
         context=context,
         job=job,
+        trained=_with_model_of(trained, job.config, checkpoint),
         checkpoint=checkpoint,
         label_map=label_map,
         class_names=class_names,
         formats=formats,
         calibration=calibration,
     )
+
+
+def _with_model_of(
+    trained: Source, config: messages.Pipeline, checkpoint: Path
+) -> messages.Pipeline:
+    context, errors = check_model(trained)
+    result = copy.deepcopy(config)
+    if not errors:  # Otherwise the overrides are what makes it a model at all.
+        result.model.CopyFrom(Job.of(context, checkpoint).config.model)
+    return result
+
+
+def _require_same_ids(label_map: Path, names: dict[int, str], trained: dict[int, str]) -> None:
+    """Another label map may rename classes, but a name at another id would mislabel them."""
+    ids = {name: number for number, name in trained.items()}
+    for number, name in names.items():
+        if trained.get(number) != name and name in ids:
+            raise stop(
+                "model-classes-differ",
+                f'"{name}" is class {number} here, and class {ids[name]} in the config',
+                "the export would give its detections the wrong names",
+                "fix: export without --label_map, or keep each class at its id",
+                file=str(label_map),
+            )
 
 
 def choose_checkpoint(model_dir: Path) -> tuple[Path, str]:

@@ -12,11 +12,12 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
+from harness.config.schema import active
 from harness.deploy import layout, threshold
 from harness.deploy.class_names import (
     config_beside,
-    find_label_map,
     label_map_of,
+    names_of_export,
     read_names_or_list,
 )
 from harness.deploy.formats import FORMATS, ExportFormat
@@ -34,6 +35,7 @@ from harness.rules import engine
 from harness.runs.best import run_folder_of
 from harness.runs.checkpoint_files import checkpoints_in
 from harness.runs.folder import RunFolder, unlike_training, with_trained_names
+from harness.storage.files import unused_name
 from harness.structures import Detections
 
 MIN_SCORE = DEFAULT_SCORE
@@ -166,8 +168,7 @@ def find_export(given: Path, label_map: Path | None, log: FindingLog) -> StoredM
     if not (found := find_model(given)):
         return None
     format, path = found
-    names = {} if label_map else format.class_names(path)
-    names = names or read_names_or_list(label_map or find_label_map(path), given, log.report)
+    names = names_of_export(format, path, label_map, log.report)
 
     def load(use_gpu: bool) -> Detect:
         log.report(layout.changes_in(path))
@@ -182,9 +183,12 @@ def find_model(given: Path) -> tuple[ExportFormat, Path] | None:
 
 
 def not_an_export(given: Path) -> HarnessError:
-    remedy = "fix: name the folder that harness export wrote, or a .tflite or .onnx file"
-    if run := next((path for path in (given, given.parent) if checkpoints_in(path)), None):
-        command = shlex.join(["harness", "export", "--model_dir", str(run), "--out", "exported"])
+    remedy = "fix: name the folder that harness export wrote, or a .tflite, .onnx or .pb file"
+    if kept := checkpoints_in(given) or checkpoints_in(given.parent):
+        run = run_folder_of(kept[-1])
+        out = unused_name("exported")
+        config = [] if (run / layout.CONFIG).is_file() else ["--pipeline", "CONFIG"]
+        command = shlex.join(["harness", "export", "--model_dir", str(run), *config, "--out", out])
         remedy = f"fix: checkpoints must be exported first, with {command}"
     code = "export-unreadable" if given.exists() else "path-not-found"
     return stop(code, "there is no exported model here", remedy, file=str(given))
@@ -199,7 +203,8 @@ def from_checkpoint(checkpoint: Path, label_map: Path | None, log: FindingLog) -
         raise HarnessError(*errors)
     config = Job.of(context, checkpoint).config
     log.report(unlike_training(checkpoint, config, "harness export"))
-    names = read_names_or_list(label_map or label_map_of(context.root), config_path, log.report)
+    labels, count = label_map or label_map_of(context.root), active(config.model).num_classes
+    names = read_names_or_list(labels, config_path, log.report, count, is_given=bool(label_map))
 
     def load(use_gpu: bool) -> Detect:
         from harness.deploy.devices import on_devices

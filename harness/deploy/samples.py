@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from harness.deploy.photos import decode_as_in_training, find_photos, read_photo
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import HarnessError, ReportFindings, stop
 from harness.findings.render import short_path
+from harness.planning.job import open_eval_data
 from harness.records.dataset import Dataset
 from harness.records.example import read_record
 from harness.records.fault import errors_among
@@ -31,6 +32,7 @@ class Samples:
 
     origin: str
     readers: Sequence[Callable[[], Sample | None]]
+    on_training_images: bool = False
 
     def __iter__(self) -> Iterator[Sample]:
         return filter(None, (read() for read in self.readers))
@@ -38,10 +40,19 @@ class Samples:
     def __bool__(self) -> bool:
         return any(True for _ in self)
 
+    @property
+    def has_objects(self) -> bool:
+        return any(truth is not None and len(truth) for _, truth in self)
 
-def for_checking(context: Context) -> Samples:
+
+def for_scoring(context: Context) -> Samples:
+    """Takes evaluation images that are not training images, unless there are no others."""
+    samples = _from_dataset(dataset := open_eval_data(context), _SCORED_IMAGES)
+    return replace(samples, on_training_images=bool(dataset and dataset.on_training_images))
+
+
+def for_checking(held_out: Samples) -> Samples:
     drawn = [functools.partial(_drawn, *size) for size in _DRAWN_SIZES]
-    held_out = from_records(context, context.eval_reader, _SCORED_IMAGES)
     return held_out or Samples("drawn patterns, as no evaluation record can be read", drawn)
 
 
@@ -62,17 +73,23 @@ def for_calibration(context: Context, given: Sequence[Path], report: ReportFindi
         "calibration-missing",
         f"int8 needs typical images to measure number ranges on, and {lack}",
         "fix: name a folder of such images with --calibration_images",
-        "or: use --tflite float, which needs none",
+        "or: use --tflite float, without --calibration_images",
         file=context.document.source.path,
     )
 
 
 def from_records(context: Context, reader: Field | None, most: int) -> Samples:
-    if not (dataset := context.open_dataset(reader)):
+    return _from_dataset(context.open_dataset(reader), most)
+
+
+def _from_dataset(dataset: Dataset | None, most: int) -> Samples:
+    if not dataset:
         return Samples("", ())
     usable = np.flatnonzero(dataset.usable)
-    ids = usable[_some(len(usable), most)].tolist()
+    ids = sorted(usable[_some(len(usable), most)].tolist())  # Order decides between equal scores.
     origin = short_path(dataset.files[0].path) + (" and others" if len(dataset.files) > 1 else "")
+    if len(ids) < len(usable):
+        origin += f" (a sample of its {len(usable):,})"
     return Samples(origin, [functools.partial(_from_record, dataset, i) for i in ids])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,18 @@ BOXES, SCORES, CLASSES, COUNT = OUTPUTS = (
 InputType = Literal[
     "image_tensor", "float_image_tensor", "encoded_image_string_tensor", "tf_example"
 ]
+Outputs = Literal["all", "main"]  # The main ones are the detections and their count.
 Detect = Callable[[Pixels], Detections]  # for one image; it may raise DetectionFailed
+
+
+class Written(NamedTuple):
+    """A file that a format has written, and compared with the checkpoint."""
+
+    name: str
+    verdict: str  # what that comparison saw
+    detect: Detect
+    is_int8: bool = False
+    rows: int | None = None  # the most detections that it gives, if the config does not decide
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,10 +28,25 @@ TFLite has bilinear and nearest-neighbour resizing built in, so it uses the firs
 
 Its number ranges are measured on images like those that it will see: the training records, or
 the files that `--calibration_images` names. No other export needs records.""",
-    "int8-loses-accuracy": """The int8 model detects clearly worse than the float one.
+    "export-loses-accuracy": """An exported file scores over a tenth less than its checkpoint.
 
-It is written all the same. Calibrate on more typical images with `--calibration_images`, or deploy
-`model.tflite`.""",
+Export measures the mAP of each file, and that of the checkpoint under the model block that it was
+trained with, on the same evaluation images. The usual causes are another input size, int8, and too
+few `--max_detections`. Nothing is written, unless `--accept_accuracy_loss` is given. A loss of 0.01
+or less is taken as noise.""",
+    "export-not-scored": """Export could not measure the accuracy of what it wrote.
+
+It needs the records and the label map of `eval_input_reader`. Each file was only compared with the
+checkpoint under the export's own config, which cannot show what a change to that config costs.""",
+    "int8-loses-accuracy": """An int8 model that could not be scored disagrees with the checkpoint.
+
+Without evaluation records they are compared on drawn patterns, which proves little, so it is
+written all the same. With records, a loss is `export-loses-accuracy`.""",
+    "label-count-differs": """A list of class names is longer or shorter than the model's classes.
+
+A list gives names by the order of its lines, so it would mislabel every class after the line that
+is missing or extra. It is not used. A list that `--label_map` names is an error. The number of
+classes comes from a TFLite file's post-processing op, or else from the model's config.""",
     "export-differs": """The exported model does not give the checkpoint's detections.
 
 Export runs what it wrote before it puts anything in `--out`, so nothing was written. This is a
@@ -46,7 +61,8 @@ The detections are the same. `--label_map` gives export or predict the names."""
     "export-unreadable": """`--model` is damaged, or is not a detector that can be run.
 
 It takes a folder from `harness export` or from the OD API's exporter, the `saved_model` folder
-inside one, a `.tflite` file from either, or an `.onnx` file from `harness export`.""",
+inside one, a `.tflite` file from either, an `.onnx` file with the SavedModel's output names, or the
+OD API's `frozen_inference_graph.pb`.""",
     "layout-assumed": """A TFLite file in one of the OD API's layouts does not say all of itself.
 
 The note gives what was taken for its input and outputs. How a float input is normalised comes from
@@ -54,7 +70,8 @@ the file's metadata, else from the config, else it is taken to be a MobileNet's.
     "model-classes-differ": """An exported model's classes are not those of the config.
 
 `harness eval --model` matches classes by id. Another name for an id is a warning, since it may be a
-renaming. An id past `num_classes` is an error.""",
+renaming. An id past `num_classes` is an error. So is a `--label_map` for export that gives one of
+the config's names another id.""",
     "model-output-missing": """An exported model lacks the masks or keypoints that the config has.
 
 Its boxes are scored all the same. The OD API leaves keypoints out of a TFLite file by default.""",

@@ -21,7 +21,7 @@ TURNED = replace(FOUND, boxes=BOXES[:, [1, 0, 3, 2]])
 
 
 def checks(expected, truth=None):
-    return Checks(lambda _: expected, Samples("noise", [lambda: (noise(99, 99), truth)]), 2)
+    return Checks(lambda _: expected, Samples("noise", [lambda: (noise(99, 99), truth)]))
 
 
 @pytest.mark.parametrize(
@@ -52,13 +52,14 @@ def test_it_says_when_there_was_nothing_to_compare():
     assert "no detection was compared" in checks(NOTHING).require_same("", lambda _: NOTHING)
 
 
-@pytest.mark.parametrize("truth", [TRUTH, None], ids=["by mAP", "without labels"])
-@pytest.mark.parametrize(("int8", "warnings"), [(FOUND, []), (TURNED, ["int8-loses-accuracy"])])
-def test_a_poor_int8_model_draws_a_warning(truth, int8, warnings):
+@pytest.mark.parametrize(
+    ("truth", "int8", "warnings"),
+    [(None, FOUND, []), (None, TURNED, ["int8-loses-accuracy"]), (TRUTH, TURNED, [])],
+)
+def test_int8_is_judged_by_agreement_only_where_it_cannot_be_scored(truth, int8, warnings):
     told = []
-    verdict = checks(FOUND, truth).weigh_int8("", lambda _: int8, lambda _: FOUND, told.extend)
+    checks(FOUND, truth).compare_int8("", lambda _: int8, told.extend)
     assert codes(told) == warnings
-    assert ("against 1.0000 in float" in verdict) == bool(truth)
 
 
 def test_boxes_without_area_agree_by_their_corners():

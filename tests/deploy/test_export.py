@@ -208,6 +208,10 @@ def test_a_faster_rcnn_with_timms_backbone_exports_without_its_records(tmp_path,
     outcome = export_random(tmp_path, overrides, records=False)
     assert outcome.code == 0, outcome.err
     assert "drawn patterns" in outcome.out
+    assert "was not scored" in outcome.out
+    assert "export-not-scored" in outcome.err
+    manifest = json.loads((tmp_path / "export/export.json").read_text())
+    assert (manifest["scores"], manifest["threshold"]) == ({}, None)
 
     Image.fromarray(noise(50, 200)).save(image := tmp_path / "wide.png")
     assert predicted(tmp_path / "export", image)[0]["detections"]

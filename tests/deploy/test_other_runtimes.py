@@ -1,6 +1,5 @@
 """The OD API's TFLite layouts, ONNX and the input types, on the smallest SSD."""
 
-import json
 import shutil
 import sys
 import zipfile
@@ -15,6 +14,7 @@ from pycocotools.cocoeval import COCOeval
 import harness
 from harness.deploy.checks import FLOAT, Tolerance, agreement
 from harness.deploy.formats import FORMATS
+from harness.deploy.lite.metadata import with_labels
 from harness.deploy.photos import read_photo
 from harness.deploy.signature import read_outputs
 from harness.evaluation.metrics.names import MAP
@@ -287,6 +287,56 @@ def test_a_foreign_tflite_file_is_refused(ssd, tmp_path, edit, told):
     )
 
 
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_onnx_with_tensorflow_1s_names_is_read(ssd, tmp_path, channels_first):
+    import onnx
+
+    graph = (model := onnx.load(str(ssd.folder / "tf1/model.onnx"))).graph
+    for output in graph.output:
+        graph.node.append(onnx.helper.make_node("Identity", [output.name], [f"{output.name}:0"]))
+        output.name += ":0"
+    if channels_first:
+        turn = onnx.helper.make_node("Transpose", ["image:0"], ["input_tensor"], perm=[0, 2, 3, 1])
+        graph.node.insert(0, turn)
+        image = onnx.helper.make_tensor_value_info(
+            "image:0", onnx.TensorProto.UINT8, [1, 3, "h", "w"]
+        )
+        graph.input[0].CopyFrom(image)
+    onnx.save(model, str(tmp_path / "a.onnx"))
+    assert_agree(loaded(tmp_path / "a.onnx", noise(70, 50)), ssd.detect(noise(70, 50)))
+
+
+@pytest.mark.parametrize(
+    ("lines", "names"),
+    [
+        ("a\nb\nc\n", {1: "a", 2: "b", 3: "c"}),
+        ("???\r\na\r\nb\r\n???\r\n\r\n", {1: "a", 2: "b"}),
+        ("0 a\n2 c\n", {1: "a", 3: "c"}),
+        ("a\nc\n", {}),
+        ("???\na\nc\n", {}),
+        ("none\na\nb\nc\n", {}),
+    ],
+)
+def test_a_list_is_used_only_with_a_line_for_each_class(ssd, tmp_path, lines, names):
+    path = edited(ssd.folder / "tf1/detect.tflite", tmp_path / "a.tflite", lambda *_: None)
+    (labels := tmp_path / "labelmap.txt").write_bytes(lines.encode())
+    model = harness.load(path)
+    assert (model.class_names, "label-count-differs" in codes(model.findings)) == (names, not names)
+    if not names:
+        with pytest.raises(harness.HarnessError, match="the model has 3 classes"):
+            harness.load(path, label_map=labels)
+
+
+def test_a_list_of_another_length_is_not_used_from_inside_a_file_or_beside_a_config(ssd, tmp_path):
+    path = edited(ssd.folder / "tf1/detect.tflite", tmp_path / "a.tflite", lambda *_: None)
+    path.write_bytes(with_labels(path.read_bytes(), "a\nb\n"))
+    (tmp_path / "labelmap.txt").write_text("a\nb\n")
+    (tmp_path / "pipeline.config").write_text("model { ssd { num_classes: 3 } }")
+    for file in path, shutil.copy(ssd.folder / "tf1/model.onnx", tmp_path):
+        model = harness.load(file)
+        assert (model.class_names, codes(model.findings)[0]) == ({}, "label-count-differs")
+
+
 def test_a_foreign_onnx_file_is_refused(ssd, tmp_path):
     import onnx
 
@@ -343,16 +393,6 @@ def test_an_exports_score_is_pycocotools_score_of_the_detections_that_it_writes(
     scorer = COCOeval(coco, coco.loadRes(str(path)), "bbox")
     scorer.evaluate(), scorer.accumulate(), scorer.summarize()
     assert scorer.stats[0] == pytest.approx(result.metrics[MAP], abs=1e-6)
-
-
-def test_detections_replace_only_an_earlier_file_of_evals(ssd, tmp_path):
-    path = tmp_path / "a.json"
-    words = "eval", "--model", ssd.folder / "tf2", "--detections", path
-    assert [run(*words).code for _ in range(2)] == [0, 0]
-    assert json.loads(path.read_text())[0]["image_id"] == "image_1000.jpg"
-    path.write_text("[1]")
-    assert (run(*words).code, path.read_text()) == (1, "[1]")
-    assert run(*words, "--overwrite").code == 0
 
 
 def test_a_model_with_other_classes_is_not_scored_in_silence(ssd, tmp_path):

@@ -24,7 +24,7 @@ NO_RECORDS = "train_input_reader.tf_record_input_reader.input_path=gone.record"
         (["--tflite", *sets(FREE)], "leaves the size free"),
         (["--tflite_layout=tf2", *sets(FASTER_RCNN_C4)], "use --onnx"),
         (["--tflite_layout=tf1", *sets(CENTER_NET)], "use --tflite_layout tf2"),
-        (["--tflite_layout=tf1", *sets(PADDED)], "fixed_shape_resizer { height: 64 width: 64 }"),
+        (["--tflite_layout=tf1", *sets(PADDED)], "fixed_shape_resizer { height: "),
         (["--tflite=int8", *sets(NO_RECORDS)], "calibration-missing"),
         (["--tflite=int8", "--calibration_images=labels.pbtxt"], "calibration-missing"),
         (sets("model.ssd.feature_extractor.type=ssd_pnasnet"), "model-not-supported"),

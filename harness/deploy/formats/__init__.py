@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.deploy.formats import detect_tflite, onnx, saved_model, tflite
-from harness.deploy.signature import Detect, Loading
+from harness.deploy.formats import detect_tflite, frozen_graph, onnx, saved_model, tflite
+from harness.deploy.label_lists import names_by_line
+from harness.deploy.lite.metadata import packed_labels
+from harness.deploy.signature import Detect, Loading, Written
 from harness.findings.finding import Finding
 from harness.rules.context import Context
 
@@ -21,14 +23,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportFormat:
-    files: tuple[str, ...]  # every name that it may write in an export's folder
-    is_wanted: Callable[["ExportOptions"], bool]
-    check: Callable[[Context, "ExportOptions"], list[Finding]]  # once the model block is sound
-    # Writes and checks each file, and gives its name with what the check saw.
-    write: Callable[["Exporter"], Iterable[tuple[str, str]]]
     find: Callable[[Path], Path | None]  # its model, in the file or folder that a user names
     load: Callable[[Path, Loading], Detect]  # from what `find` gave
-    class_names: Callable[[Path], dict[int, str]] = lambda model: {}  # that it holds itself
+    labels: Callable[[Path], str] = lambda model: ""  # the list of names that it holds itself
+    num_classes: Callable[[Path], int | None] = lambda model: None  # if the file tells
+
+    # A format that is only read has none of the rest.
+    files: tuple[str, ...] = ()  # every name that it may write in an export's folder
+    is_wanted: Callable[["ExportOptions"], bool] = lambda options: False
+    # Once the model block is sound.
+    check: Callable[[Context, "ExportOptions"], list[Finding]] = lambda context, options: []
+    write: Callable[["Exporter"], Iterable[Written]] = lambda export: ()
+
+    def class_names(self, model: Path) -> dict[int, str]:
+        return names_by_line(self.labels(model), is_packed=True)
 
 
 # They are written in this order. Of an export's models, the first is the one that runs.
@@ -36,7 +44,6 @@ FORMATS = (
     ExportFormat(
         files=(saved_model.FOLDER,),
         is_wanted=lambda options: True,
-        check=lambda context, options: [],
         write=saved_model.write,
         find=saved_model.find,
         load=saved_model.load,
@@ -48,7 +55,8 @@ FORMATS = (
         write=tflite.write,
         find=tflite.find,
         load=tflite.load,
-        class_names=tflite.class_names,
+        labels=packed_labels,
+        num_classes=tflite.num_classes,
     ),
     ExportFormat(
         files=detect_tflite.FILES,
@@ -57,7 +65,8 @@ FORMATS = (
         write=detect_tflite.write,
         find=detect_tflite.find,
         load=tflite.load,
-        class_names=tflite.class_names,
+        labels=packed_labels,
+        num_classes=tflite.num_classes,
     ),
     ExportFormat(
         files=(onnx.FILE,),
@@ -67,4 +76,5 @@ FORMATS = (
         find=onnx.find,
         load=onnx.load,
     ),
+    ExportFormat(find=frozen_graph.find, load=frozen_graph.load),
 )

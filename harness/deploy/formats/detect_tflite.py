@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.config.schema import active
+from harness.deploy import resizing
 from harness.deploy.checks import differs
+from harness.deploy.formats.tflite import USE_ONNX, kind_of
 from harness.deploy.label_lists import LABELS, as_lines
 from harness.deploy.lite.file import LiteFile, missing_runtime
 from harness.deploy.lite.metadata import PIXELS, SIGNED, Normalisation, describe
-from harness.deploy.signature import Detect, Loading
+from harness.deploy.signature import Detect, Loading, Written
 from harness.findings.finding import Finding
 from harness.rules.context import Context
 from harness.specs.architectures import ARCHITECTURES, architecture_of, architecture_to_build
@@ -36,19 +38,15 @@ def check(context: Context, options: "ExportOptions") -> list[Finding]:
         able = [each.title for each in ARCHITECTURES.values() if layout in each.tflite_layouts]
         message = (
             f"the OD API's {layout} layout holds {' and '.join(able)} models only, "
-            f"and this is a {architecture.title}"
+            f"and this is {kind_of(architecture)}"
         )
         others = [f"--tflite_layout {other}" for other in architecture.tflite_layouts]
-        remedy = f"fix: use {others[0] if others else '--onnx, or the SavedModel'}"
+        remedy = f"fix: use {others[0]}" if others else f"fix: {USE_ONNX}"
         return [model.finding("error", "tflite-not-supported", message, remedy)]
     if not isinstance(resizer, FixedShape):
-        height, width = resizer.canvas or (320, 320)
-        block = f"{{ fixed_shape_resizer {{ height: {height} width: {width} }} }}"
         message = "apps stretch each image to the input's size, so this needs fixed_shape_resizer"
-        remedy = f"fix: add --set 'model.{model.name}.image_resizer={block}'"
-        cost = (
-            "the model has not seen stretched images, so score the file with harness eval --model"
-        )
+        remedy = f"fix: add {resizing.fixed_size_flags(context, model.value)}"
+        cost = "images of another shape than that are stretched, so export scores the result"
         return [field.finding("error", "tflite-not-supported", message, remedy, cost)]
     if resizer.grayscale and len(Normalisation.of(scale.mean, scale.spread).mean) > 1:
         message = (
@@ -59,7 +57,7 @@ def check(context: Context, options: "ExportOptions") -> list[Finding]:
     return missing_runtime(model)
 
 
-def write(export: "Exporter") -> Iterator[tuple[str, str]]:
+def write(export: "Exporter") -> Iterator[Written]:
     from harness.deploy import serving
     from harness.deploy.lite.app_model import network_input
     from harness.deploy.lite.converting import to_float, to_int8
@@ -73,7 +71,8 @@ def write(export: "Exporter") -> Iterator[tuple[str, str]]:
     source = export.scratch / "app"
     serving.save(export.model, network.function(taken), source)
     full = _finish(export, network, FLOAT_FILE, to_float(source), taken)
-    yield FLOAT_FILE, checks.require_same(FLOAT_FILE, full)
+    rows = plan.options.max_detections
+    yield Written(FLOAT_FILE, checks.require_same(FLOAT_FILE, full), full, rows=rows)
     if taken != SIGNED:
         log.report([_unusual_input(taken)])
     if (calibration := plan.calibration) is None:
@@ -90,7 +89,7 @@ def write(export: "Exporter") -> Iterator[tuple[str, str]]:
         from_the_input=True,
     )
     int8 = _finish(export, network, INT8_FILE, content, taken)
-    yield INT8_FILE, checks.weigh_int8(INT8_FILE, int8, full, log.report)
+    yield Written(INT8_FILE, checks.compare_int8(INT8_FILE, int8, log.report), int8, is_int8=True)
 
 
 def find(given: Path) -> Path | None:

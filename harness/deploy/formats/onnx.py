@@ -7,12 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from harness.deploy.signature import OUTPUTS, Detect, DetectionFailed, Loading, read_outputs
+from harness.deploy import resizing
+from harness.deploy.signature import (
+    OUTPUTS,
+    Detect,
+    DetectionFailed,
+    Loading,
+    Written,
+    read_outputs,
+)
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.rules.context import Context
 from harness.runtime.tf_logs import quietly
-from harness.specs.resizers import build_resizer
 from harness.structures import Detections
 
 if TYPE_CHECKING:
@@ -22,7 +29,6 @@ if TYPE_CHECKING:
 FILE = "model.onnx"
 
 _OPSET = 17
-_RESIZE_METHODS = ("BILINEAR", "NEAREST_NEIGHBOR")
 _PACKAGES = ("onnx", "onnxruntime", "tf2onnx")
 _INSTALL = "fix: pip install 'detection-harness[onnx]', or pip install onnx onnxruntime tf2onnx"
 _INPUT_TYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32}
@@ -34,24 +40,19 @@ def check(context: Context, _options: "ExportOptions") -> list[Finding]:
     if missing := [name for name in _PACKAGES if not importlib.util.find_spec(name)]:
         message = f"--onnx needs the onnx extra, and this Python lacks {', '.join(missing)}"
         return list(stop("extra-missing", message, _INSTALL).findings)
-    field = context.model / "image_resizer"
-    if (method := build_resizer(field.value).method) not in _RESIZE_METHODS:
-        message = (
-            f"ONNX cannot repeat TensorFlow's {method} resizing, so its model resizes bilinearly"
-        )
-        remedy = "fix: where that costs accuracy, resize images to the network's size yourself"
-        return [field.finding("warning", "onnx-resize-differs", message, remedy)]
-    return []
+    return resizing.method_differs(context.model / "image_resizer", "ONNX")
 
 
-def write(export: "Exporter") -> Iterator[tuple[str, str]]:
+def write(export: "Exporter") -> Iterator[Written]:
     from harness.deploy import serving
 
     export.log.reporter.info("Converting to ONNX")
-    preprocessor, checks = export.resizing_by(_RESIZE_METHODS)
-    model = _converted(serving.in_plain_ops(export.model, preprocessor, in_full=True))
+    preprocessor, checks = export.plain_resizing()
+    in_full = export.plan.options.outputs == "all"
+    model = _converted(serving.in_plain_ops(export.model, preprocessor, in_full=in_full))
     (path := export.folder / FILE).write_bytes(model.SerializeToString())
-    yield FILE, checks.require_same(FILE, OnnxModel(path))
+    exported = OnnxModel(path)
+    yield Written(FILE, checks.require_same(FILE, exported), exported)
 
 
 def find(given: Path) -> Path | None:
@@ -81,23 +82,23 @@ class OnnxModel:
             reason = _reason(error) if content else "it is empty"
             remedy = "fix: copy the whole file again, or export again"
             raise self._refusal("ONNX Runtime cannot load this file", reason, remedy) from None
-        inputs, self._names = (
-            self._session.get_inputs(),
-            [o.name for o in self._session.get_outputs()],
-        )
-        is_image = (
-            len(inputs) == 1 and inputs[0].type in _INPUT_TYPES and inputs[0].shape[3:] == [3]
-        )
+        inputs = self._session.get_inputs()
+        # A file that was converted from TensorFlow 1 keeps its tensors' names.
+        self._names = [output.name.removesuffix(":0") for output in self._session.get_outputs()]
+        shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in _INPUT_TYPES else []
+        is_image = len(shape) == 4 and 3 in (shape[1], shape[3])
         if not (is_image and {*OUTPUTS} <= {*self._names}):
             raise self._refusal(
                 f"this is not a detector that takes one RGB image and gives {', '.join(OUTPUTS)}",
                 f"its outputs are {', '.join(self._names[:8])}",
-                "fix: use a file from harness export --onnx",
+                "fix: use a file from harness export --onnx, or the OD API's through tf2onnx",
             )
         [self._input] = inputs
+        self._axes = (0, 1, 2, 3) if shape[3] == 3 else (0, 3, 1, 2)  # tf2onnx's --inputs-as-nchw
 
     def __call__(self, pixels: Pixels) -> Detections:
-        feed = {self._input.name: pixels[None].astype(_INPUT_TYPES[self._input.type], copy=False)}
+        image = pixels[None].transpose(self._axes)
+        feed = {self._input.name: np.ascontiguousarray(image, _INPUT_TYPES[self._input.type])}
         try:
             outputs = self._session.run(None, feed)
         except Exception as error:

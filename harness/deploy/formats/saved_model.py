@@ -17,6 +17,7 @@ from harness.deploy.signature import (
     Detect,
     DetectionFailed,
     Loading,
+    Written,
     read_outputs,
 )
 from harness.drawing.pictures import Pixels
@@ -31,26 +32,29 @@ if TYPE_CHECKING:
     from harness.deploy.exporter import Exporter
 
 FOLDER = "saved_model"
-_GRAPH = "saved_model.pb"
+GRAPH = "saved_model.pb"
 
 
-def write(export: "Exporter") -> Iterator[tuple[str, str]]:
+def write(export: "Exporter") -> Iterator[Written]:
     from harness.deploy import serving
 
     export.log.reporter.info("Writing the SavedModel")
-    input_type = export.plan.options.input_type
-    serve = serving.serving_function(export.model, export.preprocessor, input_type, in_full=True)
+    options = export.plan.options
+    serve = serving.serving_function(
+        export.model, export.preprocessor, options.input_type, in_full=options.outputs == "all"
+    )
     serving.save(export.model, serve, export.folder / FOLDER)
     exported = SavedModel(export.folder / FOLDER)
     for name, variable in serving.weights_of(export.model).items():
         if not np.array_equal(exported.loaded.weights[name], variable):
             raise differs(FOLDER, f"{name} has other values")
-    yield FOLDER, f"the weights are equal; {export.checks.require_same(FOLDER, exported)}"
+    verdict = export.checks.require_same(FOLDER, exported)
+    yield Written(FOLDER, f"the weights are equal; {verdict}", exported)
 
 
 def find(given: Path) -> Path | None:
-    folder = given.parent if given.name == _GRAPH else given
-    return next((path for path in (folder / FOLDER, folder) if (path / _GRAPH).is_file()), None)
+    folder = given.parent if given.name == GRAPH else given
+    return next((path for path in (folder / FOLDER, folder) if (path / GRAPH).is_file()), None)
 
 
 def load(folder: Path, loading: Loading) -> Detect:
@@ -59,34 +63,22 @@ def load(folder: Path, loading: Loading) -> Detect:
     return on_devices(lambda: SavedModel(folder), loading.use_gpu)
 
 
-class SavedModel:
-    def __init__(self, folder: Path) -> None:
+class TensorFlowModel:
+    """Runs a concrete function that has one input, of any of the OD API's input types."""
+
+    def __init__(self, function: Any, keyword: str | None = None) -> None:
+        """A signature takes its input by `keyword`."""
         import tensorflow as tf
 
-        self._folder = folder
-        try:
-            with _plain_path(folder) as path, quietly():
-                self.loaded = tf.saved_model.load(path)  # The signature dies with this object.
-        except Exception as error:  # Damaged files raise all kinds.
-            reason = cause_of(error) if isinstance(error, tf.errors.OpError) else str(error)
-            remedy = "fix: copy all of the folder again, or export again"
-            message = "TensorFlow cannot load this SavedModel"
-            raise self._refusal(message, *reason.strip().splitlines()[:1], remedy) from None
-        self._serve = self.loaded.signatures.get(SIGNATURE)
-        remedy = "fix: use a detector from harness export, or from the OD API's exporter_main_v2.py"
-        if self._serve is None or not set(OUTPUTS) <= set(self._serve.structured_outputs):
-            raise self._refusal(f"it has no {SIGNATURE} that gives {', '.join(OUTPUTS)}", remedy)
-        inputs = self._serve.structured_input_signature[1]
-        if len(inputs) != 1:
-            raise self._refusal(f"it takes {len(inputs)} inputs, and not one image", remedy)
-        [(self._input, self._spec)] = inputs.items()
-        self._takes_examples = self._spec.dtype == tf.string and _parses_examples(self._serve)
+        self._function = (lambda image: function(**{keyword: image})) if keyword else function
+        self._spec = function.inputs[0]
+        self._takes_examples = self._spec.dtype == tf.string and _parses_examples(function)
 
     def __call__(self, pixels: Pixels) -> Detections:
         import tensorflow as tf
 
         try:
-            return read_outputs(self._serve(**{self._input: self._as_input(pixels)[None]}))
+            return read_outputs(self._function(self._as_input(pixels)[None]))
         except tf.errors.OpError as error:
             raise DetectionFailed(cause_of(error)) from None
 
@@ -103,6 +95,29 @@ class SavedModel:
         if self._spec.shape.rank == 4 and self._spec.shape[1:3].is_fully_defined():
             pixels = tf.image.resize(pixels, self._spec.shape[1:3])  # TF1's --input_shape
         return tf.cast(pixels, self._spec.dtype)
+
+
+class SavedModel(TensorFlowModel):
+    def __init__(self, folder: Path) -> None:
+        import tensorflow as tf
+
+        self._folder = folder
+        try:
+            with _plain_path(folder) as path, quietly():
+                self.loaded = tf.saved_model.load(path)  # The signature dies with this object.
+        except Exception as error:  # Damaged files raise all kinds.
+            reason = cause_of(error) if isinstance(error, tf.errors.OpError) else str(error)
+            remedy = "fix: copy all of the folder again, or export again"
+            message = "TensorFlow cannot load this SavedModel"
+            raise self._refusal(message, *reason.strip().splitlines()[:1], remedy) from None
+        serve = self.loaded.signatures.get(SIGNATURE)
+        remedy = "fix: use a detector from harness export, or from the OD API's exporter_main_v2.py"
+        if serve is None or not set(OUTPUTS) <= set(serve.structured_outputs):
+            raise self._refusal(f"it has no {SIGNATURE} that gives {', '.join(OUTPUTS)}", remedy)
+        inputs = serve.structured_input_signature[1]
+        if len(inputs) != 1:
+            raise self._refusal(f"it takes {len(inputs)} inputs, and not one image", remedy)
+        super().__init__(serve, *inputs)
 
     def _refusal(self, message: str, *details: str) -> HarnessError:
         return stop("export-unreadable", message, *details, file=str(self._folder))

@@ -4,14 +4,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.deploy.label_lists import names_by_line
+from harness.deploy import resizing
 from harness.deploy.lite.file import LiteFile, missing_runtime
-from harness.deploy.lite.metadata import packed_labels
-from harness.deploy.signature import INPUT, OUTPUTS, SIGNATURE, Detect, Loading, read_outputs
+from harness.deploy.signature import (
+    INPUT,
+    OUTPUTS,
+    SIGNATURE,
+    Detect,
+    Loading,
+    Written,
+    read_outputs,
+)
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding
 from harness.rules.context import Context
 from harness.specs.architectures import ARCHITECTURES, architecture_of
+from harness.specs.architectures.base import Architecture
 from harness.specs.resizers import Size, build_resizer
 from harness.structures import Detections
 
@@ -19,57 +27,53 @@ if TYPE_CHECKING:
     from harness.deploy.exporter import Exporter
     from harness.deploy.plan import ExportOptions
 
+USE_ONNX = "use --onnx in place of the --tflite flags, or leave them out for the SavedModel alone"
 FLOAT_FILE = "model.tflite"
 INT8_FILE = "model_int8.tflite"
-
-_RESIZE_METHODS = ("BILINEAR", "NEAREST_NEIGHBOR")
 
 
 def check(context: Context, _options: "ExportOptions") -> list[Finding]:
     model = context.model
     assert model, "check_model refuses a config without one"
-    without = "export without --tflite; the SavedModel runs in TensorFlow and TF Serving"
     if not (architecture := architecture_of(context.root.value.model)).exports_to_tflite:
         titles = " and ".join(
             each.title for each in ARCHITECTURES.values() if each.exports_to_tflite
         )
-        message = f"--tflite writes {titles} models only, and this is a {architecture.title}"
-        return [model.finding("error", "tflite-not-supported", message, f"fix: {without}")]
+        message = f"--tflite writes {titles} models only, and this is {kind_of(architecture)}"
+        return [model.finding("error", "tflite-not-supported", message, f"fix: {USE_ONNX}")]
     field = model / "image_resizer"
-    resizer = build_resizer(field.value)
-    if not resizer.canvas:
-        block = "{ fixed_shape_resizer { height: 320 width: 320 } }"
-        fixed = f"model.{model.name}.image_resizer={block}"
+    if not build_resizer(field.value).canvas:
         message = "a TFLite network has one input size, and this resizer leaves the size free"
-        remedy = f"fix: choose a size near those it trained on, as in --set '{fixed}'"
-        return [field.finding("error", "tflite-not-supported", message, remedy, f"or: {without}")]
-    if missing := missing_runtime(model):
-        return missing
-    if resizer.method not in _RESIZE_METHODS:
-        message = f"TFLite has no {resizer.method} resizing, so its model resizes bilinearly"
-        remedy = "fix: where that costs accuracy, resize images to the input's size yourself"
-        return [field.finding("warning", "tflite-resize-differs", message, remedy)]
-    return []
+        remedy = f"fix: add {resizing.fixed_size_flags(context, model.value)}"
+        return [field.finding("error", "tflite-not-supported", message, remedy, f"or: {USE_ONNX}")]
+    return missing_runtime(model) or resizing.method_differs(field, "TFLite")
 
 
-def write(export: "Exporter") -> Iterator[tuple[str, str]]:
+def kind_of(architecture: Architecture) -> str:
+    """Names the model as its users do."""
+    return "a Mask R-CNN" if architecture.predicts_masks else f"a {architecture.title}"
+
+
+def write(export: "Exporter") -> Iterator[Written]:
     from harness.deploy import serving
     from harness.deploy.lite.converting import to_float, to_int8
 
-    preprocessor, checks = export.resizing_by(_RESIZE_METHODS)
+    preprocessor, checks = export.plain_resizing()
     log, source = export.log, export.scratch / "lite"
     log.reporter.info("Converting to TFLite")
     serving.save(export.model, serving.in_plain_ops(export.model, preprocessor), source)
     path, canvas = export.folder / FLOAT_FILE, preprocessor.resizer.canvas
     path.write_bytes(_with_default_size(to_float(source), canvas))
     full = LiteModel(LiteFile(path))
-    yield path.name, checks.require_same(path.name, full)
+    yield Written(path.name, checks.require_same(path.name, full), full)
     if (calibration := export.plan.calibration) is not None:
         log.reporter.info(f"Calibrating int8 on {calibration.origin}")
         content = to_int8(source, lambda: (pixels[None] for pixels, _ in calibration))
         path = export.folder / INT8_FILE
         path.write_bytes(_with_default_size(content, canvas))
-        yield path.name, checks.weigh_int8(path.name, LiteModel(LiteFile(path)), full, log.report)
+        int8 = LiteModel(LiteFile(path))
+        verdict = checks.compare_int8(path.name, int8, log.report)
+        yield Written(path.name, verdict, int8, is_int8=True)
 
 
 def find(given: Path) -> Path | None:
@@ -85,8 +89,13 @@ def load(path: Path, loading: Loading) -> Detect:
     return LiteModel(file) if _is_our_layout(file) else AppModel(file, loading)
 
 
-def class_names(path: Path) -> dict[int, str]:
-    return names_by_line(packed_labels(path), is_packed=True)
+def num_classes(path: Path) -> int | None:
+    """Reads it from the post-processing op, in a file that ends in one."""
+    content = LiteFile(path).content  # This also refuses a damaged file, or a missing LiteRT.
+
+    from harness.deploy.lite.app_model import op_options
+
+    return op_options(content).get("num_classes")
 
 
 class LiteModel:

@@ -37,7 +37,7 @@ _DETECTORS = "fix: use a detector from harness export, or from the OD API's TFLi
 class AppModel:
     def __init__(self, file: LiteFile, loading: Loading) -> None:
         model = schema.ModelT.InitFromPackedBuf(file.content, 0)
-        self._is_regular = _uses_regular_nms(model)
+        self._is_regular = bool(op_options(file.content).get("use_regular_nms"))
         if self._is_regular:  # On N threads, that mode of the op skips class N.
             file = LiteFile(file.path, most_threads=1)
         self._file, interpreter = file, file.interpreter
@@ -165,12 +165,14 @@ def _outputs_of_op(model: Any, outputs: list[dict[str, Any]]) -> dict[str, dict[
     return found if len(found) == len(OP_OUTPUTS) else {}
 
 
-def _uses_regular_nms(model: Any) -> bool:
-    return any(
-        flexbuffers.Loads(bytes(node.customOptions)).get("use_regular_nms")
-        for node in model.subgraphs[0].operators or ()
-        if model.operatorCodes[node.opcodeIndex].customCode == POSTPROCESS_OP.encode()
-    )
+def op_options(content: bytes) -> dict[str, Any]:
+    """Reads the attributes of the post-processing op. A file without that op has none."""
+    model = schema.Model.GetRootAs(content)
+    graph = model.Subgraphs(0)
+    for node in map(graph.Operators, range(graph.OperatorsLength())):
+        if model.OperatorCodes(node.OpcodeIndex()).CustomCode() == POSTPROCESS_OP.encode():
+            return dict(flexbuffers.Loads(node.CustomOptionsAsNumpy().tobytes()))
+    return {}
 
 
 def _outputs_by_number(outputs: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
