@@ -63,6 +63,9 @@ SPOILED = [
     ("mask-transposed", (128, 96), _first(np.transpose)),
     ("mask-transposed", (128, 128), lambda masks: masks.transpose(0, 2, 1)),
     ("mask-empty", (128, 96), _first(np.zeros_like)),
+    ("mask-wrong-channel", (128, 96), _first(lambda mask: np.dstack([0 * mask, 255 * mask]))),
+    ("mask-wrong-channel", (128, 96), _first(lambda mask: np.dstack([mask | 255] * 3 + [mask]))),
+    ("mask-wrong-channel", (128, 96), _first(lambda mask: mask.astype(np.uint16))),
     ("mask-outside-box", (128, 96), lambda masks: np.roll(masks, 1, 0)),
     ("mask-outside-box", (128, 96), _first(lambda mask: 1 - mask)),
 ]

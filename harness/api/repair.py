@@ -9,8 +9,9 @@ from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile, open_record_file
 from harness.storage.files import require_free
+from harness.tools.repair import questions
 from harness.tools.repair.copies import Repaired, Targets, repair_files
-from harness.tools.repair.policy import choose_policies
+from harness.tools.repair.policy import Choices, choose_policies, doubtful_ids
 from harness.tools.scan.plans import plan_files
 
 
@@ -19,6 +20,7 @@ def repair(
     *,
     out: Path,
     label_map: Path | None,
+    choices: Choices,
     overwrite: bool,
     workers: int | None,
     reporter: Reporter,
@@ -34,13 +36,27 @@ def repair(
             files.append(open_record_file(path, reporter))
         except HarnessError as error:  # The other files are still worth mending.
             findings += error.findings
-    policies, doubts = choose_policies(files, plan.readers[0].label_map)
+    command, classes = _command(names, out, label_map, choices), plan.readers[0].label_map
+    if doubt := doubtful_ids(files, classes, choices):
+        command += ["--overwrite"] * overwrite
+        raise HarnessError(*findings, questions.about_ids(*doubt, command))
+    policies, doubts = choose_policies(files, classes, choices)
     results = repair_files(files, policies, out, workers, reporter)
     for result in (result for result in results if not result.kept):
         message = "none of its records can be mended, so there is no copy of it"
         remedy = "fix: see the causes above, and write the records again"
         findings += stop("no-usable-boxes", message, remedy, file=result.path).findings
+    doubts += [asked for result in results for asked in questions.about_copy(result, command)]
     return findings + doubts, results
+
+
+def _command(
+    names: Sequence[Path], out: Path, label_map: Path | None, choices: Choices
+) -> list[str]:
+    """Gives this call's words, for the advice to add to."""
+    options = {"out": out, "label_map": label_map, **choices._asdict()}
+    given = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    return ["harness", "repair", *map(str, names), *given]
 
 
 def _require_room(paths: list[str], others: list[str], folder: Path, *, overwrite: bool) -> None:

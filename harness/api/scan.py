@@ -8,7 +8,7 @@ from harness.api.arguments import PathLike, WrongValue
 from harness.api.scope import call_scope
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.reporter import Reporter
-from harness.storage.files import is_ours, require_free, write_text
+from harness.storage.files import require_free, write_text
 from harness.tools.scan.anchors import Coverage, coverage
 from harness.tools.scan.plans import ScanPlan, plan_files, plan_pipeline
 from harness.tools.scan.survey import ScanReport, Survey, take_survey
@@ -61,7 +61,6 @@ def scan_records(
         inputs = [str(path) for path in (*files, pipeline, label_map) if path]
         plan = ScanPlan([], list(error.findings), other_inputs=inputs)
     if html:
-        overwrite = overwrite or is_ours(html, f'"generator" content="{_MARK}"')
         require_free([html], [*plan.paths, *plan.other_inputs], overwrite=overwrite)
     survey = take_survey(plan, workers, reporter)
     trained = [split.dataset for split in survey.splits if split.reader.name == "train"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
 from harness.findings.render import plural
@@ -13,13 +13,12 @@ from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.fault import errors_among
 from harness.specs.resizers import Resizer, build_resizer
-from harness.storage.files import is_ours, replacing, require_free
+from harness.storage.files import replacing, require_free
 from harness.tools.scan.plans import Reader, ScanPlan, plan_files, plan_pipeline
 from harness.tools.scan.previews import preview, readable_features
 from harness.tools.scan.reading import find_files
 from harness.tools.scan.survey import Split
 
-_MARK = "harness show"
 _LONGEST_CANVAS = 2**14
 
 
@@ -53,8 +52,7 @@ def show_record(
     if number >= (count := len(file.index.records)):
         raise WrongCall(f"{path} has {plural(count, 'record')}, from 0 to {count - 1}")
     if out:
-        overwrite = overwrite or is_ours(out, f"Software\0{_MARK}")
-        require_free([out], [file.path, *plan.other_inputs], overwrite=overwrite)
+        require_free([out], [file.path, *plan.paths, *plan.other_inputs], overwrite=overwrite)
 
     frame, reader = file.frame(number), _reader_of(path, plan)
     findings = _findings(file, number, reader)
@@ -96,7 +94,7 @@ def _resizer(plan: ScanPlan, reporter: Reporter) -> Resizer | None:
         if all(0 < side <= _LONGEST_CANVAS for side in resizer.padded((1, 1))):
             return resizer
     reporter.info(
-        "The resizer gives no usable size, so the image is drawn as stored; see harness lint."
+        "The resizer gives no usable size, so the image is drawn at its own size; see harness lint."
     )
     return None
 
@@ -110,8 +108,6 @@ def _findings(file: RecordFile, number: int, reader: Reader) -> list[Finding]:
 
 
 def _save(picture: Image.Image, path: Path) -> None:
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("Software", _MARK)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
-        picture.save(file, "PNG", pnginfo=notes)
+        picture.save(file, "PNG")

@@ -4,7 +4,7 @@ import argparse
 import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from harness.api.repair import repair
 from harness.cli import flags
@@ -12,6 +12,7 @@ from harness.findings.finding import HarnessError, WrongCall, errors_in
 from harness.findings.render import GroupingRenderer, plural, short_path
 from harness.reporters.terminal import TERMINAL
 from harness.tools.repair.copies import Repaired
+from harness.tools.repair.policy import Choices, DrawnAs, DrawnSize
 
 _LISTED_CHANGES = 20  # of each code in each file
 
@@ -22,6 +23,19 @@ def add_flags(parser: flags.Parser) -> None:
         "--out", type=flags.path, required=True, metavar="DIR", help="the folder for the copies"
     )
     flags.add_label_map(parser, "also check and mend the classes by this label map")
+    parser.add_argument(
+        "--shift_class_ids", type=int, metavar="N", help="add N to every class id; 0 adds nothing"
+    )
+    parser.add_argument(
+        "--drawn_size",
+        choices=get_args(DrawnSize),
+        help="where an image's declared size is wrong: the size at which its boxes were drawn",
+    )
+    parser.add_argument(
+        "--drawn_as",
+        choices=get_args(DrawnAs),
+        help="where an image has an EXIF turn: the picture on which its labels were drawn",
+    )
     flags.add_overwrite(parser)
     flags.add_workers(parser)
     flags.add_format(parser)
@@ -33,6 +47,7 @@ def run(args: argparse.Namespace) -> int:
             args.files,
             out=args.out,
             label_map=args.label_map,
+            choices=Choices(args.shift_class_ids, args.drawn_size, args.drawn_as),
             overwrite=args.overwrite,
             workers=args.workers,
             reporter=TERMINAL,

@@ -1,37 +1,26 @@
 """Finding image files, and reading each image as a viewer shows it."""
 
-import contextlib
 import os
+import shlex
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-import simplejpeg
-from PIL import Image, ImageOps
+from PIL import Image
 
 from harness.deploy.videos import is_video
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.render import plural
 from harness.findings.system import advice
-from harness.records.fault import errors_among
-from harness.records.images import (
-    EXIF_ORIENTATION,
-    as_rgb,
-    check_header,
-    check_pixels,
-    decode,
-    orientation_of,
-)
+from harness.records.depth import as_rgb
+from harness.records.image_files import files_below, is_image
+from harness.records.images import check_pixels, decode
+from harness.records.orientation import orientation_in, turn_pixels
 from harness.records.transcoding import rescue
 
-# HEIC cannot be read. It is listed so that a folder from a phone is not passed over in silence.
-_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff"),
-    *(".jp2", ".avif", ".ppm", ".pgm", ".heic", ".heif"),
-}
+decode_as_in_training = decode
 _MAX_BYTES = 1 << 30
 
 
@@ -40,15 +29,17 @@ class Photo(NamedTuple):
     name: Path  # below the folder that it was found in
 
 
-def find_photos(
-    given: Iterable[Path], report: ReportFindings, skipped: Path | None = None
-) -> list[Photo]:
-    """Each image once, in the order given. Folders are searched in depth, except for `skipped`."""
+def find_photos(given: Iterable[Path], report: ReportFindings) -> list[Photo]:
+    """Each image once, in the order given. Folders are searched in depth."""
+
+    def on_error(error: OSError) -> None:
+        report(_unreadable(error.filename, error).findings)
+
     photos: dict[str, Photo] = {}
     for path in given:
         if path.is_dir():
-            files = list(_walk(path, report, skipped))
-            found = [Photo(file, file.relative_to(path)) for file in files if not is_video(file)]
+            files = list(files_below(path, on_error))
+            found = [Photo(file, file.relative_to(path)) for file in files if is_image(file)]
             if videos := list(filter(is_video, files)):
                 report([_passed_over(path, videos)])
             message = "there is no image file in this folder or below it"
@@ -65,10 +56,7 @@ def find_photos(
 
 def read_photo(path: Path, report: ReportFindings) -> Pixels:
     """As upright 8-bit RGB. `report` hears of damage that leaves the image usable."""
-    data = _read_bytes(path)
-    if errors := errors_among(check_header(data)[1]):
-        rescued = rescue(data)
-        data, errors = (rescued, []) if rescued else (data, errors)
+    data, errors = rescue(_read_bytes(path))
     for fault in errors or check_pixels(data):
         if fault.code == "image-blank":
             continue
@@ -83,7 +71,7 @@ def read_photo(path: Path, report: ReportFindings) -> Pixels:
         if fault.severity == "error":
             raise HarnessError(finding)
         report([finding])
-    return _upright(decode_as_in_training(data), orientation_of(data))
+    return decode(data)
 
 
 def pixels_of(image: Image.Image, name: str) -> Pixels:
@@ -91,7 +79,9 @@ def pixels_of(image: Image.Image, name: str) -> Pixels:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about damaged metadata
         try:
-            pixels = _in_8_bit_rgb(image.copy())  # Pillow may read the file only now.
+            _load(image)
+            # `as_rgb` would drop the caller's transparency.
+            pixels = as_rgb(image.copy() if "transparency" in image.info else image)
         except Exception as error:  # Its readers raise all kinds.
             raise stop(
                 "image-undecodable",
@@ -99,57 +89,28 @@ def pixels_of(image: Image.Image, name: str) -> Pixels:
                 "fix: if its file was closed, pass its path; otherwise copy or convert it again",
                 file=os.fsdecode(getattr(image, "filename", "")) or None,
             ) from None
-        with contextlib.suppress(Exception):  # Damaged EXIF does no harm to the pixels.
-            return _upright(pixels, image.getexif().get(EXIF_ORIENTATION, 1))
-    return pixels
+        return turn_pixels(pixels, orientation_in(image))
 
 
-def _in_8_bit_rgb(image: Image.Image) -> Pixels:
-    if image.mode in ("I", "F"):  # Nothing says which value is white, so the brightest decides.
-        grey = np.nan_to_num(np.asarray(image, np.float64), posinf=0).clip(0)
-        brightest = grey.max(initial=0)
-        white = next(level for level in (1, 255, 65535, brightest) if level >= brightest)
-        image = Image.fromarray((grey * 255 / white).round().astype(np.uint8))
-    return as_rgb(image.convert("LA") if image.mode == "La" else image)
-
-
-def decode_as_in_training(data: bytes) -> Pixels:
-    """TensorFlow decodes JPEGs by a fast, inexact method. Pillow's pixels would move the mAP."""
-    with contextlib.suppress(ValueError, KeyError):  # not a JPEG, or an unusual one
-        if simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray"):
-            return np.asarray(simplejpeg.decode_jpeg(data, "RGB", fastdct=True))
-    return decode(data)
-
-
-def _walk(folder: Path, report: ReportFindings, skipped: Path | None) -> Iterator[Path]:
-    seen = {os.path.realpath(path) for path in (folder, skipped) if path}
-
-    def is_new(path: str) -> bool:
-        real = os.path.realpath(path)
-        was_seen = real in seen
-        seen.add(real)
-        return not was_seen
-
-    def on_error(error: OSError) -> None:
-        report(_unreadable(error.filename, error).findings)
-
-    for parent, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
-        visible = (name for name in sorted(folders) if not name.startswith("."))
-        folders[:] = [name for name in visible if is_new(os.path.join(parent, name))]
-        for name in sorted(files):
-            path = Path(parent, name)
-            if not name.startswith(".") and (path.suffix.lower() in _SUFFIXES or is_video(path)):
-                yield path
+def _load(image: Any) -> None:
+    """Reads the pixels. Given the file's name, Pillow would map a turned TIFF and scramble it."""
+    if name := getattr(image, "filename", ""):
+        image.filename = ""
+        try:
+            image.load()
+        finally:
+            image.filename = name
 
 
 def _passed_over(folder: Path, videos: list[Path]) -> Finding:
     """One video can take longer than all of a folder's photographs."""
+    first = shlex.quote(str(videos[0]))
     return Finding(
         code="videos-passed-over",
         severity="note",
         message=f"a folder gives only its images, and this holds {plural(len(videos), 'video')}",
         file=str(folder),
-        details=(f"fix: give harness predict each video by its name, as in {videos[0]}",),
+        details=(f"fix: give harness predict each video by its name, as in {first}",),
     )
 
 
@@ -171,11 +132,3 @@ def _read_bytes(path: Path) -> bytes:
 def _unreadable(path: str | Path, error: OSError) -> HarnessError:
     message = f"it cannot be read: {error.strerror}"
     return stop("file-unreadable", message, f"fix: {advice(error)}", file=str(path))
-
-
-def _upright(pixels: Pixels, orientation: int) -> Pixels:
-    if orientation == 1:
-        return pixels
-    image = Image.fromarray(pixels)
-    image.getexif()[EXIF_ORIENTATION] = orientation
-    return np.asarray(ImageOps.exif_transpose(image))

@@ -14,13 +14,18 @@ _RATIOS = (1, 2, 4, 8)  # JPEG's own
 class Window(NamedTuple):
     """An image that is not decoded yet: flips and crops only choose which part of it will be."""
 
-    start: tf.Tensor  # in the stored image
+    start: tf.Tensor  # in the whole image
     size: tf.Tensor
     is_mirrored: tf.Tensor  # top to bottom, and left to right
 
     @classmethod
     def whole(cls, size: tf.Tensor) -> "Window":
         return cls(tf.zeros([2], tf.int32), size, tf.zeros([2], tf.bool))
+
+    def as_stored(self, upright_size: tf.Tensor, turn: tf.Tensor) -> "Window":
+        """Gives the same part of an image that has yet to be turned upright."""
+        start = tf.where(turn[1:], upright_size - self.start - self.size, self.start)
+        return self._replace(start=turned_size(start, turn), size=turned_size(self.size, turn))
 
     def of(self, stored: tf.Tensor) -> tf.Tensor:
         """Its pixels, not yet mirrored."""
@@ -35,6 +40,16 @@ class Window(NamedTuple):
                 partial(tf.identity, pixels),
             )
         return pixels
+
+
+def turned_size(size: tf.Tensor, turn: tf.Tensor) -> tf.Tensor:
+    return tf.where(turn[0], size[::-1], size)
+
+
+def turned(pixels: tf.Tensor, turn: tf.Tensor) -> tf.Tensor:
+    """Turns [height, width, channels] upright. `turn` holds the three flags of a `Turn`."""
+    swapped = tf.cond(turn[0], lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+    return Window.whole(tf.shape(swapped)[:2])._replace(is_mirrored=turn[1:]).mirror(swapped)
 
 
 def size_in_pixels(image: tf.Tensor | Window) -> tf.Tensor:
@@ -73,7 +88,7 @@ def image_in(record: tf.Tensor) -> tf.Tensor:
 def decode_whole(data: tf.Tensor, needs_pillow: tf.Tensor) -> tf.Tensor:
     pixels = tf.cond(
         needs_pillow,
-        lambda: tf.numpy_function(images.decode, [data], tf.uint8, stateful=False),
+        lambda: tf.numpy_function(images.decode_as_stored, [data], tf.uint8, stateful=False),
         lambda: tf.io.decode_image(data, channels=3, expand_animations=False),
     )
     return tf.ensure_shape(pixels, [None, None, 3])

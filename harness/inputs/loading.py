@@ -15,12 +15,21 @@ from harness.config import messages
 from harness.inputs.augment import stages_of
 from harness.inputs.batch import INSTANCES_SPEC, Batch
 from harness.inputs.blanks import NO_STAGE, blanking_stages
-from harness.inputs.decoding import Window, decode_jpeg_window, decode_whole, image_in, read_record
+from harness.inputs.decoding import (
+    Window,
+    decode_jpeg_window,
+    decode_whole,
+    image_in,
+    read_record,
+    turned,
+    turned_size,
+)
 from harness.inputs.masks import MaskReader, Origins
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.transforms import Example, pad_instances, select
 from harness.records import images
 from harness.records.dataset import Dataset
+from harness.records.orientation import TURNS, UPRIGHT
 from harness.runtime.tf_logs import cause_of
 from harness.sampling.buckets import Buckets
 from harness.specs.decoding import count_before_decoding
@@ -38,7 +47,9 @@ class Slots(NamedTuple):
     position: Any  # in the stream; it seeds the augmentation
     path: Any
     offset: Any
-    size: Any  # as stored
+    size: Any  # upright
+    turn: Any  # of the image, by its EXIF orientation
+    label_turn: Any  # of its masks
     needs_pillow: Any
     is_jpeg: Any  # and not one that needs Pillow
     is_reduced: Any
@@ -53,6 +64,8 @@ _SLOTS_SPEC = Slots(
     path=tf.TensorSpec([None], tf.string),
     offset=tf.TensorSpec([None], tf.int64),
     size=tf.TensorSpec([None, 2], tf.int32),
+    turn=tf.TensorSpec([None, 3], tf.bool),
+    label_turn=tf.TensorSpec([None, 3], tf.bool),
     needs_pillow=tf.TensorSpec([None], tf.bool),
     is_jpeg=tf.TensorSpec([None], tf.bool),
     is_reduced=tf.TensorSpec([None], tf.bool),
@@ -83,6 +96,8 @@ class Loader:
         self.dataset = dataset
         self.batch_size = batch_size
         self.needs_pillow = ~np.isin(dataset.records["format"], _NATIVE_FORMATS)
+        self.needs_pillow |= dataset.details["is_16_bit"]  # TensorFlow assumes that all are used.
+        self._has_turns = bool((dataset.details["orientation"] != UPRIGHT).any())
         self.is_unchecked = np.ones(len(dataset), bool)
         self._is_reduced = np.zeros(len(dataset), bool) if is_reduced is None else is_reduced
         self._preprocessor = preprocessor
@@ -105,7 +120,7 @@ class Loader:
 
     def plan(self, record_ids: Sequence[int], first_position: int = 0) -> Slots:
         ids = np.array(record_ids, np.int64)
-        records = self.dataset.records[ids]
+        records, details = self.dataset.records[ids], self.dataset.details[ids]
         canvas = self._buckets.canvas_for(record_ids) if self._buckets else (0, 0)
         return Slots(
             record_id=ids,
@@ -113,6 +128,8 @@ class Loader:
             path=np.array([os.fsencode(self.dataset.locate(i)[0].plain_path) for i in ids], object),
             offset=records["offset"],
             size=np.stack([records["height"], records["width"]], 1),
+            turn=np.array([TURNS[n] for n in details["orientation"].tolist()]),
+            label_turn=np.array([TURNS[n] for n in details["label_orientation"].tolist()]),
             needs_pillow=self.needs_pillow[ids],
             is_jpeg=(records["format"] == images.Format.JPEG) & ~self.needs_pillow[ids],
             is_reduced=self._is_reduced[ids],
@@ -207,9 +224,7 @@ class Loader:
             instances = replace(instances, masks=tf.ensure_shape(masks, [None, *image.shape[:2]]))
         batch = Batch(image, true_size, instances)
         resized = Example(image[: true_size[0], : true_size[1]], instances)
-        blanked_by = blanking_stages(
-            [*stages, resized], lambda: decode_whole(data, slot.needs_pillow)
-        )
+        blanked_by = blanking_stages([*stages, resized], lambda: self._decode_whole(data, slot))
         return Loaded(batch, slot.record_id, tf.constant(False), blanked_by)
 
     def _decode(self, data: tf.Tensor, slot: Slots, window: Window) -> tuple[tf.Tensor, Any]:
@@ -219,20 +234,33 @@ class Loader:
             size = self._preprocessor.size_for(window.size, slot.canvas)
             least_size = tf.where(slot.is_reduced, size, window.size)
         elif not count_before_decoding(self._augmentations):
-            return decode_whole(data, slot.needs_pillow), None
+            return self._decode_whole(data, slot), None
         is_unchecked = slot.is_unchecked & tf.reduce_any(window.size < slot.size)
+        stored = window
+        if self._has_turns:
+            stored = window.as_stored(slot.size, slot.turn)
+            least_size = None if least_size is None else turned_size(least_size, slot.turn)
         pixels = tf.cond(
             slot.is_jpeg,
-            lambda: decode_jpeg_window(data, window, least_size, is_unchecked),
-            lambda: window.of(decode_whole(data, slot.needs_pillow)),
+            lambda: decode_jpeg_window(data, stored, least_size, is_unchecked),
+            lambda: stored.of(decode_whole(data, slot.needs_pillow)),
         )
-        return tf.ensure_shape(window.mirror(pixels), [None, None, 3]), size
+        return tf.ensure_shape(window.mirror(self._upright(pixels, slot)), [None, None, 3]), size
+
+    def _decode_whole(self, data: tf.Tensor, slot: Slots) -> tf.Tensor:
+        return self._upright(decode_whole(data, slot.needs_pillow), slot)
+
+    def _upright(self, pixels: tf.Tensor, slot: Slots) -> tf.Tensor:
+        if not self._has_turns:
+            return pixels
+        return tf.ensure_shape(turned(pixels, slot.turn), [None, None, 3])
 
     def _masks(
         self, record: tf.Tensor, slot: Slots, numbers: tf.Tensor, origins: Origins
     ) -> tf.Tensor:
         """The first visit checks them all, so that no verdict depends on what a crop kept."""
-        reader = MaskReader(record, self.dataset.mask_kind, slot.size)
+        turn = slot.label_turn if self._has_turns else None
+        reader = MaskReader(record, self.dataset.mask_kind, slot.size, turn)
         unchecked = select(slot.instances, (slot.instances.classes > 0) & slot.is_unchecked)
         with tf.control_dependencies([reader.require_sound(unchecked.masks, unchecked.boxes)]):
             return reader.sample(numbers, origins)

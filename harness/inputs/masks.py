@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from harness.inputs.decoding import turned, turned_size
 from harness.records.masks import BOX_MARGIN, LEAST_INSIDE, MASK_KEY, MaskKind
 
 _PADDING = -1
@@ -59,8 +60,11 @@ class Origins(NamedTuple):
 class MaskReader:
     """One record's masks. They are numbered from 1, so that a batch's rows of zeros have none."""
 
-    def __init__(self, record: tf.Tensor, kind: MaskKind, size: tf.Tensor) -> None:
-        self._is_png, self._size = kind is MaskKind.PNG_MASKS, size
+    def __init__(
+        self, record: tf.Tensor, kind: MaskKind, size: tf.Tensor, turn: tf.Tensor | None = None
+    ) -> None:
+        """`size` is the upright image's, and `turn` makes the masks upright."""
+        self._is_png, self._size, self._turn = kind is MaskKind.PNG_MASKS, size, turn
         dtype = tf.string if self._is_png else tf.float32
         feature = tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
         self._values = tf.io.parse_single_example(record, {MASK_KEY: feature})[MASK_KEY]
@@ -86,7 +90,7 @@ class MaskReader:
         )
 
     def require_sound(self, numbers: tf.Tensor, boxes: tf.Tensor) -> tf.Operation:
-        """Fails on a mask that may be empty or outside its box, for `Dataset.diagnose` to judge."""
+        """Fails on a mask that may be flat or outside its box, for `Dataset.diagnose` to judge."""
 
         def looks_sound(row: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
             mask = self._decode(row[0])
@@ -96,7 +100,7 @@ class MaskReader:
             far = tf.cast(edges[2:], tf.int32) + BOX_MARGIN
             inside = mask[near[0] : far[0], near[1] : far[1]]
             counts = [tf.math.count_nonzero(part, dtype=tf.float32) for part in (inside, mask)]
-            return counts[0] > _SUSPECT_BELOW * counts[1]
+            return (counts[0] > _SUSPECT_BELOW * counts[1]) & (tf.reduce_min(mask) == 0)
 
         plain = tf.autograph.experimental.do_not_convert(looks_sound)
         verdicts = tf.map_fn(plain, (numbers, boxes), fn_output_signature=tf.bool)
@@ -109,4 +113,7 @@ class MaskReader:
         else:
             pixels = tf.reduce_prod(self._size)
             mask = tf.cast(self._values[(number - 1) * pixels : number * pixels] > 0, tf.uint8)
+        if self._turn is not None:
+            height, width = tf.unstack(turned_size(self._size, self._turn))
+            mask = turned(tf.reshape(mask, [height, width, 1]), self._turn)
         return tf.reshape(mask, [self._size[0], self._size[1]])

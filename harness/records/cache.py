@@ -28,13 +28,13 @@ from harness.storage.urls import is_url
 
 _LOGGER = logging.getLogger(__name__)
 # Raise it whenever the index's columns, or any check behind it, change.
-_INDEX_VERSION = 7
+_INDEX_VERSION = 8
 _SAMPLE_BYTES = 2**16
 _UNWRITABLE = (*NO_ROOM, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR)
 _FAULTS = ("faults", "mask_faults", "keypoint_faults")
 _NOTES = ("texts", "boxes_read", *_FAULTS)
 _ARRAYS = (
-    "records", "boxes", "names", "name_ends", "stored_rows", "mask_kinds",
+    "records", "details", "boxes", "names", "name_ends", "stored_rows", "mask_kinds",
     "keypoint_counts", "keypoints", "keypoint_ends",
 )  # fmt: skip
 

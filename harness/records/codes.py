@@ -69,14 +69,22 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "image-converted": (
         "An image is not stored as an 8-bit RGB JPEG or PNG.",
-        "It trains as 8-bit RGB: alpha is dropped, grey is repeated, and a GIF gives its first "
-        "frame. Nothing is needed here. For tools that would stop on it, use harness repair.",
+        "It trains as 8-bit RGB: alpha is dropped, grey is repeated, 16 bits are scaled by the "
+        "depth in use, and a GIF gives its first frame. "
+        "Nothing is needed here. For tools that would stop on it, use harness repair.",
     ),
     "image-exif-rotation": (
         "An image carries an EXIF tag that makes viewers turn or mirror it.",
-        "Training uses it as stored, so boxes drawn on the turned picture sit in the wrong "
-        "place. Look with harness show. harness pack and harness repair turn the image when "
-        "the annotation's size shows that its boxes were drawn turned.",
+        "It trains upright, as harness predict reads it; the OD API uses it as stored. If the "
+        "record declares the turned size, its labels were drawn upright and stay. If it declares "
+        "the stored size, they turn with the image. Look with harness show. If they are off, "
+        "give harness repair --drawn_as turned.",
+    ),
+    "image-exif-ambiguous": (
+        "An image has an EXIF turn, and its record does not show which way it was labelled.",
+        "No size is declared, both pictures have that size, or the boxes contradict it. A wrong "
+        f"guess would misplace every box. {_SKIPPED} Give harness repair --drawn_as turned if "
+        "the annotation tool showed the photograph upright, as most do, or else --drawn_as stored.",
     ),
     "image-blank": (
         "Every pixel of an image has the same colour.",
@@ -102,8 +110,9 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "image-size-mismatch": (
         "An image's declared width and height are not its real ones.",
-        "It trains at its real size. If its boxes were divided by the wrong size, they sit in "
-        "the wrong place. Look with harness show.",
+        "It trains at its real size, which is right if it was resized after labelling. If its "
+        "boxes were drawn at the real size and divided by the declared one, they sit in the wrong "
+        "place. Look with harness show, and give harness repair --drawn_size declared or real.",
     ),
     "box-lists-ragged": (
         "A record's lists under image/object/ differ in length.",
@@ -172,8 +181,23 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "mask-empty": (
         "A mask has no pixel above 0.",
-        "The record trains, and that object teaches the model an empty mask. The outline is "
-        "under a pixel wide, or its values were lost, as a 1 is in a 16-bit or a colour PNG.",
+        f"It would teach the model that the object has no pixels. {_SKIPPED_FOR_MASKS} Draw the "
+        "outline again, or remove the object.",
+    ),
+    "mask-too-thin": (
+        "A mask has no pixel above 0, and its box is at most four pixels wide or high.",
+        "The outline is most likely under a pixel wide. The record trains, with that mask empty.",
+    ),
+    "mask-wrong-channel": (
+        "A mask is in a PNG's alpha channel, or in values that are 0 as 8-bit grey.",
+        "Training reads a mask as 8-bit grey, as the OD API does, and a 1 in a 16-bit or a colour "
+        f"PNG is then 0. {_SKIPPED_FOR_MASKS} harness repair moves them to where they are read.",
+    ),
+    "masks-fill-boxes": (
+        "Every mask is its box, filled in.",
+        "The objects were labelled with boxes, and an export made outlines of those. A model of "
+        "masks would learn rectangles, and score well on them. That is right only if the objects "
+        "are upright rectangles. A scan checks up to 300 records, spread over the files.",
     ),
     "mask-outside-box": (
         "More than half of a mask lies over two pixels outside its box.",
@@ -207,8 +231,8 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "keypoint-placeholder": (
         "A keypoint lies at the image's corner, far from its box.",
-        "COCO writes 0, 0 for a point that is unlabelled. Without a visibility of 0 it counts as "
-        "labelled, and the model is taught to put it there. The record trains.",
+        "COCO writes 0, 0 for a point that is unlabelled. Without a visibility of 0, the OD API "
+        "would teach the model to put it there. Here it counts as unlabelled. The record trains.",
     ),
     "keypoint-outside-box": (
         "Most of a box's keypoints lie outside it, by over a quarter of its side.",
@@ -221,7 +245,7 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "the keypoints were divided by the wrong size.",
     ),
     "keypoint-visibility-unused": (
-        "A record's visibility list is not one integer for each keypoint.",
+        "A record's visibility list is not one number for each keypoint.",
         "As in the OD API, it is not read, so every keypoint that is not NaN counts as labelled.",
     ),
     "label-missing": (
@@ -232,7 +256,8 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "label-out-of-range": (
         "A box's class id is below 1 or above num_classes.",
         f"{_SKIPPED} If the ids start at 0, every other class is learned under the wrong name "
-        "too. Number the classes from 1, as in the label map.",
+        "too. Number the classes from 1, as in the label map, or give harness repair "
+        "--shift_class_ids 1.",
     ),
     "label-unknown-text": (
         "A box's class text is not in the label map.",

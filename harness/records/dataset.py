@@ -27,6 +27,13 @@ from harness.records.index import FileIndex
 from harness.records.keypoints import UNREADABLE, X_KEY, StoredKeypoints
 from harness.records.labels import resolve_labels
 from harness.records.masks import MASK_KEY, Mask, MaskKind
+from harness.records.orientation import (
+    SIDEWAYS,
+    UPRIGHT,
+    turn_boxes,
+    turn_pixels,
+    turn_points,
+)
 from harness.specs.resizers import Size
 from harness.structures import Instances
 
@@ -41,6 +48,10 @@ class UsableBoxes(NamedTuple):
 
 def _joined(parts: list[npt.NDArray[Any]]) -> npt.NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)  # An index can be large.
+
+
+def _unordered_digest(rows: npt.NDArray[np.uint64]) -> str:
+    return digest_of(rows[np.lexsort(rows.T)])
 
 
 def _mask_faults(index: FileIndex, wanted: MaskKind) -> list[tuple[int, Fault]]:
@@ -74,7 +85,24 @@ def _keypoint_faults(index: FileIndex, wanted: int) -> list[tuple[int, Fault]]:
     return faults
 
 
+def _upright(index: FileIndex) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """Gives a file's rows of records and of boxes, turned as their images are."""
+    if (index.details["orientation"] == UPRIGHT).all():
+        return index.records, index.boxes
+    records, boxes = index.records.copy(), index.boxes.copy()
+    is_sideways = np.isin(index.details["orientation"], SIDEWAYS)
+    records["height"][is_sideways] = index.records["width"][is_sideways]
+    records["width"][is_sideways] = index.records["height"][is_sideways]
+    orientations = np.repeat(index.details["label_orientation"], records["box_count"])
+    for orientation in np.unique(orientations).tolist():
+        rows = orientations == orientation
+        boxes["box"][rows] = turn_boxes(boxes["box"][rows], orientation)
+    return records, boxes
+
+
 class Dataset:
+    """Its sizes, pixels and labels are upright, whatever an image's EXIF orientation."""
+
     def __init__(
         self,
         files: Sequence[RecordFile],
@@ -91,11 +119,13 @@ class Dataset:
         self.mask_kind = mask_kind  # NONE unless masks are to be read
         self.num_keypoints = num_keypoints  # 0 unless keypoints are to be read
         self._keep_every = keep_every
-        records = _joined([file.index.records for file in files])
+        upright = [_upright(file.index) for file in files]
+        records = _joined([rows for rows, _ in upright])
         self._file_starts = np.cumsum([0, *(len(file.index.records) for file in files)])
         self.records = records[::keep_every]
+        self.details = _joined([file.index.details for file in files])[::keep_every]
         self._box_starts = (np.cumsum(records["box_count"]) - records["box_count"])[::keep_every]
-        self._boxes = _joined([file.index.boxes for file in files])
+        self._boxes = _joined([boxes for _, boxes in upright])
 
         self.faults: list[tuple[int, Fault]] = []  # by id
         classes = []
@@ -161,7 +191,11 @@ class Dataset:
 
     def keypoints(self, record_id: int) -> StoredKeypoints:
         file, number = self.locate(record_id)
-        return file.index.keypoints_of(number, self.num_keypoints)
+        stored = file.index.keypoints_of(number, self.num_keypoints)
+        return stored._replace(points=turn_points(stored.points, self._label_turn(record_id)))
+
+    def _label_turn(self, record_id: int) -> int:
+        return int(self.details["label_orientation"][record_id])
 
     def stored_rows(self, record_id: int) -> npt.NDArray[np.int32]:
         """Each of its instances' row in the record, which also counts the boxes left out."""
@@ -170,7 +204,8 @@ class Dataset:
     def masks(self, record_id: int) -> Iterator[Mask]:
         """Those of a usable record's instances, one at a time, as together they can be huge."""
         stored = read_record(self._frame(record_id).payload).masks
-        return map(stored.decode, self.stored_rows(record_id).tolist())
+        rows, turn = self.stored_rows(record_id).tolist(), self._label_turn(record_id)
+        return (turn_pixels(stored.decode(row), turn) for row in rows)
 
     def truth(self, record_id: int) -> Instances:
         """To be drawn: its instances, with their masks if those are read and sound."""
@@ -216,8 +251,7 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Of the images and their labels alone: not their names, their order or their files."""
-        contents = self._contents()
-        return digest_of(contents[np.lexsort(contents.T)])
+        return _unordered_digest(self._contents())
 
     @cached_property
     def order_fingerprint(self) -> str:
@@ -225,29 +259,47 @@ class Dataset:
         return digest_of(self._contents())
 
     def has_content(self, fingerprint: str) -> bool:
-        """Whether a stored `fingerprint`, of this format or the first, is of these records."""
+        """Whether a stored `fingerprint`, of any format, is of these records.
+
+        Those of formats 1 and 2 cannot tell of a change to masks or keypoints.
+        """
         return (
             fingerprint == self.fingerprint
+            or fingerprint == _unordered_digest(self._box_contents())
             or self.has_order(fingerprint)
             or fingerprint == self._format_1_unsharded(dealt=True)
         )
 
     def has_order(self, fingerprint: str) -> bool:
         """The same for an `order_fingerprint`. The first format's one fingerprint covered order."""
+        records = self._as_stored("records")[:: self._keep_every]
         return (
             fingerprint == self.order_fingerprint
-            or fingerprint == digest_of(self.records, self._boxes, self._classes)
+            or fingerprint == digest_of(self._box_contents())
+            or fingerprint == digest_of(records, self._as_stored("boxes"), self._classes)
             or fingerprint == self._format_1_unsharded(dealt=False)
         )
+
+    def _as_stored(self, table: str) -> npt.NDArray[Any]:
+        return _joined([getattr(file.index, table) for file in self.files])
 
     def _format_1_unsharded(self, *, dealt: bool) -> str:
         indexes = [file.index for file in self.files]
         return format_1_as_one_file(indexes, self._classes, self._keep_every, dealt=dealt)
 
     def _contents(self) -> npt.NDArray[np.uint64]:
-        counts = _joined([file.index.records["box_count"] for file in self.files])
-        labels = label_digests(self._boxes, self._classes, counts)[:: self._keep_every]
-        is_bad = (~self.usable).astype(np.uint64)
+        """Gives a row for each record. Masks and keypoints count where they are read."""
+        is_read = {"mask_digest": self.mask_kind, "keypoint_digest": self.num_keypoints}
+        digests = [self.details[name] for name in is_read if is_read[name]]
+        return np.column_stack([self._box_contents(), *filter(np.any, digests)]).astype("<u8")
+
+    def _box_contents(self) -> npt.NDArray[np.uint64]:
+        """Gives the rows that format 2 made its fingerprints from, so they can never change."""
+        counts = self._as_stored("records")["box_count"]
+        labels = label_digests(self._as_stored("boxes"), self._classes, counts)[:: self._keep_every]
+        is_bad = np.zeros(len(self), np.uint64)
+        errors = [(i, fault.code) for i, fault in self.faults if fault.severity == "error"]
+        is_bad[[i for i, code in errors if code != "image-exif-ambiguous"]] = 1
         return np.column_stack([self.records["image_digest"], labels, is_bad]).astype("<u8")
 
     def finding(self, record_id: int, fault: Fault, step: int | None = None) -> Finding:
@@ -265,7 +317,7 @@ class Dataset:
         )
 
     def pixels(self, record_id: int) -> npt.NDArray[np.uint8]:
-        """A usable record's image, as stored."""
+        """Decodes a usable record's image."""
         return decode(read_record(self._frame(record_id).payload).image)
 
     def diagnose(self, record_id: int) -> list[Fault]:

@@ -12,7 +12,10 @@ from harness.config.schema import message_class
 from harness.records.fault import Fault, errors_among
 from harness.records.images import Header, check_header
 from harness.records.keypoints import X_KEY, Y_KEY, StoredKeypoints, read_keypoints
+from harness.records.label_frames import judge_labels
 from harness.records.masks import MASK_KEY, StoredMasks, check_masks, read_masks
+from harness.records.orientation import UPRIGHT, turn_size
+from harness.specs.resizers import Size
 
 TfExample = message_class("Example")
 
@@ -20,6 +23,7 @@ IMAGE_KEY = "image/encoded"
 LABEL_KEY = "image/object/class/label"
 TEXT_KEY = "image/object/class/text"
 DIFFICULT_KEY = "image/object/difficult"
+SIZE_KEYS = "image/height", "image/width"
 CORNER_KEYS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
 OBJECT_KINDS = {
     **dict.fromkeys(CORNER_KEYS, "float_list"),
@@ -55,6 +59,7 @@ class Record:
     filename: str = ""
     image: bytes = b""
     header: Header = field(default_factory=Header)
+    label_orientation: int = UPRIGHT  # by which its labels must be turned, to be upright
     annotations: list[Annotation] = field(default_factory=list)
     boxes_read: int = 0  # usable or not
     faults: list[Fault] = field(default_factory=list)
@@ -63,6 +68,12 @@ class Record:
     keypoint_count: int = 0  # for each box
     keypoints: StoredKeypoints = field(default_factory=StoredKeypoints)
     keypoint_faults: list[Fault] = field(default_factory=list)
+
+    @property
+    def labelled_size(self) -> Size:
+        """The size of the picture that was labelled: the stored one, or the turned one."""
+        upright = turn_size((self.header.height, self.header.width), self.header.orientation)
+        return turn_size(upright, self.label_orientation)
 
     def check_masks(self) -> list[Fault]:
         """Decodes them, unless their headers are faulty already."""
@@ -105,14 +116,21 @@ def read_record(payload: bytes) -> Record:
     if not record.faults:
         _read_image(features, record)
         _read_annotations(features, record)
-    if MASK_KEY in features and not errors_among(record.faults):
-        size = record.header.height, record.header.width
+    # Where only the labels' turn is in doubt, show still draws them all.
+    is_readable = all(f.code == "image-exif-ambiguous" for f in errors_among(record.faults))
+    if MASK_KEY in features and is_readable:
+        size = record.labelled_size
         record.masks, record.mask_faults = read_masks(features[MASK_KEY], size, record.boxes_read)
-    if (Y_KEY in features or X_KEY in features) and not errors_among(record.faults):
+    if (Y_KEY in features or X_KEY in features) and is_readable:
         rows, boxes = [a.row for a in record.annotations], [a.box for a in record.annotations]
         found = read_keypoints(features, record.boxes_read, rows, boxes)
         record.keypoint_count, record.keypoints, record.keypoint_faults = found
     return record
+
+
+def declared_size(features: Any) -> Size | None:
+    size = [value for key in SIZE_KEYS for value in values_of(features, key, "int64_list")]
+    return (size[0], size[1]) if len(size) == 2 else None
 
 
 def stored_boxes(features: Any) -> list[Box]:
@@ -152,12 +170,15 @@ def _read_image(features: Any, record: Record) -> None:
     record.image = images[0]
     record.header, faults = check_header(record.image)
     record.faults += faults
-    declared = [
-        n for s in ("width", "height") for n in values_of(features, f"image/{s}", "int64_list")
-    ]
-    real = [record.header.width, record.header.height]
-    if record.header.format and len(declared) == 2 and declared != real:
-        message = "declared as {} x {} pixels, but it is {} x {}, and is used at that size"
+    if not record.header.format:
+        return
+    declared = declared_size(features)
+    boxes = stored_boxes(features) if record.header.orientation != UPRIGHT else []
+    record.label_orientation, faults = judge_labels(record.header, declared, boxes)
+    record.faults += faults
+    real = record.labelled_size
+    if declared and declared != real and (boxes or declared != record.header[1:3]):
+        message = "declared as {1} x {0} pixels, but it is {3} x {2}, and is used at that size"
         record.faults.append(Fault("image-size-mismatch", message.format(*declared, *real)))
 
 

@@ -1,5 +1,6 @@
-"""Checks on an encoded image: from its header alone, and from its pixels."""
+"""The one decoder of images, and its checks: from a header alone, and from the pixels."""
 
+import contextlib
 import enum
 import io
 import re
@@ -21,10 +22,11 @@ from PIL import (
     WebPImagePlugin,
 )
 
+from harness.records.depth import as_rgb
 from harness.records.fault import Fault, errors_among, identify
+from harness.records.orientation import UPRIGHT, orientation_in, turn_pixels
 
 MAX_PIXELS = 200_000_000
-EXIF_ORIENTATION = 0x0112
 _COLOUR_NAMES = {"L": "grey", "1": "black-and-white", "LA": "grey with alpha", "P": "palette"}
 
 # libjpeg carries on past these, filling in what is lost. Its other warnings cost no pixels.
@@ -39,6 +41,8 @@ _BLANK_SPREAD = 2
 
 _PNG_SIGNATURE_BYTES = 8
 _PNG_COLOUR_TYPE = 17  # its place in the first chunk
+_PNG_BIT_DEPTH = 24  # its place in the file
+_PNG_LATE_EXIF_BYTES = 2**17  # how far from the end it is looked for
 _PNG_ESSENTIAL = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
 
 
@@ -63,8 +67,10 @@ _READERS: dict[bytes, tuple[Format, Any]] = {
 
 class Header(NamedTuple):
     format: Format = Format.UNKNOWN
-    height: int = 0
+    height: int = 0  # as stored
     width: int = 0
+    orientation: int = UPRIGHT
+    is_16_bit: bool = False
 
 
 class _Glance(NamedTuple):
@@ -95,25 +101,27 @@ def check_header(data: bytes) -> tuple[Header, list[Fault]]:
         return Header(), [Fault("image-undecodable", message)]
 
     width, height = image.size
-    if width * height > MAX_PIXELS:
-        message = f"it is {width} x {height} pixels, and the limit is 200 megapixels"
-        return Header(), [Fault("image-too-large", message)]
+    if fault := size_fault(width, height):
+        return Header(), [fault]
     if _lacks_its_end(kind, data) and (errors := errors_among(check_pixels(data))):
         return Header(), errors
     faults = []
-    is_16_bit = kind is Format.PNG and data[24] == 16
+    is_16_bit = kind is Format.PNG and is_16_bit_png(data)
     if kind not in (Format.JPEG, Format.PNG) or image.mode != "RGB" or is_16_bit:
         colour = "grey" if image.mode.startswith("I") else _COLOUR_NAMES.get(image.mode, image.mode)
         stored = f"{kind.name}, {'16-bit ' if is_16_bit else ''}{colour}"
         frames = " (its first frame)" if kind is Format.GIF else ""
         faults.append(Fault("image-converted", f"stored as {stored}; used as 8-bit RGB{frames}"))
-    if orientation != 1:
-        message = (
-            f"viewers turn or mirror it (EXIF orientation {orientation}), "
-            "but training uses it as stored"
-        )
-        faults.append(Fault("image-exif-rotation", message))
-    return Header(kind, height, width), faults
+    return Header(kind, height, width, orientation, is_16_bit), faults
+
+
+def size_fault(width: int, height: int) -> Fault | None:
+    message = f"it is {width} x {height} pixels, and the limit is 200 megapixels"
+    return Fault("image-too-large", message) if width * height > MAX_PIXELS else None
+
+
+def is_16_bit_png(png: bytes) -> bool:
+    return png[_PNG_BIT_DEPTH] == 16
 
 
 def _lacks_its_end(kind: Format, data: bytes) -> bool:
@@ -123,8 +131,9 @@ def _lacks_its_end(kind: Format, data: bytes) -> bool:
 
 
 def orientation_of(data: bytes) -> int:
-    """The EXIF orientation, 1 for none. Call it only on an image whose header passed."""
-    return 1 if _reader(data)[0] is Format.JPEG and not _jpeg_has_exif(data) else _open(data)[1]
+    """Reads the EXIF orientation. Call it only on an image whose header passed."""
+    is_plain = _reader(data)[0] is Format.JPEG and not _jpeg_has_exif(data)
+    return UPRIGHT if is_plain else _open(data)[1]
 
 
 def _open(data: bytes) -> tuple[Any, int]:
@@ -137,46 +146,50 @@ def _open(data: bytes) -> tuple[Any, int]:
             if kind is not Format.PNG:
                 raise
             image = reader(io.BytesIO(_png_without_metadata(data)))
-        return image, _orientation(image)
+        if kind is Format.PNG and (exif := _late_png_exif(data)):
+            image.info.setdefault("exif", exif)
+        return image, orientation_in(image)
 
 
-def _orientation(image: Any) -> int:
-    if "exif" not in image.info:  # Asking a PNG that has shown none would decode it.
-        return 1
-    try:
-        value = image.getexif().get(EXIF_ORIENTATION)
-    except Exception:  # Damaged EXIF does no harm to the pixels.
-        return 1
-    return int(value) if value in range(2, 9) else 1
+def _late_png_exif(data: bytes) -> bytes:
+    """Finds EXIF that follows the pixels, where Pillow sees it only once it has decoded them."""
+    if (at := data.rfind(b"eXIf", -_PNG_LATE_EXIF_BYTES)) < 0:
+        return b""
+    end = at + 4 + int.from_bytes(data[at - 4 : at], "big")
+    is_chunk = zlib.crc32(data[at:end]).to_bytes(4, "big") == data[end : end + 4]
+    return data[at + 4 : end] if is_chunk else b""
 
 
 def decode(data: bytes) -> npt.NDArray[np.uint8]:
-    """The first frame as 8-bit RGB. Call it only on an image whose header passed."""
+    """Gives the picture that a model sees: the first frame, upright, as 8-bit RGB.
+
+    Call it only on an image whose header passed.
+    """
+    return turn_pixels(decode_as_stored(data), orientation_of(data))
+
+
+def decode_as_stored(data: bytes) -> npt.NDArray[np.uint8]:
+    """Decodes as `decode` does, and leaves the EXIF turn to the caller."""
     kind = _reader(data)[0]
-    try:
-        image = _open(_png_without_metadata(data) if kind is Format.PNG else data)[0]
-    except Exception:
-        if kind is not Format.JPEG:
-            raise
-        # libjpeg passed a header that Pillow's own parser cannot.
-        return np.asarray(simplejpeg.decode_jpeg(data, "RGB", strict=True))
-    return as_rgb(image)
+    # TensorFlow decodes JPEGs by a fast, inexact method. Pillow's pixels would move the mAP.
+    with contextlib.suppress(ValueError, KeyError):  # an unusual or a damaged one
+        if kind is Format.JPEG and simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray"):
+            return np.asarray(simplejpeg.decode_jpeg(data, "RGB", fastdct=True))
+    data = _png_without_metadata(data) if kind is Format.PNG else data
+    return as_rgb(_open(data)[0], lambda: _open(data)[0])
+
+
+def open_png(png: bytes) -> Any:
+    """Opens a PNG with Pillow, for its raw values. Raises if TensorFlow would refuse it."""
+    return _open(_png_without_metadata(png))[0]
 
 
 def decode_grey(png: bytes) -> npt.NDArray[np.uint8]:
-    image = _open(_png_without_metadata(png))[0]
-    if image.mode != "L":
-        image = Image.fromarray(as_rgb(image)).convert("L")
-    return np.asarray(image)
-
-
-def as_rgb(image: Any) -> npt.NDArray[np.uint8]:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white, not scale it.
-        grey = (np.asarray(image) >> 8).astype(np.uint8)
-        return np.stack([grey] * 3, axis=-1)
-    image.load()
-    image.info.pop("transparency", None)  # Alpha is dropped, as TensorFlow drops it.
-    return np.asarray(image.convert("RGB"))
+    """Decodes a mask as TensorFlow does, which keeps the high byte of 16 bits."""
+    image = open_png(png)
+    if image.mode.startswith("I"):
+        return np.asarray(np.asarray(image) >> 8, np.uint8)
+    return np.asarray(image if image.mode == "L" else Image.fromarray(as_rgb(image)).convert("L"))
 
 
 def check_pixels(data: bytes) -> list[Fault]:
@@ -192,7 +205,7 @@ def check_pixels(data: bytes) -> list[Fault]:
             message = f"part of the picture is lost ({glance.damage}); it is used as it is"
             faults.append(Fault("image-damaged", message))
     try:
-        pixels = decode(data)
+        pixels = decode_as_stored(data)
     except Exception as error:  # as in check_header
         damage = "cut short" if "truncated" in str(error).lower() else f"damaged ({error})"
         return [Fault("image-undecodable", f"its {kind.name} data is {damage}")]

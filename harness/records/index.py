@@ -46,13 +46,27 @@ BOX_COLUMNS = np.dtype(
         ("is_difficult", "?"),
     ]
 )
+# Stored fingerprints cover the bytes of RECORD_COLUMNS, so a record's other columns are here.
+DETAIL_COLUMNS = np.dtype(
+    [
+        ("orientation", "u1"),
+        ("label_orientation", "u1"),
+        ("is_16_bit", "?"),
+        ("mask_digest", "<u8"),
+        ("keypoint_digest", "<u8"),
+    ]
+)
+_DETAIL_ROW = struct.Struct("<BB?Q8s")
 _RECORD_ROW = struct.Struct("<qqIQiiBi")
 _BOX_ROW = struct.Struct("<4fqif??")
 
 
 @dataclass(frozen=True)
 class FileIndex:
+    """Sizes, boxes and keypoints are as stored. A `Dataset` turns them upright."""
+
     records: npt.NDArray[Any]  # RECORD_COLUMNS
+    details: npt.NDArray[Any]  # DETAIL_COLUMNS
     boxes: npt.NDArray[Any]  # BOX_COLUMNS, record after record; `text` counts into `texts`
     texts: list[str]
     faults: list[tuple[int, Fault]]  # by record number
@@ -110,7 +124,7 @@ def index_frames(
         if with_pixels and record.header.format:
             record.faults += check_pixels(record.image)
         digest = hashlib.sha256(record.image).digest()[:8] if record.image else b""
-        kind, height, width = record.header
+        kind, height, width, orientation, is_16_bit = record.header
         row = int.from_bytes(digest, "little"), height, width, kind, len(record.annotations)
         index.records.write(_RECORD_ROW.pack(frame.offset, frame.size, frame.checksum, *row))
         for box, given, name, weight, is_crowd, is_difficult, stored_row in record.annotations:
@@ -126,10 +140,14 @@ def index_frames(
         for fault in record.check_masks() if with_masks else record.mask_faults:
             index.mask_faults.append((number, fault))
         index.keypoint_counts.append(record.keypoint_count)
+        keypoint_digest = b""
         if record.keypoint_count:
-            index.keypoints.frombytes(record.keypoints.packed())
+            index.keypoints.frombytes(packed := record.keypoints.packed())
+            keypoint_digest = hashlib.sha256(packed).digest()[:8]
             index.keypoint_faults += [(number, fault) for fault in record.keypoint_faults]
         index.keypoint_ends.append(len(index.keypoints))
+        decoding = orientation, record.label_orientation, is_16_bit
+        index.details.write(_DETAIL_ROW.pack(*decoding, record.masks.digest, keypoint_digest))
     return index.finished()
 
 
@@ -146,6 +164,7 @@ def join_indexes(parts: Iterable[FileIndex]) -> FileIndex:
         index.keypoint_ends.frombytes((part.keypoint_ends + len(index.keypoints)).tobytes())
         index.keypoints.frombytes(part.keypoints.tobytes())
         index.records.write(part.records.tobytes())
+        index.details.write(part.details.tobytes())
         numbers = [index.texts.setdefault(text, len(index.texts)) for text in part.texts]
         rows = part.boxes.copy()
         rows["text"] = np.array([*numbers, NO_TEXT])[rows["text"]]
@@ -160,6 +179,7 @@ def join_indexes(parts: Iterable[FileIndex]) -> FileIndex:
 class _GrowingIndex:
     def __init__(self) -> None:
         self.records, self.boxes, self.names = io.BytesIO(), io.BytesIO(), io.BytesIO()
+        self.details = io.BytesIO()
         self.name_ends, self.stored_rows, self.mask_kinds = array("q"), array("i"), array("B")
         self.texts: dict[str, int] = {}
         self.faults: list[tuple[int, Fault]] = []
@@ -172,6 +192,7 @@ class _GrowingIndex:
     def finished(self) -> FileIndex:
         return FileIndex(
             records=np.frombuffer(self.records.getvalue(), RECORD_COLUMNS),
+            details=np.frombuffer(self.details.getvalue(), DETAIL_COLUMNS),
             boxes=np.frombuffer(self.boxes.getvalue(), BOX_COLUMNS),
             texts=list(self.texts),
             faults=self.faults,

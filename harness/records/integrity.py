@@ -17,7 +17,7 @@ from harness.records.dataset import Dataset
 from harness.records.fault import Fault
 from harness.records.fingerprints import Fingerprints, fingerprints, what_changed
 from harness.records.framing import CHECKSUM_BYTES
-from harness.records.index import index_frames
+from harness.records.index import FileIndex, index_frames
 
 _MOST_NAMED = 100  # More than this is another data set, not some changed records.
 
@@ -60,10 +60,13 @@ class Integrity:
                 if file.has_changed():
                     raise self._rewritten(file, position)
                 yield record_id, self._fault(record_id, "its bytes", position)
-            elif what := what_changed(
-                fingerprints(file.index)[number], fingerprints(index_frames([frame]))[0]
-            ):
+            elif what := self._change(file.index, number, index_frames([frame])):
                 yield record_id, self._fault(record_id, what, position)
+
+    def _change(self, index: FileIndex, number: int, now: FileIndex) -> str:
+        masks_differ = index.details["mask_digest"][number] != now.details["mask_digest"][0]
+        what = what_changed(fingerprints(index)[number], fingerprints(now)[0])
+        return what or ("its masks" if masks_differ and self._dataset.mask_kind else "")
 
     def state(self) -> npt.NDArray[np.uint32]:
         return np.column_stack([self._dataset.fingerprints, self._last_epoch])

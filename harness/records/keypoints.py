@@ -57,18 +57,20 @@ def read_keypoints(
         return UNREADABLE, StoredKeypoints(), [fault]
     points, faults = np.array([ys, xs], np.float32).T, []
     flags = _stored(features, VISIBILITY_KEY)
-    if len(flags) == len(points) and isinstance(flags[0], int):
+    if len(flags) == len(points) and not isinstance(flags[0], bytes):
         points[np.equal(flags, 0)] = np.nan
     elif flags:
-        message = f"{VISIBILITY_KEY} is not one integer for each keypoint, so it is not read"
+        message = f"{VISIBILITY_KEY} is not one number for each keypoint, so it is not read"
         faults.append(Fault("keypoint-visibility-unused", message))
     points[np.isnan(points).any(1)] = np.nan
     points = points.reshape(boxes_read, -1, 2)[list(rows)]
     areas = _stored(features, AREA_KEY)
     if len(areas) != boxes_read or isinstance(areas[0], bytes):
         areas = [0] * boxes_read
+    corners = np.reshape(boxes, (-1, 1, 4))
+    faults += _misplaced(points, corners, rows)
+    points[_are_placeholders(points, corners)] = np.nan
     stored = StoredKeypoints(points, np.array(areas, np.float32)[list(rows)])
-    faults += _misplaced(points, np.reshape(boxes, (-1, 1, 4)), rows)
     return points.shape[1], stored, faults
 
 
@@ -89,6 +91,17 @@ def _ragged(ys: list[Any], xs: list[Any], boxes: int) -> Fault | None:
     return Fault("keypoint-lists-ragged", message)
 
 
+def _are_astray(points: Floats, boxes: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+    margin = _BOX_MARGIN * (boxes[..., 2:] - boxes[..., :2]) + _LEAST_MARGIN
+    is_out = (points < boxes[..., :2] - margin) | (points > boxes[..., 2:] + margin)
+    return np.asarray(is_out.any(-1))
+
+
+def _are_placeholders(points: Floats, boxes: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+    """Marks the points that a converter put at the image's corner, for want of a label."""
+    return np.asarray(_are_astray(points, boxes) & (points <= 0).all(-1))
+
+
 def _misplaced(points: Floats, boxes: npt.NDArray[Any], rows: Sequence[int]) -> list[Fault]:
     """The first error, which would only echo in the other checks, or else every warning."""
 
@@ -100,24 +113,21 @@ def _misplaced(points: Floats, boxes: npt.NDArray[Any], rows: Sequence[int]) -> 
         point = f"keypoint {number} of box {rows[place]} (x {x:.4g}, y {y:.4g})"
         return [Fault(code, f"{point} {complaint}{others}")]
 
-    def is_astray(tried: Floats) -> npt.NDArray[np.bool_]:
-        margin = _BOX_MARGIN * (boxes[..., 2:] - boxes[..., :2]) + _LEAST_MARGIN
-        is_out = (tried < boxes[..., :2] - margin) | (tried > boxes[..., 2:] + margin)
-        return np.asarray(is_out.any(-1))
-
     # NaN fails every comparison, so an unlabelled point is never wrong.
     overshoot = np.maximum(-points, points - 1).max(-1)
     complaint = "lies far outside 0 to 1, so it is probably in pixels"
     if errors := fault("keypoint-not-normalized", overshoot > _MAX_OVERSHOOT, complaint):
         return errors
-    astray, is_labelled = is_astray(points), ~np.isnan(overshoot)
+    astray, is_labelled = _are_astray(points, boxes), ~np.isnan(overshoot)
     is_mostly_astray = astray.sum() > max(is_labelled.sum() / 2, 1)
-    if is_mostly_astray and not is_astray(points[..., ::-1]).any():
+    if is_mostly_astray and not _are_astray(points[..., ::-1], boxes).any():
         return fault("keypoint-transposed", astray, "fits its box only with x and y swapped")
-    is_placeholder = astray & (points <= 0).all(-1)
+    is_placeholder = _are_placeholders(points, boxes)
     of_strays = astray.sum(1, keepdims=True) > is_labelled.sum(1, keepdims=True) / 2
     return (
-        fault("keypoint-placeholder", is_placeholder, "looks unlabelled, and is taught as it is")
+        fault(
+            "keypoint-placeholder", is_placeholder, "is far from its box, and counts as unlabelled"
+        )
         or fault("keypoint-outside-box", astray & of_strays, "lies well outside its box")
         or fault("keypoint-out-of-range", overshoot > _ROUNDING, "lies off the image")
     )

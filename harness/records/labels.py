@@ -1,6 +1,7 @@
 """Giving each box its class, by the OD API's rule: text wins wherever there is any."""
 
 import functools
+import shlex
 import unicodedata
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from harness.findings.render import plural
 from harness.records.cache import RecordFile
 from harness.records.fault import Fault
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex
+from harness.storage.files import unused_name
 
 # The `num_classes` of records that are checked without a config or a label map.
 ANY_CLASS = 2**31 - 1
@@ -91,25 +93,30 @@ def spelling(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).strip("\ufeff").casefold().split())
 
 
+def records_with_id_zero(files: Sequence[RecordFile]) -> int:
+    owners = (f.index.owners(np.flatnonzero(f.index.boxes["label"] == 0)) for f in files)
+    return sum(len(np.unique(numbers)) for numbers in owners)
+
+
 def ids_start_at_zero(files: Sequence[RecordFile], label_map: LabelMap | None) -> int | None:
-    """The highest stored id, if 0 is in common use and the label map's last id is not used.
+    """The highest stored id, if 0 is in use and the label map's last id is not.
 
-    No single record shows that a converter numbered the classes from 0.
+    Class 0 may be rare, so one record will do where the ids end just short of the label map's.
     """
-    records_with_zero, highest = 0, 0
-    for index in (file.index for file in files):
-        labels = index.boxes["label"]
-        records_with_zero += len(np.unique(index.owners(np.flatnonzero(labels == 0))))
-        highest = max(highest, int(labels[labels != NO_LABEL].max(initial=0)))
-    if records_with_zero < FEWEST_RECORDS or (label_map and highest >= label_map.highest_id):
+    highest = max((int(file.index.boxes["label"].max(initial=0)) for file in files), default=0)
+    if label_map and highest >= label_map.highest_id:
         return None
-    return highest
+    ends_one_short = label_map and highest == label_map.highest_id - 1
+    fewest = 1 if ends_one_short else FEWEST_RECORDS
+    return highest if records_with_id_zero(files) >= fewest else None
 
 
-def off_by_one(highest: int, code: str) -> tuple[str, str, str]:
-    """A finding's message, cost and remedy."""
+def off_by_one(highest: int, code: str, paths: Sequence[str] = ()) -> tuple[str, str, str]:
+    """A finding's message, cost and remedy. `paths` are all the files that share these ids."""
     message = (
         f"class ids run from 0 to {highest}, and should start at 1; "
         "most likely every id is off by one"
     )
-    return message, COSTS[code], "fix: in the converter, add 1 to every id"
+    files, out = shlex.join(paths) or "FILE...", unused_name("shifted")
+    command = f"harness repair {files} --out {out} --shift_class_ids 1"
+    return message, COSTS[code], f"fix: add 1 to every id in the converter, or run: {command}"

@@ -3,7 +3,10 @@
 Their faults count only where masks are read, so a detector of boxes loses no record to them.
 """
 
+import contextlib
 import enum
+import hashlib
+import io
 import math
 import struct
 from collections.abc import Iterable, Sequence
@@ -11,9 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+from PIL import Image
 
+from harness.findings.finding import Finding
+from harness.findings.render import plural
 from harness.records.fault import Fault, errors_among, identify
-from harness.records.images import decode_grey
+from harness.records.images import decode_grey, open_png
 from harness.specs.resizers import Size
 
 MASK_KEY = "image/object/mask"
@@ -43,6 +49,7 @@ class StoredMasks(NamedTuple):
     kind: MaskKind = MaskKind.NONE
     values: Sequence[Any] = ()  # a PNG for each box, or every pixel of every mask
     size: Size = (0, 0)  # the image's
+    digest: int = 0  # of 64 bits
 
     def decode(self, row: int) -> Mask:
         """Call it only on masks whose headers passed."""
@@ -58,11 +65,12 @@ def read_masks(feature: Any, size: Size, boxes: int) -> tuple[StoredMasks, list[
     stored = feature.WhichOneof("kind")
     if not (stored and (values := getattr(feature, stored).value)):
         return StoredMasks(), []
+    digest = int.from_bytes(hashlib.sha256(feature.SerializeToString()).digest()[:8], "little")
     if stored == "bytes_list":
         faults = _miscounted(len(values), boxes) or _one_each(
             (row, *fault) for row, data in enumerate(values) if (fault := _png_fault(data, size))
         )
-        return StoredMasks(MaskKind.PNG_MASKS, values, size), faults
+        return StoredMasks(MaskKind.PNG_MASKS, values, size, digest), faults
     count, rest = divmod(len(values), math.prod(size))
     if stored != "float_list":
         faults = [Fault("mask-undecodable", f"{MASK_KEY} holds integers, not PNGs or floats")]
@@ -74,7 +82,7 @@ def read_masks(feature: Any, size: Size, boxes: int) -> tuple[StoredMasks, list[
         faults = [Fault("mask-wrong-size", message)]
     else:
         faults = _miscounted(count, boxes)
-    return StoredMasks(MaskKind.NUMERICAL_MASKS, values, size), faults
+    return StoredMasks(MaskKind.NUMERICAL_MASKS, values, size, digest), faults
 
 
 def check_masks(masks: StoredMasks, boxes: Iterable[tuple[int, Sequence[float]]]) -> list[Fault]:
@@ -83,6 +91,52 @@ def check_masks(masks: StoredMasks, boxes: Iterable[tuple[int, Sequence[float]]]
         return []
     return _one_each(
         (row, *fault) for row, box in boxes if (fault := _pixel_fault(masks, row, box))
+    )
+
+
+def as_png(mask: Mask) -> bytes:
+    """One bit a pixel, which is several times quicker to write and to read than eight."""
+    output = io.BytesIO()
+    Image.fromarray(mask).save(output, "PNG")
+    return output.getvalue()
+
+
+def hidden_mask(png: bytes) -> tuple[Mask, str] | None:
+    """Finds a mask that a PNG holds and its grey values do not show, and names where it is."""
+    with contextlib.suppress(Exception):  # A damaged one has its own fault.
+        shown, image = decode_grey(png) > 0, open_png(png)
+        if shown.any() and not shown.all():
+            return None
+        if image.mode in ("LA", "RGBA"):
+            alpha = np.asarray(image.getchannel("A")) > 0
+            if alpha.any() and not alpha.all():
+                return alpha, "the alpha channel"
+            image = image.convert("RGB")
+        values = np.atleast_3d(np.asarray(image)).any(-1)
+        if values.any() and not (values.all() or shown.any()):
+            return values, "values that are 0 as 8-bit grey"
+    return None
+
+
+def is_its_box(mask: Mask, box: Sequence[float]) -> bool:
+    """Tells whether a mask is a filled rectangle with its box's edges."""
+    if not mask.any():
+        return False
+    top, left, bottom, right = extent = _extent(mask)
+    edges = np.array(box) * np.tile(mask.shape, 2)
+    return bool(mask[top:bottom, left:right].all() and (abs(edges - extent) <= BOX_MARGIN).all())
+
+
+def masks_are_boxes(count: int, file: str) -> Finding:
+    return Finding(
+        code="masks-fill-boxes",
+        severity="warning",
+        message=f"every mask is its box, filled in ({plural(count, 'mask')} checked)",
+        file=file,
+        details=(
+            "a model of masks would learn rectangles, and its mask scores would not show it",
+            "fix: unless the objects are upright rectangles, draw outlines, or train on boxes",
+        ),
     )
 
 
@@ -114,8 +168,17 @@ def _pixel_fault(masks: StoredMasks, row: int, box: Sequence[float]) -> tuple[st
     except Exception as error:  # Pillow's readers raise all kinds on damaged bytes.
         damage = "cut short" if "truncated" in str(error).lower() else f"damaged ({error})"
         return "mask-undecodable", f"has PNG data that is {damage}"
+    is_flat = not mask.any() or mask.all()
+    if is_flat and masks.kind is MaskKind.PNG_MASKS and (hidden := hidden_mask(masks.values[row])):
+        pixels = plural(int(hidden[0].sum()), "pixel")
+        return (
+            "mask-wrong-channel",
+            f"has its {pixels} in {hidden[1]}, which training does not read",
+        )
     if not mask.any():
-        return "mask-empty", "has no pixel above 0; it is used as it is"
+        if min(np.subtract(box[2:], box[:2]) * mask.shape) <= 2 * BOX_MARGIN:
+            return "mask-too-thin", "has no pixel above 0, in a very thin box; it is used as it is"
+        return "mask-empty", "has no pixel above 0"
     if (inside := fraction_inside(mask, box)) >= LEAST_INSIDE:
         return None
     # Its shape cannot show this if the image is square, or if the mask is a flat list.
@@ -132,12 +195,15 @@ def fraction_inside(mask: Mask, box: Sequence[float]) -> float:
     return float(np.count_nonzero(mask[top:bottom, left:right]) / np.count_nonzero(mask))
 
 
-def _is_drawn_around(mask: Mask, box: Sequence[float]) -> bool:
+def _extent(mask: Mask) -> tuple[int, int, int, int]:
     rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-    extent = rows[0], columns[0], rows[-1] + 1, columns[-1] + 1
+    return rows[0], columns[0], rows[-1] + 1, columns[-1] + 1
+
+
+def _is_drawn_around(mask: Mask, box: Sequence[float]) -> bool:
     edges = np.array(box) * np.tile(mask.shape, 2)
     slack = BOX_MARGIN + np.tile(edges[2:] - edges[:2], 2) / 10
-    return bool((np.abs(edges - extent) <= slack).all())
+    return bool((np.abs(edges - _extent(mask)) <= slack).all())
 
 
 def _one_each(found: Iterable[tuple[int, str, str]]) -> list[Fault]:

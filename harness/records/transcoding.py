@@ -5,48 +5,65 @@ import binascii
 import io
 import warnings
 
-from PIL import Image, ImageOps
+import numpy as np
+import numpy.typing as npt
+from PIL import Image
 
-from harness.records.fault import errors_among
+from harness.records.depth import as_rgb
+from harness.records.fault import Fault, errors_among, identify
 from harness.records.images import (
-    EXIF_ORIENTATION,
-    MAX_PIXELS,
     Format,
-    as_rgb,
     check_header,
     check_pixels,
     decode,
-    orientation_of,
+    decode_as_stored,
+    size_fault,
+)
+from harness.records.orientation import (
+    EXIF_ORIENTATION,
+    UPRIGHT,
+    inverse,
+    orientation_in,
+    turn_pixels,
 )
 
 _FOREIGN_FORMATS = ("TIFF", "JPEG2000", "AVIF", "PPM")
-_UNSCALED_MODES = ("F", "I", "I;16S")  # Nothing says which of their values is white.
 _JPEG_QUALITY = 95
-SIDEWAYS = range(5, 9)  # the EXIF orientations that swap width and height
 
 
 def to_rgb(data: bytes, *, upright: bool = False) -> bytes:
-    """A decodable image as training sees it, or turned as viewers show it if `upright`.
+    """Writes a decodable image again: turned if `upright`, or else with its EXIF orientation.
 
     A photograph stays a JPEG, since a PNG of it is several times the size.
     """
-    image, kind = Image.fromarray(decode(data)), check_header(data)[0].format
-    exif = Image.Exif()
-    if (orientation := orientation_of(data)) != 1:
-        exif[EXIF_ORIENTATION] = orientation
-        image.info["exif"] = exif.tobytes()
-    if upright:
-        image, exif = ImageOps.exif_transpose(image), Image.Exif()
+    header = check_header(data)[0]
+    kind = header.format
     is_lossy = kind is Format.JPEG or (kind is Format.WEBP and b"VP8L" not in data[:64])
-    options = {"quality": _JPEG_QUALITY, "subsampling": 0} if is_lossy else {}
-    output = io.BytesIO()
-    image.save(output, "JPEG" if is_lossy else "PNG", exif=exif or b"", **options)
-    return output.getvalue()
+    if upright:
+        return _encode(decode(data), UPRIGHT, is_lossy=is_lossy)
+    return _encode(decode_as_stored(data), header.orientation, is_lossy=is_lossy)
 
 
-def rescue(data: bytes) -> bytes | None:
-    """An image that training can decode, from one in a foreign format or in base64 text."""
-    return _from_base64(data) or _from_foreign_format(data)
+def rescue(data: bytes) -> tuple[bytes, list[Fault]]:
+    """Gives an image that training can decode, or else the errors that say why there is none.
+
+    One in a foreign format or in base64 text is transcoded. Any other keeps its bytes.
+    """
+    if not (errors := errors_among(check_header(data)[1])):
+        return data, []
+    if image := _from_base64(data):
+        return image, []
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about damaged metadata
+            return _from_foreign_format(data)
+    except Image.UnidentifiedImageError:
+        if identify(data) != "a TIFF image":
+            return data, errors
+        message = "this TIFF image is damaged, or has bands or samples that Pillow does not read"
+    except Exception as error:  # Pillow's readers raise all kinds on damaged bytes.
+        message = f"it is {identify(data) or 'an image'} that cannot be read: {error}"
+    return data, [Fault("image-undecodable", message)]
 
 
 def format_name(data: bytes) -> str:
@@ -65,17 +82,24 @@ def _from_base64(data: bytes) -> bytes | None:
     )
 
 
-def _from_foreign_format(data: bytes) -> bytes | None:
+def _from_foreign_format(data: bytes) -> tuple[bytes, list[Fault]]:
+    """Gives a PNG of the stored pixels with their orientation, as labels may follow either."""
     Image.init()
     formats = [name for name in _FOREIGN_FORMATS if name in Image.OPEN]
-    output = io.BytesIO()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            image = Image.open(io.BytesIO(data), formats=formats)
-            if image.mode in _UNSCALED_MODES or image.width * image.height > MAX_PIXELS:
-                return None
-            Image.fromarray(as_rgb(image)).save(output, "PNG")
-    except Exception:  # Pillow's readers raise all kinds on damaged bytes.
-        return None
+    image = Image.open(io.BytesIO(data), formats=formats)
+    if fault := size_fault(*image.size):
+        return data, [fault]
+    orientation = orientation_in(image)
+    pixels = as_rgb(image, lambda: Image.open(io.BytesIO(data), formats=formats))
+    if orientation_in(image) != orientation:  # Pillow turns a TIFF as it loads it.
+        pixels = turn_pixels(pixels, inverse(orientation))
+    return _encode(pixels, orientation, is_lossy=False), []
+
+
+def _encode(pixels: npt.NDArray[np.uint8], orientation: int, *, is_lossy: bool) -> bytes:
+    exif, output = Image.Exif(), io.BytesIO()
+    if orientation != UPRIGHT:
+        exif[EXIF_ORIENTATION] = orientation
+    options = {"quality": _JPEG_QUALITY, "subsampling": 0} if is_lossy else {}
+    Image.fromarray(pixels).save(output, "JPEG" if is_lossy else "PNG", exif=exif or b"", **options)
     return output.getvalue()

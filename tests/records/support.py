@@ -1,6 +1,7 @@
 """Record files to scan and repair, and ways to read them back."""
 
 import json
+import shlex
 
 from PIL import Image
 
@@ -77,3 +78,10 @@ MISTAKES = {
         *(x1 * w / h, y1 * h / w),
     ),
 }
+
+
+def follow(findings, ending):
+    """Runs the command, among those that findings in JSON suggest, that ends with these words."""
+    lines = (line for finding in findings for line in finding.get("details", []))
+    advice = next(line for line in lines if line.endswith(ending))
+    return run(*shlex.split(advice.partition("run: harness ")[2]))

@@ -20,12 +20,14 @@ from harness.records.example import (
 )
 from harness.records.fault import Fault, errors_among, identify
 from harness.records.framing import MAX_PAYLOAD_BYTES
-from harness.records.images import Format, Header, check_header, check_pixels, orientation_of
+from harness.records.images import Format, Header, check_header, check_pixels
 from harness.records.keypoints import AREA_KEY, VISIBILITY_KEY, X_KEY, Y_KEY
-from harness.records.masks import LEAST_INSIDE, MASK_KEY, fraction_inside
-from harness.records.transcoding import SIDEWAYS, format_name, rescue, to_rgb
+from harness.records.label_frames import fits, is_shaped_as_turned
+from harness.records.masks import LEAST_INSIDE, MASK_KEY, Mask, as_png, fraction_inside, is_its_box
+from harness.records.orientation import SIDEWAYS, UPRIGHT
+from harness.records.transcoding import format_name, rescue, to_rgb
 from harness.tools.pack.files import read_bytes
-from harness.tools.pack.masks import Size, as_png, draw
+from harness.tools.pack.masks import Size, draw
 from harness.tools.pack.outlines import Shape
 from harness.tools.pack.samples import Object, Sample
 
@@ -55,6 +57,7 @@ class Packed(NamedTuple):
     digest: bytes = b""
     classes: tuple[int, ...] = ()
     keypoints: int = 0  # labelled ones
+    shaped_masks: int = 0  # that are more than their boxes, filled in
 
 
 def pack_sample(sample: Sample, outlines: Mapping[int, Sequence[Shape]], layout: Layout) -> Packed:
@@ -70,6 +73,10 @@ def pack_sample(sample: Sample, outlines: Mapping[int, Sequence[Shape]], layout:
         return Packed([*findings, *(_about_image(sample, fault) for fault in faults)])
     size, frame = (header.height, header.width), _frame(sample, header, faults)
     findings += [_about_image(sample, fault) for fault in faults]
+    if sample.size == size[::-1] and _better_fit(sample, size, sample.size) != size:
+        message = "its boxes fit only the image turned sideways, and no EXIF tag says which way"
+        remedy = "turn the image as it was when it was labelled"
+        return Packed([*findings, sample.place.invalid(message, remedy)])
     units = frame if sample.in_pixels else (1, 1)
     objects = _in_fractions(sample, units, findings)
     if errors_in(findings):
@@ -84,11 +91,14 @@ def pack_sample(sample: Sample, outlines: Mapping[int, Sequence[Shape]], layout:
         "image/width": [header.width],
         "image/key/sha256": [digest.hexdigest()],
     }
+    shaped_masks = 0
     if layout.has_masks:
         features[MASK_KEY] = []
         for item in objects:
             try:
-                features[MASK_KEY].append(_mask(item, outlines, size, frame, units))
+                mask = _mask(item, outlines, size, frame, units)
+                features[MASK_KEY].append(as_png(mask))
+                shaped_masks += not is_its_box(mask, item.box)
             except ValueError as error:
                 message, remedy = f'this "{item.name}": {error}', "draw its outline, or remove it"
                 findings.append(item.place.invalid(message, remedy))
@@ -102,7 +112,8 @@ def pack_sample(sample: Sample, outlines: Mapping[int, Sequence[Shape]], layout:
     if errors_in(findings):
         return Packed(findings)
     labelled = sum(map(bool, features.get(VISIBILITY_KEY, [])))
-    return Packed(findings, payload, digest.digest(), tuple(features[LABEL_KEY]), labelled)
+    classes = tuple(features[LABEL_KEY])
+    return Packed(findings, payload, digest.digest(), classes, labelled, shaped_masks)
 
 
 def _about_image(sample: Sample, fault: Fault) -> Finding:
@@ -126,14 +137,14 @@ def _in_fractions(sample: Sample, units: Size, findings: list[Finding]) -> list[
 
 def _mask(
     item: Object, outlines: Mapping[int, Sequence[Shape]], size: Size, frame: Size, units: Size
-) -> bytes:
+) -> Mask:
     if item.outline is None:
         raise ValueError("it has only a box, and --masks needs an outline")
     if not (mask := draw(outlines[item.outline], size, frame, units)).any():
         raise ValueError("its mask covers none of the image")
     if (inside := fraction_inside(mask, item.box)) < LEAST_INSIDE:
         raise ValueError(f"{1 - inside:.0%} of its mask lies outside its box")
-    return as_png(mask)
+    return mask
 
 
 def _keypoints(
@@ -164,40 +175,47 @@ def _usable_image(sample: Sample) -> tuple[bytes, list[Fault]]:
         return b"", [_TOO_LARGE]
     if not (data := read_bytes(sample.image)):
         return data, [Fault("image-missing", "this file is empty")]
-    header, faults = check_header(data)
-    if not header.format and (rescued := rescue(data)):
-        what = identify(data) or "in another format"
-        data, (header, _) = rescued, check_header(rescued)
-        faults = [Fault("image-converted", f"it is {what}, and is packed as {header.format.name}")]
-    if errors := errors_among(faults) or errors_among(pixel_faults := check_pixels(data)):
+    rescued, errors = rescue(data)
+    if errors := errors or errors_among(pixel_faults := check_pixels(rescued)):
         return data, errors
-
-    turn, why = _turning(sample, header, orientation_of(data))
-    faults = [fault for fault in faults if fault.code != "image-exif-rotation"] + why
-    # Any JPEG or PNG trains as it is, so only the other formats are written again.
-    if turn or header.format not in (Format.JPEG, Format.PNG):
+    header, faults = check_header(rescued)
+    if rescued is not data:
+        what = identify(data) or "in another format"
+        faults = [Fault("image-converted", f"it is {what}, and is packed as {header.format.name}")]
+    turn, why = _turning(sample, header)
+    data, faults = rescued, faults + why
+    # An 8-bit JPEG or PNG trains as it is, so only the others are written again.
+    if turn or header.is_16_bit or header.format not in (Format.JPEG, Format.PNG):
         data = to_rgb(data, upright=turn)
     return data, faults + pixel_faults
 
 
-def _turning(sample: Sample, header: Header, orientation: int) -> tuple[bool, list[Fault]]:
+def _turning(sample: Sample, header: Header) -> tuple[bool, list[Fault]]:
     """Whether the boxes were drawn on the picture as its EXIF tag turns it."""
-    if orientation == 1:
+    if header.orientation == UPRIGHT:
         return False, []
-    tag = f"its EXIF tag (orientation {orientation})"
-    if orientation in SIDEWAYS and sample.size and (shape := _shape(*sample.size)):
-        if shape == -_shape(header.height, header.width):
-            message = f"turned as {tag} says, which agrees with the annotation's size"
-            return True, [Fault("image-converted", message)]
-        if shape == _shape(header.height, header.width):
-            message = f"not turned as {tag} says, since the annotation has the stored size"
-            return False, [Fault("image-exif-rotation", message)]
+    tag, stored = f"its EXIF tag (orientation {header.orientation})", (header.height, header.width)
+    is_turned, evidence = is_shaped_as_turned(header, sample.size), "the annotation's size"
+    if header.orientation in SIDEWAYS and (is_turned is None or sample.size == stored):
+        # Converters copy the stored size from the file, whatever the annotation tool showed.
+        turned = header.width, header.height
+        if _better_fit(sample, stored, turned) != stored:
+            is_turned, evidence = True, "where its boxes reach"
+        elif _better_fit(sample, turned, stored) != turned:
+            is_turned, evidence = False, "where its boxes reach"
+    if is_turned:
+        return True, [Fault("image-converted", f"turned as {tag} says, to agree with {evidence}")]
+    if is_turned is False:
+        message = f"by {evidence} it was labelled as stored; training turns both as {tag} says"
+        return False, [Fault("image-exif-rotation", message)]
     message = f"turned as {tag} says, as most annotation tools show it; no size confirms that"
     return True, [Fault("image-exif-rotation", message)]
 
 
-def _shape(height: int, width: int) -> int:
-    return (width > height) - (width < height)
+def _better_fit(sample: Sample, likely: Size, other: Size) -> Size:
+    """Chooses the `other` size only if the boxes' pixels fit it, and not the `likely` one."""
+    boxes = [item.box for item in sample.objects] if sample.in_pixels else []
+    return other if fits(boxes, other) and not fits(boxes, likely) else likely
 
 
 def _frame(sample: Sample, header: Header, faults: list[Fault]) -> tuple[int, int]:
@@ -206,7 +224,7 @@ def _frame(sample: Sample, header: Header, faults: list[Fault]) -> tuple[int, in
     if sample.size in (None, real) or not sample.size:
         return real
     # An image that was resized keeps its boxes' fractions. Swapped sides are a converter's slip.
-    chosen = real if sample.size == real[::-1] else sample.size
+    chosen = real if sample.size == real[::-1] else _better_fit(sample, sample.size, real)
     message = "it is {1} x {0} pixels, but annotated as {3} x {2}".format(*real, *sample.size)
     if sample.in_pixels:
         message += f"; its boxes are read as drawn on {chosen[1]} x {chosen[0]}"

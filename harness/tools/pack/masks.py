@@ -1,6 +1,5 @@
 """Drawing an object's outline as the PNG that a record holds."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,13 +24,6 @@ def draw(shapes: Sequence[Shape], size: Size, frame: Size, units: Size) -> Pixel
         else:
             mask |= _pasted(shape, size, frame)
     return mask
-
-
-def as_png(mask: Pixels) -> bytes:
-    """One bit a pixel, which is several times quicker to write and to read than eight."""
-    output = io.BytesIO()
-    Image.fromarray(mask).save(output, "PNG")
-    return output.getvalue()
 
 
 def _filled(polygon: Polygon, size: Size, units: Size) -> Pixels:

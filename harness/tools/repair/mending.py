@@ -1,8 +1,7 @@
 """Mending records, then checking them as a scan would, so that no error is passed on."""
 
-import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from google.protobuf.message import DecodeError
 from harness.findings.render import plural
 from harness.records.example import (
     CORNER_KEYS,
-    IMAGE_KEY,
     LABEL_KEY,
     OBJECT_KINDS,
     TEXT_KEY,
@@ -19,6 +17,7 @@ from harness.records.example import (
     TfExample,
     check_boxes,
     clip,
+    declared_size,
     has_area,
     in_order,
     overshoot,
@@ -27,17 +26,15 @@ from harness.records.example import (
     stored_values,
     values_of,
 )
-from harness.records.fault import Fault, errors_among, identify
+from harness.records.fault import Fault, errors_among
 from harness.records.framing import Frame
-from harness.records.images import check_header, check_pixels, orientation_of
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex, index_frames
 from harness.records.labels import ANY_CLASS, resolve_labels, spelling
-from harness.records.transcoding import SIDEWAYS, format_name, rescue, to_rgb
+from harness.tools.repair import pictures
 from harness.tools.repair.policy import Policy
 from harness.tools.scan.whole_file import AS_WRITTEN, reread
 
-_SIZE_KEYS = "image/width", "image/height"
-
+_SHARES_MISTAKE = Fault("box-inverted", "its boxes probably share the mistake of its file's others")
 _PIXEL_OVERSHOOT = 0.1
 _LARGEST_EXACT = 2**24
 
@@ -69,6 +66,8 @@ def mend_chunk(chunk: Chunk) -> tuple[int, list[Outcome]]:
     for number, fault in [*index.mask_faults, *index.keypoint_faults]:
         outcomes[number].other_faults.append(fault)
     for number, outcome in enumerate(outcomes):
+        if chunk.policy.doubts_every_box and index.records["box_count"][number]:
+            outcome.faults.append(_SHARES_MISTAKE)
         if errors := errors_among(outcome.faults):
             outcomes[number] = outcome._replace(changes=[], faults=errors)
     return chunk.file_number, outcomes
@@ -84,9 +83,11 @@ def _mend(frame: Frame, policy: Policy) -> tuple[Frame, list[Fault]]:
     features = example.features.feature
     changes = [
         *_mend_types(features),
-        *_mend_image(features),
+        *pictures.mend_image(features, policy),
+        *pictures.mend_size(features, policy),
         *_mend_boxes(features, policy),
-        *_mend_size(features),
+        *pictures.mend_masks(features),
+        *pictures.turn_with_labels(features, policy),
         *_mend_labels(features, policy),
     ]
     if changes:  # A sound record keeps its very bytes.
@@ -101,76 +102,6 @@ def _label_faults(index: FileIndex, policy: Policy) -> list[tuple[int, Fault]]:
     boxes = index.boxes.copy()
     boxes["label"][(boxes["label"] == NO_LABEL) & (boxes["text"] != NO_TEXT)] = ANY_CLASS
     return resolve_labels(replace(index, boxes=boxes), None, ANY_CLASS)[1]
-
-
-def _declared_size(features: Any) -> list[int]:
-    """Width and height, or nothing."""
-    size = [value for key in _SIZE_KEYS for value in values_of(features, key, "int64_list")]
-    return size if len(size) == 2 else []
-
-
-def _real_size(features: Any) -> list[int]:
-    images = values_of(features, IMAGE_KEY, "bytes_list")
-    header = check_header(images[0])[0] if len(images) == 1 else None
-    return [header.width, header.height] if header and header.format else []
-
-
-def _mend_image(features: Any) -> Iterator[Fault]:
-    if len(images := values_of(features, IMAGE_KEY, "bytes_list")) != 1:
-        return
-    header, faults = check_header(data := images[0])
-    if not header.format:
-        if rescued := rescue(data):
-            _replace(features, rescued)
-            what = identify(data) or "an image in another format"
-            yield Fault("image-undecodable", f"transcoded {what} to {_name(rescued)}")
-            yield from _mend_image(features)
-        return
-    # A damaged image is left as it is, since writing it again would hide the damage.
-    if not faults or any(_is_damage(fault) for fault in check_pixels(data)):
-        return
-    was_drawn_turned = (
-        orientation_of(data) in SIDEWAYS
-        and header.height != header.width
-        and _declared_size(features) == [header.height, header.width]
-    )
-    odd_format = next((fault for fault in faults if fault.code == "image-converted"), None)
-    if was_drawn_turned or odd_format:
-        _replace(features, mended := to_rgb(data, upright=was_drawn_turned))
-    if was_drawn_turned:
-        message = "turned the image as its EXIF tag says, which gives the declared size"
-        yield Fault("image-exif-rotation", message)
-    if odd_format:
-        stored = odd_format.message.partition(";")[0]
-        yield Fault("image-converted", f"transcoded to 8-bit RGB {_name(mended)}; it was {stored}")
-
-
-def _mend_size(features: Any) -> Iterator[Fault]:
-    declared, real = _declared_size(features), _real_size(features)
-    if declared and real and declared != real:
-        for key, side in zip(_SIZE_KEYS, real, strict=True):
-            store(features[key], [side])
-        message = "changed the declared size from {} x {} to the real {} x {}; check its boxes"
-        yield Fault("image-size-mismatch", message.format(*declared, *real))
-
-
-def _is_damage(fault: Fault) -> bool:
-    return fault.code == "image-damaged" or bool(errors_among([fault]))
-
-
-def _name(data: bytes) -> str:
-    return format_name(data).upper()
-
-
-def _replace(features: Any, data: bytes) -> None:
-    store(features[IMAGE_KEY], [data])
-    described = {
-        "image/format": format_name(data),
-        "image/key/sha256": hashlib.sha256(data).hexdigest(),
-    }
-    for key, value in described.items():
-        if key in features:
-            store(features[key], [value])
 
 
 def _mend_types(features: Any) -> Iterator[Fault]:
@@ -193,10 +124,11 @@ def _mend_types(features: Any) -> Iterator[Fault]:
 
 
 def _mend_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
-    boxes, size = stored_boxes(features), _real_size(features)
+    boxes, size = stored_boxes(features), pictures.labelled_size(features)
     if not (boxes and size and all(math.isfinite(value) for box in boxes for value in box)):
         return
-    width, height = size
+    height, width = size
+    is_size_in_doubt = declared_size(features) not in (None, size)
     count = plural(len(boxes), "box")
     reading = policy.fraction_reading
     is_far_out = any(fault.code == "box-not-normalized" for fault in check_boxes(boxes))
@@ -206,7 +138,7 @@ def _mend_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
     elif is_far_out:
         reading = policy.pixel_reading
         # With two sizes to choose from, nothing says which one the pixels count in.
-        if not reading or _declared_size(features) not in ([], size):
+        if not reading or is_size_in_doubt:
             return
         boxes = [reread(box, height, width, reading, in_pixels=True) for box in boxes]
         if not all(_fits_as_pixels(box, height, width, policy) for box in boxes):
@@ -217,8 +149,13 @@ def _mend_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
         if reading and box != in_order(box):
             boxes[number] = in_order(box)
             yield Fault("box-inverted", f"put the corners of {_box(number, box)} in order")
-    if not errors_among(check_boxes(boxes)):
-        yield from _clip_and_drop(features, boxes)
+    if errors_among(check_boxes(boxes)):
+        return
+    # At another size, a box past the edge may lie within the image.
+    kept = list(range(len(boxes)))
+    if not is_size_in_doubt:
+        kept = yield from _clip_and_drop(features, boxes)
+    _store_kept(features, boxes, kept)
 
 
 def _fits_as_pixels(box: Box, height: int, width: int, policy: Policy) -> bool:
@@ -231,8 +168,13 @@ def _fits_as_pixels(box: Box, height: int, width: int, policy: Policy) -> bool:
     )
 
 
-def _clip_and_drop(features: Any, boxes: list[Box]) -> Iterator[Fault]:
-    keys = [key for key in features if key.startswith("image/object/")]
+def _object_keys(features: Any) -> list[str]:
+    return [key for key in features if key.startswith("image/object/")]
+
+
+def _clip_and_drop(features: Any, boxes: list[Box]) -> Generator[Fault, None, list[int]]:
+    """Clips `boxes` in place, and returns the numbers of those to keep."""
+    keys = _object_keys(features)
     # Keypoints come several to a box. A list of any other length could not be kept in step.
     can_drop = all(len(stored_values(features, key)) % len(boxes) == 0 for key in keys)
     kept = []
@@ -245,9 +187,13 @@ def _clip_and_drop(features: Any, boxes: list[Box]) -> Iterator[Fault]:
             boxes[number] = clip(box)
             yield Fault("box-out-of-range", f"clipped {_box(number, box)} to the image")
         kept.append(number)
+    return kept
+
+
+def _store_kept(features: Any, boxes: list[Box], kept: list[int]) -> None:
     for key, corners in zip(CORNER_KEYS, zip(*boxes, strict=True), strict=True):
         store(features[key], list(corners))
-    for key in keys if len(kept) < len(boxes) else ():
+    for key in _object_keys(features) if len(kept) < len(boxes) else ():
         values = stored_values(features, key)
         each = len(values) // len(boxes)
         store(features[key], [v for n in kept for v in values[n * each : (n + 1) * each]])
@@ -258,14 +204,16 @@ def _box(number: int, box: Box) -> str:
 
 
 def _mend_labels(features: Any, policy: Policy) -> Iterator[Fault]:
-    if not policy.label_map:
-        return
-    ids, labels = policy.label_map.ids, values_of(features, LABEL_KEY, "int64_list")
+    labels = values_of(features, LABEL_KEY, "int64_list")
     stored = values_of(features, TEXT_KEY, "bytes_list")
     texts = [text.decode(errors="backslashreplace") for text in stored]
-    if labels and not texts and policy.shift_ids:
-        store(features[LABEL_KEY], [label + 1 for label in labels])
-        yield Fault("label-out-of-range", "added 1 to each class id, as the ids started at 0")
+    if labels and policy.id_shift and not (texts and policy.label_map):
+        shifted = [label + policy.id_shift for label in labels]
+        store(features[LABEL_KEY], [n if abs(n) <= ANY_CLASS else 0 for n in shifted])  # 0 is bad.
+        yield Fault("label-out-of-range", f"added {policy.id_shift} to each class id")
+    if not policy.label_map:
+        return
+    ids = policy.label_map.ids
     for text in dict.fromkeys(text for text in texts if text not in ids):
         alike = [name for name in ids if spelling(name) == spelling(text)]
         if len({ids[name] for name in alike}) == 1:

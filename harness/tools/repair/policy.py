@@ -1,57 +1,94 @@
 """What whole files show about their converter, which no single record could."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding
 from harness.records.cache import RecordFile
-from harness.records.labels import ids_start_at_zero
+from harness.records.labels import FEWEST_RECORDS, ids_start_at_zero, records_with_id_zero
 from harness.tools.scan.whole_file import AS_WRITTEN, Reading, box_mistake
+
+DrawnSize = Literal["declared", "real"]
+DrawnAs = Literal["stored", "turned"]
+
+
+class Choices(NamedTuple):
+    """The user's answers to what the records cannot show, each named as its flag."""
+
+    shift_class_ids: int | None = None
+    drawn_size: DrawnSize | None = None
+    drawn_as: DrawnAs | None = None
 
 
 @dataclass(frozen=True)
 class Policy:
     label_map: LabelMap | None
-    shift_ids: bool = False
+    choices: Choices
+    id_shift: int = 0
     # How to read the boxes that are in pixels, and the others. None if there is no clear way.
     pixel_reading: Reading | None = AS_WRITTEN
     fraction_reading: Reading | None = AS_WRITTEN
     mostly_pixels: bool = False
+    doubts_every_box: bool = False  # The converter made a mistake, and it is not clear which.
+
+
+def id_shift(files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices) -> int:
+    if choices.shift_class_ids is not None:
+        return choices.shift_class_ids
+    # The files are judged together, since one shard may happen to lack the first or last class.
+    fits_map = label_map and ids_start_at_zero(files, label_map) == label_map.highest_id - 1
+    return int(bool(fits_map) and records_with_id_zero(files) >= FEWEST_RECORDS)
+
+
+def doubtful_ids(
+    files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices
+) -> tuple[str, int] | None:
+    """Gives a file and its highest id, if ids seem to start at 0 and nothing settles that."""
+    if choices.shift_class_ids is not None or id_shift(files, label_map, choices):
+        return None
+    by_id = [file for file in files if not (label_map and file.index.texts)]
+    for group in (by_id, *([file] for file in by_id)):
+        if (highest := ids_start_at_zero(group, label_map)) is not None:
+            return group[0].path, highest
+    return None
 
 
 def choose_policies(
-    files: Sequence[RecordFile], label_map: LabelMap | None
+    files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices
 ) -> tuple[list[Policy], list[Finding]]:
     """A policy for each file, and a warning for each mistake that has no one clear reading."""
-    # The files are judged together, since one shard may happen to lack the first or last class.
-    highest = ids_start_at_zero(files, label_map)
-    shift_ids = label_map is not None and highest == label_map.highest_id - 1
+    plain = Policy(label_map, choices, id_shift(files, label_map, choices))
     policies, doubts = [], []
     for file in files:
-        is_named = label_map and file.index.texts
-        if not (shift_ids or is_named) and ids_start_at_zero([file], label_map) is not None:
-            message = "its ids seem to be off by one, but that is not certain"
-            remedy = "repair the whole data set in one call, with the --label_map that it follows"
-            doubts.append(_doubt(file, "label-out-of-range", message, remedy))
         mistake = box_mistake(file)
         if mistake is None:
-            policies.append(Policy(label_map, shift_ids))
+            policies.append(plain)
             continue
         reading = mistake.readings[0] if len(mistake.readings) == 1 else None
-        fraction_reading = AS_WRITTEN if mistake.in_pixels else reading
-        pixel_reading = reading if mistake.in_pixels else None
-        policies.append(
-            Policy(label_map, shift_ids, pixel_reading, fraction_reading, mistake.in_pixels)
+        policy = replace(
+            plain,
+            pixel_reading=reading if mistake.in_pixels else None,
+            fraction_reading=AS_WRITTEN if mistake.in_pixels else reading,
+            mostly_pixels=mistake.in_pixels,
+            doubts_every_box=len(mistake.readings) > 1 and not mistake.in_pixels,
         )
+        policies.append(policy)
         if reading is None:
-            message = "many of its boxes share a mistake that has no one clear reading"
-            remedy = "see what harness scan says of it, and correct the converter"
-            doubts.append(_doubt(file, mistake.code, message, remedy))
+            doubts.append(_doubt(file, mistake.code, policy))
     return policies, doubts
 
 
-def _doubt(file: RecordFile, code: str, message: str, remedy: str) -> Finding:
+def _doubt(file: RecordFile, code: str, policy: Policy) -> Finding:
     cost = "the records that show it are set aside; the others are kept, and may be just as wrong"
-    details = cost, f"fix: {remedy}"
-    return Finding(code=code, severity="warning", message=message, file=file.path, details=details)
+    return Finding(
+        code=code,
+        severity="warning",
+        message="many of its boxes share a mistake that has no one clear reading",
+        file=file.path,
+        details=(
+            "every record with boxes is set aside" if policy.doubts_every_box else cost,
+            "fix: see what harness scan says of it, and correct the converter",
+        ),
+    )

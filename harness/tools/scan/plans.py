@@ -12,6 +12,7 @@ from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.records.masks import MaskKind
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
+from harness.runs.input_paths import of_config
 from harness.specs.architectures.base import Architecture
 from harness.tools.scan.reading import find_files
 
@@ -82,9 +83,8 @@ def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -
     if not any(reader.paths for reader in readers) and not errors_in(findings):
         remedy = "fix: set input_path in train_input_reader, or name the files to scan"
         raise stop("path-not-found", "this config names no records", remedy, file=os.fspath(path))
-    maps = [file for r in fields.values() for file in resolve(context.label_map_field(r)).files]
-    model = context.architecture
-    return ScanPlan(readers, list(dict.fromkeys(findings)), model, [os.fspath(path), *maps])
+    inputs = [*map(str, of_config(context.document.source))]
+    return ScanPlan(readers, list(dict.fromkeys(findings)), context.architecture, inputs)
 
 
 def _reader(context: Context, name: str, reader: Field) -> Reader:

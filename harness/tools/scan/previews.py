@@ -29,6 +29,7 @@ from harness.records.example import (
 from harness.records.fault import errors_among
 from harness.records.framing import Frame
 from harness.records.images import check_pixels, decode
+from harness.records.orientation import turn_boxes, turn_pixels, turn_points
 from harness.specs.resizers import Resizer
 from harness.structures import Instances
 
@@ -82,11 +83,12 @@ def preview(
     rows = [(a.box, a.label, a.text) for a in record.annotations][:max_boxes]
     caveat = ""
     if not rows and errors_among(record.faults):
-        rows, caveat = _unusable_boxes(features_of(frame), *record.header[1:])
+        rows, caveat = _unusable_boxes(features_of(frame), *record.labelled_size)
     image, (down, across) = _resized(Image.fromarray(decode(record.image)), resizer or Resizer())
     if longest_side:
         image.thumbnail((longest_side, longest_side))
-    boxes = [[y0 * down, x0 * across, y1 * down, x1 * across] for (y0, x0, y1, x1), *_ in rows]
+    turn = record.label_orientation
+    boxes = turn_boxes(np.array([box for box, *_ in rows]), turn) * (down, across, down, across)
     labels = [_class_of(label, text, label_map) for _, label, text in rows]
     # The colour follows the class id, so that it is the same in every picture.
     numbers: dict[tuple[int, str], int] = {}
@@ -96,11 +98,11 @@ def preview(
     names = {number: name[:_LONGEST_LABEL] for (_, name), number in numbers.items()}
     classes = np.array([numbers[label] for label in labels])
     masks = _masks(record, max_boxes, image.size, (across, down))
-    points = (
-        record.keypoints.points[:max_boxes] * (down, across) if record.keypoint_count > 0 else None
-    )
+    points = None
+    if record.keypoint_count > 0:
+        points = turn_points(record.keypoints.points[:max_boxes], turn) * (down, across)
     instances = Instances(
-        boxes=np.array(boxes),
+        boxes=boxes,
         classes=classes,
         weights=np.ones(len(classes)),
         masks=masks,
@@ -121,8 +123,9 @@ def _masks(
     annotations = record.annotations[:most]
     masks = np.zeros((len(annotations), *canvas[::-1]), bool)
     for mask, annotation in zip(masks, annotations, strict=True):
-        stored = Image.fromarray(record.masks.decode(annotation.row))
-        mask[:height, :width] = stored.resize((width, height), Image.Resampling.NEAREST)
+        upright = turn_pixels(record.masks.decode(annotation.row), record.label_orientation)
+        resized = Image.fromarray(upright).resize((width, height), Image.Resampling.NEAREST)
+        mask[:height, :width] = resized
     return masks
 
 

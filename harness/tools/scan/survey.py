@@ -14,7 +14,7 @@ from harness.records.dataset import Dataset
 from harness.records.fault import Fault
 from harness.records.index import NO_LABEL, NO_TEXT
 from harness.records.labels import ANY_CLASS
-from harness.records.masks import MaskKind
+from harness.records.masks import MaskKind, is_its_box, masks_are_boxes
 from harness.records.overlap import training_twins
 from harness.tools.scan.plans import Reader, ScanPlan
 from harness.tools.scan.reading import read_files
@@ -23,6 +23,7 @@ from harness.tools.scan.whole_file import SharedFault, shared_faults
 _UNREAD = ("record-corrupt", "record-truncated", "record-not-example")
 
 _BOXES_AT_ONCE = 2**14
+_SAMPLED_RECORDS = 300
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,10 @@ def take_survey(plan: ScanPlan, workers: int | None = None, reporter: Reporter =
         for record_id, fault in sorted(faults, key=lambda entry: entry[0]):
             finding = split.dataset.finding(record_id, fault)
             by_file[finding.file][finding] = None
-        survey.general += _without_boxes(split)
+        survey.general += [*_without_boxes(split), *_without_outlines(split.dataset)]
     label_maps = {path: r.label_map for r in reversed(plan.readers) for path in r.paths}
     for path, file in files.items():
-        shared = shared_faults(file, list(by_file[path]), label_maps[path])
+        shared = shared_faults(file, list(by_file[path]), label_maps[path], list(files.values()))
         covered = {member for fault in shared for member in fault.members}
         survey.shared += shared
         survey.single += [finding for finding in by_file[path] if finding not in covered]
@@ -129,6 +130,19 @@ def _also_trained_on(split: Split, first: Split) -> Iterator[tuple[int, Fault]]:
     for record_id, twin in training_twins(split.dataset, train).items():
         message = f"this evaluation image is trained on too, as {train.describe(twin)}"
         yield record_id, Fault("image-in-train-and-eval", message)
+
+
+def _without_outlines(dataset: Dataset) -> Iterator[Finding]:
+    """Warns if every mask is its box. With real outlines, the first record usually ends it."""
+    ids = np.flatnonzero(dataset.usable & (dataset.records["box_count"] > 0))
+    count = 0
+    for record_id in ids[:: len(ids) // _SAMPLED_RECORDS + 1].tolist() if dataset.mask_kind else ():
+        boxes = dataset.instances(record_id).boxes
+        if not all(map(is_its_box, dataset.masks(record_id), boxes)):
+            return
+        count += len(boxes)
+    if count:
+        yield masks_are_boxes(count, dataset.files[0].path)
 
 
 def _without_boxes(split: Split) -> Iterator[Finding]:

@@ -12,12 +12,18 @@ from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding
 from harness.records.cache import RecordFile
 from harness.records.example import Box, TfExample, in_fractions, in_order, overshoot, stored_boxes
-from harness.records.labels import COSTS, FEWEST_RECORDS, ids_start_at_zero, off_by_one
+from harness.records.labels import (
+    COSTS,
+    FEWEST_RECORDS,
+    ids_start_at_zero,
+    off_by_one,
+    records_with_id_zero,
+)
 
 _CAUSES = {
     "image-missing": "the export stored no image bytes, perhaps only names or paths",
     "image-undecodable": "the converter stored something other than the image files' own bytes",
-    "image-size-mismatch": "the converter swapped width and height, or the images were resized",
+    "image-size-mismatch": "the converter wrote a wrong size, or the images were resized",
     "record-not-example": "these records were written for another kind of model",
     "label-unknown-text": "the label map is another data set's",
     "label-id-mismatch": "the records were made with another label map",
@@ -27,7 +33,7 @@ _CAUSES = {
 # A fault is the converter's once this fraction of the records have it.
 _COMMON = 0.2
 _SAMPLED_RECORDS = 300
-_PIXELS_FROM = 3  # A fraction that was divided by the wrong side stays below this.
+PIXELS_FROM = 3  # A fraction that was divided by the wrong side stays below this.
 _EDGE_SLACK = 0.02
 _MOST_MISFITS = 0.05
 _BOX_CODES = ("box-not-normalized", "box-inverted", "box-out-of-range")
@@ -69,7 +75,7 @@ _READINGS = [
         lambda y, x, h, w, _: (y - h / 2, x - w / 2, y + h / 2, x + w / 2),
     ),
 ]
-_WRONG_SIDES = Reading(
+WRONG_SIDES = Reading(
     "x was divided by the height and y by the width, so the two are swapped",
     "divide x by the width and y by the height",
     lambda y0, x0, y1, x1, aspect: (y0 * aspect, x0 / aspect, y1 * aspect, x1 / aspect),
@@ -91,13 +97,13 @@ class SharedFault(NamedTuple):
 
 
 def shared_faults(
-    file: RecordFile, findings: list[Finding], label_map: LabelMap | None
+    file: RecordFile, findings: list[Finding], label_map: LabelMap | None, files: list[RecordFile]
 ) -> list[SharedFault]:
-    """`findings` are those of this file's records."""
+    """`findings` are those of this file's records, and `files` are all that are scanned with it."""
     by_code: dict[str, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_code[finding.code].append(finding)
-    shared = [*_boxes(file, by_code), *_ids(file, by_code, label_map)]
+    shared = [*_boxes(file, by_code), *_ids(file, by_code, label_map, files)]
     for members in by_code.values():
         is_about_boxes = members[0].code.startswith(("box-", "label-"))
         if len({member.record for member in members}) >= _eligible(file, is_about_boxes):
@@ -174,13 +180,21 @@ def _explain(mistake: BoxMistake) -> list[str]:
 
 
 def _ids(
-    file: RecordFile, by_code: dict[str, list[Finding]], label_map: LabelMap | None
+    file: RecordFile,
+    by_code: dict[str, list[Finding]],
+    label_map: LabelMap | None,
+    files: list[RecordFile],
 ) -> Iterator[SharedFault]:
-    code = next((c for c in COSTS if c in by_code), None)
-    if not code or (highest := ids_start_at_zero([file], label_map)) is None:
+    if not (code := next((c for c in COSTS if c in by_code), None)):
+        return
+    # Together first: a shard that happens to lack class 0 must be shifted with the others.
+    for group in (files, [file]) if records_with_id_zero([file]) else ():
+        if (highest := ids_start_at_zero(group, label_map)) is not None:
+            break
+    else:
         return
     members = by_code.pop(code)
-    summary = _summary(members[0], *off_by_one(highest, code))
+    summary = _summary(members[0], *off_by_one(highest, code, [each.path for each in group]))
     yield SharedFault(summary, members, len(members) >= _eligible(file, is_about_boxes=True))
 
 
@@ -201,7 +215,7 @@ def box_mistake(file: RecordFile) -> BoxMistake | None:
         return None
     counts = Counter(code for _, code in faults)
     sample = _sample(file, showing)
-    in_pixels = bool(sample) and statistics.median(max(box) for box, *_ in sample) > _PIXELS_FROM
+    in_pixels = bool(sample) and statistics.median(max(box) for box, *_ in sample) > PIXELS_FROM
     if not in_pixels:  # The records that look sound would be just as wrong, so they must fit too.
         sample = _sample(file, boxed.tolist())
     readings = _best_readings(sample, in_pixels=in_pixels)
@@ -228,7 +242,7 @@ def _sample(file: RecordFile, numbers: Sequence[int]) -> list[tuple[Box, int, in
 def _best_readings(sample: list[tuple[Box, int, int]], *, in_pixels: bool) -> list[Reading]:
     misfits = {
         reading: sum(not is_plausible(reread(*row, reading, in_pixels=in_pixels)) for row in sample)
-        for reading in [AS_WRITTEN, *_READINGS, *([] if in_pixels else [_WRONG_SIDES])]
+        for reading in [AS_WRITTEN, *_READINGS, *([] if in_pixels else [WRONG_SIDES])]
     }
     fewest = min(misfits.values())
     if not sample or fewest > _MOST_MISFITS * len(sample):

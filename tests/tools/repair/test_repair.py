@@ -85,7 +85,7 @@ def test_no_planted_error_is_left(tmp_path, with_map):
         (one_box(xmax=[1.25]), "box-out-of-range", [0.125, 0.25, 1, 0.75]),
         (one_box(text=[" Square"]), "label-unknown-text", BOX),
         (one_box(label=[1]), "label-id-mismatch", BOX),
-        (one_box(width=[7]), "image-size-mismatch", BOX),
+        (one_box(width=[0]), "image-size-mismatch", BOX),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -111,7 +111,7 @@ def test_what_has_one_reading_is_mended_and_listed(project, repair, record, code
         one_box(xmax=[0.5, 0.6]),
         one_box(text=["sqare"]),
         one_box(text=[], label=[0]),
-        with_image(encode(picture().convert("F"), "TIFF")),
+        with_image(encode(np.float32(picture().convert("F")) - 128, "TIFF")),
     ],
     ids=range(10),
 )

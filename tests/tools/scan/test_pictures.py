@@ -56,9 +56,9 @@ def test_a_page_is_written_when_nothing_can_be_read(tmp_path):
 @pytest.mark.parametrize(
     ("words", "name"), [(["scan", "--html"], "a.html"), (["show", "--record=0", "--out"], "a.png")]
 )
-def test_only_our_own_output_is_replaced_unasked(project, words, name):
+def test_nothing_is_replaced_unasked(project, words, name):
     command = words[0], project.folder / "eval.record", *words[1:], project.folder / name
-    assert [run(*command).code, run(*command).code] == [0, 0]
+    assert [run(*command).code, run(*command).code] == [0, 1]
     (project.folder / name).write_text("mine")
     assert (run(*command).code, (project.folder / name).read_text()) == (1, "mine")
     assert run(*command, "--overwrite").code == 0

@@ -1,0 +1,51 @@
+"""For an image with an EXIF turn: whether it was labelled as stored, or as viewers show it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.records.fault import Fault
+from harness.records.images import Header
+from harness.records.orientation import SIDEWAYS, UPRIGHT
+from harness.specs.resizers import Size
+
+_EDGE_SLACK = 0.02
+
+
+def fits(boxes: Sequence[Sequence[float]], size: Size) -> bool:
+    """Tells whether boxes that are in pixels end within an image of this size."""
+    return bool((np.reshape(boxes, (-1, 2)) <= np.multiply(size, 1 + _EDGE_SLACK)).all())
+
+
+def is_shaped_as_turned(header: Header, declared: Size | None) -> bool | None:
+    """Tells which of the two pictures a declared size describes. None if it could be either."""
+    if header.orientation not in SIDEWAYS or not declared or min(declared) < 1:
+        return None
+    agreement = (header.height - header.width) * (declared[0] - declared[1])
+    return agreement < 0 if agreement else None
+
+
+def judge_labels(
+    header: Header, declared: Size | None, boxes: Sequence[Sequence[float]]
+) -> tuple[int, list[Fault]]:
+    """Gives the orientation by which a record's labels must turn with its image, and says why."""
+    if header.orientation == UPRIGHT:
+        return UPRIGHT, []
+    tag = f"EXIF orientation {header.orientation}"
+    is_turned = is_shaped_as_turned(header, declared)
+    if is_turned or not boxes:
+        why = "; its declared size shows that it was labelled so" if boxes else ""
+        return UPRIGHT, [Fault("image-exif-rotation", f"it is turned upright ({tag}){why}")]
+    if is_turned is None or not declared:
+        message = f"viewers turn or mirror it ({tag}), and no size shows which way it was labelled"
+        return header.orientation, [Fault("image-exif-ambiguous", message)]
+    # The usual converter divides an annotation tool's pixels by the size that Pillow reports.
+    pixels = (np.array(boxes) * np.tile(declared, 2)).tolist()
+    if not fits(pixels, declared) and fits(pixels, (declared[1], declared[0])):
+        message = (
+            f"viewers turn it ({tag}); it declares its stored size, but its boxes fit only the "
+            "turned picture, so they were probably drawn there and divided by the wrong sides"
+        )
+        return header.orientation, [Fault("image-exif-ambiguous", message)]
+    message = f"it declares its stored size, so it is turned upright ({tag}) with its labels"
+    return header.orientation, [Fault("image-exif-rotation", message)]
