@@ -22,6 +22,8 @@ def write_evaluation(evaluation: Evaluation) -> None:
     for tag, value in (evaluation.metrics | evaluation.per_class).items():
         if value is not None:
             tf.summary.scalar(tag, value)
+    if evaluation.on_training_images:
+        tf.summary.text("on_training_images", "This step's scores are on training images.")
     for number, picture in enumerate(evaluation.pictures):
         write_photograph(f"eval_side_by_side_{number}_0", picture)
     if evaluation.confusion is not None:

@@ -198,7 +198,7 @@ def test_tensorboard_gets_scalars_pictures_and_curves_under_the_names_as_given(s
         field: {tag.replace("square", ODD_NAME): v for tag, v in getattr(evaluation, field).items()}
         for field in ("per_class", "curves")
     }
-    EvaluationEvents(tmp_path).add(7, replace(evaluation, **odd))
+    EvaluationEvents(tmp_path).add(7, replace(evaluation, on_training_images=True, **odd))
     by_tag = {value.tag: value for _, value in summaries_in(tmp_path)}
     plugins = {tag: value.metadata.plugin_data.plugin_name for tag, value in by_tag.items()}
     assert {
@@ -207,6 +207,7 @@ def test_tensorboard_gets_scalars_pictures_and_curves_under_the_names_as_given(s
         f"DetectionBoxes_PerformanceByCategory/mAP/{ODD_NAME}": "scalars",
         "eval_side_by_side_1_0": "images",
         "confusion_matrix": "images",
+        "on_training_images": "text",
         f"PR/class/{ODD_NAME}": metadata.PLUGIN_NAME,
     }.items() <= plugins.items()
     width, height, encoded = by_tag["eval_side_by_side_1_0"].tensor.string_val
