@@ -3,8 +3,8 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from harness.findings.finding import stop
@@ -19,8 +19,10 @@ IMAGE_SUFFIXES = frozenset(
 # Images and their annotations lie at the same place in two such folders.
 PARALLEL_FOLDERS = ("images", "labels", "jpegimages", "annotations")
 
-_NOT_DATA = re.compile(r"\.|__MACOSX$|Segmentation(Class|Object)")
-_ANNOTATION_FOLDER = re.compile(r"annotations?|annots?|anns?|labels?|label_\d|xmls?", re.IGNORECASE)
+# Such words say what a folder holds, and not which part of the set it is.
+ANNOTATION_WORD = re.compile(r"annotations?|annots?|anns?|labels?|label_\d|xmls?", re.IGNORECASE)
+_PHOTO_WORD = re.compile(r"(jpe?g|png)?(images?|imgs?)|photos?|pictures?|pics?|frames?|rgb|image_2")
+_PLAIN_WORD = re.compile(r"data(sets?)?|files|jpe?gs?|pngs?|jsons?|txts?|b?box(es)?")
 _USUAL_SPLIT = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<trainval>trainval)|(?P<val>val(?:id|idation)?|eval)"
     r"|(?P<test>test(?:ing)?)|(?P<dev>dev))\d*",
@@ -62,6 +64,32 @@ def words_in(path: Path, folders: list[str]) -> list[str]:
     ]
 
 
+def words_of(name: str) -> list[str]:
+    return [word for word in re.split(r"[\W_]+", name) if word]
+
+
+@lru_cache(maxsize=2**12)
+def holds_photographs(folder: str) -> bool:
+    """Whether a folded name says so, as images and train_imgs do."""
+    return any(map(_PHOTO_WORD.fullmatch, [folder, *words_of(folder)]))
+
+
+@lru_cache(maxsize=2**12)
+def telling_name(folder: str) -> str:
+    """What a folded name says of which images it has: "cam1" for cam1_labels, "val" for valid."""
+
+    def is_plain(word: str) -> bool:
+        return any(kind.fullmatch(word) for kind in (_PHOTO_WORD, ANNOTATION_WORD, _PLAIN_WORD))
+
+    words = [] if is_plain(folder) else [word for word in words_of(folder) if not is_plain(word)]
+    return "_".join((word.isalpha() and split_kind(word)) or word for word in words)
+
+
+def telling_names(folders: Iterable[str]) -> tuple[str, ...]:
+    """Of the folders that are not splits."""
+    return tuple(name for name in map(telling_name, folders) if name and not split_kind(name))
+
+
 class Folder:
     """Listed only once, and only if that is needed."""
 
@@ -71,7 +99,7 @@ class Folder:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Every file, in order, through links, but for hidden ones and segmentation masks."""
+        """Every file, in order, through links, but for hidden ones."""
         return list(_walk(self.path))
 
     def names_above(self, file: str | Path) -> list[str]:
@@ -93,7 +121,7 @@ def _walk(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not _NOT_DATA.match(name))
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__MACOSX")
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
 
 
@@ -102,6 +130,6 @@ def data_root(path: Path) -> Path:
     folder = path if path.is_dir() else path.parent
     whole = Path(os.path.abspath(folder))
     for steps_up, part in enumerate([whole, whole.parent], 1):
-        if _ANNOTATION_FOLDER.fullmatch(part.name):
+        if ANNOTATION_WORD.fullmatch(part.name):
             return Path(os.path.normpath(folder.joinpath(*[os.pardir] * steps_up)))
     return folder

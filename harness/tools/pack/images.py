@@ -1,121 +1,32 @@
-"""Giving each sample its image file."""
+"""Giving each sample its image file, or an error that lists the files of that name."""
 
-import itertools
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from urllib.parse import unquote
 
 from harness.findings.finding import Finding, errors_in
 from harness.findings.render import plural, short_path
-from harness.tools.pack.folders import Folder, folded, is_image, parts_of, stem_of, words_in
+from harness.tools.pack.finder import ImageFinder, Match
+from harness.tools.pack.folders import folded, is_image, parts_of, stem_of, telling_names
 from harness.tools.pack.remarks import assumed, inconsistent
 from harness.tools.pack.samples import Place, Sample
 
-_USUAL_FOLDERS = ("images", "jpegimages", "image_2")
-_MOST_TRAITS = 8  # Their combinations are tried.
-_LISTED = 3
-# Label Studio puts eight hex digits before the name of an upload, and takes its spaces out.
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+_LISTED = 4
 _UPLOADED = assumed("this image is found by the name that it had before it was uploaded")
 _REPEATED = inconsistent(
     "this image has an earlier entry too, and gets the boxes of both",
     "keep one entry or, if they are two images, give each its own name",
 )
 
-Trait = tuple[str, str]
 
+def name_image(
+    sample: Sample, written: str, field: str, images: ImageFinder, folder: str = ""
+) -> None:
+    """For a format with a file for each image, which also writes the image's name in `field`.
 
-class _Namesakes:
-    """Images with one stem. Frames from many videos are such, so none is looked at in turn."""
-
-    def __init__(self, paths: list[Path], root: Folder) -> None:
-        self.paths = paths
-        self.everyone = set(range(len(paths)))
-        self._having: dict[Trait, set[int]] = defaultdict(set)
-        for number, path in enumerate(paths):
-            folders = root.names_above(path)
-            traits = [("in", str(path.parent)), ("named", folded(path.name))]
-            traits += [("under", folder) for folder in folders]
-            traits += [("usual", "") for folder in folders if folder in _USUAL_FOLDERS]
-            for trait in traits:
-                self._having[trait].add(number)
-
-    def with_most(self, traits: Iterable[Trait], among: set[int]) -> set[int]:
-        groups = (self._having.get(trait, set()) for trait in set(traits))
-        telling = sorted((g for g in groups if 0 < len(g) < len(self.paths)), key=len)
-        for count in range(min(len(telling), _MOST_TRAITS), 0, -1):
-            combinations = itertools.combinations(telling[:_MOST_TRAITS], count)
-            found = [set.intersection(*sorted([*c, among], key=len)) for c in combinations]
-            if best := set[int]().union(*found):
-                return best
-        return among
-
-
-class ImageFinder:
-    """Finds an image whose name has another letter case, suffix or folder than was written."""
-
-    def __init__(self, root: Folder, *, is_given: bool) -> None:
-        self.root = root
-        self.is_given = is_given
-        self._namesakes: dict[str, _Namesakes] = {}
-
-    @cached_property
-    def images(self) -> list[Path]:
-        return list(filter(is_image, self.root.files))
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        by_stem = defaultdict(list)
-        for path in self.images:
-            by_stem[folded(path.stem)].append(path)
-        return by_stem
-
-    @cached_property
-    def _by_upload_name(self) -> dict[str, str]:
-        return {re.sub(r"[^-\w.]", "", stem.replace(" ", "_")): stem for stem in self._by_stem}
-
-    def find(self, name: str, annotation: Path, split: str = "") -> list[Path]:
-        """The best matches: none, one, or a few of those that are as good as each other."""
-        written = Path(name.replace("\\", "/"))
-        bases = [self.root.path] if self.is_given else [annotation.parent, self.root.path]
-        if not (self.is_given and written.is_absolute()):
-            for base in bases:
-                if os.path.isfile(base / written):
-                    return [base / written]
-        if len(paths := self._by_stem.get(stem := stem_of(name), [])) < 2:
-            return paths
-        if stem not in self._namesakes:
-            self._namesakes[stem] = _Namesakes(paths, self.root)
-        namesakes = self._namesakes[stem]
-        hints = words_in(annotation, parts_of(os.path.abspath(annotation.parent)))
-        best = namesakes.everyone
-        for traits in (
-            [("under", folder) for folder in parts_of(written.parent)],
-            [("under", split)],
-            [("in", str(annotation.parent))],
-            [("under", hint) for hint in hints],
-            [("named", folded(written.name))],
-            [("usual", "")],
-        ):
-            best = namesakes.with_most(traits, best) if len(best) > 1 else best
-        return [paths[number] for number in sorted(itertools.islice(best, _LISTED))]
-
-    def other_names(self, name: str) -> Iterator[tuple[str, bool]]:
-        """What the file may be called if `name` is a URL, and whether that undoes an upload."""
-        path = unquote(re.sub(r"^.*\?d=|\?.*", "", name))
-        yield path, False
-        folder, _, own = path.replace("\\", "/").rpartition("/")
-        own = _UPLOAD_PREFIX.sub("", own)
-        if stem := self._by_upload_name.get(stem_of(own)):
-            yield f"{folder}/{stem}{Path(own).suffix}", True
-
-
-def name_image(sample: Sample, written: str, field: str, images: ImageFinder) -> None:
-    """For a format with a file for each image, which also writes the image's name in `field`."""
+    `folder` is where the file says that the image is, if it says so apart from the name.
+    """
     path = Path(sample.place.file)
     sample.name = written or path.stem
     if stem_of(sample.name) != stem_of(path.stem) and (own := images.find(path.stem, path)):
@@ -123,32 +34,95 @@ def name_image(sample: Sample, written: str, field: str, images: ImageFinder) ->
         sample.name = path.stem
         message = f'{field} says "{written}", but {own[0].name} has this file\'s name, and is used'
         sample.findings.append(sample.place.assumed(message, severity="warning"))
+    elif len(parts_of(sample.name)) == 1 and images.tells_apart(folder, path):
+        sample.name = f"{folder}/{sample.name}"
 
 
-def find_image(sample: Sample, images: ImageFinder) -> None:
-    name, annotation, is_upload = sample.name, Path(sample.place.file), False
-    if not (found := images.find(name, annotation, sample.split)):
-        for name, is_upload in images.other_names(sample.name):  # noqa: B007
-            if found := images.find(name, annotation, sample.split):
-                break
-    if len(found) == 1:
-        sample.image = found[0]
-        if is_upload:
+def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool = False) -> None:
+    """Gives each sample the one photograph that its path can mean, or else an error."""
+    matches: dict[Sample, Match] = {}
+    for sample in samples:
+        match = images.match(sample.name, Path(sample.place.file), sample.split, is_set=is_set)
+        if len(match.paths) == 1:
+            matches[sample] = match
+        else:
+            sample.findings.append(_refusal(sample, match, images))
+    doubted = _in_passed_folders(matches, images) | _in_others_folders(matches)
+    for sample, match in matches.items():
+        if sample in doubted and not match.is_literal:
+            sample.findings.append(_refusal(sample, match._replace(paths=[]), images))
+            continue
+        [sample.image] = match.paths
+        if match.was_uploaded:
             sample.remarks.add(sample.place, _UPLOADED)
-        if is_image(Path(name)) and not folded(name).endswith(folded(found[0].name)):
-            message = f'there is no "{sample.name}", so {short_path(str(found[0]))} is used'
+        if is_image(Path(match.name)) and parts_of(match.name)[-1] != folded(sample.image.name):
+            message = f'there is no "{sample.name}", so {short_path(str(sample.image))} is used'
             sample.findings.append(sample.place.assumed(message))
-    elif found:
-        message = f'"{sample.name}" could be {" or ".join(short_path(str(p)) for p in found)}'
-        sample.findings.append(sample.place.invalid(message, "name its folder with --images"))
-    else:
-        sample.findings.append(missing_image(sample, images))
+
+
+def _in_passed_folders(matches: dict[Sample, Match], images: ImageFinder) -> set[Sample]:
+    """If a.xml means images/a.jpg and not old/a.jpg, then b.xml does not mean old/b.jpg."""
+    alike: dict[object, dict[Sample, tuple[str, str]]] = defaultdict(dict)
+    for sample, match in matches.items():
+        alike[match.context][sample] = images.shelf(match.paths[0])
+    doubted = set()
+    for shelves in alike.values():
+        used, passed = set(shelves.values()), set[tuple[str, str]]()
+        for sample, shelf in shelves.items() if len(used) > 1 else []:
+            passed |= (used & images.shelves_with(matches[sample].paths[0])) - {shelf}
+        doubted |= {sample for sample, shelf in shelves.items() if shelf in passed}
+    return doubted
+
+
+def _in_others_folders(matches: dict[Sample, Match]) -> set[Sample]:
+    """If some annotations call a folder by its name, one that names another folder means that."""
+    folders = {sample: os.path.dirname(match.paths[0]) for sample, match in matches.items()}
+    names = {f: telling_names(parts_of(os.path.abspath(f))) for f in set(folders.values())}
+    named = {f for sample, f in folders.items() if names[f][-1:] == (matches[sample].folder,)}
+    return {
+        sample
+        for sample, folder in folders.items()
+        if folder in named and matches[sample].folder not in ("", *names[folder])
+    }
+
+
+def pair_files(files: Sequence[Path], images: ImageFinder) -> dict[Path, list[Path]]:
+    """Each photograph, and the files that are named after it: none, if it is not annotated.
+
+    A photograph that one of them may mean, as well as another, is left out.
+    """
+    # Other files of that name lie about, so those in the images' own places are taken if any are.
+    files = [path for path in files if images.in_same_place(path)] or files
+    find_images(samples := [Sample(Place(str(path)), path.stem) for path in files], images)
+    pairs: dict[Path, list[Path]] = {image: [] for image in images.images}
+    for path, sample in zip(files, samples, strict=True):
+        if sample.image:
+            pairs.setdefault(sample.image, []).append(path)
+        else:
+            for image in images.find(path.stem, path):
+                if pairs.get(image) == []:
+                    del pairs[image]
+    return pairs
 
 
 def missing_image(sample: Sample, images: ImageFinder) -> Finding:
+    """Why a sample that a reader could not pair has no image."""
+    return _refusal(sample, images.match(sample.name, Path(sample.place.file)), images)
+
+
+def _refusal(sample: Sample, match: Match, images: ImageFinder) -> Finding:
+    if len(match.paths) > 1:
+        listed = " or ".join(short_path(str(path)) for path in match.paths[:_LISTED])
+        more = f", or {len(match.paths) - _LISTED:,} others" if match.paths[_LISTED:] else ""
+        remedy = "name its folder with --images, write its whole path, or move the others away"
+        return sample.place.invalid(f'"{sample.name}" could be {listed}{more}', remedy)
     message = f'there is no image "{sample.name}" for it under {os.path.abspath(images.root.path)}'
+    others = [
+        f"{short_path(str(path))} is not used: it is {what}"
+        for path, what in images.namesakes(match.name, _LISTED)
+    ]
     remedy = "fix: put it there, or name the images' folder with --images"
-    return sample.place.finding("error", "image-missing", message, remedy)
+    return sample.place.finding("error", "image-missing", message, *others, remedy)
 
 
 def one_for_each_image(samples: Iterable[Sample]) -> list[Sample]:
@@ -181,9 +155,12 @@ def _is_same_entry(first: Sample, second: Sample) -> bool:
     return first.place.file == second.place.file and len(names) == 1 and first.size == second.size
 
 
-def unannotated(chosen: Sequence[Sample], everyone: Sequence[Sample]) -> tuple[list[Finding], int]:
+def unannotated(
+    chosen: Sequence[Sample], everyone: Sequence[Sample], images: ImageFinder
+) -> tuple[list[Finding], int]:
     """Images that lie among the chosen ones, and are in no split's annotations."""
     used = {os.path.abspath(sample.image) for sample in everyone if sample.image}
+    used.update(map(os.path.abspath, [*images.pictures.masks, *images.pictures.previews]))
     folders = sorted({Path(os.path.abspath(s.image)).parent for s in chosen if s.image})
     left = [p for f in folders for p in sorted(f.iterdir()) if str(p) not in used and is_image(p)]
     left = [path for path in left if not path.name.startswith(".")]

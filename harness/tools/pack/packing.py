@@ -22,9 +22,9 @@ from harness.tools.pack.classes import (
     new_label_map,
 )
 from harness.tools.pack.examples import Layout
+from harness.tools.pack.finder import ImageFinder
 from harness.tools.pack.folders import Folder, data_root
 from harness.tools.pack.formats import FormatName
-from harness.tools.pack.images import ImageFinder
 from harness.tools.pack.outlines import Outlines
 from harness.tools.pack.request import Request
 from harness.tools.pack.samples import AnnotationSet, Place

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.config.label_map import LabelMap
+from harness.tools.pack.finder import ImageFinder
 from harness.tools.pack.folders import Folder
-from harness.tools.pack.images import ImageFinder
 from harness.tools.pack.outlines import Outlines, Shape
 from harness.tools.pack.remarks import KEYPOINTS, OUTLINES
 from harness.tools.pack.samples import Keypoint, Object, Sample

@@ -13,7 +13,7 @@ from harness.tools.pack.classes import complete_classes
 from harness.tools.pack.files import start_of
 from harness.tools.pack.folders import Folder, is_image
 from harness.tools.pack.formats import FORMATS, Format, FormatName, foreign
-from harness.tools.pack.images import find_image, one_for_each_image, unannotated
+from harness.tools.pack.images import find_images, one_for_each_image, unannotated
 from harness.tools.pack.remarks import gathered, inconsistent
 from harness.tools.pack.request import Request
 from harness.tools.pack.samples import AnnotationSet, Place, Sample
@@ -52,9 +52,8 @@ def read_source(request: Request, split: str | None, name: FormatName | None) ->
     annotations.findings += notes
     complete_classes(annotations, request.label_map)
     everyone = annotations.samples
-    for sample in everyone:
-        if sample.name and not sample.image and not _has_no_image(sample):
-            find_image(sample, request.images)
+    wanting = [s for s in everyone if s.name and not s.image and not _has_no_image(s)]
+    find_images(wanting, request.images, is_set=format.is_one_file)
 
     splits, names = Splits(annotations, request, format), []
     chosen = splits.choose(split) if split else everyone
@@ -69,7 +68,7 @@ def read_source(request: Request, split: str | None, name: FormatName | None) ->
     annotations.samples = one_for_each_image(chosen)
     _notice_fractions(annotations)
     remarks, omitted = gathered([annotations.remarks, *(s.remarks for s in annotations.samples)])
-    bare, count = unannotated(annotations.samples, everyone)
+    bare, count = unannotated(annotations.samples, everyone, request.images)
     annotations.findings += [*splits.findings, *remarks, *bare]
     omitted.update({"unannotated image": count, "out-of-split image": in_others})
     return Reading(format.title, annotations, names, +omitted)

@@ -249,7 +249,7 @@ CASES = {
         '"cat, dog" is read as one class',
     ),
     "a comma in one of several names": (yolo_of(CENTRED, 'names: [cat, "dog, wild"]'), [CAT], ""),
-    "two images for one YOLO file": (yolo_of(CENTRED) | {"a.png": None}, [CAT] * 2, "two images"),
+    "two images for one YOLO file": (yolo_of(CENTRED) | {"a.png": None}, [], "could be"),
     "a spare column": (with_column("weather", "rain"), [CAT], '"weather" (1)'),
     "an angle column": (with_column("angle", "30"), [CAT], "the box is not turned"),
     "a note of two lines": (with_column("notes", '"one,\ntwo"', ""), [CAT] * 2, '"notes"'),

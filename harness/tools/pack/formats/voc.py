@@ -50,7 +50,8 @@ def _read_file(path: Path, request: Request) -> Sample | None:
         # The official files' <source> has an <annotation> of plain text.
         if others := [element for element in found[1:] if element.children]:
             raise ValueError(f"it holds {len(others) + 1} <annotation> blocks, not one")
-        name_image(sample, annotation.value("filename"), "<filename>", request.images)
+        name, folder = annotation.value("filename"), annotation.all("folder")
+        name_image(sample, name, "<filename>", request.images, folder[0].text if folder else "")
         for size in annotation.all("size")[:1]:
             sides = (numbers.read(size.value(tag) or "0", tag) for tag in ("height", "width"))
             sample.size = declared_size(*sides)

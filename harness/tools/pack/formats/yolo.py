@@ -11,7 +11,8 @@ from pathlib import Path
 from harness.findings.finding import HarnessError
 from harness.findings.render import plural, short_path
 from harness.tools.pack.files import read_text, start_of
-from harness.tools.pack.folders import PARALLEL_FOLDERS, Folder, folded, split_kind, words_in
+from harness.tools.pack.finder import ImageFinder
+from harness.tools.pack.folders import Folder, split_kind, words_in
 from harness.tools.pack.formats import foreign
 from harness.tools.pack.formats.yolo_settings import (
     YAML_SUFFIXES,
@@ -20,14 +21,13 @@ from harness.tools.pack.formats.yolo_settings import (
     is_name_list,
     read_settings,
 )
-from harness.tools.pack.images import ImageFinder, missing_image
+from harness.tools.pack.images import missing_image, pair_files
 from harness.tools.pack.numbers import Numbers, cells_of
 from harness.tools.pack.outlines import Polygon
 from harness.tools.pack.remarks import (
     CONFIDENCE,
     KEYPOINTS,
     assumed,
-    inconsistent,
     left_out,
     unused,
 )
@@ -52,7 +52,6 @@ _TRACKED = assumed(
 _BACKGROUND = Remark(
     "image-not-annotated", "note", "this image has no text file, and is packed as background"
 )
-_SHARED = inconsistent("this file gives its boxes to two images of one name", "rename one of them")
 _UNPAIRED = left_out("text file", "it lies among the labels, but has no image and no box")
 
 
@@ -92,8 +91,8 @@ def read(files: Sequence[Path], request: Request) -> AnnotationSet:
     for image, text in pairs.items():
         sample = lines.read(text) if text else Sample(Place(str(image)), "", in_pixels=False)
         sample.image, sample.name = image, image.name
-        if not text or uses[text] > 1:
-            sample.remarks.add(sample.place, _SHARED if text else _BACKGROUND)
+        if not text:
+            sample.remarks.add(sample.place, _BACKGROUND)
         annotations.samples.append(sample)
     for stray in strays:
         annotations.samples.append(sample := lines.read(stray))
@@ -127,19 +126,11 @@ def _chosen_pairs(
 
 
 def _pair(texts: Sequence[Path], request: Request) -> dict[Path, Path | None]:
-    """Each image and its text file: beside it, or at the same place in a parallel folder."""
-
-    def key(path: Path, base: Folder) -> tuple[str, ...]:
-        folders = (name for name in base.names_above(path) if name not in PARALLEL_FOLDERS)
-        return *folders, folded(path.stem)
-
-    images = request.images
-    by_key = {key(path, request.root): path for path in texts}
-    pairs = {path: by_key.get(key(path, images.root)) for path in images.images}
-    if not any(pairs.values()):  # The folders have names of their own, so go by the files' names.
-        for text in texts:
-            if len(found := images.find(text.stem, text)) == 1 and not pairs.get(found[0]):
-                pairs[found[0]] = text
+    """Each image and its text file. Of several, it is the first that holds boxes."""
+    pairs: dict[Path, Path | None] = {}
+    for image, own in pair_files(texts, request.images).items():
+        labels = [text for text in own if looks_like(start_of(text))] if own[1:] else []
+        pairs[image] = next(iter(labels or own), None)
     return pairs
 
 
