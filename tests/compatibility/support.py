@@ -7,28 +7,32 @@ from pathlib import Path
 
 from tests.support import Project
 
-FORMAT_1 = Path(__file__).with_name("format_1")
 PLACEHOLDER = "/path/to/project"
 # The flags that the run was started with, less its seed, which a resume must remember.
 FLAGS = "--gpus=0", "--log_every=1", "--eval_every=150", "--keep_checkpoints=2"
 STOPPED_AT, LAST_STEP = 302, 306
 
 
+def _folder(version):
+    return Path(__file__).with_name(f"format_{version}")
+
+
 @functools.cache
-def _stored_files():
-    with tarfile.open(FORMAT_1 / "stored.tar.xz") as archive:
+def _stored_files(version):
+    with tarfile.open(_folder(version) / "stored.tar.xz") as archive:
         return {m.name: archive.extractfile(m).read() for m in archive if m.isfile()}
 
 
-def unpack_format_1(folder):
+def unpack(version, folder):
     """A project whose run was stopped by SIGTERM; `project.train(*FLAGS)` goes on with it.
 
     Beside `run/` are the config, labels and records, `export/` (of `run/best/`), `photo.jpg`, and
     `replayed/`, the pictures of step 301. Training record 3 cannot be decoded, and was skipped.
+    In format 2, `best/` is from step 300, after which the image size and the label map changed.
     """
     folder.mkdir(parents=True, exist_ok=True)
     project = Project(folder)
-    for name, data in _stored_files().items():
+    for name, data in _stored_files(version).items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
@@ -38,6 +42,14 @@ def unpack_format_1(folder):
     return project
 
 
-def expected_of_format_1():
+def expected_of(version):
     """What the release that wrote the run gave when it went on with it."""
-    return json.loads((FORMAT_1 / "expected.json").read_text())
+    return json.loads((_folder(version) / "expected.json").read_text())
+
+
+def unpack_format_1(folder):
+    return unpack(1, folder)
+
+
+def expected_of_format_1():
+    return expected_of(1)

@@ -1,0 +1,157 @@
+"""A checkpoint meets its own config and classes, whatever has happened to its folder since."""
+
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+from harness.config.document import parse
+from harness.findings.finding import HarnessError
+from harness.findings.log import FindingLog
+from harness.findings.reporter import SILENT
+from harness.runs.as_trained import config_for
+from harness.runs.checkpoint_files import clear_unfinished
+from harness.runs.provenance import read_provenance
+from harness.tools.demo.data import CLASSES
+from tests.compatibility.support import FLAGS, unpack
+from tests.runs.test_folder import add_checkpoint, contents, opened
+from tests.support import codes, example, run
+
+SWAPPED = (
+    'item { id: 2 name: "circle" } item { id: 1 name: "square" } item { id: 3 name: "triangle" }'
+)
+SIZE = "model.ssd.image_resizer.fixed_shape_resizer.height"
+THRESHOLD = "model.ssd.post_processing.batch_non_max_suppression.score_threshold"
+
+
+@pytest.fixture
+def resized(tmp_path):
+    return unpack(2, tmp_path)
+
+
+def used(checkpoint, pipeline=None, *overrides):
+    log = FindingLog(SILENT)
+    return parse(config_for(checkpoint, pipeline, overrides, log)).message, log.findings
+
+
+def side(config):
+    return config.model.ssd.image_resizer.fixed_shape_resizer.height
+
+
+def with_ids_alone(number):
+    texts = example(number)["image/object/class/text"]
+    return example(number, text=[], label=[CLASSES.index(text) + 1 for text in texts])
+
+
+def suggested(text):
+    """The first command that a message gives, less the word harness."""
+    return shlex.split(re.search(r"harness (train .*)", text)[1])
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_an_old_checkpoint_is_known_by_its_folder(resized, has_history):
+    if not has_history:
+        (resized.run_folder / "history.jsonl").unlink()
+    best, newest = (read_provenance(resized.run_folder / p) for p in ("best/ckpt-300", "ckpt-302"))
+    assert (side(best.config), best.classes.names[1]) == (48, "circle")
+    assert (side(newest.config), newest.classes.names[1]) == (128, "shape")
+
+
+def test_the_runs_config_takes_the_checkpoints_size_and_names(resized):
+    config, findings = used(resized.run_folder / "best/ckpt-300")
+    assert (side(config), [f.severity for f in findings]) == (48, ["note"])
+    assert config.eval_input_reader[0].label_map_path.endswith("label_map.until-300.pbtxt")
+    assert used(resized.run_folder / "ckpt-302")[1] == []
+
+
+def test_a_users_config_keeps_its_post_processing_and_set_has_the_last_word(resized):
+    resized.rewrite(
+        f"{THRESHOLD}=0.25", "model.ssd.anchor_generator.ssd_anchor_generator.scales=0.9"
+    )
+    best = resized.run_folder / "best/ckpt-300"
+    config, findings = used(best, resized.config)
+    assert config.model.ssd.post_processing.batch_non_max_suppression.score_threshold == 0.25
+    assert config.model.ssd.anchor_generator.ssd_anchor_generator.scales == [pytest.approx(0.4)]
+    assert (side(config), codes(findings)) == (48, ["run-config-differs"])
+    assert side(used(best, resized.config, f"{SIZE}=96")[0]) == 96
+
+
+def test_set_cannot_change_what_the_weights_mean(resized):
+    (other := resized.folder / "other.pbtxt").write_text(SWAPPED)
+    anchors = "model.ssd.anchor_generator.ssd_anchor_generator.scales=0.9"
+    for override in (anchors, f"eval_input_reader.label_map_path={other}"):
+        with pytest.raises(HarnessError, match="weights mean"):
+            used(resized.run_folder / "best/ckpt-300", None, override)
+
+
+def test_records_with_ids_alone_are_not_scored_after_the_ids_moved(resized):
+    best = resized.run_folder / "best/ckpt-300"
+    (resized.folder / "labels.pbtxt").write_text(SWAPPED)
+    used(best)  # Their text says which class is meant.
+    resized.write_eval({n: with_ids_alone(n) for n in range(6)})
+    with pytest.raises(HarnessError, match="was class 1, and is now class 2") as raised:
+        used(best)
+    [override] = shlex.split(re.search(r"add --set (.*)", str(raised.value))[1])
+    assert used(best, None, override)[0].eval_input_reader[0].label_map_path.endswith("300.pbtxt")
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        (SWAPPED, '"circle" was class 1, and is now class 2'),
+        (
+            SWAPPED.replace("2", "1", 1)
+            .replace('1 name: "sq', '2 name: "sq')
+            .replace("circle", "disc"),
+            '"circle" was class 1, and is no longer there',
+        ),
+    ],
+)
+def test_a_resume_with_other_classes_is_refused(project, labels, words):
+    project.write_train({n: with_ids_alone(n) for n in range(24)})
+    project.write_eval({n: with_ids_alone(100 + n) for n in range(6)})
+    opened(project.job(), project.run_folder)
+    add_checkpoint(project.run_folder, 3)
+    before = contents(project.run_folder)
+    (project.folder / "labels.pbtxt").write_text(labels)
+    outcome = project.train()
+    assert (outcome.code, words in outcome.err) == (1, True), outcome.err
+    assert "train_config.fine_tune_checkpoint_type=full" in suggested(outcome.err)
+    assert contents(project.run_folder) == before
+
+
+def test_a_finished_run_refuses_new_labels_or_a_new_seed(project):
+    opened(project.job(), project.run_folder)
+    add_checkpoint(project.run_folder, 6)
+    assert "the seed was 0, and is now 4" in project.train("--seed=4").err
+    project.write_train({0: example(0, xmin=[0.0] * len(example(0)["image/object/bbox/xmin"]))})
+    outcome = project.train("--set=train_config.batch_size=4", "--log_every=3")
+    assert (outcome.code, "run-data-differs" in outcome.err) == (1, True)
+    words = suggested(outcome.err)
+    assert words[-2:] == ["--steps", "12"]
+    assert {"train_config.batch_size=4", "--log_every"} <= set(words)
+
+
+def test_only_the_runs_own_half_written_files_are_cleared(tmp_path):
+    (tmp_path / ".exported.1a2b.partial" / "saved_model").mkdir(parents=True)
+    others = [tmp_path / ".report.html.1a2b.partial", tmp_path / ".exported.1a2b.partial"]
+    others[0].touch()
+    (tmp_path / ".run.json.1a2b.partial").touch()
+    clear_unfinished(tmp_path)
+    assert sorted(tmp_path.iterdir()) == sorted(others)
+
+
+@pytest.mark.tensorflow
+def test_a_copied_checkpoint_is_scored_as_it_was_trained(tmp_path):
+    project = unpack(1, tmp_path / "project")
+    assert project.train(*FLAGS).code == 0
+    score = project.log("metrics")[-1]["metrics"]["DetectionBoxes_Precision/mAP"]
+    for file in project.run_folder.glob("ckpt-306.*"):
+        shutil.copy(file, tmp_path)
+    shutil.rmtree(project.run_folder)
+    (project.folder / "labels.pbtxt").write_text(SWAPPED)
+    outcome = run("eval", "--checkpoint", tmp_path / "ckpt-306", "--format=json")
+    assert outcome.code == 0, outcome.err
+    assert json.loads(outcome.out)["metrics"]["DetectionBoxes_Precision/mAP"] == score > 0.1
