@@ -27,9 +27,9 @@ from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs import input_paths
 from harness.runs.as_trained import config_for
-from harness.runs.checkpoint_files import find_checkpoint, step_of
+from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
 from harness.runs.folder import RunFolder
-from harness.runs.provenance import read_provenance
+from harness.runs.provenance import read_provenance, trained_images
 
 if TYPE_CHECKING:
     from harness.evaluation.evaluator import Evaluator
@@ -112,9 +112,10 @@ class _Scorer:
         if not (pipeline or beside.is_file()):
             raise WrongCall("--model needs --pipeline, whose eval_input_reader names the records")
         source = engine.load(pipeline or beside, self._overrides)
-        job = self._checked_job(
-            RunFolder(Path(source.path).parent).with_label_maps(source, self._reporter), None
-        )
+        source = RunFolder(Path(source.path).parent).with_label_maps(source, self._reporter)
+        job = self._checked_job(source, None)
+        for prefix in checkpoints_in(beside.parent / layout.CHECKPOINT):
+            job = job.also_trained_on(trained_images(prefix))
         return self._scored(
             job,
             input_paths.of_model(path),

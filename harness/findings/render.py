@@ -1,6 +1,7 @@
 """Findings as plain text, and as GitHub Actions annotations."""
 
 import os
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -9,7 +10,7 @@ from harness.findings.finding import Finding
 # How many records with the same fault are named in text. JSON always lists them all.
 _NAMED_REPEATS = {"error": 20, "warning": 5, "note": 3}
 _EXCERPT_WIDTH = 160
-ALL_FINDINGS = "harness lint --data --format json"  # where to see those that are cut short
+ALL_FINDINGS = "harness lint CONFIG --data --format json"  # where to see those that are cut short
 
 _LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
@@ -101,7 +102,8 @@ def _idle_fields(findings: Iterable[Finding]) -> dict[Finding, list[Finding]]:
 def _folded(notes: list[Finding]) -> str:
     names = ", ".join(dict.fromkeys(note.subject for note in notes))
     place = f"note[{notes[0].code}]: {short_path(notes[0].file or '')}"
-    return printable(f"{place}: no effect from {names}; harness lint --format json says why")
+    command = shlex.join(["harness", "lint", short_path(notes[0].file or ""), "--format", "json"])
+    return printable(f"{place}: no effect from {names}; {command} says why")
 
 
 class GroupingRenderer:

@@ -54,7 +54,8 @@ fraction goes on from there.""",
 
 It never reaches the weights. The batch is run again, example by example. Records that are to blame
 are named and skipped from then on. If all are, or it keeps happening, training has diverged: the
-run stops and saves nothing. Lower the rate, lengthen the warm-up, or clip the gradients.""",
+run stops, and a checkpoint whose outputs are not finite is renamed `diverged-*`. Lower the rate,
+lengthen the warm-up, or clip the gradients.""",
     "record-changed": """A record's image or labels are not what they were earlier in the run.
 
 Something has written to the file, or the storage is at fault. The record is skipped. After a resume
@@ -108,15 +109,17 @@ classes or anchors, use `fine_tune_checkpoint_type: "detection"`, which omits th
 
 `freeze_variables` and `update_trainable_variables` hold regular expressions, matched from the start
 of a variable's name: ours, or the one that it has on TensorFlow 1.""",
-    "run-config-differs": """The config is not the one that the run was trained with.
+    "run-config-differs": """The config is not the one that the checkpoint was trained with.
 
-A change that the checkpoints can follow is a note. Another network, number of classes or kind of
-optimizer is refused, and needs another `--model_dir`. So is a change to a run with no steps left.
-In evaluation, it warns of a model block that differs from the run's.""",
-    "run-data-differs": """The records or their labels changed before a resume.
+A resume follows a change that leaves the weights their meaning, with a note. It refuses another
+network, other classes or another kind of optimizer, and any change to a run with no steps left; the
+finding gives the command that goes on. `eval`, `report`, `export` and `load` take the model block
+and class names from the checkpoint, and list what differs.""",
+    "run-data-differs": """The records or their labels have changed since training.
 
-The run goes on with them as they are now. If that is not meant, restore them. Where earlier scores
-cannot be compared with new ones, `best/` is kept as `best.earlier-N`, and starts again.""",
+A resume goes on with them as they are now, but a finished run is refused, with the command that goes
+on. Where earlier scores cannot be compared with new ones, `best/` is kept as `best.earlier-N`, and
+starts again. `harness replay` stops, since it cannot rebuild a batch from other records.""",
     "run-folder-foreign": """The run folder was written by another tool, or by a later release.
 
 Nothing in it is touched. Pass another `--model_dir`, and use its checkpoint as the

@@ -167,6 +167,8 @@ def _file_with(text: str, run_folder: Path) -> Path:
 def _require_fit(source: Source, trained: Provenance, checkpoint: Path) -> None:
     """Other anchors or other class ids fit the stored shapes, and give wrong detections."""
     found = _model_changes(trained.config, parse(source).message)
+    if any(change.is_resizer for change in found):  # These then keep the anchors' size in pixels.
+        found = [change for change in found if ".base_anchor_" not in change.path]
     details = [str(c) for c in found if c.breaks_checkpoints and not c.is_backbone]
     for given in filter(None, map(_read, _class_maps(source))):
         details += trained.classes.changes_to(given) if trained.classes else []

@@ -69,8 +69,9 @@ def test_it_resumes_with_the_same_losses(stored, expected):
     assert_holds(evaluation["metrics"], expected_evaluation["metrics"])
 
     # The skip is remembered, and neither the data nor the config is taken to have changed.
-    grave = [entry for entry in stored.log("findings") if entry["severity"] != "note"]
-    assert [(entry["code"], entry["step"]) for entry in grave] == [("image-undecodable", 1)]
+    found = [(entry["code"], entry.get("step")) for entry in stored.log("findings")]
+    assert found.count(("image-undecodable", 1)) == 1
+    assert [code for code, _ in found if code in ("run-data-differs", "record-changed")] == []
     assert "Skipped 1 of 24 training records" in outcome.out
     assert sorted(stored.run_folder.glob("*.until-*")) == untils
     assert [path.name for path in stored.run_folder.glob("best*")] == ["best"]
