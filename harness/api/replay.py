@@ -4,8 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.findings.finding import Finding, HarnessError, errors_in, stop
-from harness.findings.log import FindingLog
+from harness.findings.finding import HarnessError, errors_in, stop
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job
 from harness.rules import engine
@@ -75,16 +74,16 @@ def _job(moment: Moment, folder: RunFolder, reporter: Reporter) -> Job:
         raise HarnessError(*errors)
     job = Job.of(checked.context, folder.latest_checkpoint)
     assert job.train_data is not None
-    message = "the training records have changed since that step"
-    remedy = "fix: restore them to see the batch as it was"
+    then, details = moment.progress, []
     if len(job.train_data) != moment.records:
-        counts = f"there were {moment.records:,}, and there are now {len(job.train_data):,}"
-        raise stop("run-data-differs", message, counts, remedy)
-    then = moment.progress
-    if not job.train_data.has_order(then.order_fingerprint or then.data_fingerprint):
-        details = "the pictures show them as they are now", remedy
-        warning = Finding(
-            code="run-data-differs", severity="warning", message=message, details=details
+        details = [f"there were {moment.records:,}, and there are now {len(job.train_data):,}"]
+    if details or not job.train_data.has_order(then.order_fingerprint or then.data_fingerprint):
+        raise stop(
+            "run-data-differs",
+            "the training records have changed since that step, so its batch cannot be rebuilt",
+            *details,
+            "fix: restore them to see the batch as it was",
+            "or: look at a record as it is now, with harness show",
+            file=folder.name,
         )
-        FindingLog(reporter).report([warning])
     return job

@@ -83,7 +83,7 @@ class _Display:
         across, down = x_from_x, y_from_y
         if abs(y_from_x) > abs(x_from_x):
             pixels, across, down = pixels.swapaxes(0, 1), x_from_y, y_from_x
-        flipped = [axis for axis, scale in enumerate((down, across)) if scale < 0]
+        flipped = tuple(axis for axis, scale in enumerate((down, across)) if scale < 0)
         return np.ascontiguousarray(np.flip(pixels, flipped), np.uint8)
 
 

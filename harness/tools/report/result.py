@@ -144,6 +144,12 @@ class Report:
     differences: list[Difference]  # between the runs' configs
     findings: list[Finding]
 
+    @property
+    def is_comparable(self) -> bool:
+        """Whether every run was scored on the same images and labels."""
+        scored = [run.analysis.evaluation.dataset for run in self.runs if run.analysis]
+        return len(scored) == len(self.runs) and len({data.fingerprint for data in scored}) == 1
+
     def __repr__(self) -> str:
         from harness.tools.report.text import report_lines
 

@@ -55,8 +55,13 @@ def weakest_first(found: Analysis) -> list[ClassScore]:
     return sorted((row for row in found.classes if row.objects), key=lambda row: row.ap or 0)
 
 
+def ranking(report: Report, mark: str) -> str:
+    """Says what marks the best of a row, or why nothing does."""
+    return mark if report.is_comparable else "not ranked, as they are not from the same records"
+
+
 def side_by_side(report: Report) -> list[Row]:
-    """A row's best is None if its values are all alike, or if none is better than another."""
+    """A row's best is None if its values are all alike, or if they cannot be ranked."""
     columns, signs = [], {"threshold": 0, "mAP on training images": 0}
     for run in report.runs:
         column = figures(run)
@@ -66,10 +71,10 @@ def side_by_side(report: Report) -> list[Row]:
         costs = {f"cost of {ERROR_KINDS[kind][0]}": cost for kind, cost in run.errors.items()}
         signs |= dict.fromkeys(costs, -1)
         columns.append(column | costs | {f"AP of {r.name}": r.ap for r in run.classes if r.objects})
-    rows = []
+    rows, is_comparable = [], report.is_comparable
     for label in dict.fromkeys(label for column in columns for label in column):
         values, sign = [column.get(label) for column in columns], signs.get(label, 1)
         known = {value for value in values if value is not None}
-        is_ranked = sign and len(set(map(number, known))) > 1
+        is_ranked = is_comparable and sign and len(set(map(number, known))) > 1
         rows.append(Row(label, values, (max if sign > 0 else min)(known) if is_ranked else None))
     return rows

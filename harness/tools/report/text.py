@@ -13,6 +13,7 @@ from harness.tools.report.tables import (
     figures,
     heading,
     number,
+    ranking,
     side_by_side,
     weakest_first,
 )
@@ -54,7 +55,11 @@ def _several(report: Report) -> Iterator[list[str]]:
         for row in side_by_side(report)
     ]
     table = _table([["", *(f"{n} " for n in numbers)], *rows[:_MOST_ROWS]])
-    yield ["Scores (* is the best)", *table, *_rest(len(rows) - _MOST_ROWS, "class")]
+    yield [
+        f"Scores ({ranking(report, '* is the best')})",
+        *table,
+        *_rest(len(rows) - _MOST_ROWS, "class"),
+    ]
     lines = ["Config lines that differ" if report.differences else "The configs are the same."]
     for path, values in report.differences:
         lines.append(f"  {path}")

@@ -93,6 +93,14 @@ def test_runs_are_compared_by_score_and_by_config(project):
     assert lines[place + 1 : place + 4] == ["run 1: 4", "run 2: 2", ""]
 
 
+def test_scores_on_other_records_are_not_ranked(project):
+    first = run_report(project.job(), lambda truth, n: perfect(truth) * (n % 2))
+    project.write_eval(count=7)
+    report = report_of(first, run_report(project.job(), name="runs/b"))
+    assert not any("*" in line for line in report_lines(report))
+    assert "not ranked" in repr(report) and "not ranked" in render_page(report)
+
+
 def test_only_what_differs_is_listed_and_a_default_is_a_value():
     rate = "{ learning_rate { constant_learning_rate { learning_rate: 0.5 } } }"
     optimizers = (
