@@ -25,6 +25,7 @@ from harness.records.framing import Frame
 from harness.records.images import check_pixels, decode
 from harness.records.index import FileIndex
 from harness.records.keypoints import UNREADABLE, X_KEY, StoredKeypoints
+from harness.records.label_frames import LIKE_THE_OTHERS, also_in_doubt
 from harness.records.labels import resolve_labels
 from harness.records.masks import MASK_KEY, Mask, MaskKind
 from harness.records.orientation import (
@@ -133,6 +134,8 @@ class Dataset:
             file_classes, label_faults = resolve_labels(file.index, label_map, num_classes)
             classes.append(file_classes)
             faults = [*file.index.faults, *label_faults, *_mask_faults(file.index, mask_kind)]
+            doubted = also_in_doubt(file.index.details, file.index.faults)
+            faults += [(number, LIKE_THE_OTHERS) for number in doubted]
             for number, fault in faults + _keypoint_faults(file.index, num_keypoints):
                 record_id, left_out = divmod(start + number, keep_every)
                 if not left_out:

@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 # Cameras write these depths into 16-bit files, and no header says which.
 _SENSOR_BITS = (8, 10, 12, 14, 16)
+_WIDENING = 257  # takes 255 to 65,535
 _FRACTIONS_BELOW = 2  # Resampling leaves some fractions a little over 1.
 _UNDERSHOOT = 0.1  # and some values under 0, by up to this much of the brightest
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
@@ -38,6 +39,16 @@ def as_rgb(image: Any, reopen: Callable[[], Any] | None = None) -> npt.NDArray[n
     return _to_8_bits(pixels.astype(np.uint16) << 8 | _plain_rgb(again))
 
 
+def read_16_bit_ppm_raw(image: Any) -> None:
+    """Lets `as_rgb` have all 16 bits of a colour PPM, which Pillow's own decoder would round."""
+    if image.format == "PPM" and (tile := image.tile[0])[::3] == ("ppm", ("RGB", 2**16 - 1)):
+        image.tile = [_retiled(tile, "raw", *tile[1:3], ("RGB;16B",))]
+
+
+def _retiled(tile: Any, *fields: Any) -> Any:
+    return getattr(tile, "_make", tuple)(fields)  # plain tuples before Pillow 11
+
+
 def _plain_rgb(image: Any) -> npt.NDArray[np.uint8]:
     image.load()
     image.info.pop("transparency", None)  # Alpha is dropped, as TensorFlow drops it.
@@ -52,8 +63,7 @@ def _low_byte_tiles(image: Any) -> list[Any]:
         layout, *others = options if isinstance(options, tuple) and options else [options]
         if layout not in _OTHER_BYTE:
             return []
-        fields = *place, (_OTHER_BYTE[layout], *others) if others else _OTHER_BYTE[layout]
-        tiles.append(getattr(tile, "_make", tuple)(fields))  # plain tuples before Pillow 11
+        tiles.append(_retiled(tile, *place, (_OTHER_BYTE[layout], *others)))
     return tiles
 
 
@@ -67,6 +77,8 @@ def _to_8_bits(values: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
             f"its values run from {darkest:g} to {brightest:g}, and nothing says which is black"
         )
     bits = next((bits for bits in _SENSOR_BITS if brightest < 2**bits), None)
+    if bits and values.dtype.kind != "f" and not (values % _WIDENING).any():
+        bits = 16  # It was widened from 8 bits, and may simply be dark.
     if brightest < _FRACTIONS_BELOW or bits is None:
         values = (values / (1 if bits else brightest) * 255).round()
     else:

@@ -1,8 +1,10 @@
 """For an image with an EXIF turn: whether it was labelled as stored, or as viewers show it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from harness.records.fault import Fault
 from harness.records.images import Header
@@ -10,6 +12,19 @@ from harness.records.orientation import SIDEWAYS, UPRIGHT
 from harness.specs.resizers import Size
 
 _EDGE_SLACK = 0.02
+# A file's converter is to blame once this many of its turned records show it, and this fraction.
+_FEWEST_SHOWING, _LEAST_SHOWING = 3, 0.1
+
+_CONTRADICTED = Fault(
+    "image-exif-ambiguous",
+    "it has an EXIF turn and declares its stored size, but its boxes fit only the turned picture, "
+    "so they were probably drawn there and divided by the wrong sides",
+)
+LIKE_THE_OTHERS = Fault(
+    "image-exif-ambiguous",
+    "it has an EXIF turn and declares its stored size, as do others in this file whose boxes fit "
+    "only the turned picture, so its own are probably wrong too",
+)
 
 
 def fits(boxes: Sequence[Sequence[float]], size: Size) -> bool:
@@ -42,10 +57,18 @@ def judge_labels(
     # The usual converter divides an annotation tool's pixels by the size that Pillow reports.
     pixels = (np.array(boxes) * np.tile(declared, 2)).tolist()
     if not fits(pixels, declared) and fits(pixels, (declared[1], declared[0])):
-        message = (
-            f"viewers turn it ({tag}); it declares its stored size, but its boxes fit only the "
-            "turned picture, so they were probably drawn there and divided by the wrong sides"
-        )
-        return header.orientation, [Fault("image-exif-ambiguous", message)]
+        return header.orientation, [_CONTRADICTED]
     message = f"it declares its stored size, so it is turned upright ({tag}) with its labels"
     return header.orientation, [Fault("image-exif-rotation", message)]
+
+
+def also_in_doubt(details: npt.NDArray[Any], faults: Sequence[tuple[int, Fault]]) -> list[int]:
+    """Lists a file's records that seem labelled as stored, if too many like them cannot be.
+
+    Only a box near the long side's end shows that mistake, so most records hide it.
+    """
+    showing = sum(fault == _CONTRADICTED for _, fault in faults)
+    turned = (number for number, fault in faults if fault.code == "image-exif-rotation")
+    others = [number for number in turned if details["label_orientation"][number] != UPRIGHT]
+    is_common = showing >= max(_FEWEST_SHOWING, _LEAST_SHOWING * (showing + len(others)))
+    return others if is_common else []

@@ -4,12 +4,13 @@ import base64
 import binascii
 import io
 import warnings
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
-from harness.records.depth import as_rgb
+from harness.records.depth import as_rgb, read_16_bit_ppm_raw
 from harness.records.fault import Fault, errors_among, identify
 from harness.records.images import (
     Format,
@@ -84,16 +85,21 @@ def _from_base64(data: bytes) -> bytes | None:
 
 def _from_foreign_format(data: bytes) -> tuple[bytes, list[Fault]]:
     """Gives a PNG of the stored pixels with their orientation, as labels may follow either."""
-    Image.init()
-    formats = [name for name in _FOREIGN_FORMATS if name in Image.OPEN]
-    image = Image.open(io.BytesIO(data), formats=formats)
+    image = _open_foreign(data)
     if fault := size_fault(*image.size):
         return data, [fault]
     orientation = orientation_in(image)
-    pixels = as_rgb(image, lambda: Image.open(io.BytesIO(data), formats=formats))
+    pixels = as_rgb(image, lambda: _open_foreign(data))
     if orientation_in(image) != orientation:  # Pillow turns a TIFF as it loads it.
         pixels = turn_pixels(pixels, inverse(orientation))
     return _encode(pixels, orientation, is_lossy=False), []
+
+
+def _open_foreign(data: bytes) -> Any:
+    Image.init()
+    image = Image.open(io.BytesIO(data), formats=[n for n in _FOREIGN_FORMATS if n in Image.OPEN])
+    read_16_bit_ppm_raw(image)
+    return image
 
 
 def _encode(pixels: npt.NDArray[np.uint8], orientation: int, *, is_lossy: bool) -> bytes:

@@ -71,6 +71,7 @@ FORMS = {
     "12-bits.tif": encode(DEEP << 4, "TIFF"),
     "12-bit-colour.tif": _colour_tiff(UPRIGHT * np.uint32(16), deflated=False),
     "12-bit-deflated.tif": _colour_tiff(UPRIGHT * np.uint32(16), deflated=True),
+    "12-bit-colour.ppm": b"P6 64 48 65535\n" + (UPRIGHT * np.uint32(16)).astype(">u2").tobytes(),
     "32-bits.tif": encode(GREY.astype(np.int32) * 257, "TIFF"),
     "fractions.tif": encode(np.float32(GREY / 255), "TIFF"),
     "floats.tif": encode(np.float32(GREY), "TIFF"),

@@ -64,6 +64,12 @@ def test_scan_names_a_bad_keypoint_and_boxes_alone_lose_nothing(tmp_path, code, 
     assert dataset_of(path, 0).faults == []
 
 
+@pytest.mark.parametrize("flags", [[], [float(flag) for flag in STORED[VISIBILITY_KEY]]])
+def test_a_point_left_at_the_corner_is_never_taught(tmp_path, flags):
+    dataset = dataset_of(write(tmp_path / "a.record", [STORED | {VISIBILITY_KEY: flags}]))
+    np.testing.assert_allclose(dataset.instances(0).keypoints, POINTS, atol=1e-6)
+
+
 def test_one_joint_beyond_its_box_is_no_fault(tmp_path):
     assert dataset_of(write(tmp_path / "a.record", [moved((0.6, 0.9))])).faults == []
 

@@ -11,7 +11,7 @@ from harness.records.example import CORNER_KEYS
 from harness.records.masks import MASK_KEY, MaskKind
 from tests.masks import SPOILED, masks_of, several, spoiled, with_masks
 from tests.records.support import write
-from tests.support import encode, example, run
+from tests.support import encode, example, one_box, run
 
 SOUND = [with_masks(example(number)) for number in range(200, 204)]
 
@@ -52,6 +52,13 @@ def test_numerical_masks(tmp_path, code, change):
     features = several(128, 96)
     record = with_masks(features, change(masks_of(features)), numerical=True)
     assert found_in(write(tmp_path / "a.record", [record])) == ([(0, code)] if code else [])
+
+
+def test_an_empty_mask_costs_its_record_unless_its_box_is_very_thin(tmp_path):
+    records = [one_box(0), one_box(1, xmax=[0.14])]
+    path = write(tmp_path / "a.record", [with_masks(f, masks_of(f) * 0) for f in records])
+    found = [(finding.code, finding.severity) for finding in harness.scan(path).findings]
+    assert found == [("mask-empty", "error"), ("mask-too-thin", "warning")]
 
 
 def test_a_record_of_the_other_kind_is_named(tmp_path):

@@ -68,3 +68,14 @@ def test_boxes_drawn_upright_and_divided_by_the_stored_size_are_refused_and_mend
     dataset = Dataset([open_record_file(str(tmp_path / "out/a.record"))], None, 1)
     np.testing.assert_allclose(dataset.instances(0).boxes, [[*BOX[:3], 60 / 64]], atol=1e-6)
     np.testing.assert_array_equal(dataset.pixels(0), UPRIGHT)
+
+
+@pytest.mark.parametrize("showing", [2, 3])
+def test_that_mistake_in_several_records_casts_doubt_on_their_like(tmp_path, showing):
+    wrong = turned_record(6, "stored") | {"image/object/bbox/xmax": [60 / 48]}
+    wrong |= {"image/object/bbox/ymax": [0.7]}
+    records = [*[wrong] * showing, turned_record(8, "stored"), turned_record(6, "turned")]
+    path = write(tmp_path / "a.record", records)
+    assert dataset_of(path).usable.tolist() == [*[False] * showing, showing < 3, True]
+    [file] = as_json("repair", path, "--out", tmp_path / "out")[1]["files"]
+    assert file["kept"] == 1 + (showing < 3)

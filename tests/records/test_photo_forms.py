@@ -8,6 +8,7 @@ from harness.deploy.photos import find_photos, pixels_of, read_photo
 from harness.findings.finding import HarnessError
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
+from harness.records.images import decode
 from tests.records.photo_forms import FORMS, GREY, UPRIGHT, tagged
 from tests.records.support import write
 from tests.support import SHARED, encode, needs_shared, run, with_image
@@ -68,6 +69,10 @@ def test_pack_finds_the_picture_that_was_labelled(tmp_path, format, size, drawn,
     pixels, box = packed(tmp_path, "a.jpg", tagged(UPRIGHT, 6, format), drawn, size)
     np.testing.assert_allclose(pixels, UPRIGHT, atol=4)
     assert box == upright
+
+
+def test_a_dark_image_that_was_widened_from_8_bits_stays_dark():
+    np.testing.assert_array_equal(decode(encode(GREY // 8 * np.uint16(257))), UPRIGHT // 8)
 
 
 def test_pack_refuses_boxes_of_a_turn_that_the_image_has_lost(tmp_path):

@@ -29,7 +29,9 @@ from harness.records.example import (
 from harness.records.fault import Fault, errors_among
 from harness.records.framing import Frame
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex, index_frames
+from harness.records.label_frames import LIKE_THE_OTHERS
 from harness.records.labels import ANY_CLASS, resolve_labels, spelling
+from harness.records.orientation import UPRIGHT
 from harness.tools.repair import pictures
 from harness.tools.repair.policy import Policy
 from harness.tools.scan.whole_file import AS_WRITTEN, reread
@@ -66,11 +68,17 @@ def mend_chunk(chunk: Chunk) -> tuple[int, list[Outcome]]:
     for number, fault in [*index.mask_faults, *index.keypoint_faults]:
         outcomes[number].other_faults.append(fault)
     for number, outcome in enumerate(outcomes):
-        if chunk.policy.doubts_every_box and index.records["box_count"][number]:
-            outcome.faults.append(_SHARES_MISTAKE)
-        if errors := errors_among(outcome.faults):
+        if errors := errors_among(outcome.faults) or _doubts(index, number, chunk.policy):
             outcomes[number] = outcome._replace(changes=[], faults=errors)
     return chunk.file_number, outcomes
+
+
+def _doubts(index: FileIndex, number: int, policy: Policy) -> list[Fault]:
+    """Gives the errors of a record that looks sound, and whose file shows that it may not be."""
+    if policy.doubts_every_box and index.records["box_count"][number]:
+        return [_SHARES_MISTAKE]
+    seems_as_stored = index.details["label_orientation"][number] != UPRIGHT
+    return [LIKE_THE_OTHERS] if policy.doubts_every_turn and seems_as_stored else []
 
 
 def _mend(frame: Frame, policy: Policy) -> tuple[Frame, list[Fault]]:
@@ -151,9 +159,9 @@ def _mend_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
             yield Fault("box-inverted", f"put the corners of {_box(number, box)} in order")
     if errors_among(check_boxes(boxes)):
         return
-    # At another size, a box past the edge may lie within the image.
     kept = list(range(len(boxes)))
-    if not is_size_in_doubt:
+    # A box past the edge may be the sign that it was drawn at another size, or on a turned picture.
+    if not (is_size_in_doubt or pictures.is_turn_in_doubt(features, boxes, policy)):
         kept = yield from _clip_and_drop(features, boxes)
     _store_kept(features, boxes, kept)
 

@@ -12,6 +12,7 @@ from harness.records.example import (
     CORNER_KEYS,
     IMAGE_KEY,
     SIZE_KEYS,
+    Box,
     check_boxes,
     declared_size,
     store,
@@ -21,7 +22,7 @@ from harness.records.example import (
 from harness.records.fault import Fault, errors_among, identify
 from harness.records.images import Header, check_header, check_pixels
 from harness.records.keypoints import X_KEY, Y_KEY
-from harness.records.label_frames import is_shaped_as_turned
+from harness.records.label_frames import is_shaped_as_turned, judge_labels
 from harness.records.masks import MASK_KEY, MaskKind, as_png, hidden_mask, read_masks
 from harness.records.orientation import UPRIGHT, turn_boxes, turn_pixels, turn_points, turn_size
 from harness.records.transcoding import format_name, rescue, to_rgb
@@ -36,6 +37,11 @@ def labelled_size(features: Any) -> Size | None:
         return None
     size, is_turned = header[1:3], is_shaped_as_turned(header, declared_size(features))
     return turn_size(size, header.orientation) if is_turned else size
+
+
+def is_turn_in_doubt(features: Any, boxes: list[Box], policy: Policy) -> bool:
+    faults = judge_labels(_image(features)[1], declared_size(features), boxes)[1]
+    return bool(errors_among(faults)) and not policy.choices.drawn_as
 
 
 def mend_image(features: Any, policy: Policy) -> Iterator[Fault]:

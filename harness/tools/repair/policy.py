@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding
 from harness.records.cache import RecordFile
+from harness.records.label_frames import also_in_doubt
 from harness.records.labels import FEWEST_RECORDS, ids_start_at_zero, records_with_id_zero
 from harness.tools.scan.whole_file import AS_WRITTEN, Reading, box_mistake
 
@@ -32,6 +33,7 @@ class Policy:
     fraction_reading: Reading | None = AS_WRITTEN
     mostly_pixels: bool = False
     doubts_every_box: bool = False  # The converter made a mistake, and it is not clear which.
+    doubts_every_turn: bool = False  # Records that seem labelled as stored probably were not.
 
 
 def id_shift(files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices) -> int:
@@ -59,9 +61,11 @@ def choose_policies(
     files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices
 ) -> tuple[list[Policy], list[Finding]]:
     """A policy for each file, and a warning for each mistake that has no one clear reading."""
-    plain = Policy(label_map, choices, id_shift(files, label_map, choices))
+    shift = id_shift(files, label_map, choices)
     policies, doubts = [], []
     for file in files:
+        doubted = also_in_doubt(file.index.details, file.index.faults)
+        plain = Policy(label_map, choices, shift, doubts_every_turn=bool(doubted))
         mistake = box_mistake(file)
         if mistake is None:
             policies.append(plain)

@@ -176,6 +176,12 @@ def test_a_mistake_with_two_readings_is_not_guessed_at(repair):
     assert (status, copy, result["files"][0]["quarantined"]) == (1, None, 5)
 
 
+def test_nor_are_the_records_kept_that_happen_to_hide_it(repair):
+    sizes = [(0.2, 0.1)] * 5 + [(0.4, 0.4)]
+    records = [one_box(xmin=[0.3], ymin=[0.3], xmax=[w], ymax=[h]) for w, h in sizes]
+    assert repair(records)[1]["files"][0]["quarantined"] == 6
+
+
 def test_ids_are_shifted_alike_in_all_shards(project):
     write(project.folder / "a.record", numbered_from(0))
     write(project.folder / "b.record", [one_box(text=[], label=[1])])
