@@ -22,11 +22,13 @@ from harness.findings.render import plural, short_path
 from harness.findings.reporter import Reporter
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
-from harness.rules import engine
+from harness.rules import anchors, engine
+from harness.rules.anchor_fit import coverage
 from harness.rules.context import LintOptions
 from harness.specs.architectures import architecture_of
 from harness.storage.files import require_free, write_text
 from harness.tools.init import fine_tuning, first_config, imagenet
+from harness.tools.init.anchor_search import LARGEST_SIDE
 from harness.tools.init.catalogue import PRETRAINED, Pretrained, listing, source_of, timm_extractor
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS, Draft, Task, input_paths
 from harness.tools.pack.classes import LABEL_MAP_NAME
@@ -245,11 +247,29 @@ def _unused_annotations(data: Dataset, draft: Draft) -> list[str]:
     return lines
 
 
+def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
+    """Returns the findings, with an error if even the best anchors that were found miss classes."""
+    context = checked.context
+    missing = next((f for f in checked.findings if f.code == anchors.CODE), None)
+    data = context.dataset(context.train_reader)
+    if not (missing and data and (found := coverage(data, context.architecture, thinned=True))):
+        return checked.findings
+    if not anchors.are_many(anchors.missed_classes(found), found.by_class()):
+        return checked.findings
+    details = (
+        *(line for line in missing.details if not line.startswith(("fix:", "or:"))),
+        f"these are the best anchors found, for inputs of up to about {LARGEST_SIDE} pixels a side",
+        "fix: cut the images into tiles if the objects are small, or leave those classes out",
+    )
+    refusal = stop(anchors.CODE, missing.message, *details, file=data.files[0].path).findings[0]
+    return [refusal if f is missing else f for f in checked.findings]
+
+
 def _write_checked(text: str, out: Path, replicas: int, reporter: Reporter) -> list[Finding]:
     """Returns lint's warnings. Patching sets what only the checkpoint can tell: prefix and kind."""
     options = LintOptions(replicas, read_data=True)
     checked = engine.check(Source.of(text, str(out)), options, patch=True, reporter=reporter)
-    if errors := errors_in(checked.findings):
+    if errors := errors_in(_with_anchors_required(checked)):
         reporter.info(f"{out} was not written.")
         raise HarnessError(*errors)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -93,6 +93,16 @@ class Multiscale(NamedTuple):
     aspect_ratios: tuple[float, ...]
     scales_per_octave: int
 
+    @classmethod
+    def of(cls, block: messages.MultiscaleAnchorGenerator) -> "Multiscale":
+        levels = range(block.min_level, block.max_level + 1)
+        return cls(levels, block.anchor_scale, tuple(block.aspect_ratios), block.scales_per_octave)
+
+    def write_to(self, block: messages.MultiscaleAnchorGenerator) -> None:
+        block.min_level, block.max_level = self.levels[0], self.levels[-1]
+        block.anchor_scale, block.scales_per_octave = self.scale, self.scales_per_octave
+        block.aspect_ratios[:] = self.aspect_ratios
+
     def grids(self, canvases: Floats, *, always_centred: bool = False) -> Iterator[Grid]:
         scales = [2 ** (step / self.scales_per_octave) for step in range(self.scales_per_octave)]
         shapes = [(scale, ratio) for ratio in self.aspect_ratios for scale in scales]
@@ -152,9 +162,7 @@ def grids_of(
     """As models/ops/anchors.py lays them out. Nothing, for another kind of generator."""
     kind = chosen(generator)
     if kind == "multiscale_anchor_generator":
-        scaled = generator.multiscale_anchor_generator
-        levels, ratios = range(scaled.min_level, scaled.max_level + 1), tuple(scaled.aspect_ratios)
-        anchors = Multiscale(levels, scaled.anchor_scale, ratios, scaled.scales_per_octave)
+        anchors = Multiscale.of(generator.multiscale_anchor_generator)
         yield from anchors.grids(canvases, always_centred=always_centred)
     elif kind == "grid_anchor_generator":
         grid = generator.grid_anchor_generator

@@ -9,7 +9,7 @@ from harness.rules.context import Context, rule
 from harness.rules.values import is_sound
 
 if TYPE_CHECKING:
-    from harness.rules.anchor_fit import ClassFit
+    from harness.rules.anchor_fit import ClassFit, Coverage
 
 CODE = "anchors-miss-boxes"
 _GO_ON = f"or: to train all the same, end this line with # harness: ignore[{CODE}]"
@@ -45,10 +45,8 @@ def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
     if not (found := coverage(dataset, spec, thinned=True)):
         return
     fits, boxes = found.by_class(), boxes_by_class(dataset)
-    poor = [fit for fit in fits if fit.is_poor and (fit.missed >= _MOST or not found.is_forced)]
-    if not poor:
+    if not (poor := missed_classes(found)):
         return
-    poor.sort(key=lambda fit: fit.overlap)
     missed = sum(fit.missed * boxes[fit.number] for fit in fits) / dataset.box_count
     lost = [
         fit
@@ -79,6 +77,13 @@ def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
         "harness init chooses both",
         *([_GO_ON] if is_refused else []),
     )
+
+
+def missed_classes(found: "Coverage") -> "list[ClassFit]":
+    """Those that lint names, the worst first."""
+    poor = (fit for fit in found.by_class() if fit.is_poor)
+    named = (fit for fit in poor if fit.missed >= _MOST or not found.is_forced)
+    return sorted(named, key=lambda fit: fit.overlap)
 
 
 def are_many(some: "list[ClassFit]", every: "list[ClassFit]") -> bool:

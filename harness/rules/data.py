@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from harness.config.document import Field
 from harness.config.paths import reader_paths, record_files
 from harness.findings.finding import Finding, Fix, HarnessError, Severity
-from harness.findings.render import plural
+from harness.findings.render import plural, short_path
 from harness.rules.context import Context, rule
 from harness.sampling.batch_sizes import examples_in_run
 
@@ -126,7 +126,8 @@ def every_class_has_boxes(context: Context) -> Iterator[Finding]:
     shown = [*lacking, *(number for number in rows if all(rows[number]))][:_TABLE_ROWS]
     table = [("class", *("train", "eval")[: len(counts)])]
     table += [(label_map.names[number], *map(str, rows[number])) for number in shown]
-    is_unused = any(not any(rows[number]) for number in lacking)
+    uncounted = sum(int((~dataset.usable).sum()) for dataset in datasets if dataset)
+    is_unused = not uncounted and any(not any(rows[number]) for number in lacking)
     width = max(len(name) for name, *_ in table)
     yield context.label_map_field(context.train_reader).finding(
         "warning",
@@ -134,6 +135,7 @@ def every_class_has_boxes(context: Context) -> Iterator[Finding]:
         f"{len(lacking)} of the {plural(len(rows), 'class')} cannot be learned or scored",
         *(name.ljust(width) + "".join(f"{cell:>9}" for cell in cells) for name, *cells in table),
         *([f"and {len(rows) - len(shown):,} more"] if len(rows) > len(shown) else []),
+        *([f"this leaves out {plural(uncounted, 'record')} with errors"] if uncounted else []),
         "fix: add boxes, or split the data so that both parts have every class",
         *(["or: drop the classes that have no boxes"] if is_unused else []),
     )
@@ -193,7 +195,8 @@ def ids_start_at_one(context: Context) -> Iterator[Finding]:
                 context.takes_steps or not context.options.training
             )
             severity: Severity = "error" if is_wrong else "warning"
-            yield reader_paths(reader)[0].finding(severity, code, *off_by_one(highest, code))
+            paths = [*dict.fromkeys(short_path(file.path) for file in files)]
+            yield reader_paths(reader)[0].finding(severity, code, *off_by_one(highest, code, paths))
             return
 
 

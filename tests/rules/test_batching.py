@@ -24,7 +24,8 @@ def use(resizer):
 def patched(project, *overrides, **options):
     source = engine.load(project.config, overrides)
     checked = engine.check(source, LintOptions(read_data=True, **options), patch=True)
-    assert grave(checked.findings) == []
+    # The small config's few anchors suit only its own size.
+    assert set(codes(grave(checked.findings))) <= {"anchors-miss-boxes"}
     return checked.context.document
 
 

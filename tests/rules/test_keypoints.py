@@ -2,10 +2,12 @@
 
 import pytest
 
+from harness.config.schema import active
 from harness.rules import engine
 from harness.rules.context import LintOptions
-from tests.keypoints import CENTER_NET, FLIP, LABELS, use_keypoints
-from tests.support import codes, grave
+from tests.keypoints import CENTER_NET, FLIP, LABELS, task, use_keypoints
+from tests.rules.support import config_as_run
+from tests.support import SHARED, codes, grave, lint_file, needs_shared
 
 NET = "model.center_net"
 TASK, FEATURES = f"{NET}.keypoint_estimation_task[0]", f"{NET}.feature_extractor"
@@ -117,3 +119,54 @@ def test_keypoint_fields_are_idle_in_a_model_of_boxes(project):
         "num_keypoints",
         "parameterized_metric",
     ]
+
+
+TONGS = ["right_grip", "left_grip", "pivot", "right_jaw", "left_jaw"]
+CORNERS = ["top_left", "top_right", "centre", "bottom_left", "bottom_right"]
+
+
+def flipped(project, labels, flip, given):
+    """The codes of lint's findings for this list, and the list that train uses."""
+    points = " ".join(f'keypoints {{ id: {n} label: "{text}" }}' for n, text in enumerate(labels))
+    (project.folder / "points.pbtxt").write_text(f'item {{ id: 3 name: "triangle" {points} }}')
+    overrides = (
+        f"{NET}.keypoint_label_map_path=points.pbtxt",
+        f"{NET}.keypoint_estimation_task=[{{ {task('triangle').partition('{')[2]}]",
+        "eval_config={}",
+        f"{OPTIONS}=[{{ random_{flip}_flip {{ {given} }} }}]",
+    )
+    [option] = config_as_run(project, *overrides).train_config.data_augmentation_options
+    return codes(grave(project.lint(*overrides))), active(option).keypoint_flip_permutation
+
+
+@pytest.mark.parametrize(
+    ("labels", "flip", "given", "right"),
+    [
+        (TONGS, "horizontal", [0, 2, 1, 4, 3], [1, 0, 2, 4, 3]),
+        (TONGS, "horizontal", [0, 1, 2, 3, 4], [1, 0, 2, 4, 3]),
+        (TONGS, "horizontal", [1, 0, 2, 4, 3], [1, 0, 2, 4, 3]),
+        (TONGS, "vertical", [0, 2, 1, 4, 3], [1, 0, 2, 4, 3]),
+        (CORNERS, "vertical", [0, 1, 2, 3, 4], [3, 4, 2, 0, 1]),
+        (CORNERS, "vertical", [3, 4, 2, 0, 1], [3, 4, 2, 0, 1]),
+        (["LEye", "REye", "nose", "a", "b"], "horizontal", [0, 1, 2, 4, 3], [1, 0, 2, 4, 3]),
+        (["a", "b", "c", "d", "e"], "horizontal", [0, 2, 1, 4, 3], [0, 2, 1, 4, 3]),
+    ],
+)
+@pytest.mark.parametrize("as_list", [True, False])
+def test_a_flip_follows_the_labels(project, labels, flip, given, right, as_list):
+    text = " ".join(f"keypoint_flip_permutation: {n}" for n in ([given] if as_list else given))
+    expected = ["keypoint-permutation"] * (given != right)
+    assert flipped(project, labels, flip, text) == (expected, right)
+
+
+def test_left_and_right_that_stay_upside_down_are_only_questioned(project):
+    plain = [0, 1, 2, 3, 4]
+    outcome = flipped(project, TONGS, "vertical", f"keypoint_flip_permutation: {plain}")
+    assert outcome == (["keypoint-permutation"], plain)
+
+
+@needs_shared
+def test_the_shared_tongs_get_their_fix():
+    path = SHARED / "cases/unwarned-flip-permutation-against-labels/pipeline.config"
+    [finding] = [f for f in lint_file(path, read_data=True) if f.code == "keypoint-permutation"]
+    assert finding.fix.summary == "set keypoint_flip_permutation: [1, 0, 2, 4, 3]"

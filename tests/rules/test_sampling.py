@@ -59,7 +59,7 @@ def test_train_patches_to_buckets_only_where_they_pay_and_lint_always_pads(proje
     assert patch(FREE.replace("64", "128")) == ["pad_to_max_dimension: true"]
     assert patch(PLAIN_SSD, FREE) == ["pad_to_max_dimension: true"]
     assert patch(FREE, f"harness={{ {BALANCED} }}") == ["pad_to_max_dimension: true"]
-    [finding] = grave(project.lint(FREE, read_data=True))
+    [finding] = [f for f in project.lint(FREE, read_data=True) if f.fix]
     assert "pad_to_max_dimension" in finding.fix.summary
 
 

@@ -21,11 +21,13 @@ from harness.records.dataset import Dataset
 from harness.records.masks import MaskKind
 from harness.runs.best import is_best_folder
 from harness.runs.folder import RunFolder
+from harness.runs.provenance import read_provenance
 from harness.specs.architectures import architecture_of
 from harness.specs.backbones import EXTRACTORS, Extractor, extractor_of
 from harness.specs.network import Network
 from harness.specs.resizers import Size, build_resizer, round_up
 from harness.tools.init import first_config
+from harness.tools.init.anchor_search import anchors_of, refit
 from harness.tools.init.first_config import DEFAULT_MODEL, Choices, Draft, Task
 
 _SIDES = {"extra_maps": (320,), "fpn": (384, 512, 640)}
@@ -49,12 +51,16 @@ _KEYPOINT_FIELDS = r"keypoint_estimation_task|keypoint_label_map_path"
 
 def draft(task: Task, prefix: Path, network: Network | None, reporter: Reporter) -> Draft:
     """`network` is what the checkpoint's keys show, if they are of a known backbone."""
-    trained = _config_beside(prefix, network, reporter)
+    own = read_provenance(prefix)
+    trained = own.config if own else _config_beside(prefix, network, reporter)
     model = trained.model if trained else None
-    if _suits_the_default(network, model):
+    if not own and _suits_the_default(network, model):
         return first_config.draft(task, DEFAULT_MODEL, fine_tuning=True)
     if model is not None:
-        reporter.info("The model is that of the config beside the checkpoint, with your classes.")
+        origin = (
+            "that the checkpoint was trained as" if own else "in the config beside the checkpoint"
+        )
+        reporter.info(f"The model is the one {origin}, with your classes.")
     else:
         if not network:
             message = (
@@ -70,13 +76,18 @@ def draft(task: Task, prefix: Path, network: Network | None, reporter: Reporter)
 
     mask_type = _mask_type(task.data) if architecture_of(model).predicts_masks else None
     _drop_other_tasks(model, keep_masks=bool(mask_type), reporter=reporter)
+    stored, model = model, refit(model, task.data, _side_multiple(model))
+    keeps_anchors = anchors_of(model) == anchors_of(stored)
+    if trained and model is not stored:
+        change = "the input is larger" if keeps_anchors else "a fresh predictor has other anchors"
+        reporter.info(f"The checkpoint's anchors miss most boxes of a class, so {change}.")
     choices = _choose(model, task)
     _adapt(model, task.facts["num_classes"], choices)
     values = choices._asdict() | task.facts
     values |= {
         "model_block": textwrap.indent(text_format.MessageToString(model), "  "),
         "checkpoint_type": "classification" if network and not network.has_neck else "detection",
-        "loads_predictor": trained is not None,
+        "loads_predictor": trained is not None and keeps_anchors,
         "model_garden_backbone": trained.harness.model_garden_backbone if trained else "",
         "mask_type": mask_type,
         "eval_batch_size": min(8, choices.batch_size),
@@ -167,22 +178,24 @@ def _model_from_keys(network: Network, data: Dataset) -> messages.DetectionModel
             setattr(owner, name, value)
 
     spec, sides = architecture_of(model), _SIDES.get(extractor.neck, _OTHER_SIDES)
-    multiple = max(32, spec.canvas_stride, extractor.backbone.inner_stride or 1)
+    multiple = _side_multiple(model)
     (height, width), placed = first_config.choose_size(data, sides, multiple, _SMALL_BOX)
     resizer = block.image_resizer.fixed_shape_resizer
     resizer.height, resizer.width = (round_up(n, multiple) for n in (height, width))
     if network.is_grayscale:
         resizer.convert_to_grayscale = True
     for anchors in _blocks(model, "MultiscaleAnchorGenerator"):
-        chosen, _ = first_config.choose_anchors(placed, spec.levels)
-        anchors.min_level, anchors.max_level = spec.levels[0], spec.levels[-1]
-        anchors.anchor_scale, anchors.scales_per_octave = chosen.scale, chosen.scales_per_octave
-        anchors.aspect_ratios[:] = chosen.aspect_ratios
+        first_config.choose_anchors(placed, spec.levels).write_to(anchors)
     for anchors in _blocks(model, "SsdAnchorGenerator"):
         anchors.num_layers = len(spec.levels)
         small = float(np.quantile(placed.sides, 0.25)) / min(height, width)
         anchors.min_scale = round(min(max(small, 0.05), 0.2), 2)
     return model
+
+
+def _side_multiple(model: messages.DetectionModel) -> int:
+    spec = architecture_of(model)
+    return max(32, spec.canvas_stride, spec.extractor.backbone.inner_stride or 1)
 
 
 def _blocks(message: Message, kind: str | None = None) -> list[Message]:
@@ -230,6 +243,7 @@ def _choose(model: messages.DetectionModel, task: Task) -> Choices:
         anchors=None,
         matched=None,
         max_boxes=first_config.box_limit(data),
+        max_detections=first_config.detections_to_keep(data),
         batch_size=batch_size,
         steps=steps,
         epochs=epochs,
@@ -246,7 +260,7 @@ def _adapt(model: messages.DetectionModel, num_classes: int, choices: Choices) -
         norm.decay = min(norm.decay, choices.batch_norm_decay)
     for nms in _blocks(model, "BatchNonMaxSuppression"):
         nms.score_threshold = _LOWEST_SCORE  # TensorFlow 1's archives say 0.3, which lowers mAP.
-        nms.max_detections_per_class = max(nms.max_detections_per_class, choices.max_boxes)
-        nms.max_total_detections = max(nms.max_total_detections, choices.max_boxes)
+        nms.max_detections_per_class = max(nms.max_detections_per_class, choices.max_detections)
+        nms.max_total_detections = max(nms.max_total_detections, choices.max_detections)
     for centres in _blocks(model, "ObjectCenterParams"):
-        centres.max_box_predictions = max(centres.max_box_predictions, choices.max_boxes)
+        centres.max_box_predictions = max(centres.max_box_predictions, choices.max_detections)

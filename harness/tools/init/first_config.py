@@ -10,24 +10,28 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from harness.config.schema import Pipeline
 from harness.config.syntax import quote
 from harness.records.dataset import Dataset
-from harness.rules.anchor_fit import Multiscale, PlacedBoxes, best_overlaps, place_boxes
+from harness.rules.anchor_fit import MATCHED, Multiscale, PlacedBoxes, best_overlaps, place_boxes
+from harness.rules.scores import detection_limit
 from harness.specs.resizers import FixedShape, Size, round_up
+from harness.tools.init.anchor_search import refit
 from harness.tools.scan.plans import DEFAULT_MAX_BOXES
 
 _SMALLEST_SIDE = 64
 _SMALL_BOX = 16  # pixels; the input grows until all but a tenth of the boxes reach this
 _MOST_OBLONG = 4
 _LEVELS = range(3, 8)
+OTHER_LEVELS = (_LEVELS, range(2, 6), range(2, 8), range(2, 9))  # for boxes that need them
 FEWEST_LEVELS = 3
 _ANCHOR_SCALES = (4.0, 3.0, 2.5, 2.0, 1.5, 1.0)
 _ASPECT_RATIOS = ((1.0, 2.0, 0.5), (1.0, 2.0, 0.5, 4.0, 0.25))
-_MATCHED = 0.5
 _WORTHWHILE = 0.02  # the fraction of boxes that unusual anchors must win
 _EPOCHS, FINE_TUNING_EPOCHS = 100, 40
 _FEWEST_STEPS, _MOST_STEPS = 1000, 100_000
 _SHORT_RUN = 5000
+_USUAL_DETECTIONS = 100
 
 _USUAL = {"mask_type": None, "eval_batch_size": 8}
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL)
@@ -54,6 +58,7 @@ class Choices(NamedTuple):
     anchors: Multiscale | None  # None where the model has its own
     matched: float | None  # the fraction of boxes that the anchors match
     max_boxes: int
+    max_detections: int
     batch_size: int
     steps: int
     epochs: int
@@ -91,7 +96,9 @@ def choose(model: Template, task: Task, *, fine_tuning: bool) -> Choices:
     data, replicas, epochs, _ = task
     size, placed = choose_size(data, model.sides, model.multiple, _SMALL_BOX)
     # A level whose map is one cell adds nothing, but a checkpoint has weights for all of them.
-    anchors, matched = choose_anchors(placed, _LEVELS if fine_tuning else useful_levels(size))
+    usual_anchors = choose_anchors(placed, _LEVELS if fine_tuning else useful_levels(size))
+    levels = () if fine_tuning else OTHER_LEVELS
+    size, anchors, matched = fit_each_class(data, size, usual_anchors, model.multiple, levels)
 
     batch_size = model.batch_size // (2 if math.prod(size) > 2 * model.sides[0] ** 2 else 1)
     batch_size = fit_batch(batch_size, data, replicas)
@@ -104,6 +111,7 @@ def choose(model: Template, task: Task, *, fine_tuning: bool) -> Choices:
         anchors,
         matched,
         max_boxes=box_limit(data),
+        max_detections=detections_to_keep(data),
         batch_size=batch_size,
         steps=steps,
         epochs=epochs,
@@ -121,6 +129,11 @@ def median_aspect(data: Dataset) -> float:
 
 def box_limit(data: Dataset) -> int:
     return max(DEFAULT_MAX_BOXES, int(data.records[data.usable]["box_count"].max()))
+
+
+def detections_to_keep(data: Dataset) -> int:
+    fullest = int(data.records[data.usable]["box_count"].max())
+    return max(_USUAL_DETECTIONS, detection_limit(fullest))
 
 
 def choose_size(
@@ -174,13 +187,30 @@ def _size(side: float, aspect: float, multiple: int) -> Size:
 
 def choose_anchors(
     placed: PlacedBoxes, levels: range, scales: Sequence[float] = _ANCHOR_SCALES
-) -> tuple[Multiscale, float]:
+) -> Multiscale:
     """The most usual anchors that match nearly as many boxes as the best do."""
     candidates = [Multiscale(levels, s, ratios, 2) for ratios in _ASPECT_RATIOS for s in scales]
     overlaps = (best_overlaps(placed.corners, each.grids(placed.canvases)) for each in candidates)
-    fractions = [float((found >= _MATCHED).mean()) for found in overlaps]
+    fractions = [float((found >= MATCHED).mean()) for found in overlaps]
     pairs = zip(candidates, fractions, strict=True)
-    return next(pair for pair in pairs if pair[1] >= max(fractions) - _WORTHWHILE)
+    return next(anchors for anchors, fraction in pairs if fraction >= max(fractions) - _WORTHWHILE)
+
+
+def fit_each_class(
+    data: Dataset, size: Size, anchors: Multiscale, multiple: int, levels: Sequence[range]
+) -> tuple[Size, Multiscale, float]:
+    """Returns a size and anchors that miss no class, and the fraction of boxes that they match."""
+    model = Pipeline().model
+    resizer = model.ssd.image_resizer.fixed_shape_resizer
+    resizer.height, resizer.width = size
+    anchors.write_to(model.ssd.anchor_generator.multiscale_anchor_generator)
+    fitted = refit(model, data, multiple, levels).ssd
+    resizer = fitted.image_resizer.fixed_shape_resizer
+    size = resizer.height, resizer.width
+    anchors = Multiscale.of(fitted.anchor_generator.multiscale_anchor_generator)
+    placed = place_boxes(data, FixedShape(size=size))
+    overlaps = best_overlaps(placed.corners, anchors.grids(placed.canvases))
+    return size, anchors, float((overlaps >= MATCHED).mean())
 
 
 def fill_template(name: str, values: dict[str, Any]) -> str:

@@ -28,7 +28,10 @@ def draft(task: Task, model: str) -> Draft:
 def _choose(task: Task) -> Choices:
     data, replicas, epochs, _ = task
     size, placed = first_config.choose_size(data, _SIDES, _MULTIPLE, _SMALL_BOX)
-    anchors, matched = _anchors(placed, first_config.useful_levels(size))
+    usual = _anchors(placed, first_config.useful_levels(size))
+    size, anchors, matched = first_config.fit_each_class(
+        data, size, usual, _MULTIPLE, first_config.OTHER_LEVELS
+    )
 
     examples = int(data.usable.sum()) * (epochs or FINE_TUNING_EPOCHS)
     batch_size = next((n for n in _BATCH_SIZES if examples >= n * _ENOUGH_STEPS), _BATCH_SIZES[-1])
@@ -40,6 +43,7 @@ def _choose(task: Task) -> Choices:
         anchors,
         matched,
         max_boxes=first_config.box_limit(data),
+        max_detections=first_config.detections_to_keep(data),
         batch_size=batch_size,
         steps=steps,
         epochs=epochs,
@@ -49,7 +53,7 @@ def _choose(task: Task) -> Choices:
     )
 
 
-def _anchors(placed: PlacedBoxes, levels: range) -> tuple[Multiscale, float]:
+def _anchors(placed: PlacedBoxes, levels: range) -> Multiscale:
     """They span the boxes' sizes. A level that no box reaches would learn only the background."""
     smallest, largest = np.quantile(placed.sides, [0.02, 0.995])
     scale = min(max(round(2 * smallest / 2**levels.start) / 2, 1.5), 4.0)

@@ -48,6 +48,8 @@ def test_no_box_is_cut_from_a_crowded_image(project):
     project.write_train({0: one_box(**sides, text=["square"] * 150)})
     path, config = init(project)
     assert config.train_input_reader.max_number_of_boxes == 150
+    nms = config.model.ssd.post_processing.batch_non_max_suppression
+    assert (nms.max_detections_per_class, nms.max_total_detections) == (300, 300)
     assert grave(harness.lint(path, data=True)) == []
 
 
