@@ -36,16 +36,40 @@ class Runs(NamedTuple):
     corner: tuple[int, int] | None = None  # With this top and left, they go along a patch's rows.
 
     def pixels(self) -> Pixels:
+        counts = self._checked()
+        flat = np.repeat(np.arange(len(counts)) % 2 == 1, counts)
+        return flat.reshape((self.height, self.width), order="C" if self.corner else "F")
+
+    def spans(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Returns where each run of the mask's own pixels starts, and where it has ended."""
+        ends = np.cumsum(counts := self._checked())[1::2]
+        lengths = counts[1::2]
+        return (ends - lengths)[lengths > 0], ends[lengths > 0]
+
+    def bounds(self) -> Box:
+        (starts, ends), (top, left) = self.spans(), self.corner or (0, 0)
+        if not len(starts):
+            return top, left, top, left
+        length = self.width if self.corner else self.height
+        first_lines, firsts = divmod(starts, length)
+        last_lines, lasts = divmod(ends - 1, length)
+        lines = int(first_lines[0]), int(last_lines[-1]) + 1
+        wraps = (first_lines < last_lines).any()
+        along = (0, length) if wraps else (int(firsts.min()), int(lasts.max()) + 1)
+        rows, columns = (lines, along) if self.corner else (along, lines)
+        return top + rows[0], left + columns[0], top + rows[1], left + columns[1]
+
+    def unpacked(self) -> "Runs":
+        """Returns it with its counts as numbers, which are quicker to use again."""
+        return self._replace(counts=self._checked().tolist())
+
+    def _checked(self) -> NDArray[np.int64]:
         counts = _uncompressed(self.counts) if isinstance(self.counts, str) else self.counts
         if not (min(self.height, self.width) > 0 and self.height * self.width <= MAX_PIXELS):
             raise ValueError(f"its mask cannot be {self.width} x {self.height} pixels")
         if min(counts, default=0) < 0 or sum(map(int, counts)) != self.height * self.width:
             raise ValueError(f"its mask's runs do not fill {self.width} x {self.height} pixels")
-        flat = np.repeat(np.arange(len(counts)) % 2 == 1, np.array(counts, np.int64))
-        return flat.reshape((self.height, self.width), order="C" if self.corner else "F")
-
-    def bounds(self) -> Box:
-        return bounds_of(self.pixels(), self.corner or (0, 0))
+        return np.array(counts, np.int64)
 
 
 class Patch(NamedTuple):

@@ -184,7 +184,7 @@ def _layout(annotations: AnnotationSet, label_map: LabelMap, options: PackOption
         ("--masks", "an outline", options.masks and all(i.outline is None for i in objects)),
         ("--keypoints", "a keypoint", options.keypoints and not any(i.keypoints for i in objects)),
     ):
-        if is_absent and objects:
+        if is_absent and objects and not any(errors_in(s.findings) for s in annotations.samples):
             message = f"{flag} was given, but no object has {what}, so nothing was written"
             remedy = f"leave {flag} out, or choose an export that has them"
             raise HarnessError(Place(str(options.source)).invalid(message, remedy))

@@ -8,10 +8,12 @@ from typing import Any
 
 from harness.findings.finding import Finding, Severity
 from harness.findings.render import plural
+from harness.tools.pack.numbers import is_number
 from harness.tools.pack.samples import Object, Place, Remark, Remarks, Sample
 
 _UNUSED_FIELD = "field"  # in place of a code: all such remarks make one finding
 _LISTED_FIELDS = 20
+_ANGLES = ("rotation", "angle", "theta")
 
 # Spreadsheets write these in their own language.
 _TRUE = "1 true yes y t x on ja wahr waar sant sand vrai oui verdadero vero verdadeiro sí si sim "
@@ -20,7 +22,7 @@ _FALSE = "0 -1 - false no n f off nein nee nej falsch onwaar falskt falsk faux n
 _FALSE += "epätosi ложь нет none null nan n/a na unspecified unknown"
 _TRUTHS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys([*_FALSE.split(), ""], False)
 _MARKS = {
-    **dict.fromkeys(("iscrowd", "crowd", "isgroupof"), "is_crowd"),
+    **dict.fromkeys(("iscrowd", "crowd", "isgroupof", "ignore"), "is_crowd"),
     **dict.fromkeys(("difficult", "isdifficult"), "is_difficult"),
     **dict.fromkeys(("truncated", "istruncated"), "is_truncated"),
 }
@@ -45,6 +47,7 @@ CONFIDENCE = assumed(
 )
 ROTATED = assumed("this box is rotated, and is packed as the upright box around it")
 ENCLOSED = assumed("this shape has no box of its own, and gets the box around it")
+_IGNORED = assumed('this box is marked "ignore", and is packed as a crowd, which is not scored')
 NO_AREA = "it encloses nothing, so it has no box"
 
 
@@ -68,7 +71,19 @@ def with_fields(sample: Sample, item: Object, fields: Mapping[str, Any]) -> Obje
             sample.remarks.add(item.place, assumed(message, "write 1 or 0", "warning"))
         elif is_set:
             item = item._replace(**{mark: True})  # type: ignore[arg-type]
+            if tidy(name) == "ignore":
+                sample.remarks.add(item.place, _IGNORED)
     return item
+
+
+def require_upright(fields: Mapping[str, Any]) -> None:
+    """Raises ValueError if a plain box has an angle, which would put it somewhere else."""
+    for name, value in fields.items():
+        if tidy(name) in _ANGLES and is_number(str(value)) and re.search("[1-9]", str(value)):
+            raise ValueError(
+                f'its "{name}" is {value}, of an unknown unit and pivot; give its four corners '
+                "instead or, if it does not turn the box, give that field another name"
+            )
 
 
 def notice_unused(
@@ -87,14 +102,11 @@ def notice_unused(
 
 @lru_cache(maxsize=2**12)
 def unused(name: str) -> Remark:
-    if tidy(name) in ("rotation", "angle", "theta"):
+    if tidy(name) in _ANGLES:
         message = (
             f'"{name}" is ignored, since its unit and pivot are unknown: the box is not turned'
         )
         return Remark("annotation-unused", "warning", message, "export upright boxes, or outlines")
-    if tidy(name) == "ignore":
-        message = f'"{name}" has no effect: this box is packed like any other'
-        return Remark("annotation-unused", "warning", message, "remove it, or mark it iscrowd")
     return Remark(_UNUSED_FIELD, "note", f'"{name}"')
 
 

@@ -215,8 +215,8 @@ def test_a_label_maps_keypoints_are_followed(tmp_path):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        (coco_of({"keypoints": [1, 1, 2]}, {"keypoints": [1, 1]}), "holds 2 numbers"),
-        (coco_of({"keypoints": [1, 1, 2]}, {"keypoints": [1, 1, 0.7]}), "not 0, 1 or 2"),
+        (coco_of({"keypoints": [20, 9, 2]}, {"keypoints": [1, 1]}), "holds 2 numbers"),
+        (coco_of({"keypoints": [20, 9, 2]}, {"keypoints": [1, 1, 0.7]}), "not 0, 1 or 2"),
         (
             yolo_of(f"{YOLO} .2 .2 .3 .3\n{YOLO} .2 .2", "names: [cat]\nkpt_shape: [2, 2]"),
             "not the 4",

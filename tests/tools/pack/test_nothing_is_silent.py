@@ -106,18 +106,13 @@ CASES = {
     ),
     "corners under a CSV's w and h": (
         table("filename,width,height,class,xmin,ymin,w,h", "80,40,cat,30,20,70,35"),
-        [("cat", 30, 20, 80, 40)],
+        [],
         "may be its far corner",
     ),
     "a CSV in percent": (
         table("filename,xmin (%),ymin (%),xmax (%),ymax (%)", "10,5,40,30"),
         [],
         "is not in pixels",
-    ),
-    "a CSV with a box in one cell": (
-        table("image_id,width,height,bbox", '80,40,"[10.0, 5.0, 30.0, 25.0]"'),
-        [],
-        "a whole box in one cell",
     ),
     "a score in the class's field": (
         labelme_of(("0.9", *RECTANGLE[1:])),
@@ -186,7 +181,7 @@ CASES = {
     ),
     "COCO's corners, by fit": (
         coco_of({"bbox": [30, 5, 70, 30]}),
-        [("cat", 30, 5, 80, 35)],
+        [],
         "may hold [xmin",
     ),
     "COCO's sides that could be corners": (coco_of({"area": 750}), [CAT], ""),
@@ -251,7 +246,7 @@ CASES = {
     "a comma in one of several names": (yolo_of(CENTRED, 'names: [cat, "dog, wild"]'), [CAT], ""),
     "two images for one YOLO file": (yolo_of(CENTRED) | {"a.png": None}, [], "could be"),
     "a spare column": (with_column("weather", "rain"), [CAT], '"weather" (1)'),
-    "an angle column": (with_column("angle", "30"), [CAT], "the box is not turned"),
+    "an angle column": (with_column("angle", "30"), [], "unknown unit and pivot"),
     "a note of two lines": (with_column("notes", '"one,\ntwo"', ""), [CAT] * 2, '"notes"'),
     "an open quote": (with_column("notes", "", '"check', ""), [], "line 3: a quote opens"),
     "a ditto mark": (
@@ -359,10 +354,10 @@ CASES = {
             region("rectangle", "", {"id": "r"}, **PERCENT),
             region("labels", "cat", {"id": "r"}, **PERCENT),
             region("choices", "old", {"id": "r"}),
-            region("brushlabels", "dog", rle=[1]),
+            region("vectorlabels", "dog", vertices=[]),
         ),
         [CAT],
-        "brush region is left out",
+        "vector region is left out",
     ),
     "Label Studio's upload": (
         {"my cat.jpg": None}

@@ -12,7 +12,14 @@ from typing import Any
 from harness.findings.finding import HarnessError
 from harness.records.example import Box
 from harness.tools.pack.classes import is_placeholder
-from harness.tools.pack.corners import as_corners, fit_only_as_corners
+from harness.tools.pack.corners import (
+    as_centred,
+    as_corners,
+    fit_only_as_centres,
+    fit_only_as_corners,
+    overlap,
+)
+from harness.tools.pack.formats.coco_runs import goes_by_rows
 from harness.tools.pack.json_files import (
     EXPORT_AGAIN,
     Entry,
@@ -25,15 +32,18 @@ from harness.tools.pack.json_files import (
     size_in,
     text_in,
 )
+from harness.tools.pack.keypoints import around_points, check_units, with_area
 from harness.tools.pack.outlines import Polygon, Runs, Shape, around, rectangle, turned
 from harness.tools.pack.remarks import (
     ENCLOSED,
     KEYPOINTS,
     OUTLINES,
     ROTATED,
+    assumed,
     inconsistent,
     left_out,
     notice_unused,
+    require_upright,
     with_fields,
 )
 from harness.tools.pack.request import Request
@@ -49,9 +59,14 @@ _READ = {"id", "image_id", "category_id", "bbox", "area", "segmentation", "attri
 _READ |= {"keypoints", "num_keypoints"}
 _SIDES = ("x", "y", "width", "height"), ("left", "top", "width", "height"), ("x", "y", "w", "h")
 
+_BY_ROWS = "this mask fits its object only if its runs are read by rows; COCO's go by columns"
 _APART = inconsistent(
     'this "bbox" is not the box around its "segmentation"; the bbox is packed',
     "check that it is [x, y, width, height], with x and y at the top left",
+)
+_BRUSHED = assumed(
+    'this mask is packed as an object: CVAT marks every mask "iscrowd", crowd or not',
+    'to keep a true crowd, give it a checkbox attribute named "crowd" in CVAT',
 )
 _SLIVER = left_out("polygon", "it has under three corners")
 
@@ -80,6 +95,8 @@ class _Reader:
         self._used: set[str] = set()
         self._may_be_corners = True  # until a bbox shows that it is not x1, y1, x2, y2
         self._votes: Counter[str] = Counter()
+        self._masks: Counter[bool] = Counter()  # by whether their runs go along the rows
+        self._first_by_rows: Place | None = None
 
     def read(self) -> AnnotationSet:
         """In two passes, since the annotations may come before what they refer to."""
@@ -102,7 +119,10 @@ class _Reader:
             if key == "annotations":
                 self._add_annotation(place, value)
         self._declare_classes()
-        self._notice_corners()
+        self._check_runs()
+        self._check_boxes()
+        self._notice_crowds()
+        check_units(annotations)
         return annotations
 
     def _add_image(self, place: Place, fields: Entry) -> None:
@@ -154,22 +174,27 @@ class _Reader:
         elif attributes:
             others["attributes"] = attributes
         shapes = self._shapes(sample, place, fields)
-        if fields.get("bbox") or not shapes:
-            box = self._box(sample, place, fields, shapes)
-        else:
-            sample.remarks.add(place, ENCLOSED)
-            box = around(shapes)
+        # CVAT gives every shape this attribute.
+        is_cvats = isinstance(attributes, dict) and "occluded" in attributes
+        is_mask = isinstance(fields.get("segmentation"), dict)
+        if is_cvats and is_mask and "iscrowd" not in attributes and others.pop("iscrowd", 0):
+            sample.remarks.add(place, _BRUSHED)
+        points = []
+        if fields.get("keypoints") and self._request.wants_keypoints:
+            points = self._keypoints(name, as_numbers(fields["keypoints"], "keypoints"))
+        elif fields.get("keypoints"):
+            sample.remarks.add(place, KEYPOINTS)
+        box = self._box(sample, place, fields, shapes)
         if isinstance(attributes, dict) and "rotation" in attributes and not shapes:  # CVAT's
             degrees = as_number(others.pop("rotation") or 0, "rotation")
             if degrees:
                 sample.remarks.add(place, ROTATED)
                 box = around(shapes := [turned(rectangle(box), degrees)])
-        item, points = with_fields(sample, Object(place, name, box), others), []
+        if not shapes:
+            require_upright(others)
+        item = with_fields(sample, Object(place, name, box), others)
         if fields.get("keypoints") and self._request.wants_keypoints:
-            points = self._keypoints(name, as_numbers(fields["keypoints"], "keypoints"))
             item = item._replace(area=as_number(fields.get("area") or 0, "area"))
-        elif fields.get("keypoints"):
-            sample.remarks.add(place, KEYPOINTS)
         self._request.add(sample, item, shapes, points)
 
     def _class_of(self, fields: Entry) -> str:
@@ -196,15 +221,42 @@ class _Reader:
         return whole
 
     def _box(self, sample: Sample, place: Place, fields: Entry, shapes: list[Shape]) -> Box:
+        """Returns the bbox or, if that is missing or empty, the box of its outline or keypoints."""
+        box = self._given_box(sample, place, fields, shapes) if fields.get("bbox") else None
+        is_whole = box is not None and box[0] != box[2] and box[1] != box[3]
+        if shapes and isinstance(shapes[0], Runs) and (self._request.outlines or not is_whole):
+            self._check_order(sample, place, shapes[0], box if is_whole else None)
+        if box and is_whole:
+            return box
+        if shapes:
+            sample.remarks.add(place, ENCLOSED)
+            return around(shapes)
+        values = as_numbers(fields.get("keypoints"), "keypoints")
+        triples = zip(values[::3], values[1::3], values[2::3], strict=False)
+        if not (points := [Keypoint("", y, x) for x, y, seen in triples if seen]):
+            return box or self._given_box(sample, place, fields, shapes)
+        if not (box and any(box)):
+            sample.remarks.add(place, ENCLOSED)
+            box = around_points(points)
+        return with_area(box, sample, place)
+
+    def _given_box(self, sample: Sample, place: Place, fields: Entry, shapes: list[Shape]) -> Box:
         x, y, third, fourth = _bbox(fields.get("bbox"))
         box, corners = (y, x, y + fourth, x + third), (y, x, fourth, third)
+        if not any(box):  # It stands for none.
+            return box
         self._may_be_corners &= third > x and fourth > y
         if shapes and isinstance(shapes[0], Polygon):
             outline = around(shapes)
-            fit, fit_of_corners = _overlap(box, outline), _overlap(corners, outline)
+            fit, fit_of_corners = overlap(box, outline), overlap(corners, outline)
             if abs(fit - fit_of_corners) > 0.1:
                 self._votes["corners" if fit_of_corners > max(fit, 0.9) else "sides"] += 1
             if fit < 0.5 and min(third, fourth) > 2:
+                if overlap(as_centred(box), outline) > 0.9 > fit_of_corners:
+                    raise ValueError(
+                        'its "bbox" starts with its centre, as its "segmentation" shows, and not '
+                        "with its top left corner"
+                    )
                 sample.remarks.add(place, _APART)
         elif self._may_be_corners and isinstance(area := fields.get("area"), int | float) and area:
             if _is_near(area, third * fourth):
@@ -212,6 +264,30 @@ class _Reader:
             elif not shapes and _is_near(area, (third - x) * (fourth - y)):
                 self._votes["corners"] += 1
         return box
+
+    def _check_order(self, sample: Sample, place: Place, runs: Runs, box: Box | None) -> None:
+        if sample.size not in (None, (runs.height, runs.width)):
+            return  # Drawing it will say so.
+        self._masks[by_rows := goes_by_rows(runs.unpacked(), box)] += 1
+        if by_rows:
+            self._first_by_rows = self._first_by_rows or place
+            raise ValueError(_BY_ROWS)
+
+    def _check_runs(self) -> None:
+        """Some masks fit their boxes either way, so many that go by rows condemn the rest."""
+        if self._first_by_rows and self._masks[True] > self._masks.total() / 10:
+            message = f"{_BY_ROWS}; that shows in {self._masks[True]:,} of {self._masks.total():,}"
+            remedy = "encode each with pycocotools.mask.encode(numpy.asfortranarray(mask))"
+            raise HarnessError(self._first_by_rows.invalid(message, remedy))
+
+    def _notice_crowds(self) -> None:
+        objects = [item for sample in self._annotations.samples for item in sample.objects]
+        if len(crowds := [item for item in objects if item.is_crowd]) > len(objects) / 2:
+            message = f"{len(crowds):,} of the {len(objects):,} objects are marked as crowds, "
+            message += "which are not scored"
+            remedy = 'fix: if they are single objects, set "iscrowd" to 0, for masks as runs too'
+            finding = crowds[0].place.assumed(message, remedy, severity="warning")
+            self._annotations.findings.append(finding)
 
     def _keypoints(self, name: str, values: list[float]) -> list[Keypoint]:
         if name not in self._annotations.keypoints:
@@ -252,14 +328,14 @@ class _Reader:
             annotations.about_ids.append(self._categories["0"][0].assumed(message))
             annotations.classes = {name: (number or 0) + 1 for name, number in classes.items()}
 
-    def _notice_corners(self) -> None:
-        """Converters often fill bbox with two corners."""
+    def _check_boxes(self) -> None:
+        """Converters often fill bbox with two corners, or start it with the centre."""
         samples = [sample for sample in self._annotations.samples if sample.objects]
-        if not (samples and self._may_be_corners):
+        if not samples:
             return
         place, corners = samples[0].objects[0].place, "[xmin, ymin, xmax, ymax]"
         remedy = "write it as [x, y, width, height]"
-        if self._votes["corners"] and not self._votes["sides"]:
+        if self._may_be_corners and self._votes["corners"] and not self._votes["sides"]:
             for sample in samples:
                 sample.objects = [i._replace(box=as_corners(i.box)) for i in sample.objects]
                 sample.remarks.seen.pop(_APART, None)
@@ -267,9 +343,12 @@ class _Reader:
             finding = place.assumed(message, f"fix: {remedy}", severity="warning")
             self._annotations.findings.append(finding)
             return
-        if fit_only_as_corners(samples) and not self._votes["sides"]:
+        if self._may_be_corners and not self._votes["sides"] and fit_only_as_corners(samples):
             message = f'"bbox" may hold {corners}: only then does every box fit in its image'
-            self._annotations.findings.append(place.inconsistent(message, f"if so, {remedy}"))
+            raise HarnessError(place.invalid(message, f"{remedy}, or clip it to the image"))
+        if fit_only_as_centres(samples):
+            message = '"bbox" may start with the centre: only then does every box fit in its image'
+            raise HarnessError(place.invalid(message, f"{remedy}, or clip it to the image"))
 
 
 def _file_name(fields: Entry) -> str:
@@ -301,15 +380,6 @@ def _segmentation(value: Any) -> list[Shape]:
     if any(len(as_list(part, "segmentation")) % 2 for part in parts):
         raise ValueError('its "segmentation" has a polygon with an odd count of numbers')
     return [Polygon(as_numbers(part, "segmentation")) for part in parts if part]
-
-
-def _overlap(one: Box, other: Box) -> float:
-    """Intersection over union."""
-    height = min(one[2], other[2]) - max(one[0], other[0])
-    width = min(one[3], other[3]) - max(one[1], other[1])
-    if min(height, width) <= 0 or not (shared := height * width):
-        return 0.0
-    return shared / (sum((box[2] - box[0]) * (box[3] - box[1]) for box in (one, other)) - shared)
 
 
 def _is_near(area: float, expected: float) -> bool:

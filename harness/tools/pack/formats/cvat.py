@@ -161,9 +161,10 @@ def _add_shape(drawing: Drawing, shape: Element) -> None:
     if shape.tag == "points":
         is_hidden = bool(truth(fields.pop("occluded", "")))
         notice_unused(drawing.sample.remarks, place, fields)
-        for number, (x, y) in enumerate(points := _points(shape), 1):
-            label = f"{name}_{number}" if len(points) > 1 else name
-            drawing.add_point(place, group, Keypoint(label, y, x, is_hidden))
+        places = _points(shape)
+        labels = [f"{name}_{n + 1}" for n in range(len(places))] if places[1:] else [name]
+        points = [Keypoint(n, y, x, is_hidden) for n, (x, y) in zip(labels, places, strict=True)]
+        drawing.add_points(place, group, name, points)
         return
     item = with_fields(drawing.sample, Object(place, name, (0, 0, 0, 0)), fields)
     if shape.tag == "box":

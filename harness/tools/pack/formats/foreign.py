@@ -92,12 +92,6 @@ _KNOWN = [
         f"{_ADD_HEADER}: filename,xmin,ymin,xmax,ymax,class",
     ),
     Foreign(
-        "CSV with a whole box in one cell",
-        r"(?![\[{<])(?!.*(?:\bx|x.?min|left|_x))(?=.*\bb?box(?:es)?\b).*\n"
-        rf'.*"[\[(]+{_N}(?:, ?{_N}){{3}}[\])]',
-        "give each number its own column: xmin,ymin and then xmax,ymax or box_width,box_height",
-    ),
-    Foreign(
         "keras-yolo3's text, with a line for each image",
         rf"{_IMAGE} (?:{_N},){{4}}\d",
         "export the set as YOLO text with a file for each image, or as COCO JSON",

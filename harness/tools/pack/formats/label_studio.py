@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.tools.pack.folders import folded, is_image
+from harness.tools.pack.formats.label_studio_brush import read_brush
 from harness.tools.pack.grouping import Drawing
 from harness.tools.pack.json_files import (
     EXPORT_AGAIN,
@@ -36,9 +37,11 @@ _GEOMETRY = {
     "ellipse": ("x", "y", "radiusx", "radiusy"),
     "keypoint": ("x", "y"),
     "polygon": (),
+    "brush": (),
 }
 _ABOUT_REGIONS = ("choices", "textarea", "rating", "taxonomy", "number", "datetime")
-_READ = {"points", "closed", "rotation", *(key for keys in _GEOMETRY.values() for key in keys)}
+_READ = {"points", "closed", "rotation", "format", "rle"}
+_READ |= {key for keys in _GEOMETRY.values() for key in keys}
 
 _NOT_DONE = left_out(
     "task",
@@ -55,6 +58,7 @@ _TURNED_VIEW = assumed(
     "check it with harness show; old releases saved the turned coordinates",
     "warning",
 )
+_ERASED = left_out("brush region", "all of it was erased", severity="note")
 _SIZES_DIFFER = inconsistent("this task's regions differ in their image's size", "check them")
 
 
@@ -115,12 +119,14 @@ def _regions(sample: Sample, results: list[object]) -> list[Entry]:
     regions: dict[object, Entry] = {}
     for number, result in enumerate(entry(result, "result") for result in results):
         kind = as_text(result.get("type")).lower()
-        shape = kind.removesuffix("labels")
+        shape = "brush" if kind == "magicwand" else kind.removesuffix("labels")
         value = entry(result.get("value"), "value")
         is_drawn = value.keys() & {"x", "points", "rle", "vertices", "sequence", "imagedataurl"}
         # Choices and texts repeat the geometry of the region that they are about.
         if is_drawn and shape not in (*_GEOMETRY, *_ABOUT_REGIONS) and kind != "labels":
             why = "that shape is not read; draw polygons, or convert it to COCO JSON"
+            if "imagedataurl" in value or value.get("closed"):  # It would be taught as background.
+                raise ValueError(f"it has a {shape} region, and {why}")
             sample.remarks.add(sample.place, left_out(f"{shape or 'untyped'} region", why))
         elif shape and shape not in _GEOMETRY:
             sample.remarks.add(sample.place, unused(kind))
@@ -151,13 +157,16 @@ def _add_region(drawing: Drawing, region: Entry) -> None:
     numbers = [as_number(value.get(key), key) / 100 for key in _GEOMETRY[kind]]  # from percent
     if kind == "keypoint":
         parent = as_text(region.get("parentid") or region.get("parent_id"))
-        drawing.add_point(place, parent, Keypoint(name, numbers[1], numbers[0]))
+        drawing.add_points(place, parent, name, [Keypoint(name, numbers[1], numbers[0])])
         return
     fields = {key: item for key, item in value.items() if key not in _READ}
     fields |= {"score": region.get("score")} if region.get("origin") == "prediction" else {}
     item = with_fields(
         sample, Object(place, name, (0, 0, 0, 0)), fields | {"meta": region.get("meta")}
     )
+    if kind == "brush":
+        _add_brush(drawing, item, region, size)
+        return
     if kind == "polygon":
         shape = polygon([number / 100 for number in as_points(value.get("points"), "points")])
     elif kind == "ellipse":
@@ -172,6 +181,22 @@ def _add_region(drawing: Drawing, region: Entry) -> None:
         drawing.add_box(item._replace(box=shape.bounds()), region["key"])
         return
     drawing.add_shape(item, region["key"], shape)
+
+
+def _add_brush(drawing: Drawing, item: Object, region: Entry, size: tuple[int, int] | None) -> None:
+    if not size:
+        raise ValueError('a brush region has no "original_width" and "original_height"')
+    if size != drawing.sample.size:
+        raise ValueError("its regions differ in their image's size, so a brush region fits none")
+    if not (data := as_list(region["value"].get("rle"), "rle")):
+        raise ValueError('a brush region has no "rle"')
+    (height, width), runs = size, read_brush(data, *size)
+    top, left, bottom, right = runs.bounds()
+    if top == bottom:
+        drawing.sample.remarks.add(item.place, _ERASED)
+    else:
+        box = top / height, left / width, bottom / height, right / width
+        drawing.add_shape(item, region["key"], runs, box)
 
 
 def _turned(

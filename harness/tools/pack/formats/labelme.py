@@ -111,7 +111,7 @@ def _add_shape(drawing: Drawing, place: Place, fields: Entry) -> None:
     others |= fields["flags"] if isinstance(fields.get("flags"), dict) else {}
     if kind == "point":
         notice_unused(sample.remarks, place, others)
-        drawing.add_point(place, group, Keypoint(name, points[1], points[0]))
+        drawing.add_points(place, group, name, [Keypoint(name, points[1], points[0])])
         return
     if kind in ("rotation", "oriented_rectangle"):  # Its corners are turned already.
         sample.remarks.add(place, ROTATED)

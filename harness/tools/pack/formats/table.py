@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.findings.finding import HarnessError
-from harness.tools.pack.corners import fit_only_as_corners
+from harness.tools.pack.corners import fit_only_as_centres, fit_only_as_corners
 from harness.tools.pack.files import read_text
 from harness.tools.pack.folders import folded
+from harness.tools.pack.formats.table_boxes import spread
 from harness.tools.pack.formats.table_header import (
     CENTRED,
     OUTLINE,
@@ -21,7 +22,14 @@ from harness.tools.pack.formats.table_header import (
 )
 from harness.tools.pack.numbers import Numbers
 from harness.tools.pack.outlines import Polygon
-from harness.tools.pack.remarks import ENCLOSED, assumed, left_out, tidy, with_fields
+from harness.tools.pack.remarks import (
+    ENCLOSED,
+    assumed,
+    left_out,
+    require_upright,
+    tidy,
+    with_fields,
+)
 from harness.tools.pack.request import Request
 from harness.tools.pack.samples import AnnotationSet, Object, Place, Sample, declared_size
 
@@ -76,13 +84,22 @@ def read(files: Sequence[Path], request: Request) -> AnnotationSet:
         except ValueError as error:
             sample.findings.append(place.invalid(str(error), "correct or remove this row"))
     annotations.samples = list(samples.values())
-    if header.box_roles == SIZED and fit_only_as_corners(annotations.samples):
-        message = "the box's width and height may be its far corner: only then does every box fit"
-        remedy = "if so, name those columns xmax and ymax"
-        annotations.findings.append(Place(file, header.line).inconsistent(message, remedy))
+    if header.box_roles == SIZED:
+        _check_sizes(annotations.samples, Place(file, header.line))
     _name_open_images_classes(annotations, files[0], request)
     annotations.classes = {i.name: None for s in annotations.samples for i in s.objects if i.name}
     return annotations
+
+
+def _check_sizes(samples: Sequence[Sample], place: Place) -> None:
+    for fit, reading, names in (
+        (fit_only_as_corners, "width and height may be its far corner", "xmax and ymax"),
+        (fit_only_as_centres, "x and y may be its centre", "x_center and y_center"),
+    ):
+        if fit(samples):
+            message = f"the box's {reading}: only then does every box fit in its image"
+            remedy = f"if so, give them columns named {names}; if not, clip the boxes to the images"
+            raise HarnessError(place.invalid(message, remedy))
 
 
 def _unwrapped(text: str) -> str:
@@ -96,6 +113,7 @@ def _read_rows(path: Path, annotations: AnnotationSet) -> tuple[Header, list[Row
         message = "there are quotes around each whole row, which are taken off"
         notes.append(Place(str(path), header.line).assumed(message))
     rows: list[Row] = []
+    lines = text.split("\n")
     try:
         for row in rows_of(text, header.delimiter):
             if row.line < header.line and not re.match("(?i)sep=", row.cells[0]):
@@ -103,16 +121,21 @@ def _read_rows(path: Path, annotations: AnnotationSet) -> tuple[Header, list[Row
             # A header comes again where files are joined end to end.
             elif row.line > header.line and row.cells != header.cells:
                 rows.append(row)
-                if row.last_line > row.line and _has_swallowed_a_row(row, header):
+                if row.last_line > row.line and _has_swallowed_a_row(row, header, lines):
                     raise _open_quote(Place(str(path), row.line))
     except csv.Error:  # A cell has grown past the module's limit.
         line = (rows[-1].last_line if rows else header.line) + 1
         raise _open_quote(Place(str(path), line)) from None
+    if header.has_box_in_one_cell:
+        header, rows = spread(header, rows, Place(str(path), header.line), notes)
     return settled(header, rows, str(path), notes), rows
 
 
-def _has_swallowed_a_row(row: Row, header: Header) -> bool:
+def _has_swallowed_a_row(row: Row, header: Header, lines: Sequence[str]) -> bool:
     """A note may run over several lines, but they do not look like rows."""
+    own = lines[row.line - 1 : row.last_line]
+    if sum(line.count(header.delimiter) >= len(header.cells) - 1 for line in own) > 1:
+        return True
     return any(
         "\n" in cell if n in header.columns.values() else _has_row(cell, header.delimiter)
         for n, cell in enumerate(row.cells)
@@ -152,6 +175,10 @@ class _Table:
                 f"this row has {len(cells)} cells, and the header has {len(header.cells)}; "
                 f'a name or a number may hold a "{header.delimiter}" with no quotes around it'
             )
+        if len(cells) < len(header.cells) and header.delimiter in cells:
+            raise ValueError("two quotes, such as ditto marks, join two of its cells into one")
+        if row.get("box") == row[header.box_roles[0]] != "":  # It could not be spread.
+            raise ValueError(f'its box is "{row["box"]}", not four numbers')
         for role in ("class", "split"):
             if _DITTO.fullmatch(folded(row.get(role, ""))):
                 raise ValueError(f"its {role} is the ditto mark {row[role]}, not written out")
@@ -173,6 +200,8 @@ class _Table:
             sample.remarks.add(place, ENCLOSED)
             box = (shapes := [Polygon(values)])[0].bounds()
         others = {name: cells[n] for n, name in self._others.items() if n < len(cells)}
+        if not shapes:
+            require_upright(others)
         item = with_fields(sample, Object(place, row.get("class", ""), box), others)
         self._request.add(sample, item, shapes)
 

@@ -30,6 +30,8 @@ _NAMES = {
         "box height": "bboxheight boxheight bboxh h",
         "width": "imagewidth imgwidth width",
         "height": "imageheight imgheight height",
+        "box": "bbox box boundingbox bboxes boxes boundingboxes boxesstring bboxxywh bboxxyxy "
+        "bboxcxcywh xywh xyxy cxcywh",
         "split": "split subset set",
     }.items()
 }
@@ -63,7 +65,12 @@ class Header(NamedTuple):
 
     @property
     def is_one(self) -> bool:
-        return len(self.columns.keys() & {"filename", *CORNERS, *CENTRED[:2]}) > 2
+        found = self.columns.keys() & {"filename", *CORNERS, *CENTRED[:2]}
+        return len(found) > 2 or self.has_box_in_one_cell
+
+    @property
+    def has_box_in_one_cell(self) -> bool:
+        return self.columns.keys() & {"filename", "box", *CORNERS, *CENTRED} == {"filename", "box"}
 
 
 def rows_of(text: str, delimiter: str) -> Iterator[Row]:

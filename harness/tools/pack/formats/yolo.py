@@ -1,6 +1,7 @@
 """YOLO: a text file for each image, with a class number, a centre and a size on each line."""
 
 import contextlib
+import math
 import os
 import re
 from collections import Counter
@@ -22,6 +23,7 @@ from harness.tools.pack.formats.yolo_settings import (
     read_settings,
 )
 from harness.tools.pack.images import missing_image, pair_files
+from harness.tools.pack.keypoints import check_units, with_area
 from harness.tools.pack.numbers import Numbers, cells_of
 from harness.tools.pack.outlines import Polygon
 from harness.tools.pack.remarks import (
@@ -37,6 +39,7 @@ from harness.tools.pack.samples import AnnotationSet, Keypoint, Object, Place, R
 _LINE = re.compile(r"\s*\d+([.,]0*)?[\s;,]+[-+.\d][-+.,;\deE\s]*$")
 _HIGHEST_CLASS = 99_999
 _SURVEYED_FILES = 200
+_FEW_LINES = 3
 
 _ADD_SHAPE = "if it is a box and keypoints, put kpt_shape: [count, 2 or 3] in data.yaml"
 _OUTLINE = assumed("this line is read as an outline, and gets the box around it", _ADD_SHAPE)
@@ -101,6 +104,7 @@ def read(files: Sequence[Path], request: Request) -> AnnotationSet:
     annotations.classes = {name: number + 1 for number, name in names.items()}
     annotations.classes = annotations.classes or {name: int(name) + 1 for name in used}
     annotations.keypoints = lines.keypoints
+    check_units(annotations)
     return annotations
 
 
@@ -151,16 +155,38 @@ class _Lines:
         cls, files: Sequence[Path], names: dict[int, str], settings: Settings, request: Request
     ) -> "_Lines":
         lines = cls(names, settings, request, settings.keypoint_shape(), {})
-        lengths, fit_pairs, fit_triples = set(), True, True
+        long_lines = set()  # those with more than a box and a confidence
         for cells, values in _sound_lines(files[:: max(1, len(files) // _SURVEYED_FILES)]):
-            lengths.add(len(values))
             lines.has_outlines |= len(values) > 6 and not _is_tracked(cells, values)
-            fit_pairs &= len(values) > 6 and len(values) % 2 == 1 and _box_holds_points(values)
-            fit_triples &= len(values) > 7 and len(values) % 3 == 2 and {*values[7::3]} <= {0, 1, 2}
-        if len(lengths) == 1 and not lines.pose:
-            lines.pose = ((lengths.pop() - 5) // 3, 3) if fit_triples else None
-            lines.may_be_pose = fit_pairs
+            if len(values) > 6:
+                long_lines.add(tuple(values))
+        if lines.pose:
+            lines._check_shape(list(long_lines))
+        elif len({len(values) for values in long_lines}) == 1:
+            lines._infer_shape(list(long_lines))
         return lines
+
+    def _check_shape(self, lines: Sequence[Sequence[float]]) -> None:
+        """Refuses a kpt_shape of x and y alone, for lines that have each point's visibility."""
+        assert self.pose
+        count, step = self.pose
+        flagged = [line for line in lines if _has_flags(line) and any(line[7::3])]
+        if step == 2 and len(flagged) > sum(any(line[5:]) for line in lines) / 2:
+            shape = f"kpt_shape: [{(len(flagged[0]) - 5) // 3}, 3]"
+            message = f"kpt_shape is [{count}, 2], but the lines fit {shape}, since every third "
+            message += "value after the box is a visibility of 0, 1 or 2"
+            raise HarnessError(self.settings.place.invalid(message, f"write {shape}"))
+
+    def _infer_shape(self, lines: Sequence[Sequence[float]]) -> None:
+        """Tells keypoints from outlines, in lines of one length with no kpt_shape."""
+        extra = len(lines[0]) - 5
+        if all(map(_has_flags, lines)):
+            self.pose = extra // 3, 3
+        elif extra % 2 == 0 and all(map(_box_holds_points, lines)):
+            self.may_be_pose = not all(map(_is_turned_box, lines))
+            is_plain = len(lines) >= _FEW_LINES and sum(map(_has_size, lines)) > len(lines) / 2
+            is_meant = self.request.wants_keypoints or (is_plain and not self.request.outlines)
+            self.pose = (extra // 2, 2) if self.may_be_pose and is_meant else None
 
     def read(self, path: Path) -> Sample:
         sample = Sample(Place(str(path)), path.stem, in_pixels=False)
@@ -220,8 +246,12 @@ class _Lines:
                 )
             sample.remarks.add(place, CONFIDENCE if value <= 1 else unused("track id or angle"))
         if extra[1:]:
+            if not extra[1].is_integer():
+                raise ValueError(f"it ends in {extra[1]:g}, which is no track id: check kpt_shape")
             sample.remarks.add(place, unused("track id"))
         box = y - height / 2, x - width / 2, y + height / 2, x + width / 2
+        if self.pose and any(rest[4:]):
+            box = with_area(box, sample, place)
         self.request.add(sample, Object(place, name, box), keypoints=points)
 
     def _name(self, number: float) -> str:
@@ -264,7 +294,25 @@ def _is_tracked(cells: list[str], values: list[float]) -> bool:
     return len(values) == 7 and cells[6].isdigit() and values[6] >= 1 and 0 <= values[5] <= 1
 
 
-def _box_holds_points(values: list[float]) -> bool:
+def _has_flags(values: Sequence[float]) -> bool:
+    return len(values) > 7 and len(values) % 3 == 2 and {*values[7::3]} <= {0, 1, 2}
+
+
+def _is_turned_box(values: Sequence[float]) -> bool:
+    """Whether it has four corners whose diagonals halve each other, as OBB lines do."""
+    return len(values) == 9 and all(
+        abs(values[n] + values[n + 4] - values[n + 2] - values[n + 6]) < 0.005 for n in (1, 2)
+    )
+
+
+def _has_size(values: Sequence[float]) -> bool:
+    """Whether its second pair lies too far from the others to be a corner of their outline."""
+    _, x, y, width, height, *points = values
+    reach = max(math.dist((x, y), point) for point in zip(points[::2], points[1::2], strict=True))
+    return math.dist((x, y), (width, height)) > 2 * reach
+
+
+def _box_holds_points(values: Sequence[float]) -> bool:
     _, x, y, width, height, *points = values
     pairs = zip(points[::2], points[1::2], strict=True)
     inside = (abs(a - x) <= width * 0.6 and abs(b - y) <= height * 0.6 for a, b in pairs if a > 0)
