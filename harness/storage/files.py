@@ -59,15 +59,6 @@ def require_free(outputs: Iterable[Path], inputs: Iterable[str | Path], *, overw
         raise stop("output-exists", message, f"fix: write somewhere else{remedy}", file=str(path))
 
 
-def is_ours(path: Path, mark: str) -> bool:
-    """Whether this is a report or picture of ours, which a new one may replace, or is empty."""
-    if not path.is_file():
-        return False
-    with open(path, "rb") as file:
-        start = file.read(512)
-    return not start or mark.encode() in start
-
-
 def _identity(path: str | Path) -> tuple[int, int]:
     status = os.stat(path)
     return status.st_dev, status.st_ino

@@ -95,8 +95,8 @@ def test_runs_are_compared_by_score_and_by_config(project):
 
 def test_scores_on_other_records_are_not_ranked(project):
     first = run_report(project.job(), lambda truth, n: perfect(truth) * (n % 2))
-    project.write_eval(count=7)
-    report = report_of(first, run_report(project.job(), name="runs/b"))
+    half = project.job("eval_input_reader.sample_1_of_n_examples=2")
+    report = report_of(first, run_report(half, name="runs/b"))
     assert not any("*" in line for line in report_lines(report))
     assert "not ranked" in repr(report) and "not ranked" in render_page(report)
 
