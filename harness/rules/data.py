@@ -183,8 +183,8 @@ def ids_start_at_one(context: Context) -> Iterator[Finding]:
         reader, files = group[0][0], [file for _, dataset in group for file in dataset.files]
         label_map = context.read_label_map(reader)[0]
         highest = ids_start_at_zero(files, label_map)
-        found = {fault.code for _, dataset in group for _, fault in dataset.faults}
-        code = next((code for code in COSTS if code in found), None)
+        faults = {fault.code for _, dataset in group for _, fault in dataset.faults}
+        code = next((code for code in COSTS if code in faults), None)
         if (
             code
             and highest is not None
