@@ -112,7 +112,7 @@ def hidden_mask(png: bytes) -> tuple[Mask, str] | None:
             if alpha.any() and not alpha.all():
                 return alpha, "the alpha channel"
             image = image.convert("RGB")
-        values = np.atleast_3d(np.asarray(image)).any(-1)
+        values = np.asarray(np.atleast_3d(np.asarray(image)).any(-1))
         if values.any() and not (values.all() or shown.any()):
             return values, "values that are 0 as 8-bit grey"
     return None

@@ -54,7 +54,7 @@ def turn_pixels(pixels: npt.NDArray[Any], orientation: int) -> npt.NDArray[Any]:
     """Turns an array of [height, width, ...]."""
     transposes, *flips = TURNS[orientation]
     pixels = pixels.swapaxes(0, 1) if transposes else pixels
-    return np.ascontiguousarray(np.flip(pixels, np.flatnonzero(flips).tolist()))
+    return np.ascontiguousarray(np.flip(pixels, tuple(np.flatnonzero(flips).tolist())))
 
 
 def turn_points(points: npt.NDArray[Any], orientation: int) -> npt.NDArray[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from harness.records.depth import as_rgb, read_16_bit_ppm_raw
 from harness.records.fault import Fault, errors_among, identify
@@ -28,7 +28,13 @@ from harness.records.orientation import (
     turn_pixels,
 )
 
-_FOREIGN_FORMATS = ("TIFF", "JPEG2000", "AVIF", "PPM")
+# By Pillow's name for each: what `identify` calls it.
+_FOREIGN_FORMATS = {
+    "TIFF": "a TIFF image",
+    "JPEG2000": "a JPEG 2000 image",
+    "AVIF": "an AVIF image",
+    "PPM": "a PGM, PPM or PBM image",
+}
 _JPEG_QUALITY = 95
 
 
@@ -58,10 +64,10 @@ def rescue(data: bytes) -> tuple[bytes, list[Fault]]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about damaged metadata
             return _from_foreign_format(data)
-    except Image.UnidentifiedImageError:
-        if identify(data) != "a TIFF image":
+    except UnidentifiedImageError:
+        if (what := identify(data)) not in _FOREIGN_FORMATS.values():
             return data, errors
-        message = "this TIFF image is damaged, or has bands or samples that Pillow does not read"
+        message = f"it is {what} that is damaged, or of a kind that Pillow does not read"
     except Exception as error:  # Pillow's readers raise all kinds on damaged bytes.
         message = f"it is {identify(data) or 'an image'} that cannot be read: {error}"
     return data, [Fault("image-undecodable", message)]

@@ -95,7 +95,7 @@ def test_pack_counts_in_the_real_size_where_only_that_holds_the_boxes(tmp_path):
     [
         (encode(np.float32(GREY) - 128, "TIFF"), "from -78 to 92"),
         (FORMS["255.pgm"][:-99], "a PGM, PPM or PBM image that cannot be read"),
-        (b"II*\0" + bytes(20), "this TIFF image is damaged"),
+        (b"II*\0" + bytes(20), "a TIFF image that is damaged"),
     ],
     ids=range(3),
 )
