@@ -11,7 +11,7 @@ from typing import get_args
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
-from harness.config.source import Source
+from harness.config import messages
 from harness.deploy import layout, threshold
 from harness.deploy.formats.detect_tflite import MAX_DETECTIONS
 from harness.deploy.plan import (
@@ -19,7 +19,7 @@ from harness.deploy.plan import (
     ExportPlan,
     TfliteKind,
     TfliteLayout,
-    choose_checkpoint,
+    check_model,
     plan_export,
 )
 from harness.deploy.signature import InputType, Outputs
@@ -28,10 +28,11 @@ from harness.findings.finding import Finding, WrongCall
 from harness.findings.log import FindingLog
 from harness.findings.render import short_path
 from harness.findings.reporter import SILENT, Reporter
-from harness.rules import engine
-from harness.runs.best import run_folder_of
+from harness.runs.as_trained import config_for
+from harness.runs.best import choose_checkpoint
 from harness.runs.checkpoint_files import find_checkpoint
-from harness.runs.folder import RunFolder, with_trained_names
+from harness.runs.folder import RunFolder
+from harness.runs.provenance import read_provenance
 
 TFLITE_KINDS = get_args(TfliteKind)
 TFLITE_LAYOUTS = get_args(TfliteLayout)
@@ -82,8 +83,8 @@ def export(
     with call_scope("export", reporter) as reporter:
         config_path = arguments.optional_path("pipeline", pipeline)
         prefix = arguments.optional_path("checkpoint", checkpoint)
-        if model_dir is None and not (config_path and prefix):
-            raise WrongCall("give --model_dir, or both --pipeline and --checkpoint")
+        if model_dir is None and not prefix:
+            raise WrongCall("give --model_dir, or --checkpoint")
         if isinstance(tflite, bool):
             tflite = "float" if tflite else None
         if tflite_layout and tflite is None:
@@ -114,34 +115,30 @@ def export(
             )
 
         folder = None if model_dir is None else arguments.run_folder("model_dir", model_dir)
-        config_path, prefix, which = _choose_source(folder, config_path, prefix)
-        source = with_trained_names(engine.load(config_path, overrides), prefix, reporter)
+        if prefix:
+            prefix, which = find_checkpoint(prefix), "the checkpoint named"
+        else:
+            assert folder
+            prefix, which = choose_checkpoint(folder)
+        if folder and not config_path:
+            config_path = RunFolder(folder).config_path
         log = FindingLog(reporter)
+        source = config_for(prefix, config_path, overrides, log)
         trained = _trained_config(prefix, config_path, overrides)
         return _export(plan_export(source, trained, prefix, options, log), which, log)
 
 
-def _trained_config(checkpoint: Path, pipeline: Path, overrides: list[str]) -> Source:
-    """Finds the config under which the checkpoint has its own mAP."""
-    folder = RunFolder(run_folder_of(checkpoint))
-    if (folder.path / "run.json").is_file():
-        return with_trained_names(engine.load(folder.config_path), checkpoint, SILENT)
-    return engine.load(pipeline, [one for one in overrides if not _AROUND_THE_NETWORK.match(one)])
-
-
-def _choose_source(
-    folder: Path | None, pipeline: Path | None, checkpoint: Path | None
-) -> tuple[Path, Path, str]:
-    """The config, the checkpoint, and which checkpoint that is."""
-    if checkpoint:
-        checkpoint, which = find_checkpoint(checkpoint), "the checkpoint named"
-    else:
-        assert folder
-        checkpoint, which = choose_checkpoint(folder)
-    if not pipeline:
-        assert folder
-        pipeline = RunFolder(folder).config_path
-    return pipeline, checkpoint, which
+def _trained_config(
+    checkpoint: Path, pipeline: Path | None, overrides: list[str]
+) -> messages.Pipeline | None:
+    """Finds the config under which the checkpoint has its own mAP. None means the export's."""
+    if provenance := read_provenance(checkpoint):
+        return provenance.config
+    kept = [one for one in overrides if not _AROUND_THE_NETWORK.match(one)]
+    if kept == overrides:
+        return None
+    context, errors = check_model(config_for(checkpoint, pipeline, kept, FindingLog(SILENT)))
+    return None if errors else context.document.message  # The overrides may be what mends it.
 
 
 def _export(plan: ExportPlan, which: str, log: FindingLog) -> ExportResult:

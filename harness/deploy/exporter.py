@@ -6,10 +6,17 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
-from harness.config.checkpoint_index import PROGRESS_KEY, TIMM_KEY
+from harness.config.checkpoint_index import (
+    PROGRESS_KEY,
+    PROVENANCE_KEY,
+    TIMM_KEY,
+    TRAINED_IMAGES_KEY,
+)
 from harness.config.schema import active
+from harness.config.source import Source
 from harness.deploy import layout, resizing
 from harness.deploy.accuracy import Accuracy
 from harness.deploy.checks import Checks
@@ -27,6 +34,7 @@ from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
 from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.runs.checkpoint_files import keep_newest
+from harness.runs.provenance import Provenance, read_provenance, trained_images
 from harness.runtime.tf_logs import cause_of
 from harness.specs.resizers import FixedShape, build_resizer
 from harness.storage.files import write_text
@@ -41,7 +49,7 @@ class Exporter:
         self.scratch, self.folder = scratch, scratch / "export"
         self.preprocessor = Preprocessor.for_config(plan.job.config)
         self.model = restore(plan.job.config, plan.checkpoint)
-        self._held_out = for_scoring(plan.context)
+        self._held_out = for_scoring(plan.context, plan.checkpoint)
 
     @functools.cached_property
     def checks(self) -> Checks:
@@ -147,6 +155,12 @@ class Exporter:
         if self.plan.averaged:
             tensors |= {name + AVERAGE_SUFFIX: v for name, v in tensors.items() if v.trainable}
         tensors[PROGRESS_KEY] = "{}"  # It marks the checkpoint as ours.
+        # Its config is the export's, so that it is evaluated and fine-tuned as it is deployed.
+        trained = read_provenance(self.plan.checkpoint)
+        config = Source.of(self.plan.portable_config, self.plan.job.source.path)
+        provenance = Provenance.of(config, trained.data_fingerprint if trained else "")
+        tensors[PROVENANCE_KEY] = np.frombuffer(provenance.to_json().encode(), np.uint8)
+        tensors[TRAINED_IMAGES_KEY] = trained_images(self.plan.checkpoint).view(np.uint8)
         if self.model.timm:
             tensors[TIMM_KEY] = True
         folder.mkdir()

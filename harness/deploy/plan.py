@@ -7,6 +7,8 @@ from typing import Literal
 
 from harness.config import messages
 from harness.config.document import parse
+from harness.config.paths import KEYPOINT_MAP
+from harness.config.schema import active
 from harness.config.source import Source
 from harness.config.syntax import quote, remove_field
 from harness.deploy import layout
@@ -19,9 +21,7 @@ from harness.findings.log import FindingLog
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
-from harness.runs.best import read_best
 from harness.runs.changes import Change, changes
-from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
 
 TfliteKind = Literal["float", "int8"]
 TfliteLayout = Literal["tf1", "tf2"]
@@ -77,7 +77,11 @@ class ExportPlan:
 
 
 def plan_export(
-    source: Source, trained: Source, checkpoint: Path, options: ExportOptions, log: FindingLog
+    source: Source,
+    trained: messages.Pipeline | None,
+    checkpoint: Path,
+    options: ExportOptions,
+    log: FindingLog,
 ) -> ExportPlan:
     """`source` is the config to export under, and `trained` the one that made the checkpoint."""
     context, findings = check_model(source)
@@ -102,7 +106,7 @@ def plan_export(
         options=options,
         context=context,
         job=job,
-        trained=_with_model_of(trained, job.config, checkpoint),
+        trained=_with_model_of(trained, job.config) if trained else job.config,
         checkpoint=checkpoint,
         label_map=label_map,
         class_names=class_names,
@@ -111,13 +115,11 @@ def plan_export(
     )
 
 
-def _with_model_of(
-    trained: Source, config: messages.Pipeline, checkpoint: Path
-) -> messages.Pipeline:
-    context, errors = check_model(trained)
+def _with_model_of(trained: messages.Pipeline, config: messages.Pipeline) -> messages.Pipeline:
     result = copy.deepcopy(config)
-    if not errors:  # Otherwise the overrides are what makes it a model at all.
-        result.model.CopyFrom(Job.of(context, checkpoint).config.model)
+    result.model.CopyFrom(trained.model)
+    if path := getattr(active(config.model), KEYPOINT_MAP, ""):  # Training's file may be gone.
+        setattr(active(result.model), KEYPOINT_MAP, path)
     return result
 
 
@@ -133,15 +135,6 @@ def _require_same_ids(label_map: Path, names: dict[int, str], trained: dict[int,
                 "fix: export without --label_map, or keep each class at its id",
                 file=str(label_map),
             )
-
-
-def choose_checkpoint(model_dir: Path) -> tuple[Path, str]:
-    """A run's best checkpoint, else its newest, and which of the two it is."""
-    if kept := checkpoints_in(model_dir / "best"):
-        best = read_best(model_dir)  # A kill may have left another beside it.
-        named = [prefix for prefix in kept if best and step_of(prefix) == best.step]
-        return (named or kept)[-1], "the run's best checkpoint"
-    return find_checkpoint(model_dir), "the newest checkpoint; there is no best/"
 
 
 def check_model(source: Source) -> tuple[Context, list[Finding]]:

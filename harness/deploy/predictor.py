@@ -31,10 +31,9 @@ from harness.findings.finding import HarnessError, stop
 from harness.findings.log import FindingLog
 from harness.findings.render import plural, printable
 from harness.planning.job import Job
-from harness.rules import engine
+from harness.runs.as_trained import config_for
 from harness.runs.best import run_folder_of
 from harness.runs.checkpoint_files import checkpoints_in
-from harness.runs.folder import RunFolder, unlike_training, with_trained_names
 from harness.storage.files import unused_name
 from harness.structures import Detections
 
@@ -195,16 +194,14 @@ def not_an_export(given: Path) -> HarnessError:
 
 
 def from_checkpoint(checkpoint: Path, label_map: Path | None, log: FindingLog) -> StoredModel:
-    """With the config of the run that holds it."""
-    config_path = RunFolder(run_folder_of(checkpoint)).config_path
-    source = with_trained_names(engine.load(config_path), checkpoint, log.reporter)
+    """With the model block and class names that it was trained with."""
+    source = config_for(checkpoint, None, (), log, reads_records=False)
     context, errors = check_model(source)
     if errors:
         raise HarnessError(*errors)
     config = Job.of(context, checkpoint).config
-    log.report(unlike_training(checkpoint, config, "harness export"))
     labels, count = label_map or label_map_of(context.root), active(config.model).num_classes
-    names = read_names_or_list(labels, config_path, log.report, count, is_given=bool(label_map))
+    names = read_names_or_list(labels, checkpoint, log.report, count, is_given=bool(label_map))
 
     def load(use_gpu: bool) -> Detect:
         from harness.deploy.devices import on_devices

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.config.document import Field
 from harness.deploy.photos import decode_as_in_training, find_photos, read_photo
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import HarnessError, ReportFindings, stop
@@ -45,9 +44,9 @@ class Samples:
         return any(truth is not None and len(truth) for _, truth in self)
 
 
-def for_scoring(context: Context) -> Samples:
+def for_scoring(context: Context, checkpoint: Path | None = None) -> Samples:
     """Takes evaluation images that are not training images, unless there are no others."""
-    samples = _from_dataset(dataset := open_eval_data(context), _SCORED_IMAGES)
+    samples = _from_dataset(dataset := open_eval_data(context, checkpoint), _SCORED_IMAGES)
     return replace(samples, on_training_images=bool(dataset and dataset.on_training_images))
 
 
@@ -65,7 +64,7 @@ def for_calibration(context: Context, given: Sequence[Path], report: ReportFindi
         samples = Samples("--calibration_images", [read for read in readers if read()])
         lack = "no image in --calibration_images can be read"
     else:
-        samples = from_records(context, context.train_reader, _CALIBRATION_IMAGES)
+        samples = _from_dataset(context.open_dataset(context.train_reader), _CALIBRATION_IMAGES)
         lack = "the training records or their label map cannot be read"
     if samples:
         return samples
@@ -76,10 +75,6 @@ def for_calibration(context: Context, given: Sequence[Path], report: ReportFindi
         "or: use --tflite float, without --calibration_images",
         file=context.document.source.path,
     )
-
-
-def from_records(context: Context, reader: Field | None, most: int) -> Samples:
-    return _from_dataset(context.open_dataset(reader), most)
 
 
 def _from_dataset(dataset: Dataset | None, most: int) -> Samples:

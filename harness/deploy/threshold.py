@@ -6,22 +6,16 @@ from typing import Any, Literal, TypeAlias
 
 from harness.config import messages
 from harness.deploy import layout
-from harness.deploy.samples import from_records
-from harness.deploy.signature import Detect
-from harness.evaluation.analysis.errors import Judged, judge
-from harness.evaluation.analysis.threshold import Threshold, best_threshold
-from harness.evaluation.metrics.scored_image import ScoredImage
-from harness.findings.finding import HarnessError, stop
-from harness.findings.reporter import Reporter
-from harness.rules.context import Context
+from harness.evaluation.analysis.threshold import Threshold
+from harness.findings.finding import stop
 from harness.runs.best import run_folder_of
-from harness.runs.folder import RunFolder
+from harness.runs.changes import changes
 from harness.runs.journal import read_entries
+from harness.runs.provenance import read_provenance
 
 MinScore: TypeAlias = float | Literal["best"]
 
 BEST: Literal["best"] = "best"
-MOST_IMAGES = 500
 
 
 def logged(checkpoint: Path, config: messages.Pipeline) -> Threshold | None:
@@ -29,26 +23,15 @@ def logged(checkpoint: Path, config: messages.Pipeline) -> Threshold | None:
     folder = run_folder_of(checkpoint)
     if checkpoint.parent not in (folder, folder / "best"):  # An earlier best is another run's.
         return None
-    try:
-        changes = RunFolder(folder).changes_to(config)
-    except HarnessError:  # another tool's run.json
+    if not (trained := read_provenance(checkpoint)):
         return None
-    if any(change.path.startswith(("model.", "eval_")) for change in changes):
+    # A copy of a label map is read where the file is gone, and that changes nothing.
+    paths = (c.path for c in changes(trained.config, config) if "label_map_path" not in c.path)
+    if any(path.startswith(("model.", "eval_")) for path in paths):
         return None
     entries = reversed(read_entries(folder / "metrics.jsonl"))
     own = (e for e in entries if "threshold" in e and checkpoint.name == f"ckpt-{e.get('step')}")
     return _read(next(own, {}).get("threshold"))
-
-
-def measured(detect: Detect, context: Context, reporter: Reporter) -> Threshold | None:
-    """None if no evaluation record can be read."""
-    samples, judged = from_records(context, context.eval_reader, MOST_IMAGES), []
-    with reporter.progress("Choosing a threshold", len(samples.readers)) as advance:
-        for pixels, truth in samples:
-            assert truth is not None
-            judged.append(judge(ScoredImage(pixels.shape[:2], truth, detect(pixels))))
-            advance(1)
-    return best_threshold(Judged.joined(judged)) if judged else None
 
 
 def recorded(model: Path) -> Threshold | None:

@@ -20,6 +20,7 @@ from harness.evaluation.metrics.names import MAP
 from harness.findings.log import FindingLog
 from harness.findings.reporter import SILENT
 from harness.rules import engine
+from harness.runs.provenance import read_provenance
 from tests.compatibility.support import unpack_format_1
 from tests.deploy.support import PADDED, empty_checkpoint, noise
 from tests.deploy.test_checks import FOUND, NOTHING, TRUTH
@@ -133,6 +134,8 @@ def test_an_accepted_loss_stores_what_the_export_really_gives(trained, tmp_path)
     stored = json.loads((tmp_path / "export.json").read_text())
     assert (stored["scores"], stored["threshold"]) == (result.scores, result.threshold._asdict())
     assert (stored["score_metric"], stored["scored_images"]) == (MAP, really.images)
+    assert harness.evaluate(tmp_path, gpus=0).metrics[MAP] == pytest.approx(really.metrics[MAP])
+    assert read_provenance(tmp_path / "checkpoint/ckpt-0").classes.names[2] == "square"
     assert set(tf.saved_model.load(str(tmp_path / "saved_model"))(noise(9, 9)[None])) == {*OUTPUTS}
 
 

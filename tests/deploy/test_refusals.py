@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from harness.deploy.formats import tflite
-from harness.deploy.plan import check_model, choose_checkpoint
+from harness.deploy.plan import check_model
 from harness.rules import engine
+from harness.runs.best import choose_checkpoint
 from tests.deploy.support import PADDED, empty_checkpoint, sets
 from tests.keypoints import CENTER_NET
 from tests.model_blocks import FASTER_RCNN_C4

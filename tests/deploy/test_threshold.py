@@ -22,7 +22,7 @@ def scores(stored, model, *words):
 
 @slow
 @pytest.mark.tensorflow
-def test_a_run_that_logged_none_is_measured_and_predict_uses_it(tmp_path):
+def test_export_measures_one_and_predict_uses_it(tmp_path):
     stored, out = unpack_format_1(tmp_path), tmp_path / "new"
     best = harness.export(stored.run_folder, out=out).threshold
     assert best == pytest.approx(
@@ -35,7 +35,7 @@ def test_a_run_that_logged_none_is_measured_and_predict_uses_it(tmp_path):
     every = model(photo, 0).scores
     assert model(photo, "best").scores.tolist() == every[every >= best.score].tolist()
     assert len(model(photo)) == (every >= 0.3).sum()
-    manifest["threshold"]["score"] = float(every[1] + every[2]) / 2
+    manifest["thresholds"]["saved_model"]["score"] = float(every[1] + every[2]) / 2
     (out / "export.json").write_text(json.dumps(manifest))
     assert len(scores(stored, out, "--min_score=best")) == 2
 

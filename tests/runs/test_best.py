@@ -1,11 +1,11 @@
 import pytest
 
-from harness.deploy.plan import choose_checkpoint
 from harness.findings.finding import errors_in
 from harness.findings.log import FindingLog
 from harness.runs.best import (
     Best,
     BestCheckpoint,
+    choose_checkpoint,
     default_interval,
     has_stopped_improving,
     read_best,
