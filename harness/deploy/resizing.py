@@ -1,4 +1,4 @@
-"""Where a format cannot resize as the config says: the warning, or the flags for a fixed size."""
+"""Resizing for formats that cannot do it as the config says, or leave it to their caller."""
 
 import shlex
 from typing import Any
@@ -6,13 +6,27 @@ from typing import Any
 import numpy as np
 
 from harness.config.document import Field
+from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding
 from harness.rules.context import Context
 from harness.specs.resizers import Resizer, Size, build_resizer, round_up
 
 METHODS = ("BILINEAR", "NEAREST_NEIGHBOR")  # that TFLite and ONNX have
 
+_GREY_WEIGHTS = np.array([[0.2989], [0.587], [0.114]], np.float32)
 _USUAL_IMAGE = 320, 320  # where no record can be read
+
+
+def network_input(pixels: Pixels, size: Size, channels: int) -> Any:
+    """A batch of one, from 0 to 255. As in training, samples have no half-pixel centres."""
+    image: Any = pixels
+    for axis, side in enumerate(size):
+        places = np.arange(side, dtype=np.float32) * np.float32(image.shape[axis] / side)
+        before = places.astype(np.intp)
+        after = np.minimum(before + 1, image.shape[axis] - 1)
+        past = np.expand_dims(places - np.floor(places), (1, 2) if axis == 0 else 1)
+        image = image.take(before, axis) * (1 - past) + image.take(after, axis) * past
+    return (image @ _GREY_WEIGHTS if channels == 1 else image)[None]
 
 
 def method_differs(field: Field, format: str) -> list[Finding]:

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.deploy.photos import decode_as_in_training, find_photos, read_photo
+from harness.deploy.photos import find_photos, read_photo
 from harness.drawing.pictures import Pixels
 from harness.findings.finding import HarnessError, ReportFindings, stop
 from harness.findings.render import short_path
 from harness.planning.job import open_eval_data
 from harness.records.dataset import Dataset
-from harness.records.example import read_record
 from harness.records.fault import errors_among
 from harness.rules.context import Context
 from harness.structures import Instances
@@ -96,9 +95,7 @@ def _some(count: int, most: int) -> list[int]:
 def _from_record(dataset: Dataset, record_id: int) -> Sample | None:
     if errors_among(dataset.diagnose(record_id)):
         return None
-    file, number = dataset.locate(record_id)
-    image = read_record(file.frame(number).payload).image
-    return decode_as_in_training(image), dataset.instances(record_id)
+    return dataset.pixels(record_id), dataset.instances(record_id)
 
 
 def _from_file(path: Path, report: ReportFindings) -> Sample | None:

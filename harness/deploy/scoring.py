@@ -6,7 +6,6 @@ from harness.config.label_map import read_label_map
 from harness.config.schema import active
 from harness.deploy import layout
 from harness.deploy.formats import ExportFormat
-from harness.deploy.photos import decode_as_in_training
 from harness.deploy.signature import Detect, DetectionFailed, Loading
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.evaluation.result import Evaluation, summarise
@@ -16,7 +15,6 @@ from harness.findings.render import printable
 from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.records.dataset import Dataset
-from harness.records.example import read_record
 from harness.records.fault import errors_among
 from harness.specs.architectures import architecture_of
 from harness.structures import Detections
@@ -55,9 +53,8 @@ def score_model(
 
 
 def _detected(detect: Detect, path: Path, dataset: Dataset, record_id: int) -> Detections:
-    file, number = dataset.locate(record_id)
     try:
-        return detect(decode_as_in_training(read_record(file.frame(number).payload).image))
+        return detect(dataset.pixels(record_id))
     except DetectionFailed as error:
         message = f"the model failed on {dataset.describe(record_id)}: {error}"
         remedy = "fix: if the image is large, scale it down; otherwise export again"

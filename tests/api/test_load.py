@@ -69,7 +69,7 @@ def test_which_checkpoint_and_names_a_run_gives(stored, tmp_path, monkeypatch):
 
     config = run / "pipeline.config"
     config.write_text(config.read_text().replace("labels.pbtxt", "gone.pbtxt"))
-    assert "class-names-missing" in codes(harness.load(run).findings)
+    assert harness.load(run).class_names[2] == "square"  # as the checkpoint was trained
     assert harness.load(run, label_map=stored / "labels.pbtxt").class_names[2] == "square"
 
 

@@ -306,6 +306,17 @@ def test_onnx_with_tensorflow_1s_names_is_read(ssd, tmp_path, channels_first):
     assert_agree(loaded(tmp_path / "a.onnx", noise(70, 50)), ssd.detect(noise(70, 50)))
 
 
+def test_onnx_with_a_fixed_input_size_is_given_images_of_that_size(ssd, tmp_path):
+    import onnx
+
+    model = onnx.load(str(ssd.folder / "tf1/model.onnx"))
+    for side in model.graph.input[0].type.tensor_type.shape.dim[1:3]:
+        side.dim_value = SIDE
+    onnx.save(model, str(tmp_path / "a.onnx"))
+    doubled = noise(SIDE, SIDE).repeat(2, 0).repeat(2, 1)
+    assert_agree(loaded(tmp_path / "a.onnx", doubled), ssd.detect(noise(SIDE, SIDE)))
+
+
 @pytest.mark.parametrize(
     ("lines", "names"),
     [

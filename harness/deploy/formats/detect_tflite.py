@@ -59,7 +59,6 @@ def check(context: Context, options: "ExportOptions") -> list[Finding]:
 
 def write(export: "Exporter") -> Iterator[Written]:
     from harness.deploy import serving
-    from harness.deploy.lite.app_model import network_input
     from harness.deploy.lite.converting import to_float, to_int8
 
     plan, log, network = export.plan, export.log, _network(export)
@@ -85,7 +84,9 @@ def write(export: "Exporter") -> Iterator[Written]:
     _, height, width, channels = network.shape
     content = to_int8(
         source,
-        lambda: (taken(network_input(p, (height, width), channels)) for p, _ in calibration),
+        lambda: (
+            taken(resizing.network_input(p, (height, width), channels)) for p, _ in calibration
+        ),
         from_the_input=True,
     )
     int8 = _finish(export, network, INT8_FILE, content, taken)

@@ -95,9 +95,15 @@ class OnnxModel:
             )
         [self._input] = inputs
         self._axes = (0, 1, 2, 3) if shape[3] == 3 else (0, 3, 1, 2)  # tf2onnx's --inputs-as-nchw
+        height, width = shape[1:3] if shape[3] == 3 else shape[2:]
+        is_fixed = all(isinstance(side, int) and side > 0 for side in (height, width))
+        self._size = (height, width) if is_fixed else None
 
     def __call__(self, pixels: Pixels) -> Detections:
-        image = pixels[None].transpose(self._axes)
+        image = pixels[None]
+        if self._size:  # Such a file leaves resizing to its caller.
+            image = resizing.network_input(pixels, self._size, 3).round()
+        image = image.transpose(self._axes)
         feed = {self._input.name: np.ascontiguousarray(image, _INPUT_TYPES[self._input.type])}
         try:
             outputs = self._session.run(None, feed)

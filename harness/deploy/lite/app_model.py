@@ -13,6 +13,7 @@ from harness.deploy.lite import metadata
 from harness.deploy.lite.file import LiteFile
 from harness.deploy.lite.layouts import OP_OUTPUTS, POSTPROCESS_OP, TF2_OUTPUTS, TF2_TENSOR
 from harness.deploy.lite.metadata import PIXELS, SIGNED, Normalisation
+from harness.deploy.resizing import network_input
 from harness.deploy.signature import (
     BOXES,
     CLASSES,
@@ -26,10 +27,8 @@ from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding
 from harness.specs.architectures import ARCHITECTURES, architecture_to_build
 from harness.specs.backbones import extractor_of
-from harness.specs.resizers import Size
 from harness.structures import Detections
 
-_GREY_WEIGHTS = np.array([[0.2989], [0.587], [0.114]], np.float32)
 _WORDS = {BOXES: "boxes", CLASSES: "classes", SCORES: "scores", COUNT: "count"}
 _DETECTORS = "fix: use a detector from harness export, or from the OD API's TFLite exporters"
 
@@ -128,18 +127,6 @@ class AppModel:
             file=str(self._file.path),
             details=tuple(details),
         )
-
-
-def network_input(pixels: Pixels, size: Size, channels: int) -> Any:
-    """A batch of one, from 0 to 255. As in training, samples have no half-pixel centres."""
-    image: Any = pixels
-    for axis, side in enumerate(size):
-        places = np.arange(side, dtype=np.float32) * np.float32(image.shape[axis] / side)
-        before = places.astype(np.intp)
-        after = np.minimum(before + 1, image.shape[axis] - 1)
-        past = np.expand_dims(places - np.floor(places), (1, 2) if axis == 0 else 1)
-        image = image.take(before, axis) * (1 - past) + image.take(after, axis) * past
-    return (image @ _GREY_WEIGHTS if channels == 1 else image)[None]
 
 
 def inside_image(found: Detections) -> Detections:
