@@ -7,6 +7,9 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from harness.config.schema import Message, active, chosen
+from harness.findings.finding import HarnessError, errors_in
+from harness.rules import engine
+from harness.rules.context import LintOptions
 from harness.runs.folder import fine_tuning_flags
 from harness.specs.architectures import architecture_of
 from harness.specs.resizers import round_up
@@ -18,6 +21,7 @@ _SIDES = {
     "fixed_shape_resizer": ("height", "width"),
     "keep_aspect_ratio_resizer": ("min_dimension", "max_dimension"),
 }
+_ENLARGEMENTS = 1.5, 1.25
 _STEPS = "total_steps", "hold_base_rate_steps", "decay_steps"  # A warm-up keeps its length.
 
 
@@ -35,15 +39,19 @@ def with_suppression(run: RunReport, **values: float) -> str:
 
 
 def train_larger(run: RunReport) -> str:
-    """Returns a new run on sides half as long again, or nothing if the resizer sets no size."""
-    resizer = copy.deepcopy(active(run.config.model).image_resizer)
+    """Returns a new run at the largest of a few sizes that the anchors suit, or nothing."""
+    model = run.config.model
+    resizer, stride = active(model).image_resizer, architecture_of(model).canvas_stride
     if not (sides := _SIDES.get(str(chosen(resizer)))):
         return ""
-    stride = architecture_of(run.config.model).canvas_stride
-    for name in sides:
-        setattr(active(resizer), name, round_up(getattr(active(resizer), name) * 3 // 2, stride))
-    path = f"model.{chosen(run.config.model)}.image_resizer"
-    return _new_run(run, "larger", f"{path}={_block(resizer)}")
+    for factor in _ENLARGEMENTS:
+        block = active(larger := copy.deepcopy(resizer))
+        for name in sides:
+            setattr(block, name, round_up(int(getattr(block, name) * factor), stride))
+        change = f"model.{chosen(model)}.image_resizer={_block(larger)}"
+        if command := _new_run(run, "larger", change):
+            return command
+    return ""
 
 
 def train_longer(run: RunReport, steps: int) -> str:
@@ -61,14 +69,24 @@ def train_longer(run: RunReport, steps: int) -> str:
 
 
 def _new_run(run: RunReport, ending: str, *changes: str) -> str:
-    """A finished run takes no change, so this starts another from its weights."""
-    if is_url(run.model_dir) or not Path(run.source.path).is_file():  # train needs a local config.
+    """Returns a run from these weights, as a finished one takes no change, if lint passes it."""
+    if is_url(run.model_dir) or not _is_trainable(run.source.path, [*run.overrides, *changes]):
         return ""
     folder = Path(run.model_dir)
     folder = folder.resolve() if folder.name in ("", "..") else folder
     words = "--pipeline", run.source.path, "--model_dir", unused_name(f"{folder}-{ending}")
     sets = _sets(*run.overrides, *changes)
     return shlex.join(["train", *words, *sets, *fine_tuning_flags(run.checkpoint)])
+
+
+def _is_trainable(pipeline: str, overrides: list[str]) -> bool:
+    """The run's first weights play no part, and may be gone or need a download."""
+    try:
+        source = engine.load(pipeline, [*overrides, 'train_config.fine_tune_checkpoint=""'])
+        checked = engine.check(source, LintOptions(read_data=True, resizer_fix="best"), patch=True)
+    except HarnessError:
+        return False
+    return not errors_in(checked.findings)
 
 
 def _given(run: RunReport) -> list[str]:

@@ -14,7 +14,7 @@ from harness.config.schema import active
 from harness.rules import engine
 from harness.tools.report import commands
 from tests.compatibility.support import unpack_format_1
-from tests.support import run
+from tests.support import one_box, run
 from tests.tools.report.support import perfect, report_of, run_report
 
 RATE = "train_config.optimizer.momentum_optimizer.learning_rate"
@@ -91,11 +91,19 @@ def test_a_longer_run_has_the_same_rates_at_half_the_pace(project, schedule):
 
 
 def test_a_command_is_shown_whole_and_a_bucket_gets_none_for_train(project):
-    resizer = "keep_aspect_ratio_resizer { min_dimension: 32 max_dimension: 64 }"
+    resizer = "keep_aspect_ratio_resizer { min_dimension: 64 max_dimension: 96 }"
     job = project.job(f"model.ssd.image_resizer={{ {resizer} }}", "train_config.batch_size=1")
     found = run_report(job, lambda truth, n: perfect(truth), maps=(0.2, 0.4, 0.6))
     shown = [line.strip() for line in repr(report_of(found)).splitlines()]
     assert commands.train_longer(found, 12) in shown
     sides = active(config_of(commands.train_larger(found)).model.ssd.image_resizer)
-    assert (sides.min_dimension, sides.max_dimension) == (64, 96)
+    assert (sides.min_dimension, sides.max_dimension) == (96, 160)
     assert commands.train_larger(replace(found, model_dir="gs://runs/a")) == ""
+
+
+def test_no_size_is_suggested_that_train_would_refuse(project):
+    """Each box fills most of its image, and would outgrow the largest anchor."""
+    whole = {"ymin": [0.0], "xmin": [0.0], "ymax": [0.72], "xmax": [0.72]}
+    project.write_train({n: one_box(n, **whole) for n in range(24)})
+    found = run_report(project.job(), maps=(0.2, 0.4, 0.6))
+    assert (commands.train_larger(found), bool(commands.train_longer(found, 12))) == ("", True)
