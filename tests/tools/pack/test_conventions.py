@@ -308,6 +308,12 @@ BOXES = {
         [],
         "has 4 pixels",
     ),
+    "Open Images' names, as a spreadsheet saves them": (
+        table("ImageID,LabelName,XMin,XMax,YMin,YMax", "/m/01,.125,.5,.125,.75")
+        | {"class-descriptions-boxable.csv": b"/m/00;dog\r/m/01;cat"},
+        [CAT],
+        "",
+    ),
     "Shift-JIS in a CSV": (
         {"写真.jpg": None, "a.csv": f"{HEAD}\n写真.jpg,ボルト,10,5,40,30".encode("cp932")},
         [("ボルト", *CAT[1:])],

@@ -38,6 +38,7 @@ _HARMLESS = ("id", "index", "unnamed0", "depth", "source", "folder")
 _ONE_CELL = re.compile(r'^"(.*)"[,;\t]*$', re.MULTILINE)
 _DITTO = re.compile(r"""["”“„″〃^]|''|,,|-+ ?["”„] ?-+|-ii-|ditto|dito|idem|do\.|same as above""")
 _OPEN_IMAGES_ID = re.compile(r"/[mg]/\w+")
+_DESCRIPTION = re.compile(r'^"?(/[mg]/\w+)"?[,;\t](.*)', re.MULTILINE)
 
 _ABOVE = left_out("line", "it stands above the header", severity="note")
 _SPLIT_OF_IMAGE = assumed(
@@ -217,8 +218,8 @@ def _name_open_images_classes(annotations: AnnotationSet, path: Path, request: R
     files = [f for f in request.root.files if re.search(r"class.*\.csv$", folded(f.name))]
     names: dict[str, str] = {}
     for file in (file for file in files if file != path):
-        lines = (line.partition(",") for line in read_text(file, annotations.findings).split("\n"))
-        names |= {key: name.strip(' "') for key, _, name in lines if key in ids and name.strip()}
+        lines = _DESCRIPTION.findall(read_text(file, annotations.findings))
+        names |= {key: name.strip(' "') for key, name in lines if key in ids and name.strip(' "')}
     place = objects[0].place
     if missing := sorted(ids - names.keys()):
         message = f"nothing gives a name to {missing[0]}, so the class keeps that id as its name"

@@ -155,15 +155,14 @@ class _Lines:
         cls, files: Sequence[Path], names: dict[int, str], settings: Settings, request: Request
     ) -> "_Lines":
         lines = cls(names, settings, request, settings.keypoint_shape(), {})
-        long_lines = set()  # those with more than a box and a confidence
+        found = set()
         for cells, values in _sound_lines(files[:: max(1, len(files) // _SURVEYED_FILES)]):
             lines.has_outlines |= len(values) > 6 and not _is_tracked(cells, values)
-            if len(values) > 6:
-                long_lines.add(tuple(values))
+            found.add(tuple(values))
         if lines.pose:
-            lines._check_shape(list(long_lines))
-        elif len({len(values) for values in long_lines}) == 1:
-            lines._infer_shape(list(long_lines))
+            lines._check_shape(list(found))
+        elif len({len(values) for values in found}) == 1 and len(min(found)) > 6:
+            lines._infer_shape(list(found))
         return lines
 
     def _check_shape(self, lines: Sequence[Sequence[float]]) -> None:
