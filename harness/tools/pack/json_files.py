@@ -133,7 +133,7 @@ def as_text(value: Any) -> str:
     """Empty if it is none. Exporters write the same id as 7, 7.0 and "7"."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    text = str(value).strip() if isinstance(value, str | int | float) else ""
+    text = str(value).rstrip("\0").strip() if isinstance(value, str | int | float) else ""
     return text.encode(errors="backslashreplace").decode()  # a lone \ud800
 
 

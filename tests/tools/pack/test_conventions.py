@@ -1,6 +1,7 @@
 """Numbers in another convention are held to what the same file says elsewhere."""
 
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from pycocotools import mask as coco_mask
 from harness.tools.pack.formats.coco_runs import goes_by_rows
 from harness.tools.pack.formats.label_studio_brush import read_brush
 from harness.tools.pack.outlines import Runs, bounds_of
-from tests.support import SHARED, needs_shared
+from tests.records.support import read_back
+from tests.support import SHARED, needs_shared, run
 from tests.tools.pack.support import (
     coco_of,
     cvat_of,
@@ -87,9 +89,14 @@ def test_a_shared_case_gives_its_right_value(tmp_path, case):
 
 
 @needs_shared
-def test_cvats_shared_brush_masks_are_four_objects(tmp_path):
-    packed = shared_case(tmp_path, "misread-cvat-brush-masks-as-crowds", "--masks")
-    assert crowds_of(packed) == [0] * 4
+@pytest.mark.tensorflow
+def test_a_model_that_misses_cvats_brush_masks_is_scored_for_it(tmp_path, monkeypatch):
+    shutil.copytree(SHARED / "cases/misread-cvat-brush-masks-as-crowds", tmp_path / "case")
+    (tmp_path / "case").chmod(0o755)
+    monkeypatch.chdir(tmp_path / "case")
+    assert run("pack", "export", "--masks", "--out", "out/eval.record").code == 0
+    assert read_back("out/eval.record")[1]["image/object/is_crowd"] == [0, 0]
+    assert "0.2574" in run("eval", "--model", "model.onnx").out
 
 
 def as_runs(pixels):
@@ -298,6 +305,10 @@ BOXES = {
         [],
         "bitmask region",
     ),
+    "a region with no type": (label_studio_of(region("", "", **PERCENT)), [], 'no "type"'),
+    "LabelMe's cuboid": (labelme_of(RECTANGLE, ("cat", "cuboid", [])), [], "is not read"),
+    "CVAT's cuboid": (cvat_of(f'{cvat_box()}<cuboid label="cat"/>'), [], "is not read"),
+    "a spare column named box": (table(f"{HEAD},box", "cat,10,5,40,30,10"), [CAT], '"box" (1)'),
     "a damaged brush": (
         label_studio_of(region("brushlabels", "cat", rle=PAINTED[:-9])),
         [],

@@ -174,10 +174,10 @@ class _Reader:
         elif attributes:
             others["attributes"] = attributes
         shapes = self._shapes(sample, place, fields)
-        # CVAT gives every shape this attribute.
-        is_cvats = isinstance(attributes, dict) and "occluded" in attributes
+        names = attributes if isinstance(attributes, dict) else {}
+        is_cvats = "occluded" in names  # It gives every shape this attribute.
         is_mask = isinstance(fields.get("segmentation"), dict)
-        if is_cvats and is_mask and "iscrowd" not in attributes and others.pop("iscrowd", 0):
+        if is_cvats and is_mask and "iscrowd" not in names and others.pop("iscrowd", 0):
             sample.remarks.add(place, _BRUSHED)
         points = []
         if fields.get("keypoints") and self._request.wants_keypoints:
@@ -185,7 +185,7 @@ class _Reader:
         elif fields.get("keypoints"):
             sample.remarks.add(place, KEYPOINTS)
         box = self._box(sample, place, fields, shapes)
-        if isinstance(attributes, dict) and "rotation" in attributes and not shapes:  # CVAT's
+        if "rotation" in names and not shapes:  # CVAT's
             degrees = as_number(others.pop("rotation") or 0, "rotation")
             if degrees:
                 sample.remarks.add(place, ROTATED)

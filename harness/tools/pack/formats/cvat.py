@@ -138,9 +138,13 @@ def _draw(drawing: Drawing, shape: Element) -> None:
         sample.remarks.add(shape.place, unused("tag"))
     elif truth(shape.attributes.get("outside", "")):
         sample.remarks.add(shape.place, left_out(f"<{shape.tag}>", "it is marked as outside"))
+    elif shape.tag == "polyline":
+        sample.remarks.add(shape.place, left_out("<polyline>", NO_AREA))
+    elif shape.tag not in _GEOMETRY and "label" not in shape.attributes:
+        sample.remarks.add(shape.place, unused(shape.tag))
     elif shape.tag not in _GEOMETRY:
-        why = NO_AREA if shape.tag == "polyline" else "that shape is not read"
-        sample.remarks.add(shape.place, left_out(f"<{shape.tag}>", why))
+        message = f"a <{shape.tag}> is not read, so its object would be background"
+        sample.findings.append(shape.place.invalid(message, "draw it as a box or a polygon"))
     else:
         try:
             _add_shape(drawing, shape)

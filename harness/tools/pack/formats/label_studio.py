@@ -20,6 +20,7 @@ from harness.tools.pack.json_files import (
 )
 from harness.tools.pack.outlines import Polygon, ellipse, polygon, rectangle, scaled, turned
 from harness.tools.pack.remarks import (
+    NO_AREA,
     ROTATED,
     assumed,
     inconsistent,
@@ -124,10 +125,12 @@ def _regions(sample: Sample, results: list[object]) -> list[Entry]:
         is_drawn = value.keys() & {"x", "points", "rle", "vertices", "sequence", "imagedataurl"}
         # Choices and texts repeat the geometry of the region that they are about.
         if is_drawn and shape not in (*_GEOMETRY, *_ABOUT_REGIONS) and kind != "labels":
-            why = "that shape is not read; draw polygons, or convert it to COCO JSON"
-            if "imagedataurl" in value or value.get("closed"):  # It would be taught as background.
-                raise ValueError(f"it has a {shape} region, and {why}")
-            sample.remarks.add(sample.place, left_out(f"{shape or 'untyped'} region", why))
+            if "vertices" not in value or value.get("closed"):  # It would be taught as background.
+                what = (
+                    f"a {shape} region, which is not read" if shape else 'a region with no "type"'
+                )
+                raise ValueError(f"it has {what}; draw polygons, or use the brush")
+            sample.remarks.add(sample.place, left_out(f"{shape} region", NO_AREA))
         elif shape and shape not in _GEOMETRY:
             sample.remarks.add(sample.place, unused(kind))
         else:

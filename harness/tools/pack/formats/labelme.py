@@ -98,10 +98,11 @@ def _add_shape(drawing: Drawing, place: Place, fields: Entry) -> None:
     if name == "__ignore__":
         sample.remarks.add(place, _IGNORED)
         return
-    if kind not in ("polygon", "rotation", "oriented_rectangle", *_POINTS_NEEDED):
-        why = NO_AREA if kind in ("line", "linestrip") else "that shape is not read"
-        sample.remarks.add(place, left_out(f'"{kind}" shape', why))
+    if kind in ("line", "linestrip", "points"):
+        sample.remarks.add(place, left_out(f'"{kind}" shape', NO_AREA))
         return
+    if kind not in ("polygon", "quadrilateral", "rotation", "oriented_rectangle", *_POINTS_NEEDED):
+        raise ValueError(f'a "{kind}" shape is not read, so its object would be background')
     points, group = as_points(fields.get("points"), "points"), as_text(fields.get("group_id"))
     if kind in _POINTS_NEEDED and len(points) // 2 not in _POINTS_NEEDED[kind]:
         raise ValueError(

@@ -129,6 +129,8 @@ def _read_rows(path: Path, annotations: AnnotationSet) -> tuple[Header, list[Row
         raise _open_quote(Place(str(path), line)) from None
     if header.has_box_in_one_cell:
         header, rows = spread(header, rows, Place(str(path), header.line), notes)
+    else:
+        header.columns.pop("box", None)
     return settled(header, rows, str(path), notes), rows
 
 
