@@ -32,7 +32,7 @@ from harness.tools.init.anchor_search import LARGEST_SIDE
 from harness.tools.init.catalogue import PRETRAINED, Pretrained, listing, source_of, timm_extractor
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS, Draft, Task, input_paths
 from harness.tools.pack.classes import LABEL_MAP_NAME
-from harness.tools.pack.writing import eval_path
+from harness.tools.pack.outputs import eval_path
 from harness.tools.scan.plans import require_label_map
 from harness.tools.scan.reading import find_files
 

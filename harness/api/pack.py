@@ -1,5 +1,6 @@
 """harness.pack"""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from harness.api import arguments
@@ -8,9 +9,11 @@ from harness.api.scope import call_scope
 from harness.findings.finding import WrongCall
 from harness.findings.reporter import Reporter
 from harness.tools.pack.classes import LABEL_MAP_NAME
+from harness.tools.pack.earlier import is_for_evaluation
 from harness.tools.pack.formats import FORMATS, FormatName
+from harness.tools.pack.held_out import Draw
+from harness.tools.pack.outputs import Output, eval_path
 from harness.tools.pack.packing import PackOptions, PackResult, pack_annotations
-from harness.tools.pack.writing import Output, eval_path
 
 MAX_SHARDS = 256  # All are open at once.
 
@@ -22,6 +25,7 @@ def pack(
     images: PathLike | None = None,
     label_map: PathLike | None = None,
     split: str | None = None,
+    classes: str | Iterable[str] | None = None,
     eval_fraction: float | None = None,
     eval_out: PathLike | None = None,
     seed: int | None = None,
@@ -54,6 +58,8 @@ def pack(
         )
         if not fraction and (eval_out is not None or seed is not None):
             raise WrongCall("--eval_out and --seed need --eval_fraction")
+        # --split test --out train.record trains on it, as the file's name says.
+        train.is_eval = not fraction and is_for_evaluation(f"{split or ''} {train.path.name}")
         map_path = arguments.optional_path("label_map", label_map)
         options = PackOptions(
             source=arguments.path("source", source),
@@ -61,11 +67,11 @@ def pack(
             label_map=map_path or train.path.with_name(LABEL_MAP_NAME),
             images=arguments.optional_path("images", images),
             split=split,
+            classes=[] if classes is None else _names(classes),
             format=arguments.choice("source_format", source_format, (None, *FORMATS)),
             masks=arguments.switch("masks", masks),
             keypoints=arguments.switch("keypoints", keypoints),
-            eval_fraction=fraction,
-            seed=arguments.optional_number("seed", seed, 0) or 0,
+            draw=Draw(fraction, arguments.optional_number("seed", seed, 0) or 0),
             on_bad_record=arguments.choice("on_bad_record", on_bad_record, ("fail", "skip")),
             overwrite=arguments.switch("overwrite", overwrite),
             workers=arguments.workers(workers),
@@ -76,10 +82,20 @@ def pack(
         return pack_annotations(options, reporter)
 
 
+def _names(classes: str | Iterable[str]) -> list[str]:
+    is_one = isinstance(classes, str) or not isinstance(classes, Iterable)
+    names = [classes] if is_one else list(classes)
+    if not all(isinstance(name, str) for name in names):
+        raise WrongCall(f"classes must be names, not {classes!r}")
+    if not any(str(name).replace(",", "").strip() for name in names):
+        raise WrongCall("--classes is empty; is a shell variable unset?")
+    return [str(name) for name in names]
+
+
 def _outputs(train: Output, eval_fraction: float, eval_out: Path | None) -> list[Output]:
     if eval_fraction == 1:
         raise WrongCall("--eval_fraction 1 leaves nothing to train on")
     if not eval_fraction:
         return [train]
     shards = max(1, round(train.shards * eval_fraction))
-    return [train, Output(eval_out or eval_path(train.path), shards)]
+    return [train, Output(eval_out or eval_path(train.path), shards, is_eval=True)]

@@ -25,6 +25,9 @@ def add_flags(parser: flags.Parser) -> None:
     )
     parser.add_argument("--split", metavar="NAME", help="pack one split that the source defines")
     parser.add_argument(
+        "--classes", action="append", metavar="A,B", help="pack only these classes' boxes"
+    )
+    parser.add_argument(
         "--eval_fraction", type=flags.fraction, metavar="F", help="hold this fraction of images out"
     )
     add_path("--eval_out", "FILE", "where they go (default: --out, with eval for train)")
@@ -59,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
             images=args.images,
             label_map=args.label_map,
             split=args.split,
+            classes=args.classes,
             eval_fraction=args.eval_fraction,
             eval_out=args.eval_out,
             seed=args.seed,

@@ -3,14 +3,15 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from harness.config.label_map import LabelMap
 from harness.config.syntax import quote
-from harness.findings.finding import Finding
+from harness.findings.finding import Finding, stop
 from harness.findings.render import plural, short_path
 from harness.records.labels import spelling, unknown_text
 from harness.tools.pack.samples import AnnotationSet, Object, Place
+from harness.tools.pack.spellings import join_spellings, same_name
 
 LABEL_MAP_NAME = "label_map.pbtxt"
 
@@ -31,6 +32,7 @@ def is_placeholder(name: str) -> bool:
 def complete_classes(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
     """Adds the classes and keypoints that are used and not declared."""
     _name_the_nameless(annotations, label_map)
+    join_spellings(annotations, label_map)
     points = {name: dict.fromkeys(names) for name, names in annotations.keypoints.items()}
     for item in _objects(annotations):
         annotations.classes.setdefault(item.name, None)
@@ -61,6 +63,60 @@ def _name_the_nameless(annotations: AnnotationSet, label_map: LabelMap | None) -
     message = f'no box has a class, so all are packed as one, "{name}"'
     remedy = "or: to call it something else, give a --label_map of one class"
     annotations.findings.append(first.place.assumed(message, remedy))
+
+
+def keep_classes(
+    annotations: AnnotationSet, wanted: Sequence[str], label_map: LabelMap | None, source: str
+) -> Counter[str]:
+    """Takes out the other classes' boxes, and gives how many each had. Every image stays."""
+    known = list(dict.fromkeys([*annotations.classes, *(label_map.ids if label_map else [])]))
+    chosen = list(
+        dict.fromkeys(_class_called(name, known, source) for name in _split(wanted, known))
+    )
+    # A label map may have two names for one class.
+    ids = {label_map.ids.get(name) for name in chosen} - {None} if label_map else set()
+    kept = {*chosen, *(name for name in known if label_map and label_map.ids.get(name) in ids)}
+    dropped = Counter(item.name for item in _objects(annotations) if item.name not in kept)
+    emptied = 0
+    for sample in annotations.samples:
+        objects = [item for item in sample.objects if item.name in kept]
+        emptied += bool(sample.objects and not objects)
+        sample.objects = objects
+    annotations.classes = {name: None if label_map else n for n, name in enumerate(chosen, 1)}
+    annotations.keypoints = {n: points for n, points in annotations.keypoints.items() if n in kept}
+    annotations.about_ids = []
+    if dropped:
+        listed = _some([f'"{name}" ({count:,})' for name, count in dropped.most_common()])
+        message = f"--classes leaves out {plural(dropped.total(), 'box')}: {listed}"
+        details = [f"packed as background, with no box left: {plural(emptied, 'image')}"] * bool(
+            emptied
+        )
+        finding = Place(source).finding("note", "annotation-unused", message, *details)
+        annotations.findings.append(finding)
+    return dropped
+
+
+def _split(wanted: Sequence[str], known: Sequence[str]) -> Iterator[str]:
+    """Splits each text at its commas, but not at those in a class's own name."""
+    names = set(map(same_name, known))
+    longest = max((name.count(",") for name in names), default=0) + 1
+    for parts in (text.split(",") for text in wanted):
+        while parts:
+            fitting = (n for n in range(longest, 1, -1) if same_name(",".join(parts[:n])) in names)
+            count = next(fitting, 1)
+            if (name := ",".join(parts[:count])).strip():
+                yield name
+            parts = parts[count:]
+
+
+def _class_called(name: str, known: Sequence[str], source: str) -> str:
+    if name in known or name.strip() in known:
+        return name if name in known else name.strip()
+    if len(alike := [other for other in known if same_name(other) == same_name(name)]) == 1:
+        return alike[0]
+    message = f'--classes names "{name.strip()}", which is not a class of these annotations'
+    names = _some([f'"{other}"' for other in alike or known]) or "none"
+    raise stop("label-unknown-text", message, f"fix: choose from {names}", file=source)
 
 
 def new_label_map(annotations: AnnotationSet, *, with_keypoints: bool) -> LabelMap:
@@ -133,13 +189,7 @@ def doubtful_classes(annotations: AnnotationSet, label_map: LabelMap) -> Iterato
         message = f'"{score}" looks like a confidence, but is packed as a class to be learned'
         advice = "fix: check which column or field holds the class"
         yield places[score].assumed(message, advice, severity="warning")
-    firsts: dict[str, str] = {}
     for name, place in places.items():
-        other = firsts.setdefault(re.sub(r"(?<=\d)\.0+$", "", spelling(name)).strip(".,;:"), name)
-        if label_map.ids[other] != label_map.ids[name]:
-            message = f'"{name}" and "{other}" become separate classes'
-            advice = "fix: if they are one class, spell it one way"
-            yield place.finding("warning", "class-names-alike", message, advice)
         if is_placeholder(name):
             message = f'"{name}" looks like a placeholder, but is packed as a class to be learned'
             advice = "fix: if it is none, remove its boxes; an image with no box is background"

@@ -2,14 +2,20 @@
 
 _TEXTS: dict[str, tuple[str, str]] = {
     "class-names-alike": (
-        "Two class names differ only in letter case, spacing or a stray mark.",
-        "They are packed as separate classes, which the model cannot tell apart. If they are "
-        "one class, spell it one way and pack again.",
+        "Two class names are so alike that they may be one class or two.",
+        "Nothing is written. If they are one class, spell it one way. If they are two, give a "
+        "label map that lists both. Names that can only be the same are joined, with a note.",
+    ),
+    "split-changed": (
+        "Images of the earlier training records are now held out for evaluation.",
+        "It happens when --seed or --eval_fraction changes, or the earlier split had copies of one "
+        "image on both sides. A model that trained on the earlier records has seen these images, "
+        "so train a new one.",
     ),
     "source-not-recognized": (
         "harness pack cannot tell which annotations to read.",
-        "Nothing is written. It reads Pascal VOC, COCO, YOLO, CSV, CVAT, LabelMe, Label Studio "
-        "and KITTI, and names the export to choose for many others. Where a folder holds "
+        "Nothing is written. It reads Pascal VOC, COCO, YOLO, CSV, CVAT, LabelMe, Label Studio, "
+        "KITTI and PNG masks, and names the export to choose for many others. Where a folder holds "
         "several sets, name one file or use --split.",
     ),
     "split-not-found": (

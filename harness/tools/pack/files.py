@@ -11,6 +11,7 @@ from harness.tools.pack.samples import Place
 MAX_BYTES = 2 * 2**30  # COCO's largest file has 450 MB.
 MAX_DEPTH = 100  # No format needs 15.
 _START_BYTES = 2**13
+_BETWEEN_WORDS = r"[\0- ,;<>\"]"
 
 
 def read_bytes(path: Path) -> bytes:
@@ -35,7 +36,9 @@ def read_text(path: Path, notes: list[Finding], limit: int = MAX_BYTES) -> str:
     text = _plain_line_ends(text)
     if found.is_guessed and (letter := re.search(r"[^\0-\x7f]", text)):
         place = Place(str(path), text.count("\n", 0, letter.start()) + 1)
-        message = f"this is not UTF-8, so it is read as {found.encoding}"
+        before, after = text[: letter.start()][-20:], text[letter.start() :][:20]
+        word = re.split(_BETWEEN_WORDS, before)[-1] + re.split(_BETWEEN_WORDS, after)[0]
+        message = f'this is not UTF-8, so it is read as {found.encoding}, which gives "{word}"'
         remedy = "fix: if names come out wrong, save it as UTF-8"
         notes.append(place.assumed(message, remedy, severity="warning"))
     return text

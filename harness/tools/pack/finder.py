@@ -95,11 +95,10 @@ class ImageFinder:
         paths = self._fewest(stem_of(annotation.stem), place)
         return [path for path in paths if self._place(path) == place]
 
-    def tells_apart(self, folder: str, annotation: Path) -> bool:
-        """Whether a folder that an annotation names is one of ours, and so worth following."""
+    def knows(self, folder: str) -> bool:
+        """Whether a folder of photographs has this name, and it is no split's."""
         names = telling_names(parts_of(folder))
-        is_known = len(names) == 1 and names[0] in self._known_tags
-        return is_known and not self.in_same_place(annotation)
+        return len(names) == 1 and names[0] in self._known_tags
 
     def namesakes(self, name: str, most: int) -> list[tuple[Path, str]]:
         """Some files of that stem, and why none is the image."""

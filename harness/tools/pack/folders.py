@@ -9,13 +9,9 @@ from pathlib import Path
 
 from harness.findings.finding import stop
 from harness.findings.system import advice
+from harness.records.image_files import files_below
+from harness.records.image_files import is_image as is_image
 
-IMAGE_SUFFIXES = frozenset(
-    [
-        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp"),
-        *(".tif", ".tiff", ".jp2", ".avif", ".heic", ".ppm", ".pgm"),
-    ]
-)
 # Images and their annotations lie at the same place in two such folders.
 PARALLEL_FOLDERS = ("images", "labels", "jpegimages", "annotations")
 
@@ -33,10 +29,6 @@ _USUAL_SPLIT = re.compile(
 def folded(name: str) -> str:
     """Windows ignores letter case in file names, and macOS stores accents apart."""
     return unicodedata.normalize("NFC", name).casefold()
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def stem_of(name: str) -> str:
@@ -115,14 +107,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         message, remedy = f"cannot list it: {error.strerror}", f"fix: {advice(error)}"
         raise stop("file-unreadable", message, remedy, file=str(error.filename))
 
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__MACOSX")
-        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+    return files_below(folder, refuse, lambda path: path.name == "__MACOSX")
 
 
 def data_root(path: Path) -> Path:

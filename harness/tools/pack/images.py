@@ -34,7 +34,9 @@ def name_image(
         sample.name = path.stem
         message = f'{field} says "{written}", but {own[0].name} has this file\'s name, and is used'
         sample.findings.append(sample.place.assumed(message, severity="warning"))
-    elif len(parts_of(sample.name)) == 1 and images.tells_apart(folder, path):
+    elif (
+        len(parts_of(sample.name)) == 1 and images.knows(folder) and not images.in_same_place(path)
+    ):
         sample.name = f"{folder}/{sample.name}"
 
 

@@ -1,7 +1,7 @@
 """A whole pack: reading the annotations, writing the records, and reporting both."""
 
 import contextlib
-import glob
+import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -12,6 +12,7 @@ from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.render import plural, render, tally
 from harness.findings.reporter import Reporter
+from harness.records.masks import masks_are_boxes
 from harness.storage.files import require_free, write_text
 from harness.tools.pack.classes import (
     about_ids,
@@ -21,15 +22,18 @@ from harness.tools.pack.classes import (
     label_map_text,
     new_label_map,
 )
+from harness.tools.pack.earlier import earlier_split, refuse_annotation_files, stale_files
 from harness.tools.pack.examples import Layout
 from harness.tools.pack.finder import ImageFinder
 from harness.tools.pack.folders import Folder, data_root
 from harness.tools.pack.formats import FormatName
+from harness.tools.pack.held_out import Draw, held_out
 from harness.tools.pack.outlines import Outlines
+from harness.tools.pack.outputs import Output
 from harness.tools.pack.request import Request
-from harness.tools.pack.samples import AnnotationSet, Place
+from harness.tools.pack.samples import AnnotationSet, Object, Place
 from harness.tools.pack.sources import Reading, read_source
-from harness.tools.pack.writing import Output, Written, held_out, write_records
+from harness.tools.pack.writing import Written, write_records
 from harness.tools.scan.plans import require_label_map
 from harness.tools.scan.tables import ClassTable
 
@@ -45,10 +49,10 @@ class PackOptions:
     images: Path | None
     split: str | None
     format: FormatName | None
+    classes: list[str]  # empty for all
     masks: bool
     keypoints: bool
-    eval_fraction: float
-    seed: int
+    draw: Draw
     on_bad_record: str
     overwrite: bool
     workers: int | None
@@ -91,14 +95,17 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
     findings: list[Finding] = []
     written, map_path = Written(), options.label_map
     try:
-        require_free(options.files, [options.source], overwrite=options.overwrite)
+        stale = stale_files(options.outputs)
+        refuse_annotation_files(options.files)
+        require_free([*options.files, *stale], [options.source], overwrite=options.overwrite)
         given, findings = require_label_map(map_path if map_path.exists() else None)
         with _request(options, given) as request:
             reading = _read(request, options, reporter)
             annotations, samples = reading.annotations, reading.annotations.samples
+            findings += annotations.findings
             label_map = given or new_label_map(annotations, with_keypoints=options.keypoints)
             check_classes(annotations, label_map, str(map_path))
-            findings += [*annotations.findings, *about_ids(annotations, given, str(options.source))]
+            findings += about_ids(annotations, given, str(options.source))
             findings += doubtful_classes(annotations, label_map)
             layout = _layout(annotations, label_map, options)
             inputs = {
@@ -106,13 +113,18 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
             }
             require_free(options.files, inputs, overwrite=options.overwrite)
 
-            for_eval = held_out(samples, options.eval_fraction, options.seed)
+            for_eval = set[int]()
+            if options.outputs[1:]:
+                earlier = earlier_split(*options.outputs)
+                for_eval, notes = held_out(samples, options.draw, earlier, options.outputs[1].path)
+                findings += notes
             with write_records(
                 samples,
                 request.outlines,
                 layout,
                 options.outputs,
                 for_eval,
+                str(options.draw),
                 options.workers,
                 reporter,
             ) as written:
@@ -123,6 +135,8 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
                 if not given:
                     map_path.parent.mkdir(parents=True, exist_ok=True)
                     write_text(map_path, label_map_text(label_map))
+        for path in stale:
+            path.unlink(missing_ok=True)
     except NothingPacked:
         raise
     except HarnessError as error:
@@ -130,6 +144,8 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
 
     train, *others = options.outputs
     boxes = sum((output.boxes for output in options.outputs), Counter[int]())
+    if options.masks and not written.shaped_masks:
+        findings.append(masks_are_boxes(boxes.total(), str(options.source)))
     omitted = Counter({"faulty image": written.left_out, "empty box": written.empty_boxes})
     result = PackResult(
         out=train.pattern,
@@ -145,7 +161,7 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
         files=options.files,
         findings=list(dict.fromkeys(findings)),
     )
-    summary = _summary(result, options, label_map, is_new=not given)
+    summary = _summary(result, options, label_map, stale, is_new=not given)
     reporter.result(*_grouped(result.findings), *summary)
     return result
 
@@ -169,7 +185,7 @@ def _request(options: PackOptions, label_map: LabelMap | None) -> Iterator[Reque
 
 
 def _read(request: Request, options: PackOptions, reporter: Reporter) -> Reading:
-    reading = read_source(request, options.split, options.format)
+    reading = read_source(request, options.split, options.format, options.classes)
     samples = reading.annotations.samples
     images, boxes = plural(len(samples), "image"), sum(len(sample.objects) for sample in samples)
     reporter.info(f"Reading {images} from {reading.title}, with {plural(boxes, 'box')}.")
@@ -180,22 +196,38 @@ def _read(request: Request, options: PackOptions, reporter: Reporter) -> Reading
 
 def _layout(annotations: AnnotationSet, label_map: LabelMap, options: PackOptions) -> Layout:
     objects = [item for sample in annotations.samples for item in sample.objects]
+    # A sample's own error is often the cause, and is shown as it is packed.
+    has_errors = any(errors_in(sample.findings) for sample in annotations.samples)
     for flag, what, is_absent in (
         ("--masks", "an outline", options.masks and all(i.outline is None for i in objects)),
         ("--keypoints", "a keypoint", options.keypoints and not any(i.keypoints for i in objects)),
     ):
-        if is_absent and objects and not any(errors_in(s.findings) for s in annotations.samples):
+        if is_absent and objects and not (has_errors and options.on_bad_record == "fail"):
             message = f"{flag} was given, but no object has {what}, so nothing was written"
             remedy = f"leave {flag} out, or choose an export that has them"
             raise HarnessError(Place(str(options.source)).invalid(message, remedy))
+    if options.masks and options.on_bad_record == "fail" and not has_errors:
+        _require_outlines(objects)
     columns = keypoint_columns(label_map) if options.keypoints else {}
     count = max((n + 1 for by_name in columns.values() for n in by_name.values()), default=0)
     return Layout(label_map.ids, options.masks, columns, count)
 
 
+def _require_outlines(objects: list[Object]) -> None:
+    """A class that was only ever drawn as boxes is one cause, and not a fault in each image."""
+    outlined = dict.fromkeys(item.name for item in objects if item.outline is not None)
+    if boxes := [item for item in objects if item.name not in outlined]:
+        names = ", ".join(dict.fromkeys(f'"{item.name}"' for item in boxes))
+        message = f"--masks needs outlines, and there are only boxes of {names} ({len(boxes):,})"
+        flag = shlex.quote(",".join(outlined))
+        flag = f"--classes={flag}" if flag.startswith("-") else f"--classes {flag}"
+        remedy = f"pass {flag} to pack the rest, draw their outlines, or leave --masks out"
+        raise HarnessError(boxes[0].place.invalid(message, remedy))
+
+
 def _refusal(findings: list[Finding], written: Written) -> NothingPacked:
     advice = (
-        f"Nothing was written: {tally(errors_in(written.findings))}. Mend them, or pass "
+        f"Nothing was written: {tally(errors_in(written.findings))}. Fix them, or pass "
         f"--on_bad_record skip to leave out {plural(written.left_out, 'image')}."
     )
     return NothingPacked(*findings, left_out=written.left_out, advice=advice)
@@ -213,7 +245,12 @@ def _require_filled(outputs: list[Output], path: Path) -> None:
 
 
 def _summary(
-    result: PackResult, options: PackOptions, label_map: LabelMap, *, is_new: bool
+    result: PackResult,
+    options: PackOptions,
+    label_map: LabelMap,
+    stale: list[Path],
+    *,
+    is_new: bool,
 ) -> Iterator[str]:
     outputs = options.outputs
     counts = {output.path.name: output.boxes for output in outputs}
@@ -221,9 +258,8 @@ def _summary(
     for output in outputs:
         contents = f"{plural(output.records, 'image')}, {plural(output.boxes.total(), 'box')}"
         yield f"Wrote {output.pattern}: {contents}"
-        siblings = output.path.parent.glob(f"{glob.escape(output.path.name)}-*-of-*")
-        if older := set(siblings) - set(output.paths):
-            yield f"  {plural(len(older), 'older shard')} of that name remain; remove them if stale"
+    if stale:
+        yield f"Removed {plural(len(stale), 'older file')} with other --shards, such as {stale[0]}"
     yield f"{'Wrote' if is_new else 'Took the class ids from'} {result.label_map}"
     if options.masks:
         yield "Each box has a mask: set load_instance_masks: true and mask_type: PNG_MASKS"

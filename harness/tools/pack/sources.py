@@ -9,14 +9,16 @@ from pathlib import Path
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.render import plural, short_path
 from harness.records.fault import identify
-from harness.tools.pack.classes import complete_classes
+from harness.tools.pack.box_masks import add_png_masks
+from harness.tools.pack.classes import complete_classes, keep_classes
 from harness.tools.pack.files import start_of
 from harness.tools.pack.folders import Folder, is_image
-from harness.tools.pack.formats import FORMATS, Format, FormatName, foreign
+from harness.tools.pack.formats import FORMATS, Format, FormatName, foreign, png_masks
 from harness.tools.pack.images import find_images, one_for_each_image, unannotated
 from harness.tools.pack.remarks import gathered, inconsistent
 from harness.tools.pack.request import Request
 from harness.tools.pack.samples import AnnotationSet, Place, Sample
+from harness.tools.pack.spellings import refuse_similar_names
 from harness.tools.pack.splits import Splits, choose_file
 
 _SNIFFED_FILES = 200  # of each suffix
@@ -39,7 +41,9 @@ class Reading:
     omitted: Counter[str]
 
 
-def read_source(request: Request, split: str | None, name: FormatName | None) -> Reading:
+def read_source(
+    request: Request, split: str | None, name: FormatName | None, classes: Sequence[str]
+) -> Reading:
     notes: list[Finding] = []
     format, files = _identify(request, name, notes)
     try:
@@ -51,6 +55,8 @@ def read_source(request: Request, split: str | None, name: FormatName | None) ->
         raise HarnessError(*notes, *error.findings) from None
     annotations.findings += notes
     complete_classes(annotations, request.label_map)
+    if not (classes or request.label_map):  # Either says which names are classes.
+        refuse_similar_names(annotations)
     everyone = annotations.samples
     wanting = [s for s in everyone if s.name and not s.image and not _has_no_image(s)]
     find_images(wanting, request.images, is_set=format.is_one_file)
@@ -67,10 +73,16 @@ def read_source(request: Request, split: str | None, name: FormatName | None) ->
     in_others = len({sample for sample in everyone if sample.name} - set(chosen))
     annotations.samples = one_for_each_image(chosen)
     _notice_fractions(annotations)
+    if request.outlines:
+        add_png_masks(annotations.samples, request)
+    dropped = Counter[str]()
+    if classes:
+        dropped = keep_classes(annotations, classes, request.label_map, str(request.path))
     remarks, omitted = gathered([annotations.remarks, *(s.remarks for s in annotations.samples)])
     bare, count = unannotated(annotations.samples, everyone, request.images)
     annotations.findings += [*splits.findings, *remarks, *bare]
     omitted.update({"unannotated image": count, "out-of-split image": in_others})
+    omitted["other-class box"] = dropped.total()
     return Reading(format.title, annotations, names, +omitted)
 
 
@@ -121,6 +133,8 @@ def _identify(
         for kind, file in found.items():
             if isinstance(kind, foreign.Foreign):
                 raise kind.refusal(file)
+        if masks := png_masks.files_among(files, request):
+            return FORMATS["png_masks"], masks
         remedy = f"fix: name a folder or a file in one of these formats: {_TITLES}"
         message = f"no annotations are here; {_contents(files)}"
         raise stop("source-not-recognized", message, remedy, file=str(path))

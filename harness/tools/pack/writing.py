@@ -1,9 +1,7 @@
 """From samples to record files."""
 
 import contextlib
-import hashlib
-import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,35 +10,19 @@ from typing import BinaryIO, NamedTuple
 from harness.findings.finding import Finding
 from harness.findings.render import short_path
 from harness.findings.reporter import Reporter
+from harness.records.example import serialize
 from harness.records.fault import Fault
 from harness.records.framing import frame
 from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing
+from harness.tools.pack.earlier import DRAW_KEY, other_side, shared_images, short_digest
 from harness.tools.pack.examples import Layout, Packed, pack_sample
 from harness.tools.pack.outlines import Outlines, Shape
+from harness.tools.pack.outputs import Output
 from harness.tools.pack.samples import Sample
 
 _CHUNK_BYTES = 2**20
 _CHUNK_SAMPLES = 64
-
-
-@dataclass
-class Output:
-    """One set of records, which may be in shards."""
-
-    path: Path
-    shards: int
-    records: int = 0
-    boxes: Counter[int] = field(default_factory=Counter)
-
-    @property
-    def paths(self) -> list[Path]:
-        names = (f"{self.path.name}-{n:05}-of-{self.shards:05}" for n in range(self.shards))
-        return [self.path] if self.shards == 1 else [self.path.with_name(name) for name in names]
-
-    @property
-    def pattern(self) -> str:
-        return str(self.path) if self.shards == 1 else f"{self.path}-?????-of-{self.shards:05}"
 
 
 @dataclass
@@ -49,30 +31,13 @@ class Written:
     left_out: int = 0  # images with errors
     empty_boxes: int = 0
     keypoints: int = 0
+    shaped_masks: int = 0
 
 
 class _Chunk(NamedTuple):
     samples: list[Sample]
     outlines: dict[int, tuple[Shape, ...]]
     layout: Layout
-
-
-def eval_path(train: Path) -> Path:
-    if "train" in train.name:
-        return train.with_name("eval".join(train.name.rsplit("train", 1)))
-    return train.with_name(f"{train.stem}_eval{train.suffix}")
-
-
-def held_out(samples: Sequence[Sample], fraction: float, seed: int) -> set[int]:
-    """By name, so that the order of the files does not matter, and new images move few others."""
-
-    def lot(number: int) -> bytes:
-        image = samples[number].image
-        return hashlib.sha256(b"%d %s" % (seed, os.fsencode(image.name if image else ""))).digest()
-
-    numbers = [number for number, sample in enumerate(samples) if sample.image]
-    count = min(max(1, round(fraction * len(numbers))), len(numbers) - 1) if fraction else 0
-    return set(sorted(numbers, key=lot)[:count])
 
 
 @contextlib.contextmanager
@@ -82,10 +47,18 @@ def write_records(
     layout: Layout,
     outputs: Sequence[Output],
     for_eval: set[int],
+    draw: str,
     workers: int | None,
     reporter: Reporter,
 ) -> Iterator[Written]:
-    """The files take their places only if the block ends without an error."""
+    """The files take their places only if the block ends without an error.
+
+    `for_eval` has the numbers of the samples for the second output, and `draw` how they were drawn.
+    """
+    forbidden = [other_side(output, outputs) for output in outputs]
+    shared: dict[tuple[int, Path], list[Sample]] = defaultdict(list)
+    # Messages that lie end to end are read as one, so this adds a feature.
+    marks = [b"", serialize({DRAW_KEY: [draw]})]
     sizes = [_size(sample) for sample in samples]
     results = map_in_order(
         _pack_chunk, _chunks(samples, sizes, outlines, layout), workers_for(sum(sizes), workers)
@@ -104,13 +77,21 @@ def write_records(
                     written.left_out += 1
                     continue
                 sample = samples[number]
-                written.empty_boxes += len(sample.objects) - len(packed.classes)
-                written.keypoints += packed.keypoints
                 # A copy goes where its original went, or it would leak into evaluation.
                 first, side = firsts.setdefault(packed.digest, (sample, int(number in for_eval)))
+                if other := forbidden[side].get(short_digest(packed.digest)):
+                    shared[side, other].append(sample)
+                    written.left_out += 1
+                    continue
+                written.empty_boxes += len(sample.objects) - len(packed.classes)
+                written.keypoints += packed.keypoints
+                written.shaped_masks += packed.shaped_masks
                 if first is not sample:
                     written.findings.append(_duplicate(sample, first))
-                _add(packed, outputs[side], files[side])
+                _add(packed, marks[side], outputs[side], files[side])
+        written.findings += [
+            shared_images(other, outputs[side], found) for (side, other), found in shared.items()
+        ]
         for file in (file for shards in files for file in shards):
             file.flush()  # A full disk must show before the first file takes its place.
         yield written
@@ -138,8 +119,8 @@ def _chunks(
             start, total = end, 0
 
 
-def _add(packed: Packed, output: Output, shards: Sequence[BinaryIO]) -> None:
-    shards[output.records % len(shards)].write(frame(packed.payload))
+def _add(packed: Packed, mark: bytes, output: Output, shards: Sequence[BinaryIO]) -> None:
+    shards[output.records % len(shards)].write(frame(packed.payload + mark))
     output.records += 1
     output.boxes.update(packed.classes)
 

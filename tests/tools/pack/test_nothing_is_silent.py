@@ -121,8 +121,8 @@ CASES = {
     ),
     "one number spelled twice": (
         labelme_of(("1", *RECTANGLE[1:]), ("1.0", *RECTANGLE[1:])),
-        [("1", *CAT[1:]), ("1.0", *CAT[1:])],
-        "become separate classes",
+        [],
+        "may be one class or two",
     ),
     "a task's id": (
         {"a.json": [{"id": 77, "annotations": [{"result": []}], "data": {}}]},

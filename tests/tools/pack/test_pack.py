@@ -96,17 +96,17 @@ def test_every_change_to_a_box_and_every_image_left_out_is_reported(voc, out):
     put(voc / "Annotations/b.xml", voc_text("b.jpg", rows))
     put_images(voc / "JPEGImages", "d")
     packed, findings = pack(voc, out)
-    assert packed["b"] == [("cat", 0, 0, 1, 0.5), ("Cat", 0, 0, 0.1, 0.1)]
-    expected = ["image-not-annotated", "class-names-alike", "box-out-of-range", "box-empty"]
+    assert packed["b"] == [("cat", 0, 0, 1, 0.5), ("cat", 0, 0, 0.1, 0.1)]
+    expected = ["annotation-assumed", "image-not-annotated", "box-out-of-range", "box-empty"]
     assert codes(findings) == expected
 
 
 def test_a_label_map_that_exists_is_followed_and_kept(voc, out):
-    text = 'item { id: 2 name: "cat" } item { id: 1 name: "Chien âgé" }'
+    text = 'item { id: 2 name: "cat" } item { id: 1 name: "chien agé" }'
     path = put(out.with_name("label_map.pbtxt"), text)
     packed, [finding] = pack(voc, out)
     assert (packed, finding["code"], finding["line"]) == (None, "label-unknown-text", 5)
-    assert 'the nearest is "Chien âgé"' in finding["message"]
+    assert 'the nearest is "chien agé"' in finding["message"]
     pack(voc, out, "--split", "val", "--overwrite")
     assert (read_back(out)[0][LABEL], path.read_text()) == ([2], text)
 

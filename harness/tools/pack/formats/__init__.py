@@ -4,11 +4,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from harness.tools.pack.formats import coco, cvat, kitti, label_studio, labelme, table, voc, yolo
+from harness.tools.pack.formats import (
+    coco,
+    cvat,
+    kitti,
+    label_studio,
+    labelme,
+    png_masks,
+    table,
+    voc,
+    yolo,
+)
 from harness.tools.pack.request import Request
 from harness.tools.pack.samples import AnnotationSet
 
-FormatName = Literal["voc", "coco", "yolo", "csv", "cvat", "labelme", "label_studio", "kitti"]
+FormatName = Literal[
+    "voc", "coco", "yolo", "csv", "cvat", "labelme", "label_studio", "kitti", "png_masks"
+]
 
 
 class Format(NamedTuple):
@@ -38,4 +50,6 @@ FORMATS: dict[FormatName, Format] = {
         is_one_file=True,
     ),
     "kitti": Format("KITTI", (".txt",), kitti.looks_like, kitti.read),
+    # Masks lie beside other annotations too, so they are the source only where nothing else is.
+    "png_masks": Format("PNG masks", png_masks.SUFFIXES, lambda _: False, png_masks.read),
 }

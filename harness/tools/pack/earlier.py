@@ -1,0 +1,171 @@
+"""What earlier packs have left where this one writes."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.render import plural, short_path
+from harness.records.cache import RecordFile, open_record_file
+from harness.records.example import TfExample, values_of
+from harness.records.framing import HEADER_BYTES, is_compressed, is_header
+from harness.tools.pack.folders import folded, is_image, split_kind, words_of
+from harness.tools.pack.outputs import Output
+from harness.tools.pack.samples import Place, Sample
+
+DRAW_KEY = "harness/held_out_by"  # in each record that --eval_fraction held out
+
+_SHARD = re.compile(r"-\d+-of-\d+$")
+_EVALUATED = ("val", "test", "dev")
+_READ_SUFFIXES = (
+    *(".xml", ".json", ".csv", ".tsv", ".txt", ".yaml", ".yml", ".names", ".labels", ".pbtxt"),
+)
+
+
+class EarlierSplit(NamedTuple):
+    """The two sides of the records that are being replaced. True is evaluation's."""
+
+    draw: str  # the flags that drew it; empty if the records do not say
+    by_name: dict[str, set[bool]]
+    by_digest: dict[int, set[bool]]
+
+    def side_of(self, name: str, digest: int | None) -> bool | None:
+        """None for an image that is new, or was on both sides."""
+        sides = self.by_digest.get(digest or 0) or self.by_name.get(name, set())
+        return next(iter(sides)) if len(sides) == 1 else None
+
+
+def earlier_split(train: Output, held_out: Output) -> EarlierSplit | None:
+    files = [list(_opened(files_of(output))) for output in (train, held_out)]
+    if not files[1]:
+        return None
+    split = EarlierSplit(_draw_of(files[1][0]), defaultdict(set), defaultdict(set))
+    for side, side_files in zip((False, True), files, strict=True):
+        for index in (file.index for file in side_files):
+            for number, digest in enumerate(index.records["image_digest"].tolist()):
+                split.by_name[index.filename(number)].add(side)
+                split.by_digest[digest].add(side)
+    return split
+
+
+def _draw_of(file: RecordFile) -> str:
+    with contextlib.suppress(DecodeError, IndexError):
+        features = TfExample.FromString(file.frame(0).payload).features.feature
+        return str(values_of(features, DRAW_KEY, "bytes_list")[0].decode(errors="replace"))
+    return ""
+
+
+def short_digest(sha256: bytes) -> int:
+    """As a record file's index has it."""
+    return int.from_bytes(sha256[:8], "little")
+
+
+def digest_of(image: Path) -> int | None:
+    with contextlib.suppress(OSError):  # Packing it will say why.
+        return short_digest(hashlib.sha256(image.read_bytes()).digest())
+    return None
+
+
+def files_of(output: Output) -> list[Path]:
+    """The record files that have this output's name, in any number of shards."""
+    files = _record_files(output.path.parent)
+    return [path for path in files if _whole(path).name == output.path.name]
+
+
+def stale_files(outputs: Sequence[Output]) -> list[Path]:
+    """Those of an earlier pack with other --shards. A pattern would read them with the new ones."""
+    new = {path for output in outputs for path in output.paths}
+    return [path for output in outputs for path in files_of(output) if path not in new]
+
+
+def refuse_annotation_files(paths: Iterable[Path]) -> None:
+    """Readers find class lists and settings by themselves, so no such file is replaced."""
+    for path in paths:
+        is_read = is_image(path) or path.suffix.lower() in _READ_SUFFIXES
+        if is_read and path.is_file() and not _holds_records(path):
+            message = "this is an image or an annotation file, and an input is never replaced"
+            remedy = "fix: write somewhere else, as in --out data/train.record"
+            raise stop("output-exists", message, remedy, file=str(path))
+
+
+def is_for_evaluation(name: str) -> bool:
+    """Going by the last split that a file's or a split's name has in it."""
+    kinds = [kind for word in words_of(folded(name)) if (kind := split_kind(word))]
+    return bool(kinds) and kinds[-1] in _EVALUATED
+
+
+def other_side(output: Output, outputs: Sequence[Output]) -> dict[int, Path]:
+    """The images that an output must not have, with the file beside it that has each.
+
+    Evaluation records go with the training records of their own name, as the folds of one set do,
+    or else with any that have no such partner.
+    """
+    own = {os.path.realpath(each.path) for each in outputs}
+    files = [p for p in _record_files(output.path.parent) if os.path.realpath(_whole(p)) not in own]
+    sides = {(_set_name(p), is_for_evaluation(p.name)) for p in files}
+    name, is_eval = _set_name(output.path), output.is_eval
+    has_partner = len(outputs) > 1 or (name, not is_eval) in sides
+    paired = [
+        path
+        for path in files
+        if is_for_evaluation(path.name) != is_eval
+        and (_set_name(path) == name or not (has_partner or (_set_name(path), is_eval) in sides))
+    ]
+    return {
+        digest: _whole(Path(file.path))
+        for file in _opened(paired)
+        for digest in file.index.records["image_digest"].tolist()
+    }
+
+
+def shared_images(other: Path, output: Output, images: Sequence[Sample]) -> Finding:
+    """The error for images that `other_side` has."""
+    count, names = plural(len(images), "image"), short_path(str(other))
+    message = f"this has {count} of {output.path.name} too, so scores would be too high"
+    files = shlex.quote(names) + ("" if other.exists() else "-*-of-*")
+    if output.is_eval:
+        remedy = f"pack {names} again from the training split alone, with --split and --overwrite"
+    else:
+        remedy = "choose the training split with --split, or pass --eval_fraction to write both"
+    details = f"the first is {short_path(str(images[0].image))}", f"fix: {remedy}"
+    stale = f"or: if it is out of date, remove it: rm -- {files}"
+    return Place(str(other)).finding("error", "image-in-train-and-eval", message, *details, stale)
+
+
+def _whole(path: Path) -> Path:
+    """A shard's name less its number."""
+    return path.with_name(_SHARD.sub("", path.name))
+
+
+def _set_name(path: Path) -> str:
+    stem = _whole(path).stem
+    return "_".join(word for word in words_of(folded(stem)) if not split_kind(word))
+
+
+def _record_files(folder: Path) -> list[Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    paths = [p for p in paths if not (is_image(p) or p.suffix.lower() in _READ_SUFFIXES)]
+    return [path for path in paths if not path.name.startswith(".") and _holds_records(path)]
+
+
+def _holds_records(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start = file.read(HEADER_BYTES)
+        return is_header(start) or (is_compressed(start) and "record" in path.name)
+    return False
+
+
+def _opened(paths: Iterable[Path]) -> Iterator[RecordFile]:
+    for path in paths:
+        with contextlib.suppress(HarnessError):  # What cannot be read cannot be trained on.
+            yield open_record_file(str(path))
