@@ -17,7 +17,7 @@ def my_data(tmp_path, monkeypatch):
 
 
 def test_from_annotations_to_a_config_without_hints_for_the_shell(capsys):
-    packed = harness.pack("my_data", out="data/train.record", eval_fraction=0.2)
+    packed = harness.pack("my_data", out="data/train.record", eval_fraction=0.2, seed=1)
     assert (packed.records, packed.boxes, packed.left_out) == (3, 4, 0)
     assert packed.files == [Path("data/train.record"), Path("data/eval.record")]
     assert "records=3" in repr(packed)
@@ -32,7 +32,9 @@ def test_from_annotations_to_a_config_without_hints_for_the_shell(capsys):
 
 def test_shards_go_to_init_as_pack_names_them(capsys):
     quiet = harness.Reporter()
-    packed = harness.pack("my_data", out="a.record", shards=2, eval_fraction=0.3, reporter=quiet)
+    packed = harness.pack(
+        "my_data", out="a.record", shards=2, eval_fraction=0.3, seed=1, reporter=quiet
+    )
     made = harness.init(packed.out, eval=packed.eval_out, reporter=quiet)
     assert "a.record-?????-of-00002" in made.pipeline.read_text()
     assert capsys.readouterr() == ("", "")

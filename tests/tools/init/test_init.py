@@ -58,7 +58,7 @@ def test_it_finds_what_pack_wrote_whatever_the_folders_name(tmp_path, monkeypatc
     write_voc(folder)
     put(folder / "Annotations/c.xml", voc_text("c.jpg", OBJECTS["b"]))
     monkeypatch.chdir(folder)
-    run("pack", ".", "--out", "train.record", "--shards", 2, "--eval_fraction", 0.3)
+    run("pack", ".", "--out", "train.record", "--shards", 2, "--eval_fraction", 0.3, "--seed", 1)
     assert run("init", "train.record-*").code == 0
     monkeypatch.chdir(tmp_path)
     job = job_for(folder / "pipeline.config")

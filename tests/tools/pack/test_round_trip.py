@@ -57,7 +57,7 @@ def expected(pictures):
 
 
 def test_every_format_has_a_writer_here():
-    assert list(WRITERS) == list(FORMATS)
+    assert [*WRITERS, "png_masks"] == list(FORMATS)  # which has no boxes to write
 
 
 @pytest.mark.parametrize("format", WRITERS)
