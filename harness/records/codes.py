@@ -146,8 +146,9 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "too-many-boxes": (
         "An image has more boxes than training keeps.",
-        "The objects beyond the limit are taught as background. Raise max_number_of_boxes in "
-        "train_input_reader; the field of that name in train_config does not count.",
+        "The objects beyond the limit would be taught as background, so train and lint --data "
+        "--fix raise it. The limit is max_number_of_boxes in train_input_reader; the field of "
+        "that name in train_config does not count.",
     ),
     "mask-missing": (
         "A record has fewer masks than boxes, or none.",
