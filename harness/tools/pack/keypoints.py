@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.findings.finding import HarnessError
 from harness.records.example import Box
 from harness.tools.pack.corners import LARGEST_FRACTION
-from harness.tools.pack.remarks import assumed
+from harness.tools.pack.remarks import assumed, inconsistent
 from harness.tools.pack.samples import AnnotationSet, Keypoint, Object, Place, Sample
 
 _PIXEL = 1 / 500  # as a fraction of an image of unknown size
@@ -18,6 +18,10 @@ _AT_ORIGIN = assumed(
     "this keypoint is at 0, 0, far from its box, and is packed as unlabelled",
     "give it visibility 0",
     "warning",
+)
+_APART = inconsistent(
+    "the keypoints of this object all lie away from its box, and are packed as they are",
+    "check that they are this object's",
 )
 
 
@@ -62,8 +66,11 @@ def check_units(annotations: AnnotationSet) -> None:
         message += "lie away from their boxes, so they are in another unit or order"
         raise HarnessError(astray[0][1].place.invalid(message, remedy))
     for sample, item in astray:
-        message = f'the keypoints of this "{item.name}" all lie away from its box'
-        sample.findings.append(item.place.invalid(message, remedy))
+        if _has_fractions(item) and any(point.x % 1 or point.y % 1 for point in item.keypoints):
+            message = f'the keypoints of this "{item.name}" are fractions, but its box is in pixels'
+            sample.findings.append(item.place.invalid(message, remedy))
+        elif _is_apart(item):
+            sample.remarks.add(item.place, _APART)
 
 
 def _has_fractions(item: Object) -> bool:

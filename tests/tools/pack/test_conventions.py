@@ -353,6 +353,12 @@ POSES = {
         coco_of(*({"keypoints": [x, y, 2]} for x, y in [*TWO, (0.25, 0.25)])),
         [],
         [],
+        "are fractions, but its box is in pixels",
+    ),
+    "one object's point far from its box": (
+        coco_of(*({"keypoints": [x, y, 1]} for x, y in [*TWO, (70, 10)])),
+        [CAT] * 3,
+        [*TWO, (70, 10)],
         "all lie away from its box",
     ),
     "fractions of the box": (
