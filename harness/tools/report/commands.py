@@ -2,12 +2,13 @@
 
 import copy
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from google.protobuf import text_format
 
 from harness.config.schema import Message, active, chosen
-from harness.findings.finding import HarnessError, errors_in
+from harness.findings.finding import Finding, HarnessError, errors_in
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs.folder import fine_tuning_flags
@@ -70,7 +71,7 @@ def train_longer(run: RunReport, steps: int) -> str:
 
 def _new_run(run: RunReport, ending: str, *changes: str) -> str:
     """Returns a run from these weights, as a finished one takes no change, if lint passes it."""
-    if is_url(run.model_dir) or not _is_trainable(run.source.path, [*run.overrides, *changes]):
+    if is_url(run.model_dir) or not _passes_lint(run, changes):
         return ""
     folder = Path(run.model_dir)
     folder = folder.resolve() if folder.name in ("", "..") else folder
@@ -79,14 +80,21 @@ def _new_run(run: RunReport, ending: str, *changes: str) -> str:
     return shlex.join(["train", *words, *sets, *fine_tuning_flags(run.checkpoint)])
 
 
-def _is_trainable(pipeline: str, overrides: list[str]) -> bool:
-    """The run's first weights play no part, and may be gone or need a download."""
+def _passes_lint(run: RunReport, changes: Sequence[str]) -> bool:
+    """Whether train takes the changes, and they do not make the anchors miss the boxes."""
     try:
-        source = engine.load(pipeline, [*overrides, 'train_config.fine_tune_checkpoint=""'])
-        checked = engine.check(source, LintOptions(read_data=True, resizer_fix="best"), patch=True)
+        before, after = _lint(run, ()), _lint(run, changes)
     except HarnessError:
         return False
-    return not errors_in(checked.findings)
+    new_codes = {finding.code for finding in after} - {finding.code for finding in before}
+    return not errors_in(after) and "anchors-miss-boxes" not in new_codes
+
+
+def _lint(run: RunReport, changes: Sequence[str]) -> list[Finding]:
+    no_weights = 'train_config.fine_tune_checkpoint=""'  # The run's first ones may be gone.
+    source = engine.load(run.source.path, [*run.overrides, *changes, no_weights])
+    options = LintOptions(read_data=True, resizer_fix="best")
+    return engine.check(source, options, patch=True).findings
 
 
 def _given(run: RunReport) -> list[str]:

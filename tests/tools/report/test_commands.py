@@ -101,7 +101,7 @@ def test_a_command_is_shown_whole_and_a_bucket_gets_none_for_train(project):
     assert commands.train_larger(replace(found, model_dir="gs://runs/a")) == ""
 
 
-def test_no_size_is_suggested_that_train_would_refuse(project):
+def test_no_size_is_suggested_at_which_the_anchors_miss(project):
     """Each box fills most of its image, and would outgrow the largest anchor."""
     whole = {"ymin": [0.0], "xmin": [0.0], "ymax": [0.72], "xmax": [0.72]}
     project.write_train({n: one_box(n, **whole) for n in range(24)})
