@@ -20,7 +20,6 @@ from harness.records.images import check_pixels, decode
 from harness.records.orientation import orientation_in, turn_pixels
 from harness.records.transcoding import rescue
 
-decode_as_in_training = decode
 _MAX_BYTES = 1 << 30
 
 
