@@ -146,8 +146,12 @@ class _Scorer:
             self._reporter.info("Waiting for the first checkpoint.")
             first = next(filter(None, watcher.polls()), None)
         if first:
-            score = self._scorer_of_any(pipeline)
-            with contextlib.closing(watch_run(folder, watcher, score, self._log)) as results:
+            changes = folder.changes_to(self._job_for(first, pipeline).config)
+            is_other = any(change.path.startswith(("model.", "eval_input")) for change in changes)
+            score, curves = self._scorer_of_any(pipeline), "eval_other" if is_other else "eval"
+            with contextlib.closing(
+                watch_run(folder, watcher, score, self._log, curves)
+            ) as results:
                 for evaluation in results:
                     last, count = self._reported(evaluation, ""), count + 1
         if not last:

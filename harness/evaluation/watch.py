@@ -87,12 +87,12 @@ class Watcher:
 
 
 def watch_run(
-    folder: RunFolder, watcher: Watcher, score: "Score", log: FindingLog
+    folder: RunFolder, watcher: Watcher, score: "Score", log: FindingLog, curves: str = "eval"
 ) -> Generator["Evaluation", None, None]:
-    """Ends when the run has, and its last checkpoint is scored."""
+    """Ends when the run has, and its last checkpoint is scored. Events go to the folder `curves`."""
     from harness.evaluation.summaries import EvaluationEvents
 
-    events = EvaluationEvents(folder.path / "eval")
+    events = EvaluationEvents(folder.path / curves)
     unwritten: deque[tuple[int, Evaluation]] = deque()  # The run may be scoring these itself.
     try:
         for checkpoint in watcher.polls():

@@ -117,9 +117,9 @@ finding gives the command that goes on. `eval`, `report`, `export` and `load` ta
 and class names from the checkpoint, and list what differs.""",
     "run-data-differs": """The records or their labels have changed since training.
 
-A resume goes on with them as they are now, but a finished run is refused, with the command that goes
-on. Where earlier scores cannot be compared with new ones, `best/` is kept as `best.earlier-N`, and
-starts again. `harness replay` stops, since it cannot rebuild a batch from other records.""",
+A resume goes on with them as they are now, but a finished run is refused, with the command that
+goes on. Where earlier scores cannot be compared with new ones, `best/` is kept as `best.earlier-N`,
+and starts again. `harness replay` stops, since it cannot rebuild a batch from other records.""",
     "run-folder-foreign": """The run folder was written by another tool, or by a later release.
 
 Nothing in it is touched. Pass another `--model_dir`, and use its checkpoint as the

@@ -60,7 +60,11 @@ def test_neither_the_nan_nor_its_diagnosis_leaves_a_trace(poisoned, tmp_path):
 def test_replay_rebuilds_the_very_batch(poisoned, tmp_path):
     job, guarded = poisoned.job(), named(poisoned, "loss-not-finite")[0]["step"]
     for number in (guarded, 13):
-        words = f"--model_dir={poisoned.run_folder}", f"--step={number}", f"--out={tmp_path}"
+        words = (
+            f"--model_dir={poisoned.run_folder}",
+            f"--step={number}",
+            f"--out={tmp_path}/{number}",
+        )
         answer, step = (
             json.loads(run("replay", *words, "--format=json").out),
             poisoned.taken[number - 1],
