@@ -82,11 +82,10 @@ def write(export: "Exporter") -> Iterator[Written]:
         taken, source = PIXELS, export.scratch / "app_from_pixels"
         serving.save(export.model, network.function(taken), source)
     _, height, width, channels = network.shape
+    size = height, width
     content = to_int8(
         source,
-        lambda: (
-            taken(resizing.network_input(p, (height, width), channels)) for p, _ in calibration
-        ),
+        lambda: (taken(resizing.network_input(p, size, channels)) for p, _ in calibration),
         from_the_input=True,
     )
     int8 = _finish(export, network, INT8_FILE, content, taken)
