@@ -31,6 +31,7 @@ _PREVIEW_WORD = r"previews?|thumb(?:nail)?s?|overlays?|viz|\w*visuali[sz](?:atio
 _PREVIEW_NAME = re.compile(rf"(.+)[-_. ](?:{_PREVIEW_WORD})")
 _SAMPLED_FILES = 3
 _MOST_COLOURS = 2**12
+_FEW_VALUES = 32
 _LEAST_FLAT = 0.75
 _JPEG_NOISE = 24
 
@@ -63,8 +64,9 @@ class Pictures:
     def _sort(self) -> None:
         doubled = self._beside_another_suffix()
         for batch, paths in self._batches.items():
-            folders = self._root.names_above(paths[0])
-            is_suspect = batch[2] or any(map(_may_hold_masks, folders))
+            folders = self._folders(batch)
+            is_named = batch[2] and any(masked_stem(path) in self._homes for path in paths)
+            is_suspect = is_named or any(map(_may_hold_masks, folders))
             if (is_suspect or batch in doubled) and self._are_masks(batch):
                 self.masks += paths
                 self.doubtful.update([] if is_suspect else paths)
@@ -83,9 +85,15 @@ class Pictures:
         doubled: set[Batch] = set()
         for batches in self._homes.values():
             if len({batch[1] for batch in batches}) > 1:
-                real = {batch[1] for batch in batches if not self._are_masks(batch)}
-                doubled.update(batch for batch in batches if real - {batch[1]})
+                usual = {b for b in batches if any(map(holds_photographs, self._folders(b)))}
+                # A drawing in images/ is not the mask of its coloured copy in some other folder.
+                for doubted, others in ((usual, usual), (batches - usual, batches)):
+                    real = {batch[1] for batch in others if not self._are_masks(batch)}
+                    doubled.update(batch for batch in doubted if real - {batch[1]})
         return doubled
+
+    def _folders(self, batch: Batch) -> list[str]:
+        return self._root.names_above(self._batches[batch][0])
 
     def _are_masks(self, batch: Batch) -> bool:
         if batch not in self._verdicts:
@@ -123,8 +131,8 @@ class Pictures:
         """The stems in folders that are called folders of images."""
         return {
             folded(path.stem)
-            for paths in self._batches.values()
-            if any(map(holds_photographs, folders := self._root.names_above(paths[0])))
+            for batch, paths in self._batches.items()
+            if any(map(holds_photographs, folders := self._folders(batch)))
             and not any(map(_may_hold_masks, folders))
             for path in paths
         }
@@ -173,4 +181,8 @@ def looks_like_mask(path: Path) -> bool:
     except Exception:  # Pillow's readers raise all kinds. Packing it will say what is wrong.
         return False
     is_flat = (pixels[1:, 1:] == pixels[:-1, :-1]).all(2)
-    return bool(is_flat.size and is_flat.mean() >= _LEAST_FLAT)
+    if not is_flat.size or is_flat.mean() < _LEAST_FLAT:
+        return False
+    # A scan of a small thing on black is flat too, but has many shades where it is not black.
+    is_lit = pixels[1:, 1:].any(2)
+    return bool(len(np.unique(pixels)) <= _FEW_VALUES or is_flat[is_lit].mean() >= 0.5)

@@ -132,6 +132,11 @@ ALONE = {
         [RIGHT, LEFT],
         ["cat", "dog"],
     ),
+    "Roboflow": (
+        {"images/a_mask.png": png(2 * LEFT), "_classes.csv": "Pixel Value, Class\n1, cat\n2, dog"},
+        [LEFT],
+        ["dog"],
+    ),
     "values with gaps": ({"masks/a.png": png(3 * LEFT + 7 * RIGHT)}, [LEFT, RIGHT], ["3", "7"]),
     "a folder for each class": (
         {"masks/Cat/a.png": png(255 * LEFT), "masks/dog/a.png": png(255 * RIGHT)},

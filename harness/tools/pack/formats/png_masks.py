@@ -30,8 +30,9 @@ from harness.tools.pack.samples import AnnotationSet, Object, Place, Sample
 
 SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".jpg", ".jpeg")
 
-_NAME_LISTS = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
+_NAME_LISTS = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt", "_classes.csv")
 _COLOURED = re.compile(r"([^:#][^:]*):(\d+),(\d+),(\d+)(:.*)?")  # CVAT's name:r,g,b:parts:actions
+_VALUED = re.compile(r"(\d{1,5})\s*[,:]\s*([^\d\s].*)")  # Roboflow's "1, cat"
 _WHITE = 255
 _PIECES = assumed(
     "this mask does not tell objects apart, so each connected region is packed as one",
@@ -96,6 +97,8 @@ def _read_names(request: Request, notes: list[Finding]) -> _Names:
         return _Names() if is_numbered else names
     lines = [line.strip() for line in read_text(path, notes).split("\n")]
     lines = [line for line in lines if line and not line.startswith("#") and line != "__ignore__"]
+    if rows := [row for line in lines if (row := _VALUED.fullmatch(line))]:
+        return _Names({int(row[1]): row[2] for row in rows})
     names = _Names()
     for number, line in enumerate(lines):
         if row := _COLOURED.fullmatch(line):
