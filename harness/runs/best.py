@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from harness.config import messages
+from harness.config.checkpoint_index import PROVENANCE_KEY, checkpoint_keys
 from harness.findings.finding import Finding
 from harness.findings.log import FindingLog
 from harness.records.dataset import Dataset
@@ -26,6 +27,7 @@ from harness.storage.files import name_aside, rename_aside, replacing, write_tex
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
 _STEPS_WITH_NO_END = 1000
 _TRAINED_PER_SCORED = 10
+_COCO_LIMIT = 100
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,13 @@ def has_stopped_improving(
 def upgrade_best(run_folder: Path, eval_data: Dataset) -> None:
     """Rewrites an earlier format's fingerprint while it still matches, as new shards may not."""
     best = read_best(run_folder)
-    if not best or best.data_fingerprint == eval_data.fingerprint:
+    if not best or PROVENANCE_KEY in checkpoint_keys(choose_checkpoint(run_folder)[0]):
         return
-    if eval_data.has_content(best.data_fingerprint):
-        _write_score(run_folder / "best", replace(best, data_fingerprint=eval_data.fingerprint))
+    # Formats 1 and 2 counted 100 detections at most, so such a score is lower than today's.
+    is_capped = eval_data.records["box_count"].max(initial=0) > _COCO_LIMIT
+    if is_capped or eval_data.has_content(best.data_fingerprint):
+        fingerprint = "" if is_capped else eval_data.fingerprint
+        _write_score(run_folder / "best", replace(best, data_fingerprint=fingerprint))
 
 
 def run_folder_of(checkpoint: Path) -> Path:

@@ -19,11 +19,11 @@ from harness.config.paths import KEYPOINT_MAP
 from harness.config.schedules import has_steps_left
 from harness.config.schema import active, chosen
 from harness.config.source import Source
-from harness.findings.finding import Finding, stop
+from harness.findings.finding import stop
 from harness.findings.reporter import Reporter
 from harness.records.dataset import Dataset
 from harness.runs import label_maps
-from harness.runs.best import has_stopped_improving, is_best_folder, read_best, run_folder_of
+from harness.runs.best import has_stopped_improving, is_best_folder, read_best
 from harness.runs.changes import Change, changes
 from harness.runs.checkpoint_files import checkpoints_in, is_ours, step_of
 from harness.runs.journal import read_entries
@@ -242,11 +242,3 @@ def _versions() -> Iterator[tuple[str, str]]:
         # TensorFlow has other distributions, such as tensorflow-cpu.
         with contextlib.suppress(metadata.PackageNotFoundError):
             yield package, metadata.version(package)
-
-
-def unlike_training(checkpoint: Path, config: messages.Pipeline, command: str) -> list[Finding]:
-    return []
-
-
-def with_trained_names(source: Source, checkpoint: Path, reporter: Reporter) -> Source:
-    return RunFolder(run_folder_of(checkpoint)).with_label_maps(source, reporter)

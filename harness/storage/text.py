@@ -1,11 +1,12 @@
 """Turning the bytes of a user's file into text."""
 
-import math
-import re
+import logging
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-from charset_normalizer.utils import any_specified_encoding, identify_sig_or_bom
+from bs4.dammit import EncodingDetector, UnicodeDammit
+
+# It logs what it could not decode, which our callers report as a finding.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 class Decoded(NamedTuple):
@@ -16,23 +17,13 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes) -> Decoded:
-    """Reads the first that fits of a byte-order mark, XML's declaration and UTF-8, or guesses."""
-    marked, mark = identify_sig_or_bom(data)
-    declared = any_specified_encoding(data[:100]) if b"<?xml" in data[:100] else None
-    stated = [name for name in (marked, declared, "utf_8") if name]
-    # A few names among numbers are too little to tell languages by, or to choose among all
-    # encodings. Shift-JIS always has these bytes, which Western letters lack. Latin-1 takes any.
-    guesses = ["cp1252", "latin_1"] + ["cp932"] * bool(re.search(rb"[\x81-\x9f]", data))
-    found = from_bytes(
+    declared = EncodingDetector.find_declared_encoding(data)
+    found = UnicodeDammit(
         data,
-        cp_isolation=stated + guesses,
-        threshold=math.inf,
-        language_threshold=math.inf,
-        preemptive_behaviour=bool(declared),
+        user_encodings=[declared or "utf-8", "utf-8", "windows-1252"],
+        exclude_encodings=["utf-16", "utf-32"],  # A declaration that reads as ASCII is not in them.
     )
-    fitting = {name: match for match in found for name in match.could_be_from_charset}
-    name = next((name for name in stated if name in fitting), found[0].encoding)
-    encoding = name.replace("_", "-").replace("cp125", "windows-125")
-    if name in ("utf_16", "utf_32"):  # Without its byte order, saving would add a second mark.
-        encoding += "-le" if mark[0] == 0xFF else "-be"
-    return Decoded(str(fitting[name]), encoding, mark * (name == marked), name not in stated)
+    encoding = found.original_encoding or "utf-8"
+    stated = ("utf-8", found.detector.sniffed_encoding, declared and found.find_codec(declared))
+    mark = data[: len(data) - len(found.markup)]
+    return Decoded(found.unicode_markup or "", encoding, mark, encoding not in stated)

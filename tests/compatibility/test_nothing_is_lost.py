@@ -13,7 +13,7 @@ from harness.runs.best import read_best
 from tests.compatibility.support import FLAGS, STOPPED_AT, expected_of_format_1, unpack_format_1
 from tests.records.shards import reading, reshard
 from tests.runs.test_folder import opened
-from tests.support import run
+from tests.support import one_box, run
 from tests.training.support import named
 
 
@@ -46,6 +46,16 @@ def test_the_fingerprint_of_the_best_is_upgraded_before_any_step(stored, count, 
     job = stored.job()
     opened(job, stored.run_folder)
     assert read_best(stored.run_folder).data_fingerprint == job.eval_data.fingerprint
+
+
+def test_a_score_that_was_capped_at_100_objects_is_not_compared_with_new_ones(stored):
+    edges = {"xmin": 0.1, "ymin": 0.1, "xmax": 0.5, "ymax": 0.5, "text": "square"}
+    stored.write_eval({0: one_box(**{name: [value] * 101 for name, value in edges.items()})})
+    job, path = stored.job(), stored.run_folder / "best" / "best.json"
+    fingerprint = {"data_fingerprint": job.eval_data.fingerprint}
+    path.write_text(json.dumps(json.loads(path.read_text()) | fingerprint))
+    opened(job, stored.run_folder)
+    assert read_best(stored.run_folder).data_fingerprint != job.eval_data.fingerprint
 
 
 @pytest.mark.tensorflow

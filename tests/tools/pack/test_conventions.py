@@ -331,8 +331,8 @@ BOXES = {
         "read as cp932",
     ),
     "Shift-JIS in VOC": (
-        {"a.jpg": None, "a.xml": voc_text("a.jpg", [("猫", *CAT[1:])]).encode("cp932")},
-        [("猫", *CAT[1:])],
+        {"a.jpg": None, "a.xml": voc_text("a.jpg", [("自転車と歩行者", *CAT[1:])]).encode("cp932")},
+        [("自転車と歩行者", *CAT[1:])],
         "read as cp932",
     ),
 }
