@@ -83,6 +83,12 @@ def _other_classes(format: ExportFormat, path: Path, job: Job) -> list[Finding]:
     """Classes are matched by id, so a model with another label map would silently score low."""
     label_map = read_label_map(path.resolve().parent / layout.LABEL_MAP)[0]
     names = format.class_names(path) or (label_map.names if label_map else {})
+    ids = {name: number for number, name in job.class_names.items()}
+    for number, name in names.items():
+        if name in ids and job.class_names.get(number) != name:
+            message = f'"{name}" is class {number} in this model, and {ids[name]} in the config'
+            remedy = "fix: set eval_input_reader.label_map_path to the label map of the export"
+            raise stop("model-classes-differ", message, remedy, file=str(path))
     for number, wanted in job.class_names.items():
         own, nameless = names.get(number, wanted), f"class {number}"
         if printable(own).strip() != printable(wanted).strip() and nameless not in (own, wanted):

@@ -89,7 +89,7 @@ class Watcher:
 def watch_run(
     folder: RunFolder, watcher: Watcher, score: "Score", log: FindingLog, curves: str = "eval"
 ) -> Generator["Evaluation", None, None]:
-    """Ends when the run has, and its last checkpoint is scored. Events go to the folder `curves`."""
+    """Ends when the run has, and its last checkpoint is scored. Events go to `curves`."""
     from harness.evaluation.summaries import EvaluationEvents
 
     events = EvaluationEvents(folder.path / curves)

@@ -70,8 +70,8 @@ the file's metadata, else from the config, else it is taken to be a MobileNet's.
     "model-classes-differ": """An exported model's classes are not those of the config.
 
 `harness eval --model` matches classes by id. Another name for an id is a warning, since it may be a
-renaming. An id past `num_classes` is an error. So is a `--label_map` for export that gives one of
-the config's names another id.""",
+renaming. An id past `num_classes` is an error, and so is a name under another id, there or in
+export's `--label_map`.""",
     "model-output-missing": """An exported model lacks the masks or keypoints that the config has.
 
 Its boxes are scored all the same. The OD API leaves keypoints out of a TFLite file by default.""",

@@ -411,8 +411,8 @@ def test_a_model_with_other_classes_is_not_scored_in_silence(ssd, tmp_path):
     (tmp_path / "turned.pbtxt").write_text("\n".join(items))
     readers = ("train_input_reader", "eval_input_reader")
     turned = {f"{reader}.label_map_path": tmp_path / "turned.pbtxt" for reader in readers}
-    result = harness.evaluate(model=ssd.folder / "tf2", set=turned)
-    assert "model-classes-differ" in codes(result.findings)
+    with pytest.raises(harness.HarnessError, match="is class 1 in this model, and 3 in the config"):
+        harness.evaluate(model=ssd.folder / "tf2", set=turned)
 
 
 def test_a_file_that_still_loads_is_held_to_its_exports_digest(ssd, tmp_path):
