@@ -23,12 +23,11 @@ from harness.findings.reporter import Reporter
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from harness.rules import anchors, engine
-from harness.rules.anchor_fit import coverage
 from harness.rules.context import LintOptions
 from harness.specs.architectures import architecture_of
 from harness.storage.files import require_free, write_text
 from harness.tools.init import fine_tuning, first_config, imagenet
-from harness.tools.init.anchor_search import LARGEST_SIDE
+from harness.tools.init.anchor_search import LARGEST_SIDE, misses_classes
 from harness.tools.init.catalogue import PRETRAINED, Pretrained, listing, source_of, timm_extractor
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS, Draft, Task, input_paths
 from harness.tools.pack.classes import LABEL_MAP_NAME
@@ -252,9 +251,7 @@ def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
     context = checked.context
     missing = next((f for f in checked.findings if f.code == anchors.CODE), None)
     data = context.dataset(context.train_reader)
-    if not (missing and data and (found := coverage(data, context.architecture, thinned=True))):
-        return checked.findings
-    if not anchors.are_many(anchors.missed_classes(found), found.by_class()):
+    if not (missing and data and misses_classes(context.architecture, data)):
         return checked.findings
     details = (
         *(line for line in missing.details if not line.startswith(("fix:", "or:"))),

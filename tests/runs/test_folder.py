@@ -76,7 +76,7 @@ def test_a_finished_run_keeps_its_config(project):
 def test_editing_the_runs_own_config_is_a_change_too(project):
     own = opened(project.job(), project.run_folder).folder.config_path
     add_checkpoint(project.run_folder, 3)
-    own.write_text(own.read_text().replace("anchor_scale: 1", "anchor_scale: 6"))
+    own.write_text(own.read_text().replace("anchor_scale: 1", "anchor_scale: 1.2"))
     with pytest.raises(HarnessError, match="another model"):
         opened(job_for(own), project.run_folder)
 

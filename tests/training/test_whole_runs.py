@@ -33,6 +33,7 @@ def faulty_project(folder):
         "fixed_shape_resizer { height: 48 width: 48",
         "keep_aspect_ratio_resizer { min_dimension: 64 max_dimension: 96",
     )
+    project.edit("scales: 0.4", "scales: 0.25")  # of the larger canvas
     project.edit("num_steps: 6", "num_steps: 8 data_augmentation_options { random_crop_image {} }")
     project.write_train(
         {3: undecodable(3), 9: one_box(9, text=["Square"], filename=["<b>*9*</b>"])}

@@ -10,8 +10,9 @@ from harness.config import messages
 from harness.config.schema import Message, active, chosen
 from harness.records.dataset import Dataset
 from harness.rules.anchor_fit import Coverage, coverage
-from harness.rules.anchors import are_many
+from harness.rules.anchors import are_many, missed_classes
 from harness.specs.architectures import architecture_of
+from harness.specs.architectures.base import Architecture
 from harness.specs.resizers import round_up
 
 LARGEST_SIDE = 1280  # of a square with the input's area
@@ -48,6 +49,12 @@ def refit(
         if highest > best_score + _WORTHWHILE:
             best, best_score = max(scores, key=lambda entry: entry[1])
     return best
+
+
+def misses_classes(spec: Architecture | None, data: Dataset) -> bool:
+    """Whether lint would name too many classes for a model to keep these anchors."""
+    found = coverage(data, spec, thinned=True)
+    return bool(found and are_many(missed_classes(found), found.by_class()))
 
 
 def anchors_of(model: messages.DetectionModel) -> Message | None:

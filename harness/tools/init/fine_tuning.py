@@ -27,7 +27,7 @@ from harness.specs.backbones import EXTRACTORS, Extractor, extractor_of
 from harness.specs.network import Network
 from harness.specs.resizers import Size, build_resizer, round_up
 from harness.tools.init import first_config
-from harness.tools.init.anchor_search import anchors_of, refit
+from harness.tools.init.anchor_search import anchors_of, misses_classes, refit
 from harness.tools.init.first_config import DEFAULT_MODEL, Choices, Draft, Task
 
 _SIDES = {"extra_maps": (320,), "fpn": (384, 512, 640)}
@@ -76,7 +76,10 @@ def draft(task: Task, prefix: Path, network: Network | None, reporter: Reporter)
 
     mask_type = _mask_type(task.data) if architecture_of(model).predicts_masks else None
     _drop_other_tasks(model, keep_masks=bool(mask_type), reporter=reporter)
-    stored, model = model, refit(model, task.data, _side_multiple(model))
+    stored = model
+    # A predictor that is trained already is worth more than anchors that fit a little better.
+    if not trained or misses_classes(architecture_of(model), task.data):
+        model = refit(model, task.data, _side_multiple(model))
     keeps_anchors = anchors_of(model) == anchors_of(stored)
     if trained and model is not stored:
         change = "the input is larger" if keeps_anchors else "a fresh predictor has other anchors"

@@ -83,6 +83,7 @@ def test_an_image_smaller_than_every_anchor_still_gives_finite_losses(project):
         "clip_anchors_to_image=false",
         "first_stage_anchor_generator.grid_anchor_generator.scales=4",
     )
+    project.write_train(count=1)  # too few boxes for lint to judge the anchors by
     job = project.job(FASTER_RCNN_C4, *(f"model.faster_rcnn.{text}" for text in settings))
     loader = Loader(job.train_data, Preprocessor.for_config(job.config), 1)
     losses = build_model(job.config).assess(loader.load(loader.plan([0])).batch, Mode(True)).terms

@@ -16,6 +16,7 @@ from tests.compatibility.support import unpack_format_1
 from tests.masks import with_masks
 from tests.models.backbones.test_model_garden import named
 from tests.models.weights.test_weights import saved
+from tests.rules.support import write_boxes
 from tests.support import ROOT, SHARED, cases, example, grave, needs_shared, read_table, run
 
 pytestmark = pytest.mark.tensorflow
@@ -64,6 +65,7 @@ def test_a_zoo_checkpoint_with_its_config_and_without(project, name):
 def test_a_run_of_ours_and_its_export_and_its_bare_checkpoint(tmp_path):
     stored = unpack_format_1(tmp_path)
     trained = parse(Source.read(stored.config)).message.model.ssd
+    write_boxes(stored, {"circle": (28, 28), "square": (30, 30)})  # which its anchors fit
     for place in (stored.run_folder / "best", tmp_path / "export"):
         config = init(stored, place)
         assert config.model.ssd.anchor_generator == trained.anchor_generator
@@ -100,6 +102,7 @@ def test_a_mask_head_stays_only_for_records_with_masks(tmp_path, monkeypatch, ha
     stored = unpack_format_1(tmp_path)
     shutil.copy(ROOT / "configs/mask_rcnn_resnet50.config", tmp_path / "export/pipeline.config")
     monkeypatch.setattr("harness.models.weights.recognition.recognise", lambda _prefix: None)
+    stored.write_eval()  # None of these is a training image.
     if has_masks:
         stored.write_train({n: with_masks(example(n)) for n in range(8)}, count=8)
         stored.write_eval({n: with_masks(example(n + 8)) for n in range(6)})
