@@ -8,8 +8,9 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import harness
 from benchmarks.measuring import Setting
@@ -42,27 +43,48 @@ def _written(folder: Path, format: str, objects: dict[str, list], outlines: bool
     return folder
 
 
-def _pack(folder: Path, masks: bool = False) -> None:
+def _with_mask_files(folder: Path, objects: dict[str, list]) -> Path:
+    _written(folder, "voc", objects)
+    mask = Image.new("L", (_SIDE, _SIDE))
+    ImageDraw.Draw(mask).polygon(_TRIANGLE, 255)
+    mask.save(data := io.BytesIO(), "PNG")
+    for stem in objects:
+        put(folder / f"masks/{stem}.png", data.getvalue())
+    return folder
+
+
+def _pack(folder: Path, **options: Any) -> None:
     out = folder.with_name(f"{folder.name}-out")
     shutil.rmtree(out, ignore_errors=True)
-    harness.pack(folder, out=out / "a", split="train", masks=masks, workers=1, reporter=SILENT)
+    harness.pack(folder, out=out / "a", split="train", workers=1, reporter=SILENT, **options)
 
 
-def _seconds(folder: Path) -> float:
+def _seconds(folder: Path, **options: Any) -> float:
     started = time.process_time()
-    _pack(folder)
+    _pack(folder, **options)
     return time.process_time() - started
 
 
-def _peak(folder: Path, masks: bool = False) -> float:
+def _peak(folder: Path, **options: Any) -> float:
     """The lesser of two, as now and then Python moves a large table of its own."""
     peaks = []
     for _ in range(2):
         tracemalloc.start()
-        _pack(folder, masks)
+        _pack(folder, **options)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     return min(peaks) / 2**20
+
+
+def _growth(small: Path, large: Path, repeats: int, **options: Any) -> tuple[float, float]:
+    """The ratios of CPU time and of peak memory."""
+    _pack(small, **options)  # to warm up
+    # Ten small packs last as long as one large one, and so meet as much noise.
+    rounds = (
+        _seconds(large, **options) / statistics.mean(_seconds(small, **options) for _ in range(10))
+        for _ in range(repeats)
+    )
+    return statistics.median(rounds), _peak(large, **options) / _peak(small, **options)
 
 
 def pack(setting: Setting) -> None:
@@ -75,15 +97,18 @@ def pack(setting: Setting) -> None:
                 _written(setting.scratch / f"x{times}", format, make(times * count))
                 for times in (1, 10)
             )
-            _pack(small)  # to warm up
-            # Ten small packs last as long as one large one, and so meet as much noise.
-            rounds = (
-                _seconds(large) / statistics.mean(_seconds(small) for _ in range(10))
-                for _ in range(setting.repeats)
-            )
-            ratios += [statistics.median(rounds), _peak(large) / _peak(small)]
+            ratios += _growth(small, large, setting.repeats)
             cells.append(f"{name} {ratios[-2]:4.1f} {ratios[-1]:4.1f}")
         print(f"{format:13}{'   '.join(cells)}", flush=True)
+    for name in ("images", "folders"):
+        count, make = _SETS[name]
+        small, large = (
+            _with_mask_files(setting.scratch / f"x{times}", make(times * count))
+            for times in (1, 10)
+        )
+        options = {"masks": True, "eval_fraction": 0.65, "seed": 2}  # which parts two names
+        ratios += _growth(small, large, setting.repeats, **options)
+        print(f"mask files and --eval_fraction: {name} {ratios[-2]:4.1f} {ratios[-1]:4.1f}")
     print(f"highest: time {max(ratios[::2]):.1f}, memory {max(ratios[1::2]):.1f}; limit {_MOST}")
     for count in (130, 1300):
         objects = {f"train/{i}": [("a", _CIRCLE)] for i in range(count)}

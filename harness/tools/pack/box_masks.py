@@ -30,9 +30,9 @@ _UNBOXED = left_out("mask region", "no box is around it", "give it a box, if it 
 
 
 def add_png_masks(samples: Sequence[Sample], request: Request) -> None:
-    """For the images none of whose objects has an outline in the annotations."""
-    wanting = [s for s in samples if s.objects and all(i.outline is None for i in s.objects)]
-    if not wanting:
+    """Does nothing if the annotations have outlines of their own."""
+    wanting = [sample for sample in samples if sample.objects]
+    if not wanting or any(item.outline is not None for s in wanting for item in s.objects):
         return
     files = MaskFiles(all_masks(request), request)
     unclear = {path.absolute(): mask for mask, found in files.strays.items() for path in found}

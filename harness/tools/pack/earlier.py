@@ -18,7 +18,7 @@ from harness.records.cache import RecordFile, open_record_file
 from harness.records.example import TfExample, values_of
 from harness.records.framing import HEADER_BYTES, is_compressed, is_header
 from harness.tools.pack.folders import folded, is_image, split_kind, words_of
-from harness.tools.pack.outputs import Output
+from harness.tools.pack.outputs import Output, eval_path
 from harness.tools.pack.samples import Place, Sample
 
 DRAW_KEY = "harness/held_out_by"  # in each record that --eval_fraction held out
@@ -113,12 +113,14 @@ def other_side(output: Output, outputs: Sequence[Output]) -> dict[int, Path]:
     sides = {(_set_name(p), is_for_evaluation(p.name)) for p in files}
     name, is_eval = _set_name(output.path), output.is_eval
     has_partner = len(outputs) > 1 or (name, not is_eval) in sides
-    paired = [
-        path
-        for path in files
-        if is_for_evaluation(path.name) != is_eval
-        and (_set_name(path) == name or not (has_partner or (_set_name(path), is_eval) in sides))
-    ]
+
+    def is_paired(path: Path) -> bool:
+        if path == eval_path(output.path) or eval_path(path) == output.path:  # as init pairs them
+            return True
+        is_single = not has_partner and (_set_name(path), is_eval) not in sides
+        return is_for_evaluation(path.name) != is_eval and (_set_name(path) == name or is_single)
+
+    paired = [path for path in files if is_paired(_whole(path))]
     return {
         digest: _whole(Path(file.path))
         for file in _opened(paired)

@@ -7,6 +7,7 @@ wins over any other suffix. A different folder in the annotation's own path is a
 import itertools
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -39,7 +40,7 @@ class Match(NamedTuple):
     name: str  # that they were found by
     is_literal: bool = False  # The path leads there just as it is written.
     was_uploaded: bool = False
-    context: object = None  # Annotations that share this should find their images in one way.
+    context: str = ""  # Annotations that share this should find their images in one way.
     folder: str = ""  # the innermost telling folder of the annotation's path
 
 
@@ -58,7 +59,7 @@ class ImageFinder:
         self.root = root
         self.is_given = is_given
         self._tagged: dict[str, dict[str, list[Path]]] = {}
-        self._shelves: dict[str, set[tuple[str, str]]] = {}
+        self._shelves: dict[str, set[str]] = {}
 
     @cached_property
     def pictures(self) -> Pictures:
@@ -82,7 +83,8 @@ class ImageFinder:
             literal = self._literal(query)
             if paths := literal or self._search(query):
                 suffix = written.suffix.lower() if is_image(written) else ""
-                context = annotation if is_set else annotation.parent, written.parent, suffix, split
+                source = annotation if is_set else annotation.parent
+                context = sys.intern(f"{source}\0{written.parent}\0{suffix}\0{split}")
                 is_paired = is_own and paths[0] in self.in_same_place(annotation)
                 named = () if is_paired else telling_names(query.folders)
                 folder = "".join((named or telling_names(self._above(annotation)))[-1:])
@@ -109,11 +111,11 @@ class ImageFinder:
         return list(itertools.islice(found, most))
 
     @staticmethod
-    def shelf(image: Path) -> tuple[str, str]:
-        """Its folder and suffix."""
-        return os.path.dirname(os.path.abspath(image)), image.suffix.lower()
+    def shelf(image: Path) -> str:
+        """Its folder and suffix, as in /set/images/*.jpg."""
+        return sys.intern(f"{os.path.dirname(os.path.abspath(image))}/*{image.suffix.lower()}")
 
-    def shelves_with(self, image: Path) -> set[tuple[str, str]]:
+    def shelves_with(self, image: Path) -> set[str]:
         """Those that have a photograph of this one's stem."""
         if (stem := folded(image.stem)) not in self._shelves:
             self._shelves[stem] = set(map(self.shelf, self._by_stem.get(stem, [])))

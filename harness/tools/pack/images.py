@@ -33,7 +33,13 @@ def name_image(
         # Files get renamed, and the name inside stays. Annotation tools go by the file's name.
         sample.name = path.stem
         message = f'{field} says "{written}", but {own[0].name} has this file\'s name, and is used'
-        sample.findings.append(sample.place.assumed(message, severity="warning"))
+        finding = sample.place.assumed(message, severity="warning")
+        named = images.find(written, path)
+        if named and not path.with_name(named[0].stem + path.suffix).exists():
+            # That image is there too, and has no file of its own.
+            message = f"this could be of {named[0].name}, as {field} says, or of {own[0].name}"
+            finding = sample.place.invalid(message, f"correct {field}, or rename this file")
+        sample.findings.append(finding)
     elif (
         len(parts_of(sample.name)) == 1 and images.knows(folder) and not images.in_same_place(path)
     ):
@@ -64,12 +70,12 @@ def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool 
 
 def _in_passed_folders(matches: dict[Sample, Match], images: ImageFinder) -> set[Sample]:
     """If a.xml means images/a.jpg and not old/a.jpg, then b.xml does not mean old/b.jpg."""
-    alike: dict[object, dict[Sample, tuple[str, str]]] = defaultdict(dict)
+    alike: dict[str, dict[Sample, str]] = defaultdict(dict)
     for sample, match in matches.items():
         alike[match.context][sample] = images.shelf(match.paths[0])
     doubted = set()
     for shelves in alike.values():
-        used, passed = set(shelves.values()), set[tuple[str, str]]()
+        used, passed = set(shelves.values()), set[str]()
         for sample, shelf in shelves.items() if len(used) > 1 else []:
             passed |= (used & images.shelves_with(matches[sample].paths[0])) - {shelf}
         doubted |= {sample for sample, shelf in shelves.items() if shelf in passed}

@@ -49,9 +49,11 @@ class Pictures:
         self._batches: dict[Batch, list[Path]] = defaultdict(list)
         self._homes: dict[str, set[Batch]] = defaultdict(set)
         self._verdicts: dict[Batch, bool] = {}
+        shared: dict[Batch, Batch] = {}  # One tuple serves all its files.
         for path in filter(is_image, root.files):
             stem = folded(path.stem)
             batch = os.path.dirname(path), path.suffix.lower(), bool(_MASK_NAME.fullmatch(stem))
+            batch = shared.setdefault(batch, batch)
             self._batches[batch].append(path)
             self._homes[stem].add(batch)
         self.photographs: list[Path] = []

@@ -51,7 +51,7 @@ _IGNORED = assumed('this box is marked "ignore", and is packed as a crowd, which
 NO_AREA = "it encloses nothing, so it has no box"
 
 
-@lru_cache(maxsize=2**12)
+@lru_cache(maxsize=2**8)
 def tidy(name: str) -> str:
     return re.sub(r"[(\[].*?[)\]]|[\W_]", "", name.casefold())  # "X min (px)" is xmin
 

@@ -11,6 +11,7 @@ from harness.findings.render import plural, short_path
 from harness.records.fault import identify
 from harness.tools.pack.box_masks import add_png_masks
 from harness.tools.pack.classes import complete_classes, keep_classes
+from harness.tools.pack.corners import LARGEST_FRACTION
 from harness.tools.pack.files import start_of
 from harness.tools.pack.folders import Folder, is_image
 from harness.tools.pack.formats import FORMATS, Format, FormatName, foreign, png_masks
@@ -23,7 +24,6 @@ from harness.tools.pack.splits import Splits, choose_file
 
 _SNIFFED_FILES = 200  # of each suffix
 _LISTED_KINDS = 8
-_LARGEST_FRACTION = 1.5
 _TITLES = ", ".join(format.title for format in FORMATS.values())
 _TINY = inconsistent(
     "this image's boxes look like fractions, but the others' are pixels, so it is read as pixels",
@@ -195,7 +195,7 @@ def _format_of_file(path: Path) -> Format:
 def _notice_fractions(annotations: AnnotationSet) -> None:
     """A format that is meant for pixels is sometimes filled with fractions of the image."""
     samples = [sample for sample in annotations.samples if sample.in_pixels and sample.objects]
-    small = [s for s in samples if all(max(item.box) <= _LARGEST_FRACTION for item in s.objects)]
+    small = [s for s in samples if all(max(item.box) <= LARGEST_FRACTION for item in s.objects)]
     if small and len(small) == len(samples):
         for sample in samples:
             sample.in_pixels = False

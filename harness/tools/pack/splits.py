@@ -18,7 +18,7 @@ from harness.tools.pack.folders import (
     split_kind,
     words_in,
 )
-from harness.tools.pack.formats import Format
+from harness.tools.pack.formats import FORMATS, Format
 from harness.tools.pack.lookup import SampleLookup
 from harness.tools.pack.request import Request
 from harness.tools.pack.samples import AnnotationSet, Place, Sample
@@ -164,20 +164,22 @@ class Splits:
 
     def _lists(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
         """By their whole names, and by the last word in them that is a split's."""
-        usual, elsewhere, by_word = (defaultdict[str, list[Path]](list) for _ in range(3))
+        usual, of_masks, elsewhere, by_word = (defaultdict[str, list[Path]](list) for _ in range(4))
+        wants_masks = self._request.outlines or self._format is FORMATS["png_masks"]
         for path in self._lookup.texts:
             folders, stem = self._request.root.names_above(path), folded(path.stem)
             if not folders or folders[-1] in ("main", "imagesets"):
                 usual[stem].append(path)
+            elif folders[-2:] == ["imagesets", "segmentation"] and wants_masks:
+                of_masks[stem].append(path)  # Only some of VOC's images have masks.
             elif "imagesets" in folders:
                 continue  # VOC's lists for its other tasks
             else:
                 elsewhere[stem].append(path)
             if words := list(filter(split_kind, words_in(path, []))):
                 by_word[words[-1]].append(path)
-        return {
-            name: paths for name, paths in elsewhere.items() if split_kind(name)
-        } | usual, by_word
+        named = {name: paths for name, paths in elsewhere.items() if split_kind(name)}
+        return named | usual | of_masks, by_word
 
 
 def _should_be_apart(kind: str, other: str) -> bool:

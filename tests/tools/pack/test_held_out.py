@@ -144,6 +144,12 @@ def test_packing_again_leaves_no_evaluation_records_that_are_trained_on(tmp_path
     assert {path.name for path in tmp_path.glob("out/*")} == {"label_map.pbtxt", "train.record"}
 
 
+def test_evaluation_records_are_known_by_any_name_that_init_adopts(tmp_path):
+    add(tmp_path, numbered(30))
+    pack("out/training.record", eval_fraction=0.3)
+    assert refusal(out="out/training.record", overwrite=True).code == "image-in-train-and-eval"
+
+
 def test_other_shards_are_replaced_only_when_asked(tmp_path):
     add(tmp_path, numbered(30))
     before = sides(pack(eval_fraction=0.3))

@@ -146,6 +146,7 @@ REFUSED = {
         "old/b.jpg",
     ),
     "two folders": ({"a.csv": table("a.jpg"), "images/a.jpg": None, "x/a.jpg": None}, "x/a.jpg"),
+    "two names": ({"a.xml": voc("b.jpg"), "a.jpg": None, "b.jpg": None}, "or of a.jpg"),
     "two suffixes": ({"a.txt": LINE, "a.jpg": None, "a.png": None}, "a.jpg or "),
 }
 

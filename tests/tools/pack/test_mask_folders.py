@@ -117,6 +117,14 @@ def test_masks_keep_to_their_own_split_with_boxes_in_fractions(tmp_path):
     assert_masks(pack_files(tmp_path, files, "--masks"), LEFT, RIGHT)
 
 
+def test_vocs_lists_for_segmentation_name_the_images_with_masks(tmp_path):
+    files = boxes_of(LEFT) | {"SegmentationObject/a.png": png(LEFT, "P"), "images/b.jpg": None}
+    files["annotations/b.xml"] = voc_text("b.jpg", [("c0", 1, 1, 9, 9)])
+    files |= {"ImageSets/Main/val.txt": "a\nb", "ImageSets/Segmentation/val.txt": "a"}
+    assert pack_files(tmp_path, files, "--split", "val").stems == "ab"
+    assert_masks(pack_files(tmp_path, {}, "--split", "val", "--masks"), LEFT)
+
+
 ALONE = {
     "Penn-Fudan": ({"PedMasks/a_mask.png": png(LEFT + 2 * CUT)}, [LEFT, CUT], ["object"] * 2),
     "black and white": ({"masks/a.png": png(255 * (LEFT | RIGHT))}, [RIGHT, LEFT], ["object"] * 2),

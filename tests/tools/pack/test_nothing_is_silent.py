@@ -135,6 +135,7 @@ CASES = {
         '"pose" (1); "part"',
     ),
     "VOC's unclear flag": (voc_with("<difficult>2</difficult>"), [CAT], "neither true nor false"),
+    "VOC's angle": (voc_with("<angle>30</angle>"), [], "unknown unit and pivot"),
     "roLabelImg": (
         {
             "a.jpg": None,

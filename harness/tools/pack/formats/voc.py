@@ -10,7 +10,14 @@ from harness.findings.finding import Finding, HarnessError
 from harness.tools.pack.images import name_image
 from harness.tools.pack.numbers import Numbers
 from harness.tools.pack.outlines import Polygon, polygon, rectangle, turned
-from harness.tools.pack.remarks import ENCLOSED, ROTATED, left_out, notice_unused, with_fields
+from harness.tools.pack.remarks import (
+    ENCLOSED,
+    ROTATED,
+    left_out,
+    notice_unused,
+    require_upright,
+    with_fields,
+)
 from harness.tools.pack.request import Request
 from harness.tools.pack.samples import AnnotationSet, Object, Place, Sample, declared_size
 from harness.tools.pack.xml_files import Element, read_tree
@@ -85,6 +92,7 @@ def _add_object(sample: Sample, element: Element, numbers: Numbers, request: Req
         top, left, bottom, right = (numbers.read(boxes[0].value(t), f"<{t}>") for t in _CORNERS)
         box = top, left, bottom, right
         notice_unused(sample.remarks, place, boxes[0].attributes | boxes[0].fields(), _CORNERS)
+        require_upright({} if shapes else boxes[0].attributes | boxes[0].fields())
         degrees = numbers.read(fields.pop("cvat rotation", "") or "0", "its rotation")
     else:  # roLabelImg's
         x, y, w, h, angle = (numbers.read(boxes[0].value(tag), f"<{tag}>") for tag in _ROTATED)
@@ -95,6 +103,8 @@ def _add_object(sample: Sample, element: Element, numbers: Numbers, request: Req
             sample.remarks.add(place, ROTATED)
             box = (outline := turned(rectangle(box), degrees)).bounds()
             shapes = shapes or [outline]
+    if not shapes:
+        require_upright(fields)
     item = with_fields(sample, Object(place, element.value("name"), box), fields)
     request.add(sample, item, shapes)
 
