@@ -18,7 +18,6 @@ from urllib.parse import unquote
 from harness.tools.pack.folders import (
     Folder,
     folded,
-    holds_photographs,
     is_image,
     parts_of,
     split_kind,
@@ -32,7 +31,10 @@ from harness.tools.pack.photographs import Pictures, is_mask_file
 # Label Studio puts eight hex digits before the name of an upload, and takes its spaces out.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _UPLOAD_FOLDER = re.compile(r"(^|.*/)upload(/\d+)?$")
+_MACHINE = re.compile(r"^\w\w+:/[^/]*|^\w:")  # a URL's host, or a drive
 _ABSOLUTE = re.compile(r"/|\w+:/")
+_MASK, _PREVIEW = "taken for a mask", "taken for a preview"
+_ELSEWHERE = "in another folder than the annotation means, or has another annotation"
 
 
 class Match(NamedTuple):
@@ -42,6 +44,7 @@ class Match(NamedTuple):
     was_uploaded: bool = False
     context: str = ""  # Annotations that share this should find their images in one way.
     folder: str = ""  # the innermost telling folder of the annotation's path
+    is_paired: bool = False  # It lies beside its annotation file, or in the parallel folder.
 
 
 class _Query(NamedTuple):
@@ -79,7 +82,8 @@ class ImageFinder:
             written = Path(tried.replace("\\", "/"))
             is_own = not is_set and stem_of(annotation.stem) == stem_of(tried)
             tags = self._own_tags(annotation, split, with_name=is_set)
-            query = _Query(written, parts_of(written.parent), annotation, tags, is_own)
+            folders = parts_of(_MACHINE.sub("", written.parent.as_posix()))
+            query = _Query(written, folders, annotation, tags, is_own)
             literal = self._literal(query)
             if paths := literal or self._search(query):
                 suffix = written.suffix.lower() if is_image(written) else ""
@@ -88,7 +92,7 @@ class ImageFinder:
                 is_paired = is_own and paths[0] in self.in_same_place(annotation)
                 named = () if is_paired else telling_names(query.folders)
                 folder = "".join((named or telling_names(self._above(annotation)))[-1:])
-                return Match(paths, tried, bool(literal), was_uploaded, context, folder)
+                return Match(paths, tried, bool(literal), was_uploaded, context, folder, is_paired)
         return Match([], name)
 
     def in_same_place(self, annotation: Path) -> list[Path]:
@@ -105,9 +109,12 @@ class ImageFinder:
     def namesakes(self, name: str, most: int) -> list[tuple[Path, str]]:
         """Some files of that stem, and why none is the image."""
         paths = self._by_stem.get(stem := stem_of(name), [])
-        others = ((path, "another annotation's, or in another folder") for path in paths)
-        aside = self._aside_by_stem.get(stem, [])
-        found = itertools.chain(aside, (o for o in others if o[0] not in self.pictures.doubtful))
+        others = (
+            (path, _MASK if self.pictures.may_be_mask(path) else _ELSEWHERE)
+            for path in paths
+            if path not in self.pictures.doubtful
+        )
+        found = itertools.chain(self._aside_by_stem.get(stem, []), others)
         return list(itertools.islice(found, most))
 
     @staticmethod
@@ -159,7 +166,17 @@ class ImageFinder:
                 name = spelt(query.written.name)
                 if named := [path for path in paths if spelt(path.name) == name]:
                     return self._nearest(named, query)
-        return self._nearest([path for path in paths if path not in self.pictures.doubtful], query)
+        return self._nearest([path for path in paths if self._can_stand_in(path, query)], query)
+
+    def _can_stand_in(self, image: Path, query: _Query) -> bool:
+        """A file that only shares the stem must not look like a mask, unless its place is right."""
+        if image in self.pictures.doubtful:
+            return False
+        is_placed = not is_image(query.written) and self._place(image) == self._place(
+            query.annotation
+        )
+        is_chosen = self.is_given and not self._above(image)
+        return is_placed or is_chosen or not self.pictures.may_be_mask(image)
 
     def _possible(self, query: _Query, stem: str) -> list[Path]:
         """The photographs of that stem whose folders do not contradict the annotation's."""
@@ -185,7 +202,10 @@ class ImageFinder:
         folders = self._above(image)
         if _ABSOLUTE.match(query.written.as_posix()):  # The annotation may have moved with it.
             folders = [name for name in folders if telling_name(name) not in query.own]
-        kinds = [set(map(split_kind, _split_tags(names))) for names in (folders, query.folders)]
+        named = _split_tags(query.folders) or _split_tags(self._above(query.annotation))
+        kinds = [
+            set(map(split_kind, tags)) - {"trainval"} for tags in (_split_tags(folders), named)
+        ]
         if all(kinds) and kinds[0] != kinds[1]:
             return True
         ours = telling_names(folders)
@@ -201,7 +221,7 @@ class ImageFinder:
             place = self._place(query.annotation)
             own = [path for path in paths if self._place(path) == place]
             beside = [path for path in own if path.parent == query.annotation.parent]
-            usual = [path for path in own if any(map(holds_photographs, self._above(path)))]
+            usual = list(filter(self.pictures.is_filed_as_photograph, own))
             paths = beside or usual or own or paths
         if len(paths) > 1 and query.folders:
             shared = [_shared_ending(self._above(path), query.folders) for path in paths]
@@ -248,9 +268,9 @@ class ImageFinder:
     @cached_property
     def _aside_by_stem(self) -> dict[str, list[tuple[Path, str]]]:
         by_stem = defaultdict(list)
-        for paths, what in ((self.pictures.masks, "a mask"), (self.pictures.previews, "a preview")):
+        for paths, what in ((self.pictures.masks, _MASK), (self.pictures.previews, _PREVIEW)):
             for path in paths:
-                by_stem[folded(path.stem)].append((path, f"taken for {what}"))
+                by_stem[folded(path.stem)].append((path, what))
         return by_stem
 
     @cached_property

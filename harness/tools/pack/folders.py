@@ -63,7 +63,8 @@ def words_of(name: str) -> list[str]:
 @lru_cache(maxsize=2**12)
 def holds_photographs(folder: str) -> bool:
     """Whether a folded name says so, as images and train_imgs do."""
-    return any(map(_PHOTO_WORD.fullmatch, [folder, *words_of(folder)]))
+    words = [folder, *(word.rstrip("0123456789") for word in words_of(folder))]
+    return any(map(_PHOTO_WORD.fullmatch, words))
 
 
 @lru_cache(maxsize=2**12)

@@ -56,6 +56,7 @@ def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool 
         else:
             sample.findings.append(_refusal(sample, match, images))
     doubted = _in_passed_folders(matches, images) | _in_others_folders(matches)
+    doubted |= _out_of_place(matches, images)
     for sample, match in matches.items():
         if sample in doubted and not match.is_literal:
             sample.findings.append(_refusal(sample, match._replace(paths=[]), images))
@@ -80,6 +81,17 @@ def _in_passed_folders(matches: dict[Sample, Match], images: ImageFinder) -> set
             passed |= (used & images.shelves_with(matches[sample].paths[0])) - {shelf}
         doubted |= {sample for sample, shelf in shelves.items() if shelf in passed}
     return doubted
+
+
+def _out_of_place(matches: dict[Sample, Match], images: ImageFinder) -> set[Sample]:
+    """If labels/a.xml means images/a.jpg, then labels/b.xml does not mean plots/b.jpg."""
+    paired = {match.context for match in matches.values() if match.is_paired}
+    return {
+        sample
+        for sample, match in matches.items()
+        if match.context in paired
+        and not (match.is_paired or images.pictures.is_filed_as_photograph(match.paths[0]))
+    }
 
 
 def _in_others_folders(matches: dict[Sample, Match]) -> set[Sample]:

@@ -52,8 +52,7 @@ class Pictures:
         shared: dict[Batch, Batch] = {}  # One tuple serves all its files.
         for path in filter(is_image, root.files):
             stem = folded(path.stem)
-            batch = os.path.dirname(path), path.suffix.lower(), bool(_MASK_NAME.fullmatch(stem))
-            batch = shared.setdefault(batch, batch)
+            batch = shared.setdefault(batch := _batch_of(path), batch)
             self._batches[batch].append(path)
             self._homes[stem].add(batch)
         self.photographs: list[Path] = []
@@ -62,6 +61,14 @@ class Pictures:
         # Only their pixels speak against these, so an annotation may name one in full.
         self.doubtful: set[Path] = set()
         self._sort()
+
+    def is_filed_as_photograph(self, path: Path) -> bool:
+        """Whether it lies under a folder called images, or the like."""
+        return any(map(holds_photographs, self._root.names_above(path)))
+
+    def may_be_mask(self, path: Path) -> bool:
+        """Of a photograph: its pixels are like a mask's, and its folder does not say otherwise."""
+        return not self.is_filed_as_photograph(path) and self._are_masks(_batch_of(path))
 
     def _sort(self) -> None:
         doubled = self._beside_another_suffix()
@@ -138,6 +145,10 @@ class Pictures:
             and not any(map(_may_hold_masks, folders))
             for path in paths
         }
+
+
+def _batch_of(path: Path) -> Batch:
+    return os.path.dirname(path), path.suffix.lower(), bool(_MASK_NAME.fullmatch(folded(path.stem)))
 
 
 def _may_hold_masks(folder: str) -> bool:

@@ -90,7 +90,7 @@ SAVED = {
         "a.xml",
         VOC.replace("<object>", "<object><part><name>x</name><bndbox></bndbox></part>"),
     ),
-    "a renamed file": ("a.xml", VOC.replace("a.jpg", "b.jpg")),
+    "a renamed file": ("a.xml", VOC.replace("a.jpg", "old.jpg")),
     "a size of 0": ("a.xml", voc_text("a", OBJECTS["a"], (0, 0))),
     "ids as text": ("a.json", "\ufeff" + COCO.replace('"image_id": 1', '"image_id": "1"')),
     "YOLO with decimal commas": ("a.txt", "\n" + YOLO.replace(".", ",").replace(" ", "\t")),

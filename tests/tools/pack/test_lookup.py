@@ -109,6 +109,7 @@ LAYOUTS = {
         ["set/cam2/a.jpg"],
         {"a.csv": table("D:\\old\\set\\cam2\\a.jpg"), "set/cam1/a.jpg": None},
     ),
+    "a URL": (["downloads/a.jpg"], {"a.csv": table("s3://bucket/a.jpg")}),
     "a stale path beside the image": (
         ["day/a.jpg", "day/b.jpg"],
         {"day/a.xml": voc("D:\\raw\\a.jpg"), "day/b.xml": voc("b.jpg")},
@@ -147,6 +148,13 @@ REFUSED = {
     ),
     "two folders": ({"a.csv": table("a.jpg"), "images/a.jpg": None, "x/a.jpg": None}, "x/a.jpg"),
     "two names": ({"a.xml": voc("b.jpg"), "a.jpg": None, "b.jpg": None}, "or of a.jpg"),
+    "a mask of another suffix": ({"a.csv": table("a.jpg"), "x/a.png": MASK}, "x/a.png"),
+    "the folder's split": ({"val/a.xml": voc("a.jpg"), "train/a.jpg": None}, "train/a.jpg"),
+    "out of the images' folder": (
+        {f"labels/{s}.xml": voc(f"{s}.jpg") for s in "ab"}
+        | dict.fromkeys(["images/a.jpg", "plots/b.jpg"]),
+        "plots/b.jpg",
+    ),
     "two suffixes": ({"a.txt": LINE, "a.jpg": None, "a.png": None}, "a.jpg or "),
 }
 
