@@ -27,6 +27,7 @@ _FREE = re.compile(
     r"|dropout_keep_probability|class_prediction_bias_init|apply_conv_hyperparams_\w+"
     r"|use_native_resize_op)$"
 )
+_OLD_BIFPN = "bifpn_skips_equal_widths"  # set from the keys of an earlier release's checkpoints
 _NORMS = {"batch_norm", "sync_batch_norm"}
 
 
@@ -123,8 +124,9 @@ def _was_patched(path: str, before: Any, after: Any) -> bool:
     if path == "train_config.fine_tune_checkpoint":
         stem = re.sub(r"^(\.*/)+|\.(index|meta|data-\d+-of-\d+)$", "", after.replace("\\", "/"))
         return bool(stem) and f"/{stem.rstrip('/')}/" in f"/{before}/"
-    # The second is set from the checkpoints' keys, and earlier releases did not write it down.
-    return path in ("train_config.fine_tune_checkpoint_type", "harness.bifpn_skips_equal_widths")
+    if path == "harness":  # The field below may be all that the block was made for.
+        return not before.ListFields() and [f.name for f, _ in after.ListFields()] == [_OLD_BIFPN]
+    return path in ("train_config.fine_tune_checkpoint_type", f"harness.{_OLD_BIFPN}")
 
 
 def _shown(field: FieldDescriptor, value: Any) -> str:

@@ -64,3 +64,9 @@ WITH_KEYPOINTS = CENTER_NET, f"{TASKS}=[{task('square')}]"
 def test_the_heads_of_keypoints_and_masks_are_binding(model, override, breaks):
     [change] = changes(small_config(*model), small_config(*model, override))
     assert change.breaks_checkpoints == breaks
+
+
+@pytest.mark.parametrize("others", [[], ["harness.seed=1"]])
+def test_naming_an_earlier_releases_bifpn_is_no_change(others):
+    named = small_config(*others, "harness.bifpn_skips_equal_widths=true")
+    assert list(changes(small_config(*others), named)) == []

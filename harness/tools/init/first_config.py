@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
-from harness.config.schema import Pipeline
+from harness.config.document import parse
+from harness.config.schema import active
+from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.records.dataset import Dataset
 from harness.rules.anchor_fit import MATCHED, Multiscale, PlacedBoxes, best_overlaps, place_boxes
@@ -200,11 +202,10 @@ def fit_each_class(
     data: Dataset, size: Size, anchors: Multiscale, multiple: int, levels: Sequence[range]
 ) -> tuple[Size, Multiscale, float]:
     """Returns a size and anchors that miss no class, and the fraction of boxes that they match."""
-    model = Pipeline().model
-    resizer = model.ssd.image_resizer.fixed_shape_resizer
-    resizer.height, resizer.width = size
-    anchors.write_to(model.ssd.anchor_generator.multiscale_anchor_generator)
-    fitted = refit(model, data, multiple, levels).ssd
+    text = fill_template("models/anchors_alone", {"height": size[0], "width": size[1]})
+    model = parse(Source.of(text)).message.model
+    anchors.write_to(active(model).anchor_generator.multiscale_anchor_generator)
+    fitted = active(refit(model, data, multiple, levels))
     resizer = fitted.image_resizer.fixed_shape_resizer
     size = resizer.height, resizer.width
     anchors = Multiscale.of(fitted.anchor_generator.multiscale_anchor_generator)
