@@ -224,9 +224,10 @@ class ImageFinder:
             usual = list(filter(self.pictures.is_filed_as_photograph, own))
             paths = beside or usual or own or paths
         if len(paths) > 1 and query.folders:
-            shared = [_shared_ending(self._above(path), query.folders) for path in paths]
-            most = max(shared)
-            paths = [path for path, count in zip(paths, shared, strict=True) if count == most]
+            # The written path may end in the whole of one's path, as when a set has moved.
+            whole = [p for p in paths if (above := self._above(p)) == query.folders[-len(above) :]]
+            deepest = max((len(self._above(path)) for path in whole), default=0)
+            paths = [path for path in whole if len(self._above(path)) == deepest] or paths
         return paths
 
     def _own_tags(self, annotation: Path, split: str, *, with_name: bool) -> set[str]:
@@ -318,8 +319,3 @@ def _folder_key(folder: str | Path) -> str:
 
 def _unnumbered(names: Iterable[str]) -> set[str]:
     return {re.sub(r"\d+", "0", name) for name in names}
-
-
-def _shared_ending(ours: Sequence[str], written: Sequence[str]) -> int:
-    pairs = zip(reversed(ours), reversed(written), strict=False)
-    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -49,14 +49,17 @@ def name_image(
 def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool = False) -> None:
     """Gives each sample the one photograph that its path can mean, or else an error."""
     matches: dict[Sample, Match] = {}
+    rivals: set[tuple[str, str]] = set()  # folders that one annotation could not choose between
     for sample in samples:
         match = images.match(sample.name, Path(sample.place.file), sample.split, is_set=is_set)
         if len(match.paths) == 1:
             matches[sample] = match
         else:
             sample.findings.append(_refusal(sample, match, images))
+            rivals.update((match.context, images.shelf(path)) for path in match.paths[:_LISTED])
     doubted = _in_passed_folders(matches, images) | _in_others_folders(matches)
     doubted |= _out_of_place(matches, images)
+    doubted |= {s for s, m in matches.items() if (m.context, images.shelf(m.paths[0])) in rivals}
     for sample, match in matches.items():
         if sample in doubted and not match.is_literal:
             sample.findings.append(_refusal(sample, match._replace(paths=[]), images))

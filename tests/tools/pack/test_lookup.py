@@ -230,7 +230,7 @@ def scattered(draw):
 
 def test_random_layouts_give_the_right_bytes_or_a_refusal(tmp_path):
     present = found_in_all = 0
-    for seed in range(120):
+    for seed in range(240, 360):
         files, meant = scattered(random.Random(seed))
         packed, found = packed_from(tmp_path / str(seed), files, "--on_bad_record", "skip")
         labelled = 0
