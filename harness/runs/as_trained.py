@@ -89,10 +89,13 @@ def _model_changes(trained: messages.Pipeline, config: messages.Pipeline) -> lis
 def _with_trained_model(
     source: Source, trained: Provenance, checkpoint: Path, is_runs_own: bool, log: FindingLog
 ) -> Source:
-    """What the user has chosen for the steps after the network, such as suppression, stays."""
+    """An edit of the steps after the network, such as suppression, stays."""
     given, own = parse(source).message, trained.config
     found = _model_changes(own, given)
-    undone = [c for c in found if is_runs_own or c.breaks_checkpoints or c.is_resizer]
+    # What the user has not edited since differs only by training's patches and --set.
+    unpatched = parse(Source.of(trained.unpatched_text or trained.config_text)).message
+    edited = set() if is_runs_own else {c.block for c in _model_changes(unpatched, given)}
+    undone = [c for c in found if c.block not in edited or c.breaks_checkpoints or c.is_resizer]
     # Lint takes a timm backbone from the checkpoint's keys, so the user's config need not say it.
     undone = [c for c in undone if c.path != "harness.backbone_variant" or c.new == "TIMM"]
     if not undone:

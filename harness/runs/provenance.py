@@ -34,13 +34,14 @@ class Provenance:
     config_text: str
     label_maps: dict[str, str]  # each one's text, by the path of the field that names it
     data_fingerprint: str = ""  # of the training records
+    unpatched_text: str = ""  # the user's own config, before patches and --set
 
     @classmethod
     def of(cls, source: Source, data_fingerprint: str) -> "Provenance":
         """For a run that is about to train with this config."""
         found = ((field.path, resolve(field).files) for field in label_map_fields(source))
         texts = {path: Source.read(files[0]).text for path, files in found if files}
-        return cls(source.text, texts, data_fingerprint)
+        return cls(source.text, texts, data_fingerprint, source.original)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -113,7 +113,7 @@ def test_a_list_in_set_keeps_each_name(project, names):
 
 
 def test_evaluate_needs_a_checkpoint(project):
-    with pytest.raises(harness.HarnessError, match="both --pipeline and --checkpoint"):
+    with pytest.raises(harness.HarnessError, match="--model_dir, --checkpoint or --model"):
         harness.evaluate(pipeline=project.config)
     with pytest.raises(harness.HarnessError, match="there is no checkpoint here"):
         harness.evaluate(project.folder)

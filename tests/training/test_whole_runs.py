@@ -77,7 +77,7 @@ def test_the_patch_is_shown_and_saved(finished):
     ):
         assert "max_dimension: 96 pad_to_max_dimension: true" in text
     record = json.loads((finished.folder / "run.json").read_text())
-    assert record.items() >= {"format_version": 2, "seed": 5, "replicas": 2}.items()
+    assert record.items() >= {"format_version": 3, "seed": 5, "replicas": 2}.items()
 
 
 def test_each_bad_record_is_named_once_and_counted(finished):
@@ -120,11 +120,11 @@ def test_what_tensorboard_shows(finished):
     assert list(values(held_out, MAP)) == list(values(held_out, "eval_side_by_side_1_0")) == [5, 8]
 
 
-def test_evaluating_with_the_unpatched_config_warns(finished):
+def test_evaluating_with_the_unpatched_config_takes_the_checkpoints_resizer(finished):
     outcome = run(
         "train", "--pipeline", finished.project.config, "--checkpoint_dir", finished.folder
     )
-    assert (outcome.code, "pad_to_max_dimension was true" in outcome.err) == (0, True)
+    assert (outcome.code, "pad_to_max_dimension is true, not false" in outcome.err) == (0, True)
 
 
 def test_the_moving_averages_can_be_evaluated(finished):
@@ -148,15 +148,15 @@ def test_a_run_that_stops_on_a_bad_record_saves_and_resumes_exactly(finished, tm
     assert "Skipped 2 of 24 training records" in resumed.out
 
 
-def test_a_finished_run_trains_no_further_and_notices_other_data(finished, tmp_path):
+def test_a_finished_run_refuses_other_data_by_its_checkpoint_alone(finished, tmp_path):
     project = faulty_project(tmp_path)
     project.write_train()
     project.run_folder.mkdir()
     for file in finished.folder.glob("ckpt-8.*"):  # as when only these two files are copied
         (project.run_folder / file.name).write_bytes(file.read_bytes())
     outcome = project.train()
-    assert (outcome.code, project.losses()) == (0, {})
-    assert all(words in outcome.err for words in ("at step 8", "run-data-differs", "seed was 5"))
+    assert (outcome.code, project.losses()) == (1, {})
+    assert all(words in outcome.err for words in ("labels have changed", "--steps 16"))
 
 
 def test_eval_gives_the_runs_own_figures_from_anywhere_at_any_batch_size(finished, monkeypatch):
