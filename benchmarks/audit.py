@@ -19,8 +19,7 @@ from benchmarks.measuring import SHARED, Setting
 from benchmarks.placer import place, without_xla_kernel
 from harness.config.document import parse
 from harness.config.schema import active
-from harness.inputs.batch import Batch
-from harness.inputs.preprocess import Preprocessor
+from harness.inputs.preprocess import Batch, Preprocessor
 from harness.models.build import build_model
 from harness.rules import engine
 from harness.runtime.devices import Devices

@@ -59,7 +59,7 @@ def _measure(name: str, layers: str, folder: str) -> tuple[int, int]:
     import tensorflow as tf
 
     import harness
-    from harness.models.ops import pointwise
+    from harness.models.ops import convolutions
     from harness.planning.train_plan import TrainOptions, plan_training
     from harness.rules import engine
     from harness.runs.folder import RunFolder
@@ -71,7 +71,7 @@ def _measure(name: str, layers: str, folder: str) -> tuple[int, int]:
     texts, silent = overrides(_overrides(*shape)), harness.Reporter()
     with contextlib.ExitStack() as stack:
         if layers == "GPU":
-            stack.enter_context(mock.patch.object(pointwise, "is_pointwise", return_value=False))
+            stack.enter_context(mock.patch.object(convolutions, "is_pointwise", return_value=False))
         harness.train(config, model_dir=folder, gpus=0, steps=3, set=texts, reporter=silent)
     peak = tf.config.experimental.get_memory_info("CPU:0")["peak"]
     source, devices = engine.load(config, texts), Devices(1, on_gpu=False)

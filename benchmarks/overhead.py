@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from benchmarks.measuring import BCCD, Setting, in_turn, seconds
 from harness.findings.reporter import SILENT
-from harness.inputs.blanks import blanking_stages
+from harness.inputs.loading import blanking_stages
 from harness.inputs.transforms import Example
 from harness.models.layers import Mode
 from harness.planning.train_plan import TrainOptions, plan_training
@@ -17,9 +17,9 @@ from harness.records.integrity import Integrity
 from harness.rules import engine
 from harness.runs.folder import RunFolder
 from harness.runtime.devices import Devices
+from harness.training.feed import Prefetch
 from harness.training.opening import open_skips, opened_log
-from harness.training.prefetch import Prefetch
-from harness.training.timing import Pace
+from harness.training.progress import Pace
 from harness.training.trainer import Trainer
 
 

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 import harness
 from benchmarks.measuring import Setting
 from harness.findings.reporter import SILENT
-from tests.tools.pack.writers import WRITERS, Picture, put
+from tests.annotations.writers import WRITERS, Picture, put
 
 _SIDE = 32
 _TRIANGLE = [(2, 2), (20, 4), (8, 24)]

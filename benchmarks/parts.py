@@ -10,7 +10,7 @@ from harness.cli.main import prepare_process
 prepare_process()
 
 from benchmarks.data import job_for  # noqa: E402
-from harness.findings.log import FindingLog  # noqa: E402
+from harness.findings.reporter import FindingLog  # noqa: E402
 from harness.inputs.loading import Loaded, Loader  # noqa: E402
 from harness.inputs.preprocess import Preprocessor  # noqa: E402
 from harness.inputs.skips import Skips  # noqa: E402

@@ -21,7 +21,7 @@ from harness.config.source import Source
 from harness.evaluation.metrics.names import MAP
 from harness.findings.reporter import SILENT
 from harness.runs.journal import read_entries
-from harness.tools.init.catalogue import PRETRAINED
+from harness.tools.init.pretrained import PRETRAINED
 
 EPOCHS = 20
 DATA = {"chess": ("chess", "train", "valid"), "bccd": ("bccd/voc", "trainval", "test")}

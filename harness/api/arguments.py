@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.config.syntax import quote
 from harness.findings.finding import WrongCall
-from harness.storage.urls import is_url
+from harness.storage.files import is_url
 
 PathLike = str | os.PathLike[str]
 Overrides = Mapping[str, Any] | Iterable[str] | None

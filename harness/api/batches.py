@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.schedules import last_step
-from harness.findings.finding import HarnessError, errors_in
-from harness.findings.render import fix_line
+from harness.findings.finding import HarnessError, errors_in, fix_line
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job, make_sampler
 from harness.rules import engine

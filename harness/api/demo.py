@@ -7,10 +7,10 @@ from pathlib import Path
 from PIL import Image
 
 from harness.api.train import TrainResult, train
-from harness.drawing.pictures import tile
 from harness.findings.finding import stop
 from harness.findings.reporter import Reporter
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.images.drawing import tile
+from harness.runs.checkpoints import checkpoints_in
 from harness.storage.files import replacing, require_free
 from harness.tools.demo.data import CONFIG, write_data
 

@@ -12,18 +12,17 @@ from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.api.train import PRECISIONS
-from harness.findings.finding import Finding, HarnessError, WrongCall
-from harness.findings.log import FindingLog
-from harness.findings.render import GroupingRenderer, plural, tally
-from harness.findings.reporter import Reporter
+from harness.findings.finding import Finding, GroupingRenderer, HarnessError, WrongCall, tally
+from harness.findings.reporter import FindingLog, Reporter
 from harness.findings.system import system_failure
 from harness.planning.forecast import GIGABYTE, Room, gigabytes, machine_memory
 from harness.planning.train_plan import TrainOptions, TrainPlan, plan_training
 from harness.rules import engine
 from harness.runs.folder import RunFolder
 from harness.runtime import versions
-from harness.runtime.cards import Card, dotted, listed_cards
 from harness.runtime.devices import Devices, choose_devices, find_hardware
+from harness.runtime.versions import GpuCard, dotted, listed_cards
+from harness.text import plural
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -117,7 +116,7 @@ class _Exam:
     def __init__(self, reporter: Reporter) -> None:
         self.log, self._reporter = FindingLog(), reporter
         self.result = Checkup(versions=versions.installed() | {"cuda": None, "driver": None})
-        self._cards: list[Card] = []
+        self._cards: list[GpuCard] = []
 
     @contextlib.contextmanager
     def noting_errors(self) -> Iterator[None]:
@@ -133,9 +132,13 @@ class _Exam:
 
     def machine(self, devices: Devices | None) -> "tf.distribute.Strategy | None":
         """The checks that a run makes at its start. Without `devices`, it only lists."""
-        from harness.runtime.strategy import TRIAL_SECONDS, make_strategy
+        from harness.runtime.strategy import (
+            TRIAL_SECONDS,
+            make_strategy,
+            try_all_reduce,
+            try_kernels,
+        )
         from harness.runtime.tf_devices import cards_for, cuda_libraries
-        from harness.runtime.trials import try_all_reduce, try_kernels
 
         on_cpu = devices is not None and not devices.on_gpu
         self._cards = [] if on_cpu else cards_for(devices) if devices else listed_cards()
@@ -144,7 +147,7 @@ class _Exam:
         found["driver"] = next((card.driver for card in self._cards), None)
         self._add("versions", ", ".join(f"{name} {each}" for name, each in found.items() if each))
         cores = plural(os.cpu_count() or 1, "core")
-        cpu = Card(f"{platform.machine()}, {cores}", memory_bytes=machine_memory())
+        cpu = GpuCard(f"{platform.machine()}, {cores}", memory_bytes=machine_memory())
         for card in [cpu] if on_cpu else self._cards:
             kind = "CPU" if on_cpu else "GPU"
             self.result.devices.append({"kind": kind, **card.to_json()})
@@ -165,7 +168,7 @@ class _Exam:
     def run(
         self, plan: TrainPlan, strategy: "tf.distribute.Strategy", gpu_memory: float | None
     ) -> None:
-        from harness.runtime.precision import choose_precision
+        from harness.runtime.tf_devices import choose_precision
         from harness.training import sizing
 
         config, on_gpu, result = plan.job.config, plan.devices.on_gpu, self.result
@@ -203,7 +206,7 @@ class _Exam:
         self.result._rows.append((name, text))
 
 
-def _described(card: Card) -> str:
+def _described(card: GpuCard) -> str:
     parts = [card.name]
     if card.capability:
         parts.append(f"compute capability {dotted(card.capability)}")

@@ -18,18 +18,17 @@ from harness.evaluation.metrics.names import metric_lines
 from harness.evaluation.result import Evaluation
 from harness.evaluation.watch import Watcher, watch_run
 from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
-from harness.findings.log import FindingLog
-from harness.findings.render import plural
-from harness.findings.reporter import Reporter
+from harness.findings.reporter import FindingLog, Reporter
 from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs import input_paths
 from harness.runs.as_trained import config_for
-from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint, step_of
+from harness.runs.checkpoints import checkpoints_in, find_checkpoint, step_of
 from harness.runs.folder import RunFolder
 from harness.runs.provenance import read_provenance, trained_images
+from harness.text import plural
 
 if TYPE_CHECKING:
     from harness.evaluation.evaluator import Evaluator

@@ -22,22 +22,20 @@ from harness.deploy.plan import (
     check_model,
     plan_export,
 )
-from harness.deploy.signature import InputType, Outputs
-from harness.evaluation.analysis.threshold import Threshold
+from harness.deploy.signature import InputType, OutputSet
+from harness.evaluation.analysis.errors import Threshold
 from harness.findings.finding import Finding, WrongCall
-from harness.findings.log import FindingLog
-from harness.findings.render import short_path
-from harness.findings.reporter import SILENT, Reporter
+from harness.findings.reporter import SILENT, FindingLog, Reporter
 from harness.runs.as_trained import config_for
-from harness.runs.best import choose_checkpoint
-from harness.runs.checkpoint_files import find_checkpoint
+from harness.runs.checkpoints import choose_checkpoint, find_checkpoint
 from harness.runs.folder import RunFolder
 from harness.runs.provenance import read_provenance
+from harness.text import short_path
 
 TFLITE_KINDS = get_args(TfliteKind)
 TFLITE_LAYOUTS = get_args(TfliteLayout)
 INPUT_TYPES = get_args(InputType)
-OUTPUT_SETS = get_args(Outputs)
+OUTPUT_SETS = get_args(OutputSet)
 MOST_DETECTIONS = 10_000
 
 # Overrides of these change what a model detects, and leave its weights as they are.
@@ -71,7 +69,7 @@ def export(
     label_map: PathLike | None = None,
     overwrite: bool = False,
     input_type: InputType | None = None,
-    outputs: Outputs = "all",
+    outputs: OutputSet = "all",
     accept_accuracy_loss: bool = False,
     reporter: Reporter | None = None,
 ) -> ExportResult:

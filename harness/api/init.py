@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, overload
 
+from harness.annotations.classes import LABEL_MAP_NAME
 from harness.api import arguments
 from harness.api.arguments import PathLike
 from harness.api.scope import call_scope
-from harness.config.checkpoint_index import checkpoint_kind, is_timm_source
+from harness.config.checkpoint_kinds import checkpoint_kind
 from harness.config.document import parse
-from harness.config.paths import local_weights, meant_checkpoint
+from harness.config.paths import is_timm_source, local_weights, meant_checkpoint
 from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
-from harness.findings.render import plural, short_path
 from harness.findings.reporter import Reporter
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
@@ -26,14 +26,20 @@ from harness.rules import anchors, engine
 from harness.rules.context import LintOptions
 from harness.specs.architectures import architecture_of
 from harness.storage.files import require_free, write_text
-from harness.tools.init import fine_tuning, first_config, imagenet
+from harness.text import plural, short_path
+from harness.tools.init import fine_tuning, first_config
 from harness.tools.init.anchor_search import LARGEST_SIDE, misses_classes
-from harness.tools.init.catalogue import PRETRAINED, Pretrained, listing, source_of, timm_extractor
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS, Draft, Task, input_paths
-from harness.tools.pack.classes import LABEL_MAP_NAME
-from harness.tools.pack.outputs import eval_path
-from harness.tools.scan.plans import require_label_map
-from harness.tools.scan.reading import find_files
+from harness.tools.init.pretrained import (
+    PRETRAINED,
+    Pretrained,
+    imagenet_draft,
+    listing,
+    source_of,
+    timm_extractor,
+)
+from harness.tools.pack.earlier import eval_path
+from harness.tools.scan.reading import find_files, require_label_map
 
 DEFAULT_OUT = "pipeline.config"
 MAX_EPOCHS = 100_000
@@ -173,7 +179,7 @@ def _draft(task: Task, model: str, weights: str | None, reporter: Reporter) -> D
     if weights and is_timm_source(weights):
         if not os.path.isfile(path := local_weights(weights, reporter)):
             raise stop("path-not-found", "there is no such file", "fix: check the path", file=path)
-        return imagenet.draft(task, timm_extractor(path, weights))
+        return imagenet_draft(task, timm_extractor(path, weights))
     if not (weights and (prefix := _readable_prefix(weights, reporter))):
         return first_config.draft(task, model, fine_tuning=bool(weights))
 

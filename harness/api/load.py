@@ -22,13 +22,11 @@ from harness.deploy.predictor import (
     from_checkpoint,
 )
 from harness.deploy.threshold import BEST, MinScore, as_number
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding, WrongCall, stop
-from harness.findings.log import FindingLog
-from harness.findings.render import plural, printable, short_path
-from harness.findings.reporter import Reporter
-from harness.runs.best import choose_checkpoint
-from harness.runs.checkpoint_files import checkpoints_in, find_checkpoint
+from harness.findings.reporter import FindingLog, Reporter
+from harness.images.drawing import Pixels
+from harness.runs.checkpoints import checkpoints_in, choose_checkpoint, find_checkpoint
+from harness.text import plural, printable, short_path
 
 ImageLike = PathLike | Image.Image | Pixels
 

@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from harness.annotations.classes import LABEL_MAP_NAME
+from harness.annotations.formats import FORMATS, FormatName
 from harness.api import arguments
 from harness.api.arguments import PathLike
 from harness.api.scope import call_scope
 from harness.findings.finding import WrongCall
 from harness.findings.reporter import Reporter
-from harness.tools.pack.classes import LABEL_MAP_NAME
-from harness.tools.pack.earlier import is_for_evaluation
-from harness.tools.pack.formats import FORMATS, FormatName
+from harness.tools.pack.earlier import RecordOutput, eval_path, is_for_evaluation
 from harness.tools.pack.held_out import Draw
-from harness.tools.pack.outputs import Output, eval_path
 from harness.tools.pack.packing import PackOptions, PackResult, pack_annotations
 
 MAX_SHARDS = 256  # All are open at once.
@@ -44,7 +43,7 @@ def pack(
     finding.
     """
     with call_scope("pack", reporter) as reporter:
-        train = Output(
+        train = RecordOutput(
             arguments.path("out", out), arguments.whole_number("shards", shards, 1, MAX_SHARDS)
         )
         if not train.path.name or train.path.is_dir():
@@ -92,10 +91,12 @@ def _names(classes: str | Iterable[str]) -> list[str]:
     return [str(name) for name in names]
 
 
-def _outputs(train: Output, eval_fraction: float, eval_out: Path | None) -> list[Output]:
+def _outputs(
+    train: RecordOutput, eval_fraction: float, eval_out: Path | None
+) -> list[RecordOutput]:
     if eval_fraction == 1:
         raise WrongCall("--eval_fraction 1 leaves nothing to train on")
     if not eval_fraction:
         return [train]
     shards = max(1, round(train.shards * eval_fraction))
-    return [train, Output(eval_out or eval_path(train.path), shards, is_eval=True)]
+    return [train, RecordOutput(eval_out or eval_path(train.path), shards, is_eval=True)]

@@ -14,11 +14,10 @@ from harness.deploy.photos import find_photos, read_photo
 from harness.deploy.predictor import Prediction, Predictor, find_export, not_an_export
 from harness.deploy.threshold import MinScore, as_number
 from harness.findings.finding import Finding, HarnessError
-from harness.findings.log import FindingLog
-from harness.findings.render import plural
-from harness.findings.reporter import Reporter
+from harness.findings.reporter import FindingLog, Reporter
 from harness.runs import input_paths
 from harness.runtime import signals
+from harness.text import plural
 
 
 def predict(
@@ -94,7 +93,9 @@ class _Job:
     done: results.Results
     log: FindingLog
 
-    def on_frame(self, frame: videos.Frame, first: videos.Frame, path: Path) -> Prediction:
+    def on_frame(
+        self, frame: videos.VideoFrame, first: videos.VideoFrame, path: Path
+    ) -> Prediction:
         """The model sees the frame at its own size, and the boxes are at the first frame's."""
         predictor = replace(self.predictor, detect=lambda _: self.predictor.detect(frame.pixels))
         return predictor(frame.at_size_of(first), self.min_score, path)

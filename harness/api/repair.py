@@ -9,10 +9,10 @@ from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile, open_record_file
 from harness.storage.files import require_free
-from harness.tools.repair import questions
+from harness.tools.repair import copies
 from harness.tools.repair.copies import Repaired, Targets, repair_files
-from harness.tools.repair.policy import Choices, choose_policies, doubtful_ids
-from harness.tools.scan.plans import plan_files
+from harness.tools.repair.policy import RepairChoices, choose_policies, doubtful_ids
+from harness.tools.scan.reading import plan_files
 
 
 def repair(
@@ -20,7 +20,7 @@ def repair(
     *,
     out: Path,
     label_map: Path | None,
-    choices: Choices,
+    choices: RepairChoices,
     overwrite: bool,
     workers: int | None,
     reporter: Reporter,
@@ -39,19 +39,19 @@ def repair(
     command, classes = _command(names, out, label_map, choices), plan.readers[0].label_map
     if doubt := doubtful_ids(files, classes, choices):
         command += ["--overwrite"] * overwrite
-        raise HarnessError(*findings, questions.about_ids(*doubt, command))
+        raise HarnessError(*findings, copies.about_ids(*doubt, command))
     policies, doubts = choose_policies(files, classes, choices)
     results = repair_files(files, policies, out, workers, reporter)
     for result in (result for result in results if not result.kept):
         message = "none of its records can be mended, so there is no copy of it"
         remedy = "fix: see the causes above, and write the records again"
         findings += stop("no-usable-boxes", message, remedy, file=result.path).findings
-    doubts += [asked for result in results for asked in questions.about_copy(result, command)]
+    doubts += [asked for result in results for asked in copies.about_copy(result, command)]
     return findings + doubts, results
 
 
 def _command(
-    names: Sequence[Path], out: Path, label_map: Path | None, choices: Choices
+    names: Sequence[Path], out: Path, label_map: Path | None, choices: RepairChoices
 ) -> list[str]:
     """Gives this call's words, for the advice to add to."""
     options = {"out": out, "label_map": label_map, **choices._asdict()}

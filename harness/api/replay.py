@@ -10,13 +10,11 @@ from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs import input_paths
-from harness.runs.checkpoint_files import step_of
+from harness.runs.checkpoints import step_of
 from harness.runs.folder import RunFolder
-from harness.runs.history import Moment, moment_before
-from harness.runs.journal import read_entries
+from harness.runs.journal import Moment, moment_before, read_entries
 from harness.runs.remote import opened_folder
-from harness.storage.files import require_free
-from harness.storage.urls import is_url
+from harness.storage.files import is_url, require_free
 
 SHEET = "batch.png"
 
@@ -40,7 +38,7 @@ def replay_step(
     require_room = partial(require_free, inputs=read, overwrite=overwrite)
     require_room([out / SHEET])  # before the wait for TensorFlow
 
-    from harness.training.replay import replay
+    from harness.training.feed import replay
 
     dataset, inputs = job.train_data, []
     assert dataset is not None

@@ -9,10 +9,9 @@ from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.config.schema import active
-from harness.evaluation.metrics.scoring import tag_names
+from harness.evaluation.result import tag_names
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
-from harness.findings.log import FindingLog
-from harness.findings.reporter import SILENT, Reporter
+from harness.findings.reporter import SILENT, FindingLog, Reporter
 from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.records.dataset import Dataset
@@ -20,9 +19,8 @@ from harness.rules import engine
 from harness.rules.context import Context, LintOptions
 from harness.runs import input_paths
 from harness.runs.as_trained import config_for
-from harness.runs.best import choose_checkpoint
 from harness.runs.changes import side_by_side
-from harness.runs.checkpoint_files import step_of
+from harness.runs.checkpoints import choose_checkpoint, step_of
 from harness.runs.folder import RunFolder
 from harness.runs.journal import read_entries
 from harness.storage.files import require_free, write_text

@@ -8,9 +8,9 @@ from harness.api.arguments import PathLike, WrongValue
 from harness.api.scope import call_scope
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.reporter import Reporter
+from harness.rules.anchor_fit import Coverage, coverage
 from harness.storage.files import require_free, write_text
-from harness.tools.scan.anchors import Coverage, coverage
-from harness.tools.scan.plans import ScanPlan, plan_files, plan_pipeline
+from harness.tools.scan.reading import ScanPlan, plan_files, plan_pipeline
 from harness.tools.scan.survey import ScanReport, Survey, take_survey
 
 _MARK = "harness scan"

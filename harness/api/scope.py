@@ -14,7 +14,7 @@ from harness.findings.reporter import Reporter
 from harness.findings.system import system_failure
 from harness.reporters.terminal import TERMINAL
 from harness.runtime import process, signals
-from harness.storage import remembered
+from harness.storage import cache
 
 # TensorFlow reads these as it loads.
 TENSORFLOW_ENVIRONMENT = {
@@ -42,7 +42,7 @@ def call_scope(command: str, reporter: Reporter | None) -> Iterator[Reporter]:
     if not isinstance(reporter, Reporter | None):
         raise WrongCall(f"reporter must be a harness.Reporter, not {reporter!r}")
     reporter = reporter or default_reporter()
-    remembered.forget()
+    cache.forget()
     try:
         with tuned_process, process.borrowed(), forwarding_logs(reporter), signals.raising():
             yield reporter

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from harness.findings.fault import errors_among
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
-from harness.findings.render import plural
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile, open_record_file
-from harness.records.fault import errors_among
 from harness.specs.resizers import Resizer, build_resizer
 from harness.storage.files import replacing, require_free
-from harness.tools.scan.plans import Reader, ScanPlan, plan_files, plan_pipeline
+from harness.text import plural
 from harness.tools.scan.previews import preview, readable_features
-from harness.tools.scan.reading import find_files
-from harness.tools.scan.survey import Split
+from harness.tools.scan.reading import Reader, ScanPlan, find_files, plan_files, plan_pipeline
+from harness.tools.scan.survey import SurveyedSplit
 
 _LONGEST_CANVAS = 2**14
 
@@ -100,7 +99,7 @@ def _resizer(plan: ScanPlan, reporter: Reporter) -> Resizer | None:
 
 
 def _findings(file: RecordFile, number: int, reader: Reader) -> list[Finding]:
-    dataset = Split.of(reader, [file]).dataset
+    dataset = SurveyedSplit.of(reader, [file]).dataset
     faults = [fault for record_id, fault in dataset.faults if record_id == number]
     if dataset.usable[number]:
         faults += dataset.diagnose(number)

@@ -15,19 +15,17 @@ from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.config.schedules import has_steps_left
 from harness.evaluation.metrics.names import Metrics, metric_lines
-from harness.findings.finding import Finding, WrongCall
-from harness.findings.log import FindingLog
-from harness.findings.render import plural, tally
-from harness.findings.reporter import Reporter
+from harness.findings.finding import Finding, WrongCall, tally
+from harness.findings.reporter import FindingLog, Reporter
 from harness.planning.summary import describe_plan
 from harness.planning.train_plan import TrainOptions, TrainPlan, plan_training
 from harness.rules import engine
 from harness.rules.context import ResizerFix
-from harness.runs.best import Best
-from harness.runs.checkpoint_files import step_of
+from harness.runs.checkpoints import Best, step_of
 from harness.runs.remote import opened_folder
 from harness.runtime.cluster import find_cluster
 from harness.runtime.devices import Devices, choose_devices, find_hardware, in_cluster
+from harness.text import plural
 from harness.training.opening import open_skips, opened_log
 
 if TYPE_CHECKING:

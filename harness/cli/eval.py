@@ -7,7 +7,7 @@ from harness.api.evaluate import evaluate
 from harness.cli import flags
 from harness.evaluation.result import Evaluation
 from harness.reporters.terminal import TERMINAL, TerminalReporter
-from harness.runs.checkpoint_files import step_of
+from harness.runs.checkpoints import step_of
 
 
 def add_flags(parser: flags.Parser) -> None:

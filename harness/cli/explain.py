@@ -5,19 +5,18 @@ import difflib
 import textwrap
 
 from harness.cli import flags
-from harness.findings import evaluation_codes, export_codes, predict_codes, run_codes
+from harness.findings import explanations
 from harness.findings.finding import WrongCall
 from harness.reporters.terminal import TERMINAL
 from harness.rules import catalogue
-from harness.tools.pack import codes as pack_codes
 
 SECTIONS = {
     **catalogue.EXPLANATIONS,
-    "Annotations": pack_codes.EXPLANATIONS,
-    "During a run": run_codes.RUN,
-    "Evaluation": evaluation_codes.EVALUATION,
-    "Export": export_codes.EXPORT,
-    "Prediction": predict_codes.PREDICT,
+    "Annotations": explanations.ANNOTATIONS,
+    "During a run": explanations.RUN,
+    "Evaluation": explanations.EVALUATION,
+    "Export": explanations.EXPORT,
+    "Prediction": explanations.PREDICT,
 }
 _BY_CODE = {code: text for section in SECTIONS.values() for code, text in section.items()}
 

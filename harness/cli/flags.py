@@ -12,9 +12,9 @@ from absl.flags import argparse_flags
 
 from harness.api.arguments import MAX_GPUS, MAX_UINT32, MAX_WORKERS
 from harness.findings.finding import WrongCall
-from harness.findings.render import printable
 from harness.rules.context import ResizerFix
-from harness.storage.urls import is_url
+from harness.storage.files import is_url
+from harness.text import printable
 
 
 class Parser(argparse_flags.ArgumentParser):  # type: ignore[misc]

@@ -3,13 +3,13 @@
 import argparse
 import shlex
 
+from harness.annotations.classes import LABEL_MAP_NAME
 from harness.api.init import DEFAULT_OUT, MAX_EPOCHS, init
 from harness.cli import flags
 from harness.findings.finding import WrongCall
 from harness.reporters.terminal import TERMINAL
-from harness.tools.init.catalogue import PRETRAINED
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS
-from harness.tools.pack.classes import LABEL_MAP_NAME
+from harness.tools.init.pretrained import PRETRAINED
 
 _SWITCH = {"true": True, "false": False}  # as in --pretrained=true
 

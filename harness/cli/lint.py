@@ -8,11 +8,18 @@ from typing import Any
 
 from harness.api.lint import lint_files
 from harness.cli import flags
-from harness.findings.finding import Finding, WrongCall
-from harness.findings.render import GroupingRenderer, annotation, fix_line, plural, tally
+from harness.findings.finding import (
+    Finding,
+    GroupingRenderer,
+    WrongCall,
+    annotation,
+    fix_line,
+    tally,
+)
 from harness.reporters.terminal import TERMINAL
 from harness.rules.catalogue import CODES
 from harness.rules.context import LintOptions
+from harness.text import plural
 
 
 def add_flags(parser: flags.Parser) -> None:

@@ -12,8 +12,7 @@ from collections.abc import Callable, Sequence
 from harness.api.scope import forwarding_logs, tuned_process
 from harness.findings.finding import HarnessError, WrongCall
 from harness.findings.system import system_failure
-from harness.reporters.streams import Outlet, guarded_streams
-from harness.reporters.terminal import TERMINAL
+from harness.reporters.terminal import TERMINAL, Outlet, guarded_streams
 from harness.runtime import process, signals
 
 _COMMANDS = {

@@ -4,12 +4,12 @@ import argparse
 import json
 import shlex
 
+from harness.annotations.classes import LABEL_MAP_NAME
+from harness.annotations.folders import split_kind
+from harness.annotations.formats import FORMATS
 from harness.api.pack import MAX_SHARDS, pack
 from harness.cli import flags
 from harness.reporters.terminal import TerminalReporter
-from harness.tools.pack.classes import LABEL_MAP_NAME
-from harness.tools.pack.folders import split_kind
-from harness.tools.pack.formats import FORMATS
 from harness.tools.pack.packing import NothingPacked, PackResult
 
 

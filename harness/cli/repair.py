@@ -8,11 +8,11 @@ from typing import Any, get_args
 
 from harness.api.repair import repair
 from harness.cli import flags
-from harness.findings.finding import HarnessError, WrongCall, errors_in
-from harness.findings.render import GroupingRenderer, plural, short_path
+from harness.findings.finding import GroupingRenderer, HarnessError, WrongCall, errors_in
 from harness.reporters.terminal import TERMINAL
+from harness.text import plural, short_path
 from harness.tools.repair.copies import Repaired
-from harness.tools.repair.policy import Choices, DrawnAs, DrawnSize
+from harness.tools.repair.policy import DrawnAs, DrawnSize, RepairChoices
 
 _LISTED_CHANGES = 20  # of each code in each file
 
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
             args.files,
             out=args.out,
             label_map=args.label_map,
-            choices=Choices(args.shift_class_ids, args.drawn_size, args.drawn_as),
+            choices=RepairChoices(args.shift_class_ids, args.drawn_size, args.drawn_as),
             overwrite=args.overwrite,
             workers=args.workers,
             reporter=TERMINAL,

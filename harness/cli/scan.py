@@ -5,12 +5,12 @@ import json
 
 from harness.api.scan import scan_records
 from harness.cli import flags
-from harness.findings.finding import WrongCall, errors_in
-from harness.findings.render import GroupingRenderer, plural, tally
+from harness.findings.finding import GroupingRenderer, WrongCall, errors_in, tally
 from harness.reporters.terminal import TERMINAL
-from harness.tools.scan.anchors import Coverage, describe_coverage
+from harness.rules.anchor_fit import Coverage
+from harness.text import plural
 from harness.tools.scan.survey import Survey
-from harness.tools.scan.tables import class_table
+from harness.tools.scan.tables import class_table, describe_coverage
 
 
 def add_flags(parser: flags.Parser) -> None:

@@ -9,11 +9,11 @@ from harness.api.evaluate import evaluate
 from harness.api.train import PRECISIONS, TrainResult, train
 from harness.cli import flags
 from harness.findings.finding import WrongCall
-from harness.findings.render import plural
 from harness.planning.train_plan import TrainOptions
 from harness.reporters.terminal import TERMINAL
 from harness.runtime.cluster import find_cluster
 from harness.storage.files import unused_name
+from harness.text import plural
 
 
 def add_flags(parser: flags.Parser) -> None:

@@ -8,15 +8,17 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.config.checkpoint_index import is_single_file, is_timm_source, single_files_in
+from harness.config import messages
 from harness.config.document import Document, Field
+from harness.config.schema import enum_name
 from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.findings.finding import Edit, Finding, HarnessError
 from harness.findings.reporter import SILENT, Reporter
+from harness.storage.cache import per_call
+from harness.storage.checkpoint_table import is_single_file, single_files_in
 from harness.storage.downloads import HUB_PATH, ZOO_PATH, from_hub, from_zoo, is_download
-from harness.storage.remembered import per_call
-from harness.storage.urls import is_archive, is_remote
+from harness.storage.files import is_archive, is_remote
 
 KEYPOINT_MAP = "keypoint_label_map_path"  # a field of the model
 _REMEMBERED_SECONDS = 60  # Many rules ask for the same path, and each answer is a request.
@@ -164,3 +166,18 @@ def with_absolute_paths(document: Document) -> Source:
         if (absolute := resolve(field).absolute) != field.value
     ]
     return document.source.edited(edits)
+
+
+def is_timm_source(path: str) -> bool:
+    return bool(HUB_PATH.fullmatch(path)) or path.endswith(".safetensors")
+
+
+def uses_timm_backbone(config: messages.Pipeline) -> bool:
+    is_declared = enum_name(config.harness, "backbone_variant") == "TIMM"
+    return is_declared or is_timm_source(config.train_config.fine_tune_checkpoint)
+
+
+def checkpoint_type(train_config: messages.TrainConfig) -> str:
+    fallback = "detection" if train_config.from_detection_checkpoint else "classification"
+    stated = train_config.fine_tune_checkpoint_type or fallback
+    return "detection" if stated == "fine_tune" else stated  # its older name, for CenterNet

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from harness.config.file_kinds import require_protobuf_text
-from harness.config.source import Source
+from harness.config.source import Source, require_protobuf_text
 from harness.findings.finding import Edit, Finding, Fix, HarnessError, stop
 
 MAX_DEPTH = 100

@@ -6,15 +6,14 @@ from typing import Any
 from harness.deploy.checks import differs
 from harness.deploy.samples import Samples
 from harness.deploy.signature import Detect, DetectionFailed
-from harness.evaluation.analysis.errors import Judged, judge
-from harness.evaluation.analysis.threshold import Threshold, best_threshold
+from harness.evaluation.analysis.errors import Judged, Threshold, best_threshold, judge
 from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.findings.finding import Finding, HarnessError, Severity
-from harness.findings.log import FindingLog
-from harness.findings.render import plural
+from harness.findings.reporter import FindingLog
 from harness.structures import Detections
+from harness.text import plural
 
 CHECKPOINT = "checkpoint"  # its key among the files' names
 

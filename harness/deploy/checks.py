@@ -10,8 +10,8 @@ import numpy.typing as npt
 from harness.deploy.samples import Samples
 from harness.deploy.signature import Detect, DetectionFailed
 from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
-from harness.findings.render import plural
 from harness.structures import Detections
+from harness.text import plural
 
 _COMPARED_IMAGES = 4
 _COMPARED_DETECTIONS = 20  # of each image's detections

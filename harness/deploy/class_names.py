@@ -13,8 +13,8 @@ from harness.deploy import layout
 from harness.deploy.formats import ExportFormat
 from harness.deploy.label_lists import LABELS, count_classes, names_by_line
 from harness.findings.finding import Finding, HarnessError, ReportFindings, errors_in
-from harness.findings.render import plural
 from harness.specs.architectures import ARCHITECTURES
+from harness.text import plural
 
 
 def label_map_of(config: Field) -> Path | None:

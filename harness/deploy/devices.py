@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from harness.deploy.signature import Detect
-from harness.drawing.pictures import Pixels
+from harness.images.drawing import Pixels
 from harness.runtime import process
 from harness.runtime.tf_devices import use_devices
 from harness.structures import Detections

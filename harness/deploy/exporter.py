@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from harness.config.checkpoint_index import (
+from harness.config.checkpoint_kinds import (
     PROGRESS_KEY,
     PROVENANCE_KEY,
     TIMM_KEY,
@@ -25,20 +25,20 @@ from harness.deploy.plan import ExportPlan
 from harness.deploy.samples import for_checking, for_scoring
 from harness.deploy.serving import restore, weights_of
 from harness.deploy.signature import Detect, Written
-from harness.drawing.pictures import Pixels
-from harness.evaluation.analysis.threshold import Threshold
+from harness.evaluation.analysis.errors import Threshold
 from harness.findings.finding import Finding, stop
-from harness.findings.log import FindingLog
-from harness.findings.render import plural
+from harness.findings.reporter import FindingLog
+from harness.images.drawing import Pixels
 from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
-from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
-from harness.runs.checkpoint_files import keep_newest
+from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
+from harness.runs.checkpoints import keep_newest
 from harness.runs.provenance import Provenance, read_provenance, trained_images
 from harness.runtime.tf_logs import cause_of
 from harness.specs.resizers import FixedShape, build_resizer
 from harness.storage.files import write_text
 from harness.structures import Detections
+from harness.text import plural
 
 
 class Exporter:

@@ -2,7 +2,7 @@
 
 import re
 
-from harness.findings.render import printable
+from harness.text import printable
 
 LABELS = "labelmap.txt"
 _NO_CLASS = "???"  # the background's line, and that of an id which the label map skips

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from harness.deploy.videos import is_video
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
-from harness.findings.render import plural
 from harness.findings.system import advice
-from harness.records.depth import as_rgb
-from harness.records.image_files import files_below, is_image
-from harness.records.images import check_pixels, decode
-from harness.records.orientation import orientation_in, turn_pixels
-from harness.records.transcoding import rescue
+from harness.images.decoding import check_pixels, decode
+from harness.images.depth import as_rgb
+from harness.images.drawing import Pixels
+from harness.images.finding import files_below, is_image
+from harness.images.orientation import orientation_in, turn_pixels
+from harness.images.transcoding import rescue
+from harness.text import plural
 
 _MAX_BYTES = 1 << 30
 

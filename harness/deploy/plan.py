@@ -15,9 +15,9 @@ from harness.deploy import layout
 from harness.deploy.class_names import label_map_of, read_names
 from harness.deploy.formats import FORMATS, ExportFormat
 from harness.deploy.samples import Samples, for_calibration
-from harness.deploy.signature import InputType, Outputs
+from harness.deploy.signature import InputType, OutputSet
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
@@ -33,7 +33,7 @@ _DATA_BLOCKS = ("train_config", "train_input_reader", "eval_input_reader")
 class ExportOptions:
     out: Path
     input_type: InputType
-    outputs: Outputs
+    outputs: OutputSet
     onnx: bool
     tflite: TfliteKind | None
     tflite_layout: TfliteLayout | None

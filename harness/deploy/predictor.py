@@ -24,18 +24,17 @@ from harness.deploy.formats import FORMATS, ExportFormat
 from harness.deploy.keypoint_names import KeypointNames, exported_keypoint_names, keypoint_names
 from harness.deploy.plan import check_model
 from harness.deploy.signature import Detect, DetectionFailed, Loading
-from harness.drawing.masks import pasted, run_lengths
-from harness.drawing.pictures import Pixels, draw_boxes
-from harness.evaluation.analysis.threshold import DEFAULT_SCORE, Threshold
+from harness.evaluation.analysis.errors import DEFAULT_SCORE, Threshold
 from harness.findings.finding import HarnessError, stop
-from harness.findings.log import FindingLog
-from harness.findings.render import plural, printable
+from harness.findings.reporter import FindingLog
+from harness.images.drawing import Pixels, draw_boxes
+from harness.images.masks import pasted, run_lengths
 from harness.planning.job import Job
 from harness.runs.as_trained import config_for
-from harness.runs.best import run_folder_of
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in, run_folder_of
 from harness.storage.files import unused_name
 from harness.structures import Detections
+from harness.text import plural, printable
 
 MIN_SCORE = DEFAULT_SCORE
 _ROWS_IN_REPR = 20

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from harness.config.document import Field
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding
+from harness.images.drawing import Pixels
 from harness.rules.context import Context
 from harness.specs.resizers import Resizer, Size, build_resizer, round_up
 

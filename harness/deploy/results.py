@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from harness.deploy.photos import Photo
 from harness.deploy.predictor import Prediction
-from harness.deploy.videos import Frame, is_video
+from harness.deploy.videos import VideoFrame, is_video
 from harness.findings.finding import Finding, stop
 from harness.runtime import signals
 from harness.storage.files import replacing, require_free
@@ -122,7 +122,7 @@ class Results:
             self._add(f"{',' if self.images else _START}\n  {text}", _AFTER_IMAGES)
             self.images += 1
 
-    def add_frame(self, frame: Frame, prediction: Prediction, drawn: Path | None) -> None:
+    def add_frame(self, frame: VideoFrame, prediction: Prediction, drawn: Path | None) -> None:
         entry = {"frame": frame.number, "seconds": round(frame.seconds, 6)}
         text, before = json.dumps(entry | {"detections": detections_json(prediction)}), ","
         if not frame.number:

@@ -8,20 +8,20 @@ from pathlib import Path
 import numpy as np
 
 from harness.deploy.photos import find_photos, read_photo
-from harness.drawing.pictures import Pixels
+from harness.findings.fault import errors_among
 from harness.findings.finding import HarnessError, ReportFindings, stop
-from harness.findings.render import short_path
+from harness.images.drawing import Pixels
 from harness.planning.job import open_eval_data
 from harness.records.dataset import Dataset
-from harness.records.fault import errors_among
 from harness.rules.context import Context
 from harness.structures import Instances
+from harness.text import short_path
 
 _CALIBRATION_IMAGES = 100
 _SCORED_IMAGES = 200
 _DRAWN_SIZES = ((240, 320), (333, 251), (300, 300), (200, 480))
 
-Sample = tuple[Pixels, Instances | None]
+CheckImage = tuple[Pixels, Instances | None]
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ class Samples:
     """Read on demand, since photographs are large. An image that fails is left out."""
 
     origin: str
-    readers: Sequence[Callable[[], Sample | None]]
+    readers: Sequence[Callable[[], CheckImage | None]]
     on_training_images: bool = False
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[CheckImage]:
         return filter(None, (read() for read in self.readers))
 
     def __bool__(self) -> bool:
@@ -92,13 +92,13 @@ def _some(count: int, most: int) -> list[int]:
     return [int(number) for number in np.random.RandomState(0).permutation(count)[:most]]
 
 
-def _from_record(dataset: Dataset, record_id: int) -> Sample | None:
+def _from_record(dataset: Dataset, record_id: int) -> CheckImage | None:
     if errors_among(dataset.diagnose(record_id)):
         return None
     return dataset.pixels(record_id), dataset.instances(record_id)
 
 
-def _from_file(path: Path, report: ReportFindings) -> Sample | None:
+def _from_file(path: Path, report: ReportFindings) -> CheckImage | None:
     try:
         return read_photo(path, report), None
     except HarnessError as error:
@@ -106,7 +106,7 @@ def _from_file(path: Path, report: ReportFindings) -> Sample | None:
         return None
 
 
-def _drawn(height: int, width: int) -> Sample:
+def _drawn(height: int, width: int) -> CheckImage:
     random = np.random.RandomState(height)
     pixels = random.randint(0, 256, (height, width, 3)).astype(np.uint8)
     for _ in range(12):

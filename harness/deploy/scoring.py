@@ -9,15 +9,15 @@ from harness.deploy.formats import ExportFormat
 from harness.deploy.signature import Detect, DetectionFailed, Loading
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.evaluation.result import Evaluation, summarise
+from harness.findings.fault import errors_among
 from harness.findings.finding import Finding, stop
-from harness.findings.log import FindingLog
-from harness.findings.render import printable
+from harness.findings.reporter import FindingLog
 from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.records.dataset import Dataset
-from harness.records.fault import errors_among
 from harness.specs.architectures import architecture_of
 from harness.structures import Detections
+from harness.text import printable
 
 
 def score_model(

@@ -19,8 +19,8 @@ from harness.deploy.signature import (
     output_name,
     read_outputs,
 )
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import stop
+from harness.images.drawing import Pixels
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.detector import Detector

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from harness.config import messages
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import ReportFindings
+from harness.images.drawing import Pixels
 from harness.structures import Detections
 
 INPUT = "input_tensor"
@@ -23,7 +23,7 @@ BOXES, SCORES, CLASSES, COUNT = OUTPUTS = (
 InputType = Literal[
     "image_tensor", "float_image_tensor", "encoded_image_string_tensor", "tf_example"
 ]
-Outputs = Literal["all", "main"]  # The main ones are the detections and their count.
+OutputSet = Literal["all", "main"]  # The main ones are the detections and their count.
 Detect = Callable[[Pixels], Detections]  # for one image; it may raise DetectionFailed
 
 

@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeAlias
 
 from harness.config import messages
 from harness.deploy import layout
-from harness.evaluation.analysis.threshold import Threshold
+from harness.evaluation.analysis.errors import Threshold
 from harness.findings.finding import stop
-from harness.runs.best import run_folder_of
 from harness.runs.changes import changes
+from harness.runs.checkpoints import run_folder_of
 from harness.runs.journal import read_entries
 from harness.runs.provenance import read_provenance
 

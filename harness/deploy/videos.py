@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from PIL import Image
 
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import HarnessError, stop
-from harness.findings.render import plural
 from harness.findings.system import advice
+from harness.images.drawing import Pixels
 from harness.storage.files import replacing
+from harness.text import plural
 
 SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".3gp", ".ogv"),
@@ -32,12 +32,12 @@ _TO_ORDINARY_COLOURS = {"dst_color_trc": 1, "dst_color_primaries": 1}  # BT.709
 _MOST_STRETCH = 8  # Pixels of a stranger shape come from a damaged header.
 
 
-class Frame(NamedTuple):
+class VideoFrame(NamedTuple):
     number: int  # from 0
     seconds: float  # since the first frame
     pixels: Pixels  # as a player shows them
 
-    def at_size_of(self, first: "Frame") -> Pixels:
+    def at_size_of(self, first: "VideoFrame") -> Pixels:
         """Returns the pixels at the first frame's size, since a stream may change its own."""
         if self.pixels.shape == first.pixels.shape:
             return self.pixels
@@ -99,7 +99,7 @@ class Video:
             self._seconds = max(self._seconds, float(stream.frames * stream.time_base))
         self.length: int = stream.frames or round(self._seconds * self.rate)  # an estimate, or 0
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Iterator[VideoFrame]:
         """Raises where the file breaks, after the frames before that."""
         import av
 
@@ -121,7 +121,7 @@ class Video:
                     seconds = time - start
                     if frame.is_corrupt and damaged is None:
                         damaged = count
-                    yield Frame(count, seconds, display.pixels(frame))
+                    yield VideoFrame(count, seconds, display.pixels(frame))
                     count += 1
         except (av.FFmpegError, OSError) as error:
             message = f"this video breaks after {plural(count, 'frame')}: {error.strerror}"
@@ -159,7 +159,7 @@ def reading(path: Path) -> Iterator[Video]:
 
 
 @contextlib.contextmanager
-def writing(path: Path, like: Video, first: Frame) -> Iterator[Callable[[Frame], None]]:
+def writing(path: Path, like: Video, first: VideoFrame) -> Iterator[Callable[[VideoFrame], None]]:
     """H.264 in MP4, which browsers and phones play. Each frame keeps its time."""
     import av
 
@@ -171,7 +171,7 @@ def writing(path: Path, like: Video, first: Frame) -> Iterator[Callable[[Frame],
         stream.codec_context.time_base, stream.codec_context.colorspace = _TICK, _BT_601
         last = -1
 
-        def write(frame: Frame) -> None:
+        def write(frame: VideoFrame) -> None:
             nonlocal last
             picture = av.VideoFrame.from_ndarray(frame.pixels, format="rgb24")
             last = max(last + 1, round(frame.seconds / _TICK))

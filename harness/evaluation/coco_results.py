@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.drawing.masks import run_lengths
 from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.images.masks import run_lengths
 from harness.records.dataset import Dataset
 from harness.records.example import TfExample, stored_values
 from harness.storage.files import replacing, require_free

@@ -9,16 +9,13 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from harness.evaluation.batches import Batches
 from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics
 from harness.evaluation.metrics.scored_image import ScoredImage
-from harness.evaluation.replicas import BatchFailed, Replicas, Validated
+from harness.evaluation.replicas import Batches, BatchFailed, Replicas, Validated
 from harness.evaluation.result import Evaluation, summarise
 from harness.findings.finding import stop
-from harness.findings.render import plural
 from harness.findings.reporter import SILENT, Reporter
-from harness.inputs.batch import Batch
-from harness.inputs.preprocess import Preprocessor
+from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode
@@ -26,6 +23,7 @@ from harness.models.weights.loading import load_for_evaluation
 from harness.planning.job import Job
 from harness.runtime.tf_logs import cause_of, is_out_of_memory
 from harness.structures import Detections
+from harness.text import plural
 
 _PROBED_IMAGES = 8
 

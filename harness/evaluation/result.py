@@ -1,28 +1,71 @@
 """From each record's detections to an evaluation's result, whatever ran the model."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.boxes import Floats
+from harness.config import messages
 from harness.config.schema import active
-from harness.drawing.pictures import Pixels, beside_truth
 from harness.evaluation.analysis.confusion import count_confusion, draw_confusion
-from harness.evaluation.analysis.curves import precision_recall
 from harness.evaluation.analysis.diagnosis import Probe, diagnose
-from harness.evaluation.analysis.errors import Judged, judge
-from harness.evaluation.analysis.threshold import Threshold, best_threshold
-from harness.evaluation.metrics.coco import Matches
+from harness.evaluation.analysis.errors import Judged, Threshold, best_threshold, judge
+from harness.evaluation.metrics.coco import (
+    Matches,
+    class_metrics,
+    match,
+    match_masks,
+    mean_over_classes,
+    scores_by_class,
+)
 from harness.evaluation.metrics.keypoints import keypoint_metrics
-from harness.evaluation.metrics.masks import match_masks
 from harness.evaluation.metrics.names import Metrics, metric_lines
-from harness.evaluation.metrics.pascal import rank
-from harness.evaluation.metrics.scored_image import Floats, ScoredImage
-from harness.evaluation.metrics.scoring import score, tag_names
+from harness.evaluation.metrics.pascal import pascal_metrics, precision_recall, rank
+from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.findings.finding import Finding
-from harness.findings.render import plural, short_path
+from harness.images.drawing import Pixels, beside_truth
 from harness.planning.job import Job
-from harness.rules.evaluation import COCO_MASKS
+from harness.rules.evaluation import COCO, COCO_MASKS, PASCAL, WEIGHTED_PASCAL, computed_sets
 from harness.specs.architectures import architecture_of
 from harness.specs.resizers import build_resizer
+from harness.text import plural, printable, short_path
+
+
+def tag_names(names: dict[int, str], num_classes: int) -> dict[int, str]:
+    """Class names that can end a tag: on one line, and no two alike."""
+    texts = {class_id: printable(names[class_id]) for class_id in range(1, num_classes + 1)}
+    uses = Counter(texts.values())
+    return {n: text if text and uses[text] == 1 else f"{text} #{n}" for n, text in texts.items()}
+
+
+def score(
+    images: Sequence[ScoredImage],
+    settings: messages.EvalConfig,
+    names: dict[int, str],
+    mask_matches: Sequence[Matches] = (),
+) -> tuple[Metrics, Metrics]:
+    """The metrics that are asked for, and each class's COCO AP whether or not it is."""
+    sets = computed_sets(settings)
+    metrics: Metrics = {}
+    per_class: Metrics = {}
+    matched = {"Boxes": list(map(match, images)) if COCO in sets else (), "Masks": mask_matches}
+    for kind, matches in matched.items():
+        if matches:
+            by_class = scores_by_class(matches, len(names))
+            own = class_metrics(by_class, names, every=settings.all_metrics_per_category)
+            per_class |= _named_for(kind, own)
+            metrics |= _named_for(kind, mean_over_classes(by_class))
+            if settings.include_metrics_per_category or settings.all_metrics_per_category:
+                metrics |= per_class
+    for name in (PASCAL, WEIGHTED_PASCAL):
+        if name in sets:
+            metrics |= pascal_metrics(rank(images, crowds=False), names, weighted=name != PASCAL)
+    return metrics, per_class
+
+
+def _named_for(kind: str, metrics: Metrics) -> Metrics:
+    return {name.replace("Boxes", kind, 1): value for name, value in metrics.items()}
 
 
 @dataclass(frozen=True, repr=False)

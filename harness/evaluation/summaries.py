@@ -9,12 +9,12 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tensorboard.plugins.image import metadata as image_metadata
 from tensorboard.plugins.pr_curve import metadata
 
-from harness.drawing.pictures import Pixels
-from harness.evaluation.analysis.curves import THRESHOLDS
+from harness.evaluation.metrics.pascal import THRESHOLDS
 from harness.evaluation.result import Evaluation
 from harness.findings.finding import stop
-from harness.findings.render import printable
+from harness.images.drawing import Pixels
 from harness.runtime.tf_logs import cause_of
+from harness.text import printable
 
 
 def write_evaluation(evaluation: Evaluation) -> None:

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 import filelock
 
 from harness.findings.finding import HarnessError, stop
-from harness.findings.log import FindingLog
-from harness.findings.render import short_path
-from harness.findings.reporter import SILENT, Reporter
-from harness.runs.checkpoint_files import checkpoints_in, step_of
+from harness.findings.reporter import SILENT, FindingLog, Reporter
+from harness.runs.checkpoints import checkpoints_in, step_of
 from harness.runs.folder import RunFolder
 from harness.runs.journal import read_entries
+from harness.text import short_path
 
 if TYPE_CHECKING:
     from harness.evaluation.result import Evaluation

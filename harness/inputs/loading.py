@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,10 +12,12 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from harness.config import messages
+from harness.images import decoding
+from harness.images.orientation import TURNS, UPRIGHT
 from harness.inputs.augment import stages_of
-from harness.inputs.batch import INSTANCES_SPEC, Batch
-from harness.inputs.blanks import NO_STAGE, blanking_stages
 from harness.inputs.decoding import (
+    MaskReader,
+    Origins,
     Window,
     decode_jpeg_window,
     decode_whole,
@@ -24,20 +26,56 @@ from harness.inputs.decoding import (
     turned,
     turned_size,
 )
-from harness.inputs.masks import MaskReader, Origins
-from harness.inputs.preprocess import Preprocessor
+from harness.inputs.preprocess import INSTANCES_SPEC, Batch, Preprocessor
 from harness.inputs.transforms import Example, pad_instances, select
-from harness.records import images
 from harness.records.dataset import Dataset
-from harness.records.orientation import TURNS, UPRIGHT
 from harness.runtime.tf_logs import cause_of
 from harness.sampling.buckets import Buckets
-from harness.specs.decoding import count_before_decoding
+from harness.specs.augmentations import count_before_decoding
 from harness.structures import Instances
 
-_NATIVE_FORMATS = [images.Format.JPEG, images.Format.PNG]
+NO_STAGE = -1
+_SAMPLE_STRIDE = 32
+_NATIVE_FORMATS = [decoding.ImageFormat.JPEG, decoding.ImageFormat.PNG]
 
 _STEPS_AHEAD = 2
+
+
+def blanking_stages(stages: Sequence[Example], stored: Callable[[], tf.Tensor]) -> tf.Tensor:
+    """The first stage that leaves a flat image, and the first that leaves no box with any area.
+
+    Most examples pass a look at a few pixels. Only the others are decoded again, by `stored`, and
+    gone through stage by stage.
+    """
+    last, had_boxes = stages[-1], _has_boxes(stages[0])
+    decoded = next(stage for stage in stages if not isinstance(stage.image, Window))
+    samples = (stage.image[::_SAMPLE_STRIDE, ::_SAMPLE_STRIDE] for stage in (decoded, last))
+    looks_flat = tf.logical_or(*map(_is_flat, samples))
+
+    def flattened_by() -> tf.Tensor:
+        whole = stored()
+        images = (s.image.of(whole) if isinstance(s.image, Window) else s.image for s in stages[1:])
+        flat = tf.stack([_is_flat(image) for image in (whole, *images)])
+        return tf.where(flat[0] | flat[-1], tf.argmax(flat, output_type=tf.int32), NO_STAGE)
+
+    def emptied_by() -> tf.Tensor:
+        return tf.argmax([~_has_boxes(stage) for stage in stages], output_type=tf.int32)
+
+    return tf.stack(
+        [
+            tf.cond(looks_flat, flattened_by, lambda: NO_STAGE),
+            tf.cond(had_boxes & ~_has_boxes(last), emptied_by, lambda: NO_STAGE),
+        ]
+    )
+
+
+def _is_flat(image: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_all(tf.equal(image, image[:1, :1]))
+
+
+def _has_boxes(example: Example) -> tf.Tensor:
+    corners, far_corners = tf.split(example.instances.boxes, 2, 1)
+    return tf.reduce_any(tf.reduce_all(far_corners > corners, 1))
 
 
 class Slots(NamedTuple):
@@ -131,7 +169,7 @@ class Loader:
             turn=np.array([TURNS[n] for n in details["orientation"].tolist()]),
             label_turn=np.array([TURNS[n] for n in details["label_orientation"].tolist()]),
             needs_pillow=self.needs_pillow[ids],
-            is_jpeg=(records["format"] == images.Format.JPEG) & ~self.needs_pillow[ids],
+            is_jpeg=(records["format"] == decoding.ImageFormat.JPEG) & ~self.needs_pillow[ids],
             is_reduced=self._is_reduced[ids],
             is_unchecked=self.is_unchecked[ids],
             canvas=np.tile(np.array(canvas, np.int32), (len(ids), 1)),

@@ -1,16 +1,16 @@
-"""From pixels to a model's input: resize, normalise, pad."""
+"""From pixels to a model's input: resize, normalise, pad, and the batch that holds them."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
 from harness.config import messages
-from harness.config.checkpoint_index import uses_timm_backbone
-from harness.inputs.batch import INSTANCES_SPEC, Batch, instances_spec
+from harness.config.paths import uses_timm_backbone
 from harness.specs.architectures import architecture_to_build
+from harness.specs.architectures.base import Architecture
 from harness.specs.backbones import IMAGENET_SCALE, PixelScale
 from harness.specs.resizers import (
     Conditional,
@@ -18,9 +18,58 @@ from harness.specs.resizers import (
     KeepAspectRatio,
     PadToMultiple,
     Resizer,
+    Size,
     build_resizer,
 )
 from harness.structures import Instances
+
+# For a batch. Its rows are padded to a length of at least 1.
+INSTANCES_SPEC = Instances(
+    boxes=tf.TensorSpec([None, None, 4]),
+    classes=tf.TensorSpec([None, None], tf.int32),
+    weights=tf.TensorSpec([None, None]),
+)
+
+
+def instances_spec(
+    architecture: Architecture, canvas: Size | None, num_keypoints: int
+) -> Instances:
+    """With the optional columns that the model learns from."""
+    spec = INSTANCES_SPEC
+    if architecture.predicts_masks:
+        spec = replace(spec, masks=tf.TensorSpec([None, None, *(canvas or (None, None))], tf.uint8))
+    if architecture.predicts_keypoints:
+        spec = replace(spec, keypoints=tf.TensorSpec([None, None, num_keypoints, 2]))
+    return spec
+
+
+class Batch(NamedTuple):
+    """One replica's images."""
+
+    images: tf.Tensor  # resized, normalised and padded
+    true_sizes: tf.Tensor  # height and width without the padding
+    instances: Instances  # with boxes as fractions of the padded image, and masks of its size
+
+    def rows(self, rows: slice) -> "Batch":
+        return Batch(self.images[rows], self.true_sizes[rows], self.instances[rows])
+
+    def with_rows(self, count: int) -> "Batch":
+        """Its instances, padded to that many for each image."""
+
+        def padded(column: tf.Tensor) -> tf.Tensor:
+            edges = [[0, 0], [0, count - column.shape[1]]] + [[0, 0]] * (column.shape.rank - 2)
+            return tf.pad(column, edges) if count > column.shape[1] else column
+
+        return self._replace(instances=self.instances.map(padded))
+
+    def on(self, device: str) -> "Batch":
+        """TensorFlow compiles a function again for each new set of devices among its inputs."""
+
+        def moved(values: tf.Tensor) -> tf.Tensor:
+            return values if values.device == device else tf.identity(values)
+
+        with tf.device(device):
+            return Batch(moved(self.images), moved(self.true_sizes), self.instances.map(moved))
 
 
 @dataclass(frozen=True)
@@ -76,7 +125,7 @@ class Preprocessor:
             pixels = tf.compat.v1.image.resize(pixels, size, method, resizer.align_corners)
         if self.scale.is_bgr:
             pixels = tf.reverse(pixels, [-1])
-        image = (tf.cast(pixels, tf.float32) - _brief(self.scale.mean)) / _brief(self.scale.spread)
+        image = (tf.cast(pixels, tf.float32) - _brief(self.scale.mean)) / _brief(self.scale.std)
         if not isinstance(resizer, FixedShape):
             padded_size = canvas if self.bucketed else self._padded_size(size)
             image = _pad(image, padded_size - size, self._pad_colour)
@@ -90,7 +139,7 @@ class Preprocessor:
 
     def to_pixels(self, image: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
         """A model's input in the colours of the photograph again."""
-        pixels: npt.NDArray[Any] = image * self.scale.spread + self.scale.mean
+        pixels: npt.NDArray[Any] = image * self.scale.std + self.scale.mean
         pixels = pixels[..., ::-1] if self.scale.is_bgr else pixels
         return pixels.round().clip(0, 255).astype(np.uint8)
 
@@ -100,7 +149,7 @@ class Preprocessor:
         if not self.pads_pixels:
             return colour
         colour = colour[::-1] if self.scale.is_bgr else colour
-        return tuple(((np.array(colour) - self.scale.mean) / self.scale.spread).tolist())
+        return tuple(((np.array(colour) - self.scale.mean) / self.scale.std).tolist())
 
     def _padded_size(self, size: tf.Tensor) -> tf.Tensor:
         if self.resizer.canvas:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from harness.findings.fault import Fault
 from harness.findings.finding import stop
-from harness.findings.log import FindingLog
-from harness.findings.render import plural
+from harness.findings.reporter import FindingLog
 from harness.records.dataset import Dataset
-from harness.records.fault import Fault
+from harness.text import plural
 
 
 class Sighting(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import numpy.typing as npt
 
+from harness.findings.fault import Fault, errors_among
 from harness.inputs.loading import Loaded, Loader, Slots
 from harness.inputs.skips import Skips
-from harness.records.fault import Fault, errors_among
 from harness.records.integrity import Integrity
 from harness.sampling.shuffle import Sampler
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from harness.inputs.decoding import mirrored, size_in_pixels, sliced
-from harness.inputs.masks import Origins
+from harness.inputs.decoding import Origins, mirrored, size_in_pixels, sliced
 from harness.structures import Instances
 
 VERTICAL, HORIZONTAL = 0, 1

@@ -3,7 +3,7 @@
 import importlib
 
 from harness.config import messages
-from harness.config.checkpoint_index import uses_timm_backbone
+from harness.config.paths import uses_timm_backbone
 from harness.models.detector import Detector
 from harness.models.layers import LayerOptions
 from harness.specs.architectures import architecture_to_build

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from harness.inputs.batch import Batch
+from harness.inputs.preprocess import Batch
 from harness.models.layers import BatchNorm, LayerStore, Mode
 from harness.models.ops.boxes import BoxCoder, matched
 from harness.models.ops.postprocess import Postprocessor
@@ -15,8 +15,8 @@ from harness.models.ops.suppression import NO_PAIR
 from harness.specs.backbones import Extractor
 from harness.structures import Detections
 
-# "idle" holds layers that the OD API keeps and never runs.
-PARTS = ("backbone", "neck", "predictor", "idle")
+# "unused_layers" holds layers that the OD API keeps and never runs.
+PARTS = ("backbone", "neck", "predictor", "unused_layers")
 
 
 class Assessment(NamedTuple):

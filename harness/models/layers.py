@@ -12,7 +12,7 @@ from tf_keras import initializers, regularizers
 
 from harness.config import messages
 from harness.config.schema import active, chosen, enum_name
-from harness.models.ops import pointwise
+from harness.models.ops import convolutions
 from harness.specs.backbones import Extractor
 
 _ACTIVATIONS = {"NONE": tf.identity, "RELU": tf.nn.relu, "RELU_6": tf.nn.relu6, "SWISH": tf.nn.silu}
@@ -158,9 +158,9 @@ class LayerStore:
             kind, name, style, size, stride, filters=filters, **kernel, **options
         )
         layer = self._layers[name]
-        if not (self._multiplies and pointwise.is_pointwise(layer)):
+        if not (self._multiplies and convolutions.is_pointwise(layer)):
             return plain
-        return lambda x, mode: pointwise.product(x, layer) if mode.training else plain(x, mode)
+        return lambda x, mode: convolutions.product(x, layer) if mode.training else plain(x, mode)
 
     def normalised_conv(
         self, name: str, norm_name: str, style: ConvStyle, *shape: int, **options: Any
@@ -171,12 +171,12 @@ class LayerStore:
         is_local = style.batch_norm and not (
             style.batch_norm.synchronized or self.options.freeze_batch_norm
         )
-        if not (self._multiplies and is_local and pointwise.is_pointwise(conv)):
+        if not (self._multiplies and is_local and convolutions.is_pointwise(conv)):
             return apart
 
         def call(features: tf.Tensor, mode: Mode) -> tf.Tensor:
-            if mode.training and pointwise.is_worth_folding(features, conv):
-                return pointwise.normalised_product(features, conv, norm)
+            if mode.training and convolutions.is_worth_folding(features, conv):
+                return convolutions.normalised_product(features, conv, norm)
             return apart(features, mode)
 
         return call

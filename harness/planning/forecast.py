@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from harness.config import messages
 from harness.findings.finding import Finding, Severity
-from harness.findings.render import plural
-from harness.runtime.cards import Card
+from harness.runtime.versions import GpuCard
 from harness.sampling.batch_sizes import examples_in_run
 from harness.specs.resizers import Size
+from harness.text import plural
 
 GIGABYTE = 2**30  # as cards are sold
 # Allowances, not measurements: CUDA's context and cuDNN's workspace, and then fragmentation.
@@ -41,7 +41,7 @@ class Room:
         return cls(f"a GPU of {gigabytes(total)}", int(usable))
 
     @classmethod
-    def on_smallest(cls, cards: Sequence[Card]) -> "Room | None":
+    def on_smallest(cls, cards: Sequence[GpuCard]) -> "Room | None":
         sizes = [card.memory_bytes or 0 for card in cards]
         return cls.on_gpu(min(sizes)) if sizes and all(sizes) else None
 

@@ -11,10 +11,11 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config import messages
-from harness.config.checkpoint_index import checkpoint_keys, has_timm_backbone, is_timm_source
+from harness.config.checkpoint_kinds import checkpoint_keys, has_timm_backbone
 from harness.config.document import parse
 from harness.config.overrides import apply_override
 from harness.config.paths import (
+    is_timm_source,
     local_weights,
     reader_paths,
     record_files,
@@ -23,21 +24,20 @@ from harness.config.paths import (
 )
 from harness.config.schema import active
 from harness.config.source import Source
+from harness.images.decoding import ImageFormat
 from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
-from harness.records.images import Format
 from harness.records.overlap import NO_IMAGES, EvalDataset, ImageDigests, image_digests
 from harness.rules.context import Context
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
+from harness.runs.migrations import lacks_input_convolutions
 from harness.runs.provenance import trained_images
 from harness.sampling.batch_sizes import Stretch, stretches
 from harness.sampling.buckets import Buckets, BucketSampler
 from harness.sampling.class_balanced import BalancedStream
-from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler
-from harness.sampling.weighted import WeightedSampler, repeat_factors
+from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler, WeightedSampler, repeat_factors
 from harness.specs.architectures import architecture_of
-from harness.specs.bifpn import lacks_input_convolutions
-from harness.specs.decoding import reducible_sizes
+from harness.specs.augmentations import reducible_sizes
 from harness.specs.resizers import build_resizer
 from harness.storage.downloads import is_download
 
@@ -60,7 +60,7 @@ class Job:
         stored, places = self.train_data.size_groups()
         large = reducible_sizes(self.config, filter(all, stored))
         is_reduced: npt.NDArray[np.bool_] = np.array([size in large for size in stored])[places]
-        is_reduced &= self.train_data.records["format"] == Format.JPEG
+        is_reduced &= self.train_data.records["format"] == ImageFormat.JPEG
         return is_reduced
 
     def also_trained_on(self, images: ImageDigests) -> "Job":

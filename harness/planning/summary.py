@@ -3,7 +3,6 @@
 from harness.config import messages
 from harness.config.schedules import describe_rates, sampled_rates
 from harness.config.schema import active, chosen
-from harness.findings.render import plural, short_path
 from harness.planning.job import Job
 from harness.planning.train_plan import TrainPlan
 from harness.records.dataset import Dataset
@@ -11,6 +10,7 @@ from harness.records.overlap import EvalDataset
 from harness.runs.folder import RunFolder
 from harness.sampling.batch_sizes import examples_in_run
 from harness.specs.resizers import build_resizer
+from harness.text import plural, short_path
 
 Hyperparameters = dict[str, str | int | float]
 

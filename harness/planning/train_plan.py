@@ -1,5 +1,8 @@
 """All that a run will do, checked and settled before TensorFlow loads or anything is written."""
 
+import itertools
+import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,19 +10,23 @@ from pathlib import Path
 import numpy as np
 
 from harness.config.paths import local_weights
+from harness.config.schedules import has_steps_left
 from harness.config.source import Source
-from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
-from harness.findings.render import render
+from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, render, stop
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job
 from harness.records.dataset import Dataset
 from harness.records.overlap import ImageDigests, image_digests
 from harness.rules import engine
 from harness.rules.context import LintOptions, ResizerFix, Resumed
-from harness.runs.checkpoint_files import checkpoints_in, step_of
-from harness.runs.folder import RunFolder
+from harness.runs.changes import Change
+from harness.runs.checkpoints import checkpoints_in, choose_checkpoint, step_of
+from harness.runs.folder import RunFolder, fine_tuning_flags
 from harness.runs.provenance import Provenance, trained_images
 from harness.runtime.devices import Devices
+
+_NUM_STEPS = "train_config.num_steps"
+_MOST_LISTED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,3 +145,82 @@ def _seed(job: Job, options: TrainOptions, folder: RunFolder) -> int:
     if job.config.harness.HasField("seed"):
         return int(job.config.harness.seed)
     return int(folder.read_record().get("seed", 0)) if folder.latest_checkpoint else 0
+
+
+def check_resume(plan: TrainPlan) -> list[Finding]:
+    """Returns what differs for a resumed run. Stops, touching nothing, if it cannot go on."""
+    folder, config = plan.folder, plan.job.config
+    folder.require_ours()
+    if not (checkpoint := folder.latest_checkpoint):
+        return []
+    differences = folder.changes_to(config)
+    _require_same_model(plan, differences)
+    if folder.is_finished(config):
+        _require_nothing_new(plan, differences, step_of(checkpoint))
+        return []
+    note = Finding(
+        code="run-config-differs",
+        severity="note",
+        message=f"from {checkpoint.name} on, the run follows a changed config",
+        file=folder.name,
+        details=tuple(map(str, differences)),
+    )
+    return [note] if differences else []
+
+
+def _require_same_model(plan: TrainPlan, differences: list[Change]) -> None:
+    trained, today = plan.folder.provenance, plan.provenance.classes
+    classes = trained.classes.changes_to(today) if trained and trained.classes and today else []
+    breaking = [change for change in differences if change.breaks_checkpoints]
+    if not (classes or breaking):
+        return
+    details = [*map(str, breaking), *classes[:_MOST_LISTED]]
+    if any(
+        c.path.startswith(("model.", "harness.")) and c.block != "num_classes" for c in breaking
+    ):
+        remedies = ["fix: pass another --model_dir, or undo the change"]
+    else:
+        remedies = [f"fix: {_fine_tuning(plan)}", "or: undo the change"]
+    kind = "another model or optimizer" if breaking else "other classes"
+    message = f"the checkpoints in this folder belong to {kind}"
+    raise stop("run-config-differs", message, *details, *remedies, file=plan.folder.name)
+
+
+def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) -> None:
+    """A finished run takes no step, so nothing would be learned from what has changed."""
+    folder, trained = plan.folder, plan.folder.provenance
+    details = [str(c) for c in differences if not c.has_no_effect and c.path != _NUM_STEPS]
+    if (seed := folder.read_record().get("seed", plan.seed)) != plan.seed:
+        details.append(f"the seed was {seed}, and is now {plan.seed}")
+    code, what = "run-config-differs", "config"
+    fingerprint = trained.data_fingerprint if trained else ""
+    if fingerprint and not plan.train_data.has_content(fingerprint):
+        code, what = (code, "config and data") if details else ("run-data-differs", "data")
+        details.append("the training records or their labels have changed")
+    if not details:
+        return
+    if has_steps_left(plan.job.config, step):  # It stopped early.
+        remedies = [f"fix: {_fine_tuning(plan)}", "or: raise early_stopping's patience"]
+    else:
+        longer = [*plan.command, "--model_dir", folder.name, "--steps", str(2 * step)]
+        remedies = [f"fix: go on here with {shlex.join(longer)}", f"or: {_fine_tuning(plan)}"]
+    message = f"this run has ended, so no step would follow the changed {what}"
+    raise stop(code, message, *details, *remedies, file=folder.name)
+
+
+def _fine_tuning(plan: TrainPlan) -> str:
+    folder, steps = plan.folder, plan.job.config.train_config.num_steps
+    weights = choose_checkpoint(folder.path)[0].relative_to(folder.path)
+    words = [
+        *plan.command,
+        *("--model_dir", _free_name(folder)),
+        *(("--steps", str(steps)) if steps else ()),
+        *fine_tuning_flags(f"{folder.name}/{weights.as_posix()}"),
+    ]
+    return f"start a new run from these weights, matching classes by name: {shlex.join(words)}"
+
+
+def _free_name(folder: RunFolder) -> str:
+    name = folder.name if Path(folder.name).name else os.path.abspath(folder.name)
+    names = (f"{name.rstrip('/')}-{number}" for number in itertools.count(2))
+    return next(name for name in names if not os.path.lexists(name))

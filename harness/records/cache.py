@@ -14,17 +14,15 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from harness.findings.fault import Fault
 from harness.findings.finding import HarnessError, stop
-from harness.findings.render import short_path
 from harness.findings.reporter import SILENT, Reporter
 from harness.findings.system import NO_ROOM, advice
-from harness.records.fault import Fault
 from harness.records.framing import Frame, decompress, is_compressed, read_frame
 from harness.records.index import FileIndex, build_index
-from harness.storage.cache_folder import cache_folder, spare_folder
-from harness.storage.files import replacing
-from harness.storage.remembered import per_call
-from harness.storage.urls import is_url
+from harness.storage.cache import cache_folder, per_call, spare_folder
+from harness.storage.files import is_url, replacing
+from harness.text import short_path
 
 _LOGGER = logging.getLogger(__name__)
 # Raise it whenever the index's columns, or any check behind it, change.

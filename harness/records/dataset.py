@@ -10,11 +10,12 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config.label_map import LabelMap
+from harness.findings.fault import Fault, errors_among
 from harness.findings.finding import Finding
-from harness.findings.render import plural, short_path
+from harness.images.decoding import check_pixels, decode
+from harness.images.orientation import SIDEWAYS, UPRIGHT, turn_boxes, turn_pixels, turn_points
 from harness.records.cache import RecordFile
 from harness.records.example import read_record
-from harness.records.fault import Fault, errors_among
 from harness.records.fingerprints import (
     digest_of,
     fingerprints,
@@ -22,21 +23,14 @@ from harness.records.fingerprints import (
     label_digests,
 )
 from harness.records.framing import Frame
-from harness.records.images import check_pixels, decode
 from harness.records.index import FileIndex
 from harness.records.keypoints import UNREADABLE, X_KEY, StoredKeypoints
 from harness.records.label_frames import LIKE_THE_OTHERS, also_in_doubt
 from harness.records.labels import resolve_labels
 from harness.records.masks import MASK_KEY, Mask, MaskKind
-from harness.records.orientation import (
-    SIDEWAYS,
-    UPRIGHT,
-    turn_boxes,
-    turn_pixels,
-    turn_points,
-)
 from harness.specs.resizers import Size
 from harness.structures import Instances
+from harness.text import plural, short_path
 
 _LONGEST_DRAWN_MASK = 1600  # At full size, a large photograph's could take gigabytes.
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from harness.config.schema import message_class
-from harness.records.fault import Fault, errors_among
-from harness.records.images import Header, check_header
+from harness.findings.fault import Fault, errors_among
+from harness.images.decoding import Header, check_header
+from harness.images.orientation import UPRIGHT, turn_size
 from harness.records.keypoints import X_KEY, Y_KEY, StoredKeypoints, read_keypoints
 from harness.records.label_frames import judge_labels
 from harness.records.masks import MASK_KEY, StoredMasks, check_masks, read_masks
-from harness.records.orientation import UPRIGHT, turn_size
 from harness.specs.resizers import Size
 
 TfExample = message_class("Example")

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 import google_crc32c
 import numpy as np
 
-from harness.records.fault import Fault
+from harness.findings.fault import Fault
 
 HEADER_BYTES = 12
 CHECKSUM_BYTES = 4

@@ -14,11 +14,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import numpy.typing as npt
 
+from harness.findings.fault import Fault, identify
 from harness.findings.finding import stop
+from harness.images.decoding import check_pixels
 from harness.records.example import Record, read_record
-from harness.records.fault import Fault, identify
 from harness.records.framing import Frame, is_header, next_header, read_frames
-from harness.records.images import check_pixels
 from harness.records.keypoints import StoredKeypoints
 
 NO_TEXT = -1

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import numpy.typing as npt
 
+from harness.findings.fault import Fault
 from harness.findings.finding import HarnessError
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.dataset import Dataset
-from harness.records.fault import Fault
 from harness.records.fingerprints import Fingerprints, fingerprints, what_changed
 from harness.records.framing import CHECKSUM_BYTES
 from harness.records.index import FileIndex, index_frames

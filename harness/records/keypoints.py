@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from harness.records.fault import Fault
+from harness.findings.fault import Fault
 
 Y_KEY, X_KEY = "image/object/keypoint/y", "image/object/keypoint/x"
 VISIBILITY_KEY = "image/object/keypoint/visibility"
 AREA_KEY = "image/object/area"
 UNREADABLE = -1  # as a record's count of keypoints
 
-Floats = npt.NDArray[np.float32]
+Float32s = npt.NDArray[np.float32]
 
 _MAX_OVERSHOOT = 0.5  # as for boxes: beyond it, the numbers are no fractions
 _ROUNDING = 1e-5
@@ -28,8 +28,8 @@ _LEAST_MARGIN = 0.01  # of the image's side
 class StoredKeypoints(NamedTuple):
     """A row for each of a record's usable boxes. A point is y and x, or NaN if it is unlabelled."""
 
-    points: Floats = np.zeros((0, 0, 2), np.float32)
-    areas: Floats = np.zeros(0, np.float32)  # in pixels, or 0 where the record gives none
+    points: Float32s = np.zeros((0, 0, 2), np.float32)
+    areas: Float32s = np.zeros(0, np.float32)  # in pixels, or 0 where the record gives none
 
     def packed(self) -> bytes:
         """For the index: each box's place, area and points, unless none of them is labelled."""
@@ -38,7 +38,7 @@ class StoredKeypoints(NamedTuple):
         return np.column_stack([places, self.areas[places], points]).astype(np.float32).tobytes()
 
     @classmethod
-    def unpacked(cls, values: Floats, boxes: int, count: int) -> "StoredKeypoints":
+    def unpacked(cls, values: Float32s, boxes: int, count: int) -> "StoredKeypoints":
         rows = values.reshape(-1, 2 + 2 * count)
         found = cls(np.full((boxes, count, 2), np.nan, np.float32), np.zeros(boxes, np.float32))
         places = rows[:, 0].astype(int)
@@ -91,18 +91,18 @@ def _ragged(ys: list[Any], xs: list[Any], boxes: int) -> Fault | None:
     return Fault("keypoint-lists-ragged", message)
 
 
-def _are_astray(points: Floats, boxes: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+def _are_astray(points: Float32s, boxes: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
     margin = _BOX_MARGIN * (boxes[..., 2:] - boxes[..., :2]) + _LEAST_MARGIN
     is_out = (points < boxes[..., :2] - margin) | (points > boxes[..., 2:] + margin)
     return np.asarray(is_out.any(-1))
 
 
-def _are_placeholders(points: Floats, boxes: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+def _are_placeholders(points: Float32s, boxes: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
     """Marks the points that a converter put at the image's corner, for want of a label."""
     return np.asarray(_are_astray(points, boxes) & (points <= 0).all(-1))
 
 
-def _misplaced(points: Floats, boxes: npt.NDArray[Any], rows: Sequence[int]) -> list[Fault]:
+def _misplaced(points: Float32s, boxes: npt.NDArray[Any], rows: Sequence[int]) -> list[Fault]:
     """The first error, which would only echo in the other checks, or else every warning."""
 
     def fault(code: str, is_wrong: npt.NDArray[np.bool_], complaint: str) -> list[Fault]:

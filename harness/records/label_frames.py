@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from harness.records.fault import Fault
-from harness.records.images import Header
-from harness.records.orientation import SIDEWAYS, UPRIGHT
+from harness.findings.fault import Fault
+from harness.images.decoding import Header
+from harness.images.orientation import SIDEWAYS, UPRIGHT
 from harness.specs.resizers import Size
 
 _EDGE_SLACK = 0.02

@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config.label_map import LabelMap
-from harness.findings.render import plural
+from harness.findings.fault import Fault
 from harness.records.cache import RecordFile
-from harness.records.fault import Fault
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex
 from harness.storage.files import unused_name
+from harness.text import plural
 
 # The `num_classes` of records that are checked without a config or a label map.
 ANY_CLASS = 2**31 - 1

@@ -16,11 +16,11 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
+from harness.findings.fault import Fault, errors_among, identify
 from harness.findings.finding import Finding
-from harness.findings.render import plural
-from harness.records.fault import Fault, errors_among, identify
-from harness.records.images import decode_grey, open_png
+from harness.images.decoding import decode_grey, open_png
 from harness.specs.resizers import Size
+from harness.text import plural
 
 MASK_KEY = "image/object/mask"
 # A box is often drawn a little inside its outline, and both are rounded.

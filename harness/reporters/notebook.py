@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from IPython.display import DisplayHandle, display
 from rich.console import Console
 
-from harness.findings.render import printable
 from harness.findings.reporter import Reporter, StepStatus, step_label
 from harness.reporters.terminal import styled
+from harness.text import printable
 
 _REDRAW_SECONDS = 0.5
 

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from harness.boxes import Floats
 from harness.config import messages
 from harness.config.schema import chosen
 from harness.records.dataset import Dataset
 from harness.specs.anchors import ssd_anchor_shapes
 from harness.specs.architectures.base import Architecture
 from harness.specs.resizers import Resizer, build_resizer, round_up
-
-Floats = npt.NDArray[np.float64]
 
 _SAMPLED_BOXES = 200_000
 _JUDGED_BOXES, _JUDGED_OF_A_CLASS = 10_000, 50

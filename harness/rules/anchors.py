@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from harness.findings.finding import Finding
-from harness.findings.render import plural
 from harness.rules.context import Context, rule
 from harness.rules.values import is_sound
+from harness.text import plural
 
 if TYPE_CHECKING:
     from harness.rules.anchor_fit import ClassFit, Coverage

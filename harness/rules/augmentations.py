@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from harness.config.document import Field
 from harness.config.schema import enum_name
 from harness.findings.finding import Finding
-from harness.findings.render import plural
 from harness.rules.context import Context, rule
 from harness.specs.augmentations import AUGMENTATIONS
+from harness.text import plural
 
 _DELTA_UNITS = {
     "random_adjust_brightness": ("the range from black to white", 255),

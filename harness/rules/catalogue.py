@@ -1,21 +1,17 @@
 """Every rule, found in the module of its family, and every code that lint can report."""
 
-from harness.config import codes as text_codes
+from harness.findings import explanations
 from harness.records import codes as record_codes
 from harness.rules import (
     anchors,
     augmentations,
     batching,
-    checkpoints,
     data,
     evaluation,
     fields,
     keypoints,
-    masks,
     model,
-    model_garden,
     paths,
-    sampling,
     schedule,
     scores,
     values,
@@ -24,11 +20,11 @@ from harness.rules.context import Rule
 
 _FAMILIES = {
     "Fields": [fields, evaluation, values],
-    "The model": [model, anchors, model_garden, scores],
-    "Batches and augmentation": [batching, sampling, augmentations],
+    "The model": [model, anchors, model, scores],
+    "Batches and augmentation": [batching, batching, augmentations],
     "Schedules": [schedule],
-    "Paths and checkpoints": [paths, checkpoints],
-    "Labels and data": [data, masks, keypoints],
+    "Paths and checkpoints": [paths, paths],
+    "Labels and data": [data, data, keypoints],
 }
 _BY_FAMILY = {
     title: [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]
@@ -39,11 +35,11 @@ RULES = [rule for rules in _BY_FAMILY.values() for rule in rules]
 
 # By heading, then by code. An explanation is a one-sentence summary, a blank line, and the rest.
 EXPLANATIONS: dict[str, dict[str, str]] = {
-    "The text of a config or label map": text_codes.EXPLANATIONS,
+    "The text of a config or label map": explanations.CONFIG_TEXT,
     **{
         title: {rule.code: rule.explanation for rule in rules if rule.code}
         for title, rules in _BY_FAMILY.items()
     },
     "Records": record_codes.EXPLANATIONS,
 }
-CODES = frozenset(code for explanations in EXPLANATIONS.values() for code in explanations)
+CODES = frozenset(code for section in EXPLANATIONS.values() for code in section)

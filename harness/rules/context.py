@@ -15,7 +15,7 @@ from harness.config.syntax import remove_field, replace_field
 from harness.findings.finding import Edit, Finding, Fix
 from harness.records.input_files import InputFiles
 from harness.specs.architectures import ARCHITECTURES, architecture_to_build
-from harness.specs.architectures.base import Lacking
+from harness.specs.architectures.base import UnsupportedVariant
 from harness.specs.backbones import extractor_of
 
 if TYPE_CHECKING:
@@ -61,13 +61,13 @@ class Context:
         self.model = model if model and model.name != "experimental_model" else None
         is_known = model and model.name in ARCHITECTURES
         self.architecture = architecture_to_build(self.root.value) if is_known else None
-        is_trainable = extractor_of(self.root.value.model) and not self.lacking
+        is_trainable = extractor_of(self.root.value.model) and not self.unsupported
         self.extractor = self.architecture.extractor if self.architecture and is_trainable else None
 
     @property
-    def lacking(self) -> Lacking | None:
+    def unsupported(self) -> UnsupportedVariant | None:
         """What the model needs that this version cannot train, besides its extractor."""
-        return self.architecture.lacking if self.architecture else None
+        return self.architecture.unsupported if self.architecture else None
 
     @property
     def supported_model(self) -> Field | None:

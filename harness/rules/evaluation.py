@@ -7,8 +7,8 @@ from harness.config import messages
 from harness.config.document import Field
 from harness.config.paths import reader_paths
 from harness.findings.finding import Finding
-from harness.findings.render import plural
 from harness.rules.context import Context, rule
+from harness.text import plural
 
 COCO = "coco_detection_metrics"
 PASCAL = "pascal_voc_detection_metrics"

@@ -8,7 +8,7 @@ from harness.config.schema import field_key, is_repeated
 from harness.findings.finding import Finding
 from harness.rules.context import Context, rule
 from harness.rules.status import STATUS
-from harness.specs.architectures.base import Lacking, unread
+from harness.specs.architectures.base import UnsupportedVariant, unread
 from harness.specs.backbones import EXTRACTORS, LACKING_EXTRACTORS
 from harness.specs.fields import HONOURED, REFUSED, Status, Table
 
@@ -24,7 +24,7 @@ def model_supported(context: Context) -> Iterator[Finding]:
     if model is None or context.supported_model:
         return
     place = model / "feature_extractor" / "type" if context.model else model
-    title, nearest = context.lacking or _other_extractor(model, context.extractor_type)
+    title, nearest = context.unsupported or _other_extractor(model, context.extractor_type)
     yield place.finding(
         "error",
         "model-not-supported",
@@ -33,7 +33,7 @@ def model_supported(context: Context) -> Iterator[Finding]:
     )
 
 
-def _other_extractor(model: Field, extractor: str) -> Lacking:
+def _other_extractor(model: Field, extractor: str) -> UnsupportedVariant:
     title = f'{model.name} with the extractor "{extractor}"' if extractor else model.name
     if extractor in LACKING_EXTRACTORS:
         network, nearest = LACKING_EXTRACTORS[extractor]
@@ -43,7 +43,7 @@ def _other_extractor(model: Field, extractor: str) -> Lacking:
         [nearest] = difflib.get_close_matches(
             extractor or "ssd_mobilenet_v2_fpn_keras", own or EXTRACTORS, 1, cutoff=0
         )
-    return Lacking(title, f"{EXTRACTORS[nearest].architecture} with {nearest}")
+    return UnsupportedVariant(title, f"{EXTRACTORS[nearest].architecture} with {nearest}")
 
 
 @rule("field-not-supported")
@@ -57,7 +57,7 @@ def no_refused_field(context: Context) -> Iterator[Finding]:
 
 
 @rule("field-without-effect")
-def no_idle_field(context: Context) -> Iterator[Finding]:
+def every_field_has_effect(context: Context) -> Iterator[Finding]:
     """The field is set, and does nothing.
 
     Most of these do nothing in the OD API on TensorFlow 2 either, or tune queues that do not exist

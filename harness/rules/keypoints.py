@@ -8,8 +8,15 @@ from harness.config.label_map import LabelMap
 from harness.config.paths import KEYPOINT_MAP, resolve
 from harness.findings.finding import Finding, Fix
 from harness.rules.context import Context, rule
-from harness.specs.architectures.base import conflict, missing, unread
-from harness.specs.keypoints import DEFAULT_SIGMA, KeypointSet, detection_width, keypoint_sets
+from harness.specs.architectures.base import (
+    DEFAULT_SIGMA,
+    KeypointSet,
+    conflict,
+    detection_width,
+    keypoint_sets,
+    missing,
+    unread,
+)
 
 _PERMUTATIONS = {
     "random_horizontal_flip": "keypoint_flip_permutation",
@@ -264,8 +271,8 @@ def keypoint_fields_are_used(context: Context) -> Iterator[Finding]:
             yield unread(field, _NO_KEYPOINTS, "remove it, or add a keypoint_estimation_task")
     for metric in _metrics(context)[:1]:
         yield unread(metric, _NO_KEYPOINTS, "remove it, or add a keypoint_estimation_task")
-    idle = [field for _, field in _permutations(context) if context.options.training]
-    for field in [*idle, context.root / "eval_config" / "keypoint_edge"]:
+    without_effect = [field for _, field in _permutations(context) if context.options.training]
+    for field in [*without_effect, context.root / "eval_config" / "keypoint_edge"]:
         if field.value:
             message = f"{field.name} has no effect: {_NO_KEYPOINTS}"
             yield field.finding("note", "field-without-effect", message)

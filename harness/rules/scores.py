@@ -4,8 +4,8 @@ import functools
 import math
 from collections.abc import Iterator
 
-from harness.config.checkpoint_index import checkpoint_type
 from harness.config.document import Field
+from harness.config.paths import checkpoint_type
 from harness.config.schema import enum_name
 from harness.findings.finding import Finding
 from harness.rules.context import Context, rule

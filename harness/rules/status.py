@@ -7,7 +7,7 @@ from harness.specs.fields import (
     Table,
     changed,
     honoured,
-    idle,
+    no_effect,
     refused,
     same_either_way,
 )
@@ -35,7 +35,7 @@ _MODEL: Table = {
         "regularizer initializer activation batch_norm sync_batch_norm force_use_bias",
     ),
     **same_either_way("Hyperparams", "op"),
-    **idle("Hyperparams", "regularize_depthwise", IGNORED_IN_TF2),
+    **no_effect("Hyperparams", "regularize_depthwise", IGNORED_IN_TF2),
     **refused("Hyperparams", "group_norm"),
     **honoured("Regularizer", "l1_regularizer l2_regularizer"),
     **honoured("L1Regularizer", "weight"),
@@ -49,7 +49,7 @@ _MODEL: Table = {
     **honoured("RandomNormalInitializer", "mean stddev"),
     **honoured("VarianceScalingInitializer", "factor uniform mode"),
     **honoured("BatchNorm", "decay center scale epsilon"),
-    **idle(
+    **no_effect(
         "BatchNorm", "train", f"{IGNORED_IN_TF2}; use freeze_batchnorm", "warning", agreeing=(True,)
     ),
     **honoured(
@@ -88,9 +88,9 @@ _MODEL: Table = {
     ),
     **honoured("SigmoidFocalClassificationLoss", "gamma alpha"),
     **honoured("WeightedSoftmaxClassificationLoss", "logit_scale"),
-    **idle("SigmoidFocalClassificationLoss", "anchorwise_output", IGNORED_IN_TF2),
-    **idle("WeightedSigmoidClassificationLoss", "anchorwise_output", IGNORED_IN_TF2),
-    **idle("WeightedSoftmaxClassificationLoss", "anchorwise_output", IGNORED_IN_TF2),
+    **no_effect("SigmoidFocalClassificationLoss", "anchorwise_output", IGNORED_IN_TF2),
+    **no_effect("WeightedSigmoidClassificationLoss", "anchorwise_output", IGNORED_IN_TF2),
+    **no_effect("WeightedSoftmaxClassificationLoss", "anchorwise_output", IGNORED_IN_TF2),
 }
 
 for _architecture in ARCHITECTURES.values():
@@ -102,7 +102,7 @@ _TRAINING: Table = {
         "TrainEvalPipelineConfig",
         "model train_config train_input_reader eval_config eval_input_reader harness",
     ),
-    **idle(
+    **no_effect(
         "TrainEvalPipelineConfig",
         "graph_rewriter",
         "the model stays in float, as in the OD API on TensorFlow 2; "
@@ -132,31 +132,31 @@ _TRAINING: Table = {
         "it turns on mixed precision on GPUs that have it, where the OD API needs a TPU",
         agreeing=(False,),
     ),
-    **idle(
+    **no_effect(
         "TrainConfig",
         "startup_delay_steps batch_queue_capacity num_batch_queue_threads prefetch_queue_capacity"
         " keep_checkpoint_every_n_hours summarize_gradients retain_original_images",
         IGNORED_IN_TF2,
     ),
-    **idle("TrainConfig", "sync_replicas", "replicas are always in step", agreeing=(True,)),
-    **idle("TrainConfig", "replicas_to_aggregate", "--gpus sets the number of replicas"),
+    **no_effect("TrainConfig", "sync_replicas", "replicas are always in step", agreeing=(True,)),
+    **no_effect("TrainConfig", "replicas_to_aggregate", "--gpus sets the number of replicas"),
     **same_either_way(
         "TrainConfig", "unpad_groundtruth_tensors run_fine_tune_checkpoint_dummy_computation"
     ),
-    **idle(
+    **no_effect(
         "TrainConfig",
         "max_number_of_boxes",
         "as in the OD API, the one that counts is in train_input_reader",
         agreeing=(100,),
     ),
-    **idle(
+    **no_effect(
         "TrainConfig",
         "bias_grad_multiplier",
         f"biases train at the same rate as the rest; {IGNORED_IN_TF2}",
         "warning",
         agreeing=(0, 1),
     ),
-    **idle(
+    **no_effect(
         "TrainConfig",
         "fine_tune_checkpoint_version",
         "the checkpoint itself shows its version",
@@ -205,24 +205,24 @@ _INPUT_AND_EVALUATION: Table = {
         " sample_from_datasets_weights load_instance_masks mask_type num_keypoints",
     ),
     **honoured("TFRecordInputReader", "input_path"),
-    **idle(
+    **no_effect(
         "InputReader",
         "queue_capacity min_after_dequeue num_readers shuffle_buffer_size prefetch_size"
         " filenames_shuffle_buffer_size num_parallel_map_calls read_block_length"
         " num_parallel_batches num_prefetch_batches",
         "records are read by id, with no queue or shuffle buffer to tune",
     ),
-    **idle("InputReader", "name use_display_name include_source_id", IGNORED_IN_TF2),
-    **idle("InputReader", "keypoint_type_weight", IGNORED_IN_TF2, "warning", agreeing=(1,)),
-    **idle(
+    **no_effect("InputReader", "name use_display_name include_source_id", IGNORED_IN_TF2),
+    **no_effect("InputReader", "keypoint_type_weight", IGNORED_IN_TF2, "warning", agreeing=(1,)),
+    **no_effect(
         "InputReader",
         "use_keypoint_label_map",
         f"keypoints are read by their places, and not by their text; {IGNORED_IN_TF2}",
         "warning",
         agreeing=(False,),
     ),
-    **idle("InputReader", "drop_remainder", "no record is ever dropped to fill a batch"),
-    **idle("InputReader", "num_epochs", f"num_steps sets the length; {IGNORED_IN_TF2}"),
+    **no_effect("InputReader", "drop_remainder", "no record is ever dropped to fill a batch"),
+    **no_effect("InputReader", "num_epochs", f"num_steps sets the length; {IGNORED_IN_TF2}"),
     **refused(
         "InputReader",
         "external_input_reader num_additional_channels"
@@ -230,9 +230,9 @@ _INPUT_AND_EVALUATION: Table = {
         " expand_labels_hierarchy load_dense_pose frame_index load_track_id"
         " load_context_image_ids load_keypoint_depth_features",
     ),
-    **idle("eval_input_reader", "num_epochs", _ONCE, agreeing=(1,)),
-    **idle("eval_input_reader", "shuffle", _ONCE, agreeing=(False,)),
-    **idle("eval_input_reader", "sample_from_datasets_weights", _ONCE),
+    **no_effect("eval_input_reader", "num_epochs", _ONCE, agreeing=(1,)),
+    **no_effect("eval_input_reader", "shuffle", _ONCE, agreeing=(False,)),
+    **no_effect("eval_input_reader", "sample_from_datasets_weights", _ONCE),
     **changed(
         "eval_input_reader",
         "max_number_of_boxes",
@@ -248,24 +248,24 @@ _INPUT_AND_EVALUATION: Table = {
     **honoured("CocoKeypointMetrics", "class_label keypoint_label_to_sigmas"),
     **honoured("CocoKeypointMetrics.KeypointLabelToSigmasEntry", "key value"),
     **honoured("KeypointEdge", "start end"),
-    **idle("EvalConfig", "num_examples max_evals", _ONCE),
-    **idle(
+    **no_effect("EvalConfig", "num_examples max_evals", _ONCE),
+    **no_effect(
         "EvalConfig", "save_graph eval_master export_path visualization_export_dir", IGNORED_IN_TF2
     ),
-    **idle(
+    **no_effect(
         "EvalConfig",
         "eval_instance_masks",
         "as in the OD API, metrics_set alone decides whether masks are scored",
         agreeing=(False,),
     ),
-    **idle("EvalConfig", "eval_interval_secs", "--eval_every sets the interval, in steps"),
-    **idle(
+    **no_effect("EvalConfig", "eval_interval_secs", "--eval_every sets the interval, in steps"),
+    **no_effect(
         "EvalConfig",
         "skip_scores skip_labels visualize_groundtruth_boxes groundtruth_box_visualization_color"
         " keep_image_id_for_visualization_export retain_original_images",
         "pictures always show labelled detections beside the ground truth",
     ),
-    **idle(
+    **no_effect(
         "EvalConfig",
         "image_classes_field_map_empty_to_ones",
         "labels of whole images are not read",

@@ -21,18 +21,18 @@ from harness.config.schema import Pipeline, active, chosen, enum_name
 from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
-from harness.findings.log import FindingLog
-from harness.findings.render import short_path
+from harness.findings.reporter import FindingLog
 from harness.records.cache import open_record_file
 from harness.records.index import NO_TEXT
 from harness.rules import engine
-from harness.runs.best import run_folder_of
 from harness.runs.changes import Change, changes
+from harness.runs.checkpoints import run_folder_of
 from harness.runs.folder import RunFolder
 from harness.runs.label_maps import label_map_fields
 from harness.runs.provenance import TRAINING_MAP, Provenance, read_provenance
-from harness.storage.cache_folder import cache_folder
+from harness.storage.cache import cache_folder
 from harness.storage.files import write_text
+from harness.text import short_path
 
 
 def config_for(

@@ -37,11 +37,11 @@ class Change(NamedTuple):
     new: str
 
     def __str__(self) -> str:
-        idle = "; a resumed run does not read it" if self.is_idle else ""
-        return f"{self.path} was {self.old}, and is now {self.new}{idle}"
+        unread = "; a resumed run does not read it" if self.has_no_effect else ""
+        return f"{self.path} was {self.old}, and is now {self.new}{unread}"
 
     @property
-    def is_idle(self) -> bool:
+    def has_no_effect(self) -> bool:
         return self.path.startswith("train_config.") and "checkpoint" in self.path
 
     @property

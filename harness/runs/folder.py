@@ -23,9 +23,15 @@ from harness.findings.finding import stop
 from harness.findings.reporter import Reporter
 from harness.records.dataset import Dataset
 from harness.runs import label_maps
-from harness.runs.best import has_stopped_improving, is_best_folder, read_best
 from harness.runs.changes import Change, changes
-from harness.runs.checkpoint_files import checkpoints_in, is_ours, step_of
+from harness.runs.checkpoints import (
+    checkpoints_in,
+    has_stopped_improving,
+    is_best_folder,
+    is_ours,
+    read_best,
+    step_of,
+)
 from harness.runs.journal import read_entries
 from harness.runs.provenance import Provenance, read_provenance
 from harness.storage.files import write_text

@@ -7,8 +7,8 @@ from pathlib import Path
 from harness.config.document import parse
 from harness.config.paths import path_fields, resolve
 from harness.config.source import Source
-from harness.runs.best import run_folder_of
-from harness.storage.urls import is_url
+from harness.runs.checkpoints import run_folder_of
+from harness.storage.files import is_url
 
 _OF_A_RUN = (
     *("run.json", "metrics.jsonl", "findings.jsonl", "history.jsonl", "hardest.json", "patch.diff"),

@@ -12,9 +12,9 @@ from harness.config.document import Field, parse
 from harness.config.paths import KEYPOINT_MAP, path_fields, resolve
 from harness.config.source import Source
 from harness.config.syntax import quote
-from harness.findings.render import short_path
 from harness.findings.reporter import Reporter
 from harness.storage.files import replacing
+from harness.text import short_path
 
 
 def read_label_maps(source: Source) -> dict[str, bytes]:

@@ -14,17 +14,17 @@ from pathlib import Path
 import numpy as np
 
 from harness.config import messages
-from harness.config.checkpoint_index import PROVENANCE_KEY, TRAINED_IMAGES_KEY, read_bytes
+from harness.config.checkpoint_kinds import PROVENANCE_KEY, TRAINED_IMAGES_KEY
 from harness.config.document import parse
 from harness.config.label_map import LabelMap, parse_label_map
 from harness.config.paths import resolve
 from harness.config.source import Source
 from harness.findings.finding import HarnessError
 from harness.records.overlap import ImageDigests
-from harness.runs.best import run_folder_of
-from harness.runs.checkpoint_files import is_ours, step_of
-from harness.runs.history import moment_before
+from harness.runs.checkpoints import is_ours, run_folder_of, step_of
+from harness.runs.journal import moment_before
 from harness.runs.label_maps import label_map_fields
+from harness.storage.checkpoint_table import read_bytes
 
 TRAINING_MAP = "train_input_reader.label_map_path"
 

@@ -21,16 +21,14 @@ from typing import Any
 
 import filelock
 
-from harness.findings.finding import HarnessError, stop
-from harness.findings.render import render
+from harness.findings.finding import HarnessError, render, stop
 from harness.findings.reporter import SILENT, Reporter
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
 from harness.runs.folder import RunFolder
 from harness.runtime import signals
-from harness.storage.cache_folder import cache_folder, scratch_folder
-from harness.storage.files import rename_aside
+from harness.storage.cache import cache_folder, scratch_folder
+from harness.storage.files import is_url, rename_aside
 from harness.storage.remote import download, reaching
-from harness.storage.urls import is_url
 
 _LEASE = ".lease"
 _OUTAGE = "remote-unavailable"  # A bucket that is away for a while is no reason to lose a run.

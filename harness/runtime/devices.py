@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.findings.finding import Finding, HarnessError, stop
-from harness.findings.render import plural
 from harness.runtime.cluster import Cluster
+from harness.text import plural
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"

@@ -1,4 +1,4 @@
-"""Setting TensorFlow up for the devices that a model will run on.
+"""Setting TensorFlow up for the devices that a model will run on, and the precision they use.
 
 TensorFlow fixes its devices at its first operation. So a borrowed process keeps every GPU visible,
 and each call picks its own by name.
@@ -15,13 +15,14 @@ from typing import Any
 import tensorflow as tf
 
 from harness.findings.finding import HarnessError, stop
-from harness.findings.render import plural
 from harness.runtime import process, tf_compat, versions
-from harness.runtime.cards import Card, Libraries, listed_cards
 from harness.runtime.devices import Devices
+from harness.runtime.versions import GpuCard, Libraries, listed_cards
+from harness.text import plural
 
 # The CPU can be split only once, so a borrowed process gets enough for its later calls too.
 _SPARE_CPUS = 16
+POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 
 
 def use_devices(
@@ -64,7 +65,7 @@ def device_names(kind: str, count: int) -> list[str]:
     return names[:count]
 
 
-def cards_for(devices: Devices) -> list[Card]:
+def cards_for(devices: Devices) -> list[GpuCard]:
     """Before `use_devices`. If TensorFlow misses any, these are all that the driver lists."""
     listed = listed_cards()
     gpus = tf.config.get_visible_devices("GPU")[devices.first_gpu :][: devices.replicas]
@@ -75,7 +76,7 @@ def cards_for(devices: Devices) -> list[Card]:
     cards = []
     for details in map(tf.config.experimental.get_device_details, gpus):
         name = details.get("device_name", "GPU")
-        card = by_name.get(name, Card(name, driver=driver))
+        card = by_name.get(name, GpuCard(name, driver=driver))
         cards.append(replace(card, capability=details.get("compute_capability")))
     return cards
 
@@ -132,3 +133,17 @@ def _split_cpu(count: int) -> None:
     except RuntimeError:  # TensorFlow has started.
         if len(tf.config.list_logical_devices("CPU")) == 1:
             tf_compat.split_running_cpu(count)
+
+
+def best_half_precision(capabilities: list[tuple[int, int]]) -> str:
+    """For GPUs of these CUDA compute capabilities."""
+    lowest = min(capabilities, default=(0, 0))
+    return "bfloat16" if lowest >= (8, 0) else "float16" if lowest >= (7, 0) else "float32"
+
+
+def choose_precision(asked: str | None, use_bfloat16: bool, devices: Devices) -> str:
+    if asked or not use_bfloat16:
+        return asked or "float32"
+    gpus = tf.config.get_visible_devices("GPU")[: devices.replicas] if devices.on_gpu else []
+    details = map(tf.config.experimental.get_device_details, gpus)
+    return best_half_precision([gpu.get("compute_capability", (0, 0)) for gpu in details])

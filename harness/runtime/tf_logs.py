@@ -9,7 +9,7 @@ import sys
 import warnings
 from typing import TYPE_CHECKING
 
-from harness.findings.gpu import is_gpu_memory_short
+from harness.findings.system import is_gpu_memory_short
 from harness.runtime.process import SharedChange
 
 if TYPE_CHECKING:

@@ -1,10 +1,11 @@
 """One spec for each augmentation: its function, its traits, and its fields with their ranges."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from harness.config import messages
-from harness.config.schema import Message, chosen, message_class
+from harness.config.schema import Message, active, chosen, message_class
 from harness.specs.fields import (
     FRACTION,
     NOT_NEGATIVE,
@@ -18,10 +19,12 @@ from harness.specs.fields import (
     honoured,
     refused,
 )
+from harness.specs.resizers import FixedShape, KeepAspectRatio, Size, build_resizer
 
 Pair = tuple[str, str]
 
 _CHOICES = message_class("PreprocessingStep").DESCRIPTOR.fields_by_name
+_FAR_LARGER = 4  # times the resized image, on each side
 
 
 @dataclass(frozen=True)
@@ -321,3 +324,25 @@ RANGES = {
     name: {field: limits for field, limits in fields.ranges.items() if limits}
     for name, fields in _MESSAGES.items()
 }
+
+
+def count_before_decoding(augmentations: Sequence[messages.PreprocessingStep]) -> int:
+    """How many of the first augmentations only choose and mirror a window."""
+    return len(list(itertools.takewhile(lambda each: spec_of(each).is_window, augmentations)))
+
+
+def reducible_sizes(config: messages.Pipeline, sizes: Iterable[Size]) -> set[Size]:
+    """The stored sizes at which a JPEG may be decoded at a half, a quarter or an eighth."""
+    resizer = build_resizer(active(config.model).image_resizer)
+    augmentations = config.train_config.data_augmentation_options
+    on_pixels = augmentations[count_before_decoding(augmentations) :]
+    is_allowed = (
+        not config.harness.full_size_decoding
+        and isinstance(resizer, FixedShape | KeepAspectRatio)
+        and all(spec_of(each).is_scale_free for each in on_pixels)
+    )
+
+    def is_far_larger(size: Size) -> bool:
+        return all(a >= _FAR_LARGER * b for a, b in zip(size, resizer.resized(size), strict=True))
+
+    return set(filter(is_far_larger, sizes)) if is_allowed else set()

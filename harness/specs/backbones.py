@@ -23,18 +23,18 @@ class FeatureMap(NamedTuple):
 
 @dataclass(frozen=True)
 class PixelScale:
-    """A model sees (pixel - mean) / spread, for pixels from 0 to 255."""
+    """A model sees (pixel - mean) / std, for pixels from 0 to 255."""
 
     mean: tuple[float, float, float]
-    spread: tuple[float, float, float]
+    std: tuple[float, float, float]
     is_bgr: bool = False  # The channels are reversed first.
 
     def then(self, second: "PixelScale") -> "PixelScale":
         """The one scale that does what this one and then the second do."""
         step = -1 if second.is_bgr else 1
-        means, spreads = self.mean[::step], self.spread[::step]
-        a, b, c = (means[n] + second.mean[n] * spreads[n] for n in range(3))
-        x, y, z = (spreads[n] * second.spread[n] for n in range(3))
+        means, stds = self.mean[::step], self.std[::step]
+        a, b, c = (means[n] + second.mean[n] * stds[n] for n in range(3))
+        x, y, z = (stds[n] * second.std[n] for n in range(3))
         return PixelScale((a, b, c), (x, y, z), self.is_bgr != second.is_bgr)
 
 
@@ -345,3 +345,10 @@ def extractor_of(model: messages.DetectionModel) -> Extractor | None:
         return None
     found = EXTRACTORS.get(active(model).feature_extractor.type)
     return found if found and found.architecture == name else None
+
+
+class RecognizedModel(NamedTuple):
+    type: str  # a feature_extractor.type that it fits
+    has_neck: bool  # or else it is a classifier, of which only the backbone loads
+    is_grayscale: bool
+    fields: dict[str, object]  # of the feature_extractor, by path

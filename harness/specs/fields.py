@@ -50,7 +50,7 @@ def same_either_way(owner: str, names: str) -> Table:
     return honoured(owner, names)
 
 
-def idle(
+def no_effect(
     owner: str, names: str, reason: str, severity: Severity = "note", agreeing: tuple[Any, ...] = ()
 ) -> Table:
     return _each(owner, names, Status("field-without-effect", reason, severity, agreeing))

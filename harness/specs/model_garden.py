@@ -17,7 +17,7 @@ FAMILY = "model_garden"
 INSTALL = "install tf-models-official, on a platform that docs/installing.md lists for it"
 
 
-class Network(NamedTuple):
+class GardenBackbone(NamedTuple):
     """As Model Garden's own experiments set it up, so that their checkpoints fit."""
 
     kind: str  # a `type` of its `backbone` config
@@ -45,13 +45,14 @@ _MOBILENETS = {
 }
 
 NETWORKS = {
-    name: Network("mobilenet", {"model_id": name}, widths) for name, widths in _MOBILENETS.items()
+    name: GardenBackbone("mobilenet", {"model_id": name}, widths)
+    for name, widths in _MOBILENETS.items()
 }
 for _net in MOBILEDETS:
     _name, _widths = f"MobileDet{_net.variant}", tuple(_net.widths.values())[1:]
-    NETWORKS[_name] = Network("mobiledet", {"model_id": _name}, _widths)
+    NETWORKS[_name] = GardenBackbone("mobiledet", {"model_id": _name}, _widths)
 for _net in EFFICIENTNETS:
-    NETWORKS[f"EfficientNet-B{_net.size}"] = Network(
+    NETWORKS[f"EfficientNet-B{_net.size}"] = GardenBackbone(
         "efficientnet",
         {"model_id": f"b{_net.size}", "se_ratio": 0.25},
         tuple(_net.widths.values()),
@@ -59,10 +60,10 @@ for _net in EFFICIENTNETS:
     )
 for _size in (10, 18, 26, 34, 50, 101, 152, 200):
     _widths = _BASIC if _size in (10, 18, 26, 34) else _BOTTLENECK
-    NETWORKS[f"ResNet-{_size}"] = Network("resnet", {"model_id": _size}, _widths, 1e-5)
+    NETWORKS[f"ResNet-{_size}"] = GardenBackbone("resnet", {"model_id": _size}, _widths, 1e-5)
 for _size in (50, 101, 152, 200, 270, 350, 420):
     _settings = {"model_id": _size, **_RS}
-    NETWORKS[f"ResNet-RS-{_size}"] = Network("resnet", _settings, _BOTTLENECK, 1e-5, "swish")
+    NETWORKS[f"ResNet-RS-{_size}"] = GardenBackbone("resnet", _settings, _BOTTLENECK, 1e-5, "swish")
 
 
 def with_backbone(extractor: Extractor | None, name: str) -> Extractor | None:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from harness.findings.finding import HarnessError, stop
-from harness.storage.cache_folder import cache_folder
+from harness.storage.cache import cache_folder
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.findings.finding import HarnessError, stop
 from harness.findings.reporter import Reporter
 from harness.findings.system import NO_ROOM
-from harness.storage.cache_folder import cache_folder
+from harness.storage.cache import cache_folder
 
 HUB_PATH = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w./-]+))?")
 ZOO_PATH = re.compile(r"zoo://(?P<name>\w[\w.-]{0,150})(?<!\.tar\.gz)", re.ASCII)

@@ -1,13 +1,30 @@
-"""Writing files so that no reader ever sees half of one, and none is replaced unasked."""
+"""Telling local paths from remote ones, and writing files whole, with none replaced unasked."""
 
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from harness.findings.finding import stop
+
+# A config must not make lint contact any host that it likes, so only object stores are listed.
+SCHEMES = ("gs", "s3", "az", "file", "memory")
+
+
+def is_url(path: str) -> bool:
+    return bool(re.match(r"\w\w+://", path))
+
+
+def is_remote(path: str) -> bool:
+    """The model hub and the zoo are no buckets: see downloads.py."""
+    return is_url(path) and not path.startswith(("hf://", "zoo://"))
+
+
+def is_archive(path: str) -> bool:
+    return path.lower().endswith((".tar.gz", ".tgz"))
 
 
 @contextlib.contextmanager

@@ -14,9 +14,8 @@ import fsspec
 
 from harness.findings.finding import HarnessError, stop
 from harness.findings.system import NO_ROOM, advice
-from harness.storage.cache_folder import cache_folder
-from harness.storage.files import replacing, write_text
-from harness.storage.urls import SCHEMES
+from harness.storage.cache import cache_folder
+from harness.storage.files import SCHEMES, replacing, write_text
 
 _LOGGER = logging.getLogger(__name__)
 _PACKAGES = {"gs": "'detection-harness[gcs]'", "s3": "s3fs", "az": "adlfs"}

@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from harness.findings.render import plural, printable, short_path
+from harness.text import plural, printable, short_path
 
 
 def render(template: str, **values: Any) -> str:

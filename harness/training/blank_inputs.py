@@ -9,9 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config import messages
+from harness.findings.fault import Fault
 from harness.findings.finding import Finding
 from harness.records.dataset import Dataset
-from harness.records.fault import Fault
 from harness.specs.augmentations import spec_of
 
 KINDS = ("flat_image", "no_boxes")

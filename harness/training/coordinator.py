@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from harness.findings.fault import Fault
 from harness.findings.finding import Finding, HarnessError, stop
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.inputs.skips import Skips
 from harness.planning.train_plan import TrainPlan
-from harness.records.fault import Fault
-from harness.runs.history import Progress
+from harness.runs.journal import Progress
 from harness.runtime.cluster import Cluster
 from harness.runtime.signals import Interrupted, held_back
 

@@ -1,22 +1,25 @@
-"""What a run says of a step that went wrong, or ran out of memory."""
+"""What a run says of a step that went wrong, ran out of memory, or does not suit XLA."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from harness.findings.fault import Fault
 from harness.findings.finding import Finding, HarnessError, stop
-from harness.findings.render import plural, short_path
+from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
+from harness.planning.train_plan import TrainPlan
 from harness.records.dataset import Dataset
-from harness.records.fault import Fault
 from harness.rules.scores import FEWEST_FOR_BATCH_NORM
-from harness.runs.checkpoint_files import step_of
+from harness.runs.checkpoints import step_of
 from harness.runtime.tf_logs import cause_of, is_out_of_memory
+from harness.text import plural, short_path
 from harness.training.feed import StepInput
-from harness.training.step import GRADIENT_NORM, STATISTICS, TOTAL_LOSS
+from harness.training.step import GRADIENT_NORM, STATISTICS, TOTAL_LOSS, Learner
 
 BAD_GRADIENT = Fault("loss-not-finite", "the gradient is not finite")
 BAD_STATISTICS = Fault("loss-not-finite", "batch norm's statistics are not finite")
@@ -25,6 +28,7 @@ _LOWER_THE_RATE = (
     "fix: lower the learning rate, lengthen its warm-up, or set gradient_clipping_by_norm"
 )
 _SEE_LOG = "fix: run it again with TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own log"
+_LEAVE_OUT = "leave out --xla"
 
 
 class Evidence(NamedTuple):
@@ -163,3 +167,27 @@ def halve_micro_batch(
     return half, Finding(
         code="out-of-memory", severity="warning", message=message, details=tuple(details), step=step
     )
+
+
+def findings(plan: TrainPlan, learner: Learner) -> Iterator[Finding]:
+    if learner.norms_are_synchronised and plan.devices.all_replicas > 1:
+        raise stop(
+            "xla-unsuited",
+            "--xla cannot compile sync_batch_norm, which joins the replicas in mid-step",
+            f"fix: {_LEAVE_OUT}",
+            "or: use batch_norm, with which each replica takes its own statistics",
+        )
+    preprocessor = Preprocessor.for_config(plan.job.config, training=True)
+    if not (preprocessor.resizer.canvas or preprocessor.bucketed):
+        yield _warning(
+            "XLA compiles the step again for each size of image, and this resizer allows any",
+            "fix: give the images one size with pad_to_max_dimension, or a few with aspect_buckets",
+            f"or: {_LEAVE_OUT}",
+        )
+    if not plan.devices.on_gpu:
+        message = "on a CPU, XLA's step is many times slower, and has given a wrong gradient"
+        yield _warning(message, f"fix: {_LEAVE_OUT}")
+
+
+def _warning(message: str, *details: str) -> Finding:
+    return Finding(code="xla-unsuited", severity="warning", message=message, details=details)

@@ -1,26 +1,40 @@
-"""This worker's slice of each global batch: one batch for each of its replicas."""
+"""This worker's slice of each global batch: loading it, fetching it ahead, and making it again."""
 
 import contextlib
 import itertools
+import math
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, wait
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
+from PIL import Image
 
-from harness.findings.finding import Finding
-from harness.inputs.batch import Batch
+from harness.findings.finding import Finding, ReportFindings
+from harness.findings.reporter import FindingLog
+from harness.images.drawing import Pixels, captioned, tile
 from harness.inputs.loading import Loaded, Loader
-from harness.inputs.preprocess import Preprocessor
+from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
 from harness.inputs.streams import TrainingBatches
 from harness.planning.job import Job, make_sampler
 from harness.records.integrity import Integrity
-from harness.runs.history import Progress
+from harness.runs.journal import Moment, Progress
 from harness.runtime.devices import Devices
+from harness.runtime.tf_devices import use_devices
 from harness.sampling.batch_sizes import batch_size_at
+from harness.storage.files import replacing
+from harness.training.background import Background
+from harness.training.summaries import input_picture
+
+_STEPS_AHEAD = 2
+_CHECKERS, _RECORDS_A_CHECK = 8, 16  # On a network mount, each record's check is a round trip.
+_CLOSING_SECONDS = 2
 
 
 class StepInput(NamedTuple):
@@ -116,3 +130,97 @@ class Feed:
             )
             self._by_size[size] = TrainingBatches(loader, self._sampler, self.skips, self.integrity)
         return self._by_size[size]
+
+
+class Prefetch:
+    """Its threads only look. Whatever they doubt is gone through when its step comes, so that a
+    fault is named at that step, and no earlier one is touched by it.
+    """
+
+    def __init__(
+        self, feed: Feed, step: int, examples: int, patience: float, report: ReportFindings
+    ) -> None:
+        """It says what it waits for after `patience` seconds, and each time that they double."""
+        self._feed, self._patience, self._report = feed, patience, report
+        self._fetches = feed.fetches(step, examples)
+        self._fetcher, self._checkers = Background("fetch"), Background("check", _CHECKERS)
+        self._coming = deque(self._fetcher.submit(self._fetch) for _ in range(_STEPS_AHEAD))
+
+    def take(self, step: int, examples: int) -> StepInput:
+        """For each step in turn."""
+        self._wait([self._coming[0]], step, examples)
+        fetched, checks = self._coming[0].result()
+        self._wait(checks, step, examples)
+        if not (inputs := self.peek()):
+            loading = self._checkers.submit(lambda: self._feed.load(step, examples, fetched.loaded))
+            self._wait([loading], step, examples)
+            inputs = loading.result()
+        self._coming.popleft()
+        self._coming.append(self._fetcher.submit(self._fetch))
+        return inputs
+
+    def peek(self) -> StepInput | None:
+        """What `take` will give next, if it is ready and nothing about it is in doubt."""
+        if not self._coming[0].done() or self._coming[0].exception():
+            return None
+        (_, inputs), checks = self._coming[0].result()
+        is_intact = all(
+            check.done() and not check.exception() and check.result() for check in checks
+        )
+        if inputs and is_intact and self._feed.skips.usable[inputs.record_ids].all():
+            return inputs
+        return None
+
+    def close(self) -> None:
+        for future in self._coming:
+            future.cancel()
+        wait([self._fetcher.submit(self._fetches.close)], _CLOSING_SECONDS)
+        self._fetcher.close()
+        self._checkers.close()
+
+    def _fetch(self) -> tuple[Fetched, list[Future[bool]]]:
+        fetched = next(self._fetches)
+        ids = sorted(fetched.inputs.record_ids.tolist()) if fetched.inputs else []
+        size = max(_RECORDS_A_CHECK, math.ceil(len(ids) / _CHECKERS))
+        parts = (ids[start : start + size] for start in range(0, len(ids), size))
+        are_intact = self._feed.integrity.are_intact
+        return fetched, [self._checkers.submit(partial(are_intact, part)) for part in parts]
+
+    def _wait(self, futures: list[Future[Any]], step: int, examples: int) -> None:
+        waited = 0.0
+        while wait(futures, waited or self._patience).not_done:
+            waited += waited or self._patience
+            self._report([self._feed.stall(step, examples, waited)])
+
+
+def batches_at(job: Job, moment: Moment) -> StepInput:
+    assert job.train_data is not None
+    skips, then = Skips(job.train_data, FindingLog()), moment.progress  # The run has named them.
+    feed = Feed(job, Devices(moment.replicas, on_gpu=False), then, skips)
+    with skips.on_trial() as leave_out:
+        leave_out(moment.skipped)
+        return feed.load(then.step, then.examples)
+
+
+def replay(
+    job: Job, moment: Moment, sheet: Path, require_room: Callable[[list[Path]], None]
+) -> list[tuple[int, Path]]:
+    """Draws each slot beside `sheet`, and all of them in it. Returns their records and pictures."""
+    assert job.train_data is not None
+    use_devices(gpus=0)
+    inputs, tiles = batches_at(job, moment), []
+    drawn = [(n, sheet.with_name(f"{k:03}.png")) for k, n in enumerate(inputs.record_ids.tolist())]
+    require_room([path for _, path in drawn])
+    sheet.parent.mkdir(parents=True, exist_ok=True)
+    rows = ((batch, row) for batch in inputs.batches for row in range(len(batch.images)))
+    for (record_id, path), row in zip(drawn, rows, strict=True):
+        _save(picture := input_picture(job, *row), path)
+        file, number = job.train_data.locate(record_id)
+        tiles.append(captioned(picture, f"{path.stem}: {file.index.filename(number)}"))
+    _save(tile(tiles, math.ceil(math.sqrt(len(tiles)))), sheet)
+    return drawn
+
+
+def _save(picture: Pixels, path: Path) -> None:
+    with replacing(path) as file:
+        Image.fromarray(picture).save(file, "PNG")

@@ -10,8 +10,8 @@ import numpy as np
 import numpy.typing as npt
 import tensorflow as tf
 
-from harness.drawing.pictures import Pixels, beside_truth, captioned
 from harness.evaluation.summaries import as_code, write_photograph
+from harness.images.drawing import Pixels, beside_truth, captioned
 from harness.inputs.preprocess import Preprocessor
 from harness.planning.job import Job
 from harness.records.dataset import Dataset
@@ -21,7 +21,7 @@ from harness.structures import Detections
 _STEP_MEMORY = 0.9
 _VISIT_MEMORY = 0.6  # One visit may have cropped the wrong label away.
 
-Detect = Callable[[tf.Tensor, tf.Tensor], Detections]
+DetectBatch = Callable[[tf.Tensor, tf.Tensor], Detections]
 
 LISTED = 50
 _DRAWN = 8
@@ -73,7 +73,7 @@ def list_hardest(folder: Path, step: int, hardest: list[Hard], dataset: Dataset)
     )
 
 
-def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: Detect, job: Job) -> None:
+def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: DetectBatch, job: Job) -> None:
     """Under the current summary writer and step."""
     lines = [
         f"{dataset.describe(hard.record_id)}: loss {hard.times_typical:.1f} x typical"
@@ -86,7 +86,7 @@ def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: Detect, job: Job
         write_photograph(f"hardest/{rank}", picture)
 
 
-def _side_by_side(record_id: int, dataset: Dataset, detect: Detect, job: Job) -> Pixels:
+def _side_by_side(record_id: int, dataset: Dataset, detect: DetectBatch, job: Job) -> Pixels:
     pixels, truth = dataset.pixels(record_id), dataset.truth(record_id)
     image, size = Preprocessor.for_config(job.config)(tf.constant(pixels))
     detections = detect(image[None], size[None]).numpy()[0].unpadded()

@@ -4,12 +4,10 @@ import contextlib
 from collections.abc import Iterator
 
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
-from harness.findings.reporter import Reporter
+from harness.findings.reporter import FindingLog, Reporter
 from harness.inputs.skips import Skips
-from harness.planning.resuming import check_resume
-from harness.planning.train_plan import TrainPlan
-from harness.runs.best import upgrade_best
+from harness.planning.train_plan import TrainPlan, check_resume
+from harness.runs.checkpoints import upgrade_best
 from harness.runs.journal import RunFindingLog
 
 

@@ -1,7 +1,8 @@
-"""The `optimizer` block: the update rule, its schedule, and moving averages of the weights."""
+"""Which variables train, their weight decay, the update rule, and their moving averages."""
 
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,10 +11,95 @@ from tf_keras.optimizers import legacy  # the ones that the OD API trains with
 from harness.config import messages
 from harness.config.schedules import rate_at
 from harness.config.schema import active, chosen
-from harness.models.weights.stored import AVERAGE_SUFFIX, MODEL_PREFIX
+from harness.findings.finding import stop
+from harness.models.detector import PARTS, Detector
+from harness.models.weights.naming import architecture_names, tf1_name
+from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.training.flat import copies_of, flatten, unflatten, value_of
 
 _STEPS_TO_DOUBLE = 2000
+
+
+def trained_variables(
+    model: Detector, train_config: messages.TrainConfig
+) -> dict[str, tf.Variable]:
+    """As on TensorFlow 1, a pattern must match from the start of one of a variable's names."""
+    variables = {name: v for name, v in model.variables().items() if v.trainable}
+    names = {
+        name: _known_as(model, part, name)
+        for part in PARTS
+        for name in model.variables((part,))
+        if name in variables
+    }
+
+    def matching(field: str) -> set[str]:
+        found: set[str] = set()
+        for pattern in getattr(train_config, field):
+            matches = {
+                name for name in names if any(re.match(pattern, known) for known in names[name])
+            }
+            if not matches:
+                first, *_, last = (known[-1] for known in names.values())
+                raise stop(
+                    "pattern-matches-nothing",
+                    f'"{pattern}" in {field} matches no variable',
+                    f"their names run from {first} to {last}",
+                    'fix: match from the start of a name, as ".*FeatureExtractor.*" does',
+                )
+            found |= matches
+        return found
+
+    updated = matching("update_trainable_variables") or set(variables)
+    updated -= matching("freeze_variables")
+    if not updated:
+        message = "freeze_variables leaves no variable to train"
+        raise stop("pattern-matches-nothing", message, "fix: narrow its patterns")
+    return {name: variable for name, variable in variables.items() if name in updated}
+
+
+def _known_as(model: Detector, part: str, name: str) -> list[str]:
+    old_name = tf1_name(name, model.extractor)
+    if part == "predictor":
+        return [
+            name,
+            f"BoxPredictor/{name}",
+            f"WeightSharedConvolutionalBoxPredictor/{name}",
+            old_name,
+        ]
+    scope = architecture_names(model.extractor.architecture).extractor_scope(name, model.extractor)
+    return [name, old_name, f"feature_extractor/{name}", f"{scope}/{name}", f"{scope}/{old_name}"]
+
+
+class _Group(NamedTuple):
+    regularizer: Any
+    is_trained: bool
+    kernels: dict[str, tf.Variable]
+
+
+class WeightDecay:
+    def __init__(self, model: Detector, trained: dict[str, tf.Variable]) -> None:
+        names = {id(variable): name for name, variable in model.variables().items()}
+        groups: dict[object, _Group] = {}
+        for kernel, regularizer in model.regularized():
+            name = names[id(kernel)]
+            key = type(regularizer), str(regularizer.get_config()), name in trained
+            groups.setdefault(key, _Group(regularizer, name in trained, {})).kernels[name] = kernel
+        self._groups = list(groups.values())
+        decayed = {n: v for g in self._groups if g.is_trained for n, v in g.kernels.items()}
+        self.trained = decayed | trained  # in the order of the flat gradient
+        self._rest = sum(v.shape.num_elements() for n, v in trained.items() if n not in decayed)
+
+    def __call__(self, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """On one replica: the loss times `weight`, and the flat gradient of that."""
+        penalties, gradients = [tf.constant(0.0)], []
+        for group in self._groups:
+            values = flatten(list(group.kernels.values()))
+            with tf.GradientTape() as tape:
+                tape.watch(values)
+                penalties.append(group.regularizer(values) * weight)
+            if group.is_trained:
+                gradients.append(tape.gradient(penalties[-1], values))
+        return tf.add_n(penalties), tf.concat([*gradients, tf.zeros([self._rest])], 0)
 
 
 class Optimizer:
@@ -100,7 +186,7 @@ class Optimizer:
             average = copies_of(self._average)[replica]
             average.assign_sub(tf.where(is_good, 1 - decay, 0.0) * (average - moved[0]))
 
-    def hand_out(self) -> None:
+    def copy_to_model(self) -> None:
         """After `apply`, to the first replica. A `SharedTrace` of it serves the others."""
         variables = [copies_of(variable)[0] for variable in self._trained.values()]
         values = unflatten(copies_of(self._weights)[0], variables)

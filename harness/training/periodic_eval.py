@@ -11,20 +11,24 @@ from harness.evaluation.evaluator import Evaluator
 from harness.evaluation.metrics.names import TOTAL_LOSS, headline
 from harness.evaluation.result import Evaluation
 from harness.evaluation.summaries import write_evaluation
-from harness.findings.log import FindingLog
-from harness.inputs.batch import Batch
-from harness.inputs.preprocess import Preprocessor
+from harness.findings.reporter import FindingLog
+from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.detector import Detector
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
 from harness.planning.train_plan import TrainPlan
-from harness.runs.best import Best, BestCheckpoint, default_interval, has_stopped_improving
-from harness.runs.checkpoint_files import step_of
+from harness.runs.checkpoints import (
+    Best,
+    BestCheckpoint,
+    default_interval,
+    has_stopped_improving,
+    step_of,
+)
 from harness.runs.journal import MetricsLog
 from harness.training import failures, hardest
-from harness.training.state import TrainState
+from harness.training.checkpoints import TrainState
 from harness.training.summaries import Summaries, drop_steps
 
 
@@ -135,7 +139,7 @@ class PeriodicEval:
         hardest.list_hardest(self._folder, step_of(checkpoint), worst, skips.dataset)
         hardest.draw_hardest(worst, skips.dataset, self._detector_from(checkpoint), self._job)
 
-    def _detector_from(self, checkpoint: Path) -> hardest.Detect:
+    def _detector_from(self, checkpoint: Path) -> hardest.DetectBatch:
         if self._eval_skips:
             return self._evaluator.detect
         model, detect = self._own_model
@@ -143,7 +147,7 @@ class PeriodicEval:
         return detect
 
     @cached_property
-    def _own_model(self) -> tuple[Detector, hardest.Detect]:
+    def _own_model(self) -> tuple[Detector, hardest.DetectBatch]:
         """Not the learner's, whose statistics cannot be read without the other workers."""
         model = build_model(self._job.config)
         spec = Preprocessor.for_config(self._job.config).batch_spec

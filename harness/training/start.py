@@ -6,19 +6,17 @@ from pathlib import Path
 
 from harness.config.schedules import has_steps_left
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
-from harness.findings.render import short_path
-from harness.findings.reporter import Reporter
+from harness.findings.reporter import FindingLog, Reporter
 from harness.models.build import build_model
 from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.planning.train_plan import TrainPlan
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
 from harness.runs.provenance import Provenance
 from harness.runtime.tf_devices import use_devices
-from harness.training.checkpoints import read_checkpoint
-from harness.training.freezing import trained_variables
-from harness.training.state import TrainState
+from harness.text import short_path
+from harness.training.checkpoints import TrainState, read_checkpoint
+from harness.training.optimizer import trained_variables
 
 
 def start(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:

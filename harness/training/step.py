@@ -6,7 +6,7 @@ apart: for micro-batches, for workers that must agree between them, and to try s
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,25 +16,49 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from harness.config import messages
-from harness.inputs.batch import Batch
-from harness.inputs.preprocess import Preprocessor
+from harness.inputs.preprocess import Batch, Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import Mode
-from harness.runtime.precision import POLICIES
-from harness.runtime.tf_compat import unchecked, without_grappler
+from harness.runtime.tf_compat import NOT_INLINED, unchecked, without_grappler
+from harness.runtime.tf_devices import POLICIES, on_copies
 from harness.sampling.batch_sizes import rate_factor
-from harness.training.decay import WeightDecay
-from harness.training.flat import flatten
-from harness.training.freezing import trained_variables
-from harness.training.optimizer import Optimizer
-from harness.training.rollback import Rollback
-from harness.training.shared_trace import SharedTrace
+from harness.training.flat import Rollback, copies_of, flatten
+from harness.training.optimizer import Optimizer, WeightDecay, trained_variables
 
 GRADIENT_NORM = "gradient_norm"  # before clipping, summed over the replicas and micro-batches
 STATISTICS = "batch_norm_statistics"  # their sum, which matters only if it is not finite
 TOTAL_LOSS = "total_loss"
 
 _FEWEST_ROWS = 16  # XLA compiles the step again for each count of boxes.
+
+
+class SharedTrace:
+    """`strategy.run` would trace it for each replica. Here the others get the first one's trace,
+    with their own copies of the variables. So it can hold no collective.
+
+    It is not inlined. Each device then optimises its own, all at once, and the numbers are the
+    same from whichever function it is called.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], variables: Iterable[tf.Variable], *, xla: bool = False
+    ) -> None:
+        self._function = tf.function(
+            function, autograph=False, jit_compile=xla, experimental_attributes=NOT_INLINED
+        )
+        self._copies = [copies_of(variable) for variable in variables]
+        self.traces: dict[tuple[tf.TensorSpec, ...], Any] = {}  # by its arguments' shapes
+
+    def __call__(self, replica: int, *arguments: Any) -> Any:
+        """On this worker's replica of that number, and on the first one first."""
+        if tf.config.functions_run_eagerly():
+            return self._function(*arguments)
+        specs = tuple(tf.TensorSpec(t.shape, t.dtype) for t in tf.nest.flatten(arguments))
+        if specs not in self.traces:
+            signature = tf.nest.pack_sequence_as(arguments, specs)
+            self.traces[specs] = self._function.get_concrete_function(*signature)
+        own = ((copies[0], copies[replica]) for copies in self._copies)
+        return on_copies(self.traces[specs], own)(*arguments)
 
 
 class _Part(NamedTuple):
@@ -290,7 +314,7 @@ class Learner:
         return self._packed(parts, self._on_replicas(on_one)[0])
 
     def _settle_one(self, is_good: tf.Tensor) -> tf.Tensor:
-        self.optimizer.hand_out()
+        self.optimizer.copy_to_model()
         self.rollback.settle(is_good)
         return is_good
 

@@ -9,19 +9,16 @@ import tensorflow as tf
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.plugins.hparams.summary_v2 import hparams
 
-from harness.drawing.pictures import Pixels, draw_boxes, tile
 from harness.evaluation.summaries import as_code
-from harness.findings.finding import Finding, stop
-from harness.findings.render import GroupingRenderer
-from harness.inputs.batch import Batch
-from harness.inputs.preprocess import Preprocessor
+from harness.findings.finding import Finding, GroupingRenderer, stop
+from harness.images.drawing import Pixels, draw_boxes, tile
+from harness.inputs.preprocess import Batch, Preprocessor
 from harness.planning.job import Job
 from harness.planning.summary import Hyperparameters
 from harness.records.framing import frame, read_frames
 from harness.runtime.tf_logs import cause_of
 from harness.storage.files import replacing
-from harness.training.result import StepResult
-from harness.training.timing import Pace
+from harness.training.progress import Pace, StepResult
 
 _INPUT_PICTURES = 4
 

@@ -8,28 +8,24 @@ import tensorflow as tf
 
 from harness.config.schedules import has_steps_left, last_step
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
-from harness.findings.render import short_path
-from harness.findings.reporter import SILENT
+from harness.findings.reporter import SILENT, FindingLog
 from harness.inputs.skips import Skips
 from harness.planning.summary import describe_plan
 from harness.planning.train_plan import TrainPlan
-from harness.runs.checkpoint_files import set_aside
+from harness.runs.checkpoints import set_aside
 from harness.runtime import signals
-from harness.runtime.precision import choose_precision
 from harness.runtime.strategy import make_strategy
-from harness.training import failures, xla
+from harness.runtime.tf_devices import choose_precision
+from harness.text import short_path
+from harness.training import failures
+from harness.training.checkpoints import TrainState
 from harness.training.coordinator import Coordinator, RunOver
-from harness.training.feed import Feed
+from harness.training.feed import Feed, Prefetch
 from harness.training.guard import Guard
 from harness.training.periodic_eval import PeriodicEval
-from harness.training.prefetch import Prefetch
-from harness.training.result import StepResult
+from harness.training.progress import Pace, Profiler, StatusLine, StepResult
 from harness.training.start import start
-from harness.training.state import TrainState
-from harness.training.status import Status
 from harness.training.step import Learner
-from harness.training.timing import Pace, Profiler
 from harness.training.writers import Writers
 
 
@@ -87,7 +83,7 @@ class Trainer:
 
     def _loop(self) -> None:
         state, writers, options, pace = self.state, self.writers, self._plan.options, Pace()
-        guard, last, status = self.guard, last_step(self._plan.job.config), Status()
+        guard, last, status = self.guard, last_step(self._plan.job.config), StatusLine()
         if writers:
             writers.do_what_is_due()  # which a kill may have cut short
         reporter = self._log.reporter if writers and self._goes_on() else SILENT
@@ -101,7 +97,7 @@ class Trainer:
             reporter.steps(state.step, last) as show_step,
             contextlib.closing(prefetch),
             contextlib.closing(profiler),
-            self._landing_the_rest(pace),
+            self._counting_pending_steps(pace),
         ):
             while self._goes_on():
                 profiler.begin(state.step + 1)
@@ -110,7 +106,7 @@ class Trainer:
                 with signals.held_back():
                     if writers:
                         writers.log_skips()  # now, in case this is the step that kills the run
-                    if not guard.flights:
+                    if not guard.pending:
                         guard.launch(inputs)
                     if self._may_run_ahead(profiler) and (following := prefetch.peek()):
                         guard.launch(following)
@@ -136,13 +132,13 @@ class Trainer:
         return not (is_wanted or is_last or profiler.turns_after(step))
 
     @contextlib.contextmanager
-    def _landing_the_rest(self, pace: Pace) -> Iterator[None]:
+    def _counting_pending_steps(self, pace: Pace) -> Iterator[None]:
         """A run that stops has a step under way. It is counted, so that it can be saved."""
         try:
             yield
         finally:
-            with signals.held_back(), contextlib.closing(self.guard.flights):
-                while result := self.guard.landed():
+            with signals.held_back(), contextlib.closing(self.guard.pending):
+                while result := self.guard.next_result():
                     self._count(result, pace)
 
     def _goes_on(self) -> bool:
@@ -166,7 +162,7 @@ class Trainer:
             except tf.errors.OpError as error:
                 raise self._coordinator.lost(error) from None
         if plan.options.xla:
-            self._log.report(xla.findings(plan, learner))
+            self._log.report(failures.findings(plan, learner))
         return learner
 
     @contextlib.contextmanager

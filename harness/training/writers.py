@@ -11,21 +11,19 @@ from typing import Any
 
 from harness.config.schedules import has_steps_left, last_step
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.inputs.skips import Skips
 from harness.planning.summary import hyperparameters
 from harness.planning.train_plan import TrainPlan
-from harness.runs.checkpoint_files import clear_unfinished, keep_newest, set_aside
-from harness.runs.history import History
-from harness.runs.journal import MetricsLog
+from harness.runs.checkpoints import clear_unfinished, keep_newest, set_aside
+from harness.runs.journal import History, MetricsLog
 from harness.runtime import signals
 from harness.training.background import Background
 from harness.training.blank_inputs import BlankInputs
+from harness.training.checkpoints import TrainState
 from harness.training.periodic_eval import PeriodicEval
-from harness.training.result import StepResult
-from harness.training.state import TrainState
+from harness.training.progress import Pace, StepResult
 from harness.training.summaries import Summaries, step_scalars
-from harness.training.timing import Pace
 
 _PICTURES_PER_RUN = 10  # TensorBoard keeps about as many for each tag.
 _STEPS_BETWEEN_PICTURES = 5000  # in a run with no last step

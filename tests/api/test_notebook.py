@@ -13,7 +13,7 @@ from jupyter_client import KernelManager
 from nbclient import NotebookClient
 from PIL import Image
 
-from harness.runs.checkpoint_files import checkpoints_in, step_of
+from harness.runs.checkpoints import checkpoints_in, step_of
 from tests.support import ROOT, Project, slow
 
 NOTEBOOK = ROOT / "examples/quickstart.ipynb"

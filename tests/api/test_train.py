@@ -18,7 +18,7 @@ from harness.config.document import parse
 from harness.evaluation.metrics.names import MAP
 from harness.records.dataset import Dataset
 from harness.rules import engine
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
 from tests.api.support import Recorder, process_state
 from tests.model_blocks import QUICKEST
 from tests.support import ROOT, codes, one_box

@@ -9,15 +9,14 @@ from unittest import mock
 
 import numpy as np
 
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
-from harness.runs.history import Progress
+from harness.runs.journal import Progress
 from harness.runtime.devices import Devices
-from harness.training.feed import Feed
-from harness.training.prefetch import Prefetch
+from harness.training.feed import Feed, Prefetch
 
 
 class Input(NamedTuple):

@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 from harness.cli.main import main
-from harness.runs.best import read_best
+from harness.runs.checkpoints import read_best
 from tests.compatibility.support import FLAGS, STOPPED_AT, expected_of_format_1, unpack_format_1
 from tests.records.shards import reading, reshard
 from tests.runs.test_folder import opened

@@ -35,7 +35,7 @@ def settled_model(config):
 def write_checkpoint(prefix, tensors, *, timm=False):
     import tensorflow as tf
 
-    from harness.config.checkpoint_index import PROGRESS_KEY, TIMM_KEY
+    from harness.config.checkpoint_kinds import PROGRESS_KEY, TIMM_KEY
 
     named = {f"model/{name}": value for name, value in tensors.items()}
     named |= {PROGRESS_KEY: "{}"} | ({TIMM_KEY: True} if timm else {})

@@ -17,8 +17,7 @@ from harness.deploy.plan import check_model
 from harness.deploy.samples import Samples, for_scoring
 from harness.deploy.signature import OUTPUTS
 from harness.evaluation.metrics.names import MAP
-from harness.findings.log import FindingLog
-from harness.findings.reporter import SILENT
+from harness.findings.reporter import SILENT, FindingLog
 from harness.rules import engine
 from harness.runs.provenance import read_provenance
 from tests.compatibility.support import unpack_format_1

@@ -37,8 +37,8 @@ def test_they_are_in_pixels_with_their_names_and_are_drawn():
 @pytest.mark.tensorflow
 def test_an_export_gives_the_checkpoints_and_keeps_their_names(project):
     from harness.deploy.serving import load_checkpoint
+    from harness.images.decoding import decode
     from harness.models.build import build_model
-    from harness.records.images import decode
 
     config, out = use_keypoints(project).job().config, project.folder / "export"
     prefix = write_checkpoint(project.folder / "ckpt-1", build_model(config).variables())

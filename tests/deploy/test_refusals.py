@@ -8,7 +8,7 @@ import pytest
 from harness.deploy.formats import tflite
 from harness.deploy.plan import check_model
 from harness.rules import engine
-from harness.runs.best import choose_checkpoint
+from harness.runs.checkpoints import choose_checkpoint
 from tests.deploy.support import PADDED, empty_checkpoint, sets
 from tests.keypoints import CENTER_NET
 from tests.model_blocks import FASTER_RCNN_C4

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from harness.evaluation import batches
-from harness.evaluation.batches import Batches, batch_size_for
-from harness.findings.log import FindingLog
+from harness.evaluation import replicas
+from harness.evaluation.replicas import Batches, batch_size_for
+from harness.findings.reporter import FindingLog
 from harness.inputs.skips import Skips
 from tests.support import encode, small_config, undecodable, with_image
 
@@ -48,5 +48,5 @@ def test_images_of_free_sizes_share_a_batch_only_with_their_like(project, monkey
             np.testing.assert_array_equal(batch.images[row], alone.images[0])
             np.testing.assert_array_equal(batch.instances.boxes[row], alone.instances.boxes[0])
 
-    monkeypatch.setattr(batches, "_MOST_WAITING", 2)
+    monkeypatch.setattr(replicas, "_MOST_WAITING", 2)
     assert [ids for ids, _ in source] == [[0, 2], [1], [4], [5, 7], [6]]

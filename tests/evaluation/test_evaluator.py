@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.pr_curve import metadata
 
-from harness.config.checkpoint_index import PROGRESS_KEY, TRAINED_IMAGES_KEY
+from harness.config.checkpoint_kinds import PROGRESS_KEY, TRAINED_IMAGES_KEY
 from harness.evaluation import watch as following
 from harness.evaluation.evaluator import Evaluator
 from harness.evaluation.metrics.coco import CocoScorer
@@ -21,15 +21,14 @@ from harness.evaluation.replicas import use_replicas
 from harness.evaluation.result import summarise
 from harness.evaluation.summaries import EvaluationEvents
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
-from harness.findings.reporter import SILENT
+from harness.findings.reporter import SILENT, FindingLog
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
-from harness.models.weights.stored import MODEL_PREFIX
+from harness.models.weights.readers import MODEL_PREFIX
 from harness.records.overlap import NO_IMAGES, image_digests
 from tests.evaluation.support import about, start_run
 from tests.model_blocks import FASTER_RCNN_C4

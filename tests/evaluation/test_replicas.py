@@ -3,9 +3,8 @@ import threading
 import pytest
 import tensorflow as tf
 
-from harness.evaluation.batches import NamedBatch
-from harness.evaluation.replicas import Replicas, use_replicas
-from harness.inputs.batch import Batch
+from harness.evaluation.replicas import NamedBatch, Replicas, use_replicas
+from harness.inputs.preprocess import Batch
 from harness.structures import Detections, Instances
 
 pytestmark = pytest.mark.tensorflow

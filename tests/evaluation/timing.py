@@ -5,9 +5,8 @@ import sys
 import time
 
 from harness.evaluation.analysis.confusion import count_confusion
-from harness.evaluation.analysis.curves import precision_recall
 from harness.evaluation.metrics.coco import CocoScorer
-from harness.evaluation.metrics.pascal import pascal_metrics, rank
+from harness.evaluation.metrics.pascal import pascal_metrics, precision_recall, rank
 from tests.evaluation.support import random_images
 
 

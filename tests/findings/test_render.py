@@ -1,6 +1,5 @@
 from harness.config.source import Source
-from harness.findings.finding import Finding, Fix
-from harness.findings.render import GroupingRenderer, render
+from harness.findings.finding import Finding, Fix, GroupingRenderer, render
 
 
 def record_finding(number, **fields):

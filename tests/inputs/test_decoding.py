@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.inputs.augment import stages_of
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor

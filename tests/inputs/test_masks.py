@@ -8,8 +8,8 @@ import tensorflow as tf
 from PIL import Image
 
 from harness.inputs.augment import stages_of
+from harness.inputs.decoding import MaskReader, Origins
 from harness.inputs.loading import Loader
-from harness.inputs.masks import MaskReader, Origins
 from harness.inputs.preprocess import Preprocessor
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset

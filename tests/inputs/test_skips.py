@@ -1,9 +1,9 @@
 import pytest
 
+from harness.findings.fault import Fault
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.inputs.skips import Skips
-from harness.records.fault import Fault
 from tests.support import one_box
 
 BROKEN = Fault("image-undecodable", "it is cut short")

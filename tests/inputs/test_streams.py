@@ -6,7 +6,7 @@ import tensorflow as tf
 from PIL import Image
 
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from harness.models.backbones.base import run
+from harness.models.backbones import run
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode, conv_style, dropout
 from harness.models.ops.anchors import MultiscaleAnchors, build_anchors
@@ -209,8 +209,8 @@ def test_a_deeper_efficientnet_is_model_gardens_tapped_mid_stack():
     weights = {
         v.name.removesuffix(":0"): v for v in theirs.weights if not v.name.startswith("top_bn")
     }
-    assert ours.variables(("backbone", "idle")).keys() == weights.keys()
-    for name, variable in ours.variables(("backbone", "idle")).items():
+    assert ours.variables(("backbone", "unused_layers")).keys() == weights.keys()
+    for name, variable in ours.variables(("backbone", "unused_layers")).items():
         variable.assign(weights[name])
     taps = {3: "stack_2/block_1/add", 4: "stack_4/block_2/add", 5: "stack_6/block_0/project_bn"}
     outputs = {level: theirs.get_layer(name).output for level, name in taps.items()}

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import harness
-from harness.findings.log import FindingLog
+from harness.findings.fault import errors_among
+from harness.findings.reporter import FindingLog
+from harness.images import decoding
 from harness.inputs.skips import Skips
-from harness.records import images
-from harness.records.fault import errors_among
 from tests.records.support import picture
 from tests.support import encode, with_image
 
@@ -54,7 +54,7 @@ def damaged(originals, count, seed):
             ]
         )
         data[at : at + removed] = inserted
-        header = images.check_header(bytes(data))[0]
+        header = decoding.check_header(bytes(data))[0]
         if data and header.height * header.width < 10**6:  # Larger ones would only be slow.
             yield bytes(data)
 
@@ -64,10 +64,10 @@ def test_the_checks_agree_with_tensorflows_decoder():
 
     verdicts = Counter()
     for data in damaged(NATIVE, 150, seed=0):
-        header, faults = images.check_header(data)
+        header, faults = decoding.check_header(data)
         if any(fault.code == "image-too-large" for fault in faults):
             continue
-        passes = not (errors_among(faults) or errors_among(images.check_pixels(data)))
+        passes = not (errors_among(faults) or errors_among(decoding.check_pixels(data)))
         try:
             shape = tuple(tf.io.decode_image(data, channels=3, expand_animations=False).shape)
         except tf.errors.InvalidArgumentError:
@@ -101,4 +101,4 @@ def test_pictures_show_the_pixels_that_tensorflow_decodes(number):
     import tensorflow as tf
 
     theirs = tf.io.decode_image(NATIVE[number], channels=3).numpy().astype(int)
-    assert np.abs(theirs - images.decode(NATIVE[number])).mean() < 2
+    assert np.abs(theirs - decoding.decode(NATIVE[number])).mean() < 2

@@ -42,7 +42,7 @@ def test_no_disk_at_all_is_needed(project, monkeypatch):
     monkeypatch.setenv("HARNESS_CACHE_DIR", str(project.config / "cache"))
     monkeypatch.setattr(tempfile, "tempdir", str(project.config / "temporary"))
     monkeypatch.setattr(
-        "harness.storage.cache_folder.spare_folder", lambda: tempfile.mkdtemp(), raising=False
+        "harness.storage.cache.spare_folder", lambda: tempfile.mkdtemp(), raising=False
     )
     outcome = run("lint", "--data", project.config)
     assert (outcome.code, "kept in memory" in outcome.err) == (0, True)

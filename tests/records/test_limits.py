@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import harness
 from harness.cli.explain import SECTIONS
+from harness.findings.fault import _KINDS
 from harness.records import framing
-from harness.records.fault import _KINDS
 from harness.records.framing import read_frames, spans_of
 from tests.records.support import picture, write
 from tests.support import ROOT, codes, encode, example, record_bytes, run, with_image

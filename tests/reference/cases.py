@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.config import messages
-from harness.inputs.batch import Batch
-from harness.inputs.preprocess import Preprocessor
+from harness.inputs.preprocess import Batch, Preprocessor
 from harness.models.build import build_model
 from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_fine_tuning

@@ -5,7 +5,7 @@ import pytest
 
 from harness.models.architectures.center_net import maps
 from harness.models.architectures.center_net.detector import in_cells
-from harness.models.backbones.base import run
+from harness.models.backbones import run
 from harness.models.layers import INFERENCE
 from tests.reference.cases import assert_close, check_variables, load_case
 from tests.support import SHARED, cases, needs_shared

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.inputs.masks import MaskReader, Origins
+from harness.inputs.decoding import MaskReader, Origins
 from harness.models.architectures.faster_rcnn.mask_stage import crop_masks
 from harness.models.architectures.faster_rcnn.second_stage import match_proposals
 from harness.models.layers import INFERENCE, Mode

@@ -3,11 +3,11 @@ import shutil
 import pytest
 import tensorflow as tf
 
-from harness.config.checkpoint_index import PROGRESS_KEY
+from harness.config.checkpoint_kinds import PROGRESS_KEY
 from harness.findings.finding import HarnessError
 from harness.rules import engine
 from harness.rules.context import LintOptions
-from harness.runs.checkpoint_files import find_checkpoint
+from harness.runs.checkpoints import find_checkpoint
 from tests.support import codes, grave
 
 pytestmark = pytest.mark.tensorflow

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness.runs.best import default_interval
+from harness.runs.checkpoints import default_interval
 from tests.support import run
 
 RATE = "train_config.optimizer.momentum_optimizer.learning_rate="

@@ -9,10 +9,9 @@ import pytest
 
 from harness.config.document import parse
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
-from harness.findings.reporter import SILENT
+from harness.findings.reporter import SILENT, FindingLog
 from harness.runs.as_trained import config_for
-from harness.runs.checkpoint_files import clear_unfinished
+from harness.runs.checkpoints import clear_unfinished
 from harness.runs.provenance import read_provenance
 from harness.tools.demo.data import CLASSES
 from tests.compatibility.support import FLAGS, unpack

@@ -1,16 +1,16 @@
 import pytest
 
 from harness.findings.finding import errors_in
-from harness.findings.log import FindingLog
-from harness.runs.best import (
+from harness.findings.reporter import FindingLog
+from harness.runs.checkpoints import (
     Best,
     BestCheckpoint,
+    checkpoints_in,
     choose_checkpoint,
     default_interval,
     has_stopped_improving,
     read_best,
 )
-from harness.runs.checkpoint_files import checkpoints_in
 from tests.support import small_config
 
 

@@ -5,7 +5,7 @@ import pytest
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import SILENT
 from harness.planning.train_plan import TrainOptions, plan_training
-from harness.runs.checkpoint_files import PROGRESS_KEY, checkpoints_in, find_checkpoint, keep_newest
+from harness.runs.checkpoints import PROGRESS_KEY, checkpoints_in, find_checkpoint, keep_newest
 from harness.runs.folder import RunFolder
 from harness.runtime.devices import Devices
 from harness.training.opening import opened_log

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from harness.findings.finding import Finding
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.reporters.terminal import TERMINAL
 from harness.runs.journal import MetricsLog, RunFindingLog, read_entries
 

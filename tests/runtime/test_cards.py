@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.findings.gpu import gpu_advice, is_gpu_memory_short
-from harness.runtime.cards import Card, Libraries, listed_cards, mismatches
+from harness.findings.system import gpu_advice, is_gpu_memory_short
+from harness.runtime.versions import GpuCard, Libraries, listed_cards, mismatches
 from tests.runtime.support import fake_nvidia_smi
 
 TARGETS = ("sm_60", "sm_70", "sm_80", "sm_89", "compute_90")  # of TensorFlow 2.20's wheel
@@ -17,8 +17,8 @@ def test_cards_are_read_from_the_driver(tmp_path, monkeypatch):
         "NVIDIA GB10, [N/A], 535.104.05, 12.1",
     )
     assert listed_cards() == [
-        Card("Tesla V100-SXM2-16GB", (7, 0), 2**34, "535.104.05"),
-        Card("NVIDIA GB10", (12, 1), None, "535.104.05"),
+        GpuCard("Tesla V100-SXM2-16GB", (7, 0), 2**34, "535.104.05"),
+        GpuCard("NVIDIA GB10", (12, 1), None, "535.104.05"),
     ]
 
 
@@ -26,7 +26,7 @@ def test_an_old_driver_gives_no_capability_and_no_driver_gives_no_cards(tmp_path
     monkeypatch.setenv("PATH", str(tmp_path))
     assert listed_cards() == []
     fake_nvidia_smi(tmp_path, monkeypatch, "Tesla T4, 15109, 470.82.01")
-    assert listed_cards() == [Card("Tesla T4", None, 15109 * 2**20, "470.82.01")]
+    assert listed_cards() == [GpuCard("Tesla T4", None, 15109 * 2**20, "470.82.01")]
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,13 @@ def test_an_old_driver_gives_no_capability_and_no_driver_gives_no_cards(tmp_path
     ],
 )
 def test_what_goes_with_a_card(capability, driver, cudnn, words):
-    four = [Card("card", capability, driver=driver)] * 4
+    four = [GpuCard("card", capability, driver=driver)] * 4
     found = mismatches(four, Libraries("12.5.1", TARGETS, cudnn))
     assert [words in finding.message for finding in found] == ([True] if words else [])
 
 
 def test_a_build_for_the_card_or_without_cuda_is_no_mismatch():
-    cards = [Card("NVIDIA GeForce RTX 5090", (12, 0), driver="580.1")]
+    cards = [GpuCard("NVIDIA GeForce RTX 5090", (12, 0), driver="580.1")]
     assert not mismatches(cards, Libraries("12.8", ("sm_90", "sm_100", "compute_120")))
     assert not mismatches(cards, Libraries())
 

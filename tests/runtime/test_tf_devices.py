@@ -40,7 +40,7 @@ for replicas in (1, 4, 2, 8):
         total = lambda: tf.distribute.get_replica_context().all_reduce("SUM", tf.ones([1]))
         optimizer.set_rate(1.0)
         update = lambda: strategy.run(lambda: optimizer.apply(total()))
-        tf.function(lambda: [update(), optimizer.hand_out()], autograph=False)()
+        tf.function(lambda: [update(), optimizer.copy_to_model()], autograph=False)()
         print(round(-weight.values[0].numpy().item()), len(tf.config.list_logical_devices("CPU")))
 
 assert tf.keras.__version__.startswith("3.")

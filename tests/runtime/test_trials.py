@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from harness.findings.finding import HarnessError
 from harness.findings.system import system_failure
-from harness.runtime import signals, trials
-from harness.runtime.cards import Card
+from harness.runtime import signals
 from harness.runtime.devices import Devices
-from harness.runtime.strategy import mirrored_with
+from harness.runtime.strategy import mirrored_with, try_all_reduce, try_kernels
 from harness.runtime.tf_devices import cards_for
+from harness.runtime.versions import GpuCard
 from tests.runtime.support import fake_nvidia_smi
 
 pytestmark = pytest.mark.tensorflow
@@ -48,7 +48,7 @@ def hanging():
 
 
 def test_a_sound_device_passes_and_one_that_raises_or_miscounts_is_named(monkeypatch):
-    trials.try_kernels(TWO)
+    try_kernels(TWO)
 
     def fail(*_):
         raise NO_KERNEL
@@ -56,7 +56,7 @@ def test_a_sound_device_passes_and_one_that_raises_or_miscounts_is_named(monkeyp
     for stand_in, words in [(fail, "(?s)INVALID_PTX.*for this card"), (tf.identity, "be 128")]:
         monkeypatch.setattr(tf, "sigmoid", stand_in)
         with pytest.raises(HarnessError, match=words) as raised:
-            trials.try_kernels(["/device:CPU:1"])
+            try_kernels(["/device:CPU:1"])
         assert str(raised.value).startswith("error[gpu-failed]: CPU:1 failed")
 
 
@@ -70,7 +70,7 @@ def test_a_gpus_error_anywhere_else_is_a_finding_too():
 def test_an_all_reduce_that_gives_nonsense_is_replaced():
     told = []
     strategy = mirrored_with(TWO, Faulty(lambda values: values * float("nan")), told.extend)
-    trials.try_all_reduce(strategy, 60)
+    try_all_reduce(strategy, 60)
     assert [(f.severity, "NCCL_P2P_DISABLE" in f.details[-1]) for f in told] == [("warning", True)]
 
 
@@ -83,7 +83,7 @@ def test_plain_copies_that_give_nonsense_stop_the_run(monkeypatch):
 def test_an_all_reduce_that_hangs_stops_the_run(hanging, monkeypatch):
     monkeypatch.setattr(
         "harness.runtime.strategy.try_all_reduce",
-        lambda strategy, seconds: trials.try_all_reduce(
+        lambda strategy, seconds: try_all_reduce(
             strategy, 0.2 if strategy.extended._cross_device_ops is hanging[0] else seconds
         ),
     )
@@ -103,6 +103,6 @@ def test_tensorflows_cards_get_their_memory_from_the_drivers_by_name(tmp_path, m
     gpus = [{"device_name": name, "compute_capability": (8, 0)} for name in ("Large", "Large MIG")]
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _kind: gpus)
     monkeypatch.setattr(tf.config.experimental, "get_device_details", dict)
-    assert cards_for(Devices(1, on_gpu=True)) == [Card("Large", (8, 0), 2**31, "550.1")]
-    assert cards_for(Devices(1, True, first_gpu=1)) == [Card("Large MIG", (8, 0), None, "550.1")]
+    assert cards_for(Devices(1, on_gpu=True)) == [GpuCard("Large", (8, 0), 2**31, "550.1")]
+    assert cards_for(Devices(1, True, first_gpu=1)) == [GpuCard("Large MIG", (8, 0), None, "550.1")]
     assert [card.name for card in cards_for(Devices(3, on_gpu=True))] == ["Small", "Large"]

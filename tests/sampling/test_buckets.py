@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from harness.sampling.batch_sizes import Stretch, examples_in_run, rate_factor, stretches
 from harness.sampling.buckets import BucketSampler
 from harness.sampling.canvases import choose_canvases
-from harness.sampling.shuffle import ShuffleSampler
-from harness.sampling.weighted import repeat_factors
+from harness.sampling.shuffle import ShuffleSampler, repeat_factors
 from tests.support import small_config
 
 bucket_lists = st.lists(st.integers(0, 3), min_size=1, max_size=60).map(np.uint8)

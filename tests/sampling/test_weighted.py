@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness.planning.job import make_sampler
-from harness.sampling.weighted import WeightedSampler
+from harness.sampling.shuffle import WeightedSampler
 from tests.support import example, record_bytes
 
 SOURCES = [range(4), range(4, 14), range(14, 20)]

@@ -5,8 +5,8 @@ import pytest
 
 import harness
 from harness.evaluation.metrics.names import MAP
+from harness.images.decoding import decode
 from harness.records.example import IMAGE_KEY
-from harness.records.images import decode
 from tests.keypoints import CENTER_NET, FLIP, points_of, use_keypoints, with_keypoints
 from tests.support import example, run, slow
 

@@ -8,7 +8,7 @@ from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, chain
 from harness.models.weights.loading import load_for_fine_tuning
-from harness.models.weights.timm import TimmWeights
+from harness.models.weights.readers import TimmWeights
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from tests.evaluation.support import MAP_50

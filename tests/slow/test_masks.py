@@ -8,10 +8,10 @@ from PIL import Image, ImageDraw
 
 import harness
 from harness.records.masks import MASK_KEY
+from tests.annotations.writers import Picture, coco
 from tests.masks import HEAD, use_masks
 from tests.records.support import read_back
 from tests.support import record_bytes, run, slow
-from tests.tools.pack.writers import Picture, coco
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(3600), slow]
 

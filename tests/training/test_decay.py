@@ -3,8 +3,8 @@ import pytest
 import tensorflow as tf
 
 from harness.models.build import build_model
-from harness.training.decay import WeightDecay
 from harness.training.flat import flatten
+from harness.training.optimizer import WeightDecay
 from tests.model_blocks import EFFICIENTDET, QUICKEST
 from tests.support import small_config
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
 from tests.training.support import flags, quick_project
 
 pytestmark = pytest.mark.tensorflow

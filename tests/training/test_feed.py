@@ -7,13 +7,12 @@ import os
 import pytest
 import tensorflow as tf
 
-from harness.findings.log import FindingLog
-from harness.inputs.batch import Batch
+from harness.findings.reporter import FindingLog
+from harness.inputs.preprocess import Batch
 from harness.inputs.skips import Skips
-from harness.runs.history import Progress
+from harness.runs.journal import Progress
 from harness.runtime.devices import Devices
-from harness.training.feed import Feed
-from harness.training.prefetch import Prefetch
+from harness.training.feed import Feed, Prefetch
 from tests.support import undecodable
 
 pytestmark = pytest.mark.tensorflow

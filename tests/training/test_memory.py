@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from harness.training.memory import peak_bytes
+from harness.training.sizing import peak_bytes
 
 pytestmark = pytest.mark.tensorflow
 

@@ -25,7 +25,7 @@ def two_steps(text):
     for steps_done in (0, 1):
         optimizer.set_rate(optimizer.rate_at(steps_done))
         optimizer.apply(tf.constant([2.0]))
-        optimizer.hand_out()
+        optimizer.copy_to_model()
     return weight.numpy().item(), optimizer.state()
 
 
@@ -67,7 +67,7 @@ def test_the_moving_average_is_model_gardens_to_the_last_bit():
     theirs.shadow_copy(SimpleNamespace(trainable_variables=[weight]))
     for gradient in tf.random.stateless_normal([20, 50], [1, 2]):
         ours.apply(gradient)
-        ours.hand_out()
+        ours.copy_to_model()
         theirs.apply_gradients([(gradient, weight)])
         assert np.array_equal(ours.state()["model/w/average"], theirs.get_slot(weight, "average"))
 
@@ -119,7 +119,7 @@ def test_a_bad_step_changes_nothing(kind):
     states = []
     for gradient, is_good in ((2.0, True), (np.nan, False)):
         optimizer.apply(tf.constant([gradient]), is_good=is_good, overflows=not is_good)
-        optimizer.hand_out()
+        optimizer.copy_to_model()
         states.append({key: value.tolist() for key, value in optimizer.state().items()})
         states[-1]["w"] = weight.numpy().item()
     assert states[0] == states[1]

@@ -6,9 +6,9 @@ import threading
 import numpy as np
 import pytest
 
-from harness.runs.checkpoint_files import checkpoints_in
-from harness.training.flights import Flights
-from harness.training.prefetch import Prefetch
+from harness.runs.checkpoints import checkpoints_in
+from harness.training.feed import Prefetch
+from harness.training.guard import PendingSteps
 from harness.training.writers import Writers
 from tests.support import one_box, run
 from tests.training.support import named, quick_project, weights_of
@@ -38,15 +38,15 @@ def runs(tmp_path_factory):
     poisoned.bad = {step: records[step] for step in (2, 3, 4)}
     poisoned.write_train({n: one_box(n, weight=[3e38]) for n in poisoned.bad.values()})
     knowing.write_train({n: one_box(n, text=["?"]) for n in poisoned.bad.values()})
-    poisoned.under_way, land = [], Flights.land
+    poisoned.under_way, wait_next = [], PendingSteps.wait_next
 
-    def counted(flights):
-        poisoned.under_way.append(len(flights))
-        return land(flights)
+    def counted(pending):
+        poisoned.under_way.append(len(pending))
+        return wait_next(pending)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Prefetch, "peek", always_ready)
-        patch.setattr(Flights, "land", counted)
+        patch.setattr(PendingSteps, "wait_next", counted)
         assert poisoned.train(*FLAGS).code == 0
     assert knowing.train(*FLAGS).code == 0
     return poisoned, knowing

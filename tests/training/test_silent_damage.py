@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from harness.inputs.batch import Batch
+from harness.inputs.preprocess import Batch
 from harness.models.architectures.ssd.detector import Ssd
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
 from harness.training.guard import Guard
 from harness.training.summaries import input_picture
 from tests.support import example, one_box, record_bytes, run, undecodable

@@ -1,7 +1,6 @@
 import pytest
 
-from harness.training.result import StepResult
-from harness.training.status import Status
+from harness.training.progress import StatusLine, StepResult
 
 pytestmark = pytest.mark.tensorflow
 
@@ -12,7 +11,7 @@ def step(task_loss):
 
 
 def test_the_bar_leaves_out_regularization_and_the_log_keeps_the_total():
-    status = Status()
+    status = StatusLine()
     first = status.after(1, step(0.6), None, "", is_logged=False)
     assert first.bar_text == "task loss 0.600"
     status.after(2, step(float("nan")), None, "", is_logged=False)

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
 from tests.support import RUNS_SLOW_TESTS, one_box, undecodable
 from tests.training.support import named, quick_project, start, wait_until
 

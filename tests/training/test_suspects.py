@@ -6,12 +6,12 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 
+from harness.findings.fault import Fault
 from harness.findings.finding import HarnessError
-from harness.findings.log import FindingLog
+from harness.findings.reporter import FindingLog
 from harness.inputs.skips import Skips
-from harness.records.fault import Fault
+from harness.training.checkpoints import TrainState
 from harness.training.guard import Guard
-from harness.training.state import TrainState
 from tests.runs.test_folder import opened
 
 pytestmark = pytest.mark.tensorflow

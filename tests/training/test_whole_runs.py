@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from harness.evaluation.metrics.names import MAP
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
-from harness.runs.checkpoint_files import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in
 from harness.runs.journal import read_entries
 from tests.evaluation.support import MAP_50, about
 from tests.model_blocks import QUICKEST

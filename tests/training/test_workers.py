@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.runs.checkpoint_files import checkpoints_in, step_of
+from harness.runs.checkpoints import checkpoints_in, step_of
 from harness.runtime.cluster import find_cluster
 from harness.runtime.strategy import addresses_of
 from tests.support import one_box, undecodable

@@ -19,7 +19,7 @@ from harness.specs.resizers import FixedShape, build_resizer
 
 if TYPE_CHECKING:
     from harness.deploy.exporter import Exporter
-    from harness.deploy.lite.networks import Network
+    from harness.deploy.lite.networks import LiteGraph
     from harness.deploy.plan import ExportOptions
 
 FLOAT_FILE = "detect.tflite"
@@ -48,7 +48,7 @@ def check(context: Context, options: "ExportOptions") -> list[Finding]:
         remedy = f"fix: add {resizing.fixed_size_flags(context, model.value)}"
         cost = "images of another shape than that are stretched, so export scores the result"
         return [field.finding("error", "tflite-not-supported", message, remedy, cost)]
-    if resizer.grayscale and len(Normalisation.of(scale.mean, scale.spread).mean) > 1:
+    if resizer.grayscale and len(Normalisation.of(scale.mean, scale.std).mean) > 1:
         message = (
             "this backbone normalises each colour on its own, which a grey input cannot repeat"
         )
@@ -97,11 +97,11 @@ def find(given: Path) -> Path | None:
     return next((given / name for name in FILES[:2] if (given / name).is_file()), None)
 
 
-def _network(export: "Exporter") -> "Network":
-    from harness.deploy.lite.networks import AnchorNetwork, Network
+def _network(export: "Exporter") -> "LiteGraph":
+    from harness.deploy.lite.networks import AnchorNetwork, LiteGraph
 
     options, model = export.plan.options, export.plan.job.config.model
-    network = Network(
+    network = LiteGraph(
         model=export.model, preprocessor=export.bilinear, max_detections=options.max_detections
     )
     if not architecture_of(model).matching:
@@ -110,13 +110,13 @@ def _network(export: "Exporter") -> "Network":
 
 
 def _finish(
-    export: "Exporter", network: "Network", name: str, content: bytes, taken: Normalisation
+    export: "Exporter", network: "LiteGraph", name: str, content: bytes, taken: Normalisation
 ) -> Detect:
     """Lays the converter's file out, writes it, and opens it as any other file is opened."""
     from harness.deploy.lite.app_model import AppModel
-    from harness.deploy.lite.layouts import Draft, layout_of
+    from harness.deploy.lite.layouts import EditedModel, layout_of
 
-    draft, is_quantized = Draft(content), name == INT8_FILE
+    draft, is_quantized = EditedModel(content), name == INT8_FILE
     if op := network.postprocess_op():
         draft.end_in_postprocess_op(*op)
     if is_quantized:

@@ -16,8 +16,8 @@ from harness.deploy.signature import (
     Written,
     read_outputs,
 )
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding, HarnessError, stop
+from harness.images.drawing import Pixels
 from harness.rules.context import Context
 from harness.runtime.tf_logs import quietly
 from harness.structures import Detections

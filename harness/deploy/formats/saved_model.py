@@ -20,8 +20,8 @@ from harness.deploy.signature import (
     Written,
     read_outputs,
 )
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import HarnessError, stop
+from harness.images.drawing import Pixels
 from harness.records.example import IMAGE_KEY
 from harness.runtime.tf_logs import cause_of, quietly
 from harness.structures import Detections

@@ -15,8 +15,8 @@ from harness.deploy.signature import (
     Written,
     read_outputs,
 )
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding
+from harness.images.drawing import Pixels
 from harness.rules.context import Context
 from harness.specs.architectures import ARCHITECTURES, architecture_of
 from harness.specs.architectures.base import Architecture

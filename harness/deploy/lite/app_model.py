@@ -23,8 +23,8 @@ from harness.deploy.signature import (
     Loading,
     read_outputs,
 )
-from harness.drawing.pictures import Pixels
 from harness.findings.finding import Finding
+from harness.images.drawing import Pixels
 from harness.specs.architectures import ARCHITECTURES, architecture_to_build
 from harness.specs.backbones import extractor_of
 from harness.structures import Detections
@@ -200,7 +200,7 @@ def _likely_normalisation(
         return PIXELS, "as the OD API's files without its post-processing op take"
     if config and chosen(config.model) in ARCHITECTURES and extractor_of(config.model):
         scale = architecture_to_build(config).extractor.backbone.pixel_scale
-        return Normalisation.of(scale.mean, scale.spread), "as the config's backbone takes"
+        return Normalisation.of(scale.mean, scale.std), "as the config's backbone takes"
     return SIGNED, "as MobileNets take; for another backbone, put its pipeline.config beside it"
 
 

@@ -32,23 +32,23 @@ _TF2_ORDER = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class AppOutputs:
     input: str  # the tensor's name
     outputs: dict[str, str]  # in the interpreter's order: the SavedModel's name, and the tensor's
     has_signature: bool
 
 
-def layout_of(generation: str, output_count: int) -> Layout:
+def layout_of(generation: str, output_count: int) -> AppOutputs:
     if generation == "tf1":
         names = [POSTPROCESS_OP, *(f"{POSTPROCESS_OP}:{n}" for n in (1, 2, 3))]
         outputs = dict(zip(OP_OUTPUTS, names, strict=True))
-        return Layout("normalized_input_image_tensor", outputs, has_signature=False)
+        return AppOutputs("normalized_input_image_tensor", outputs, has_signature=False)
     numbers = TF2_OUTPUTS[output_count]
     outputs = {name: f"{TF2_TENSOR}{numbers.index(name)}" for name in _TF2_ORDER[output_count]}
-    return Layout(f"{SIGNATURE}_input:0", outputs, has_signature=True)
+    return AppOutputs(f"{SIGNATURE}_input:0", outputs, has_signature=True)
 
 
-class Draft:
+class EditedModel:
     """A converted model with one input, while it is edited."""
 
     def __init__(self, content: bytes) -> None:
@@ -87,11 +87,11 @@ class Draft:
             node = self._node(schema.BuiltinOperator.DEQUANTIZE, [index], [floats])
             self._graph.operators.insert(0, node)
             self._graph.inputs = [index]
-        tensor, [mean], [spread] = self._graph.tensors[index], *normalisation
+        tensor, [mean], [std] = self._graph.tensors[index], *normalisation
         tensor.type, tensor.quantization = schema.TensorType.UINT8, schema.QuantizationParametersT()
-        tensor.quantization.scale, tensor.quantization.zeroPoint = [1 / spread], [round(mean)]
+        tensor.quantization.scale, tensor.quantization.zeroPoint = [1 / std], [round(mean)]
 
-    def finished(self, layout: Layout, description: bytes, labels: str) -> bytes:
+    def finished(self, layout: AppOutputs, description: bytes, labels: str) -> bytes:
         graph, [image] = self._graph, self._graph.inputs
         for tensor in graph.tensors:  # An inner one must not keep a name that an output takes.
             if tensor.name.startswith(TF2_TENSOR.encode()):

@@ -38,25 +38,25 @@ _TASK_NAMES = {
 
 
 class Normalisation(NamedTuple):
-    """A file's input is (pixel - mean) / spread. Each has one number, or one for each channel."""
+    """A file's input is (pixel - mean) / std. Each has one number, or one for each channel."""
 
     mean: tuple[float, ...]
-    spread: tuple[float, ...]
+    std: tuple[float, ...]
 
     def __call__(self, pixels: Any) -> Any:
-        return (pixels - np.array(self.mean, np.float32)) / np.array(self.spread, np.float32)
+        return (pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
     def __str__(self) -> str:
         if self == PIXELS:
             return "pixels from 0 to 255"
-        mean, spread = (", ".join(f"{n:g}" for n in numbers) for numbers in self)
-        mean, spread = (f"[{text}]" if "," in text else text for text in (mean, spread))
-        return f"(pixel - {mean}) / {spread}"
+        mean, std = (", ".join(f"{n:g}" for n in numbers) for numbers in self)
+        mean, std = (f"[{text}]" if "," in text else text for text in (mean, std))
+        return f"(pixel - {mean}) / {std}"
 
     @classmethod
-    def of(cls, mean: Sequence[float], spread: Sequence[float]) -> "Normalisation":
-        is_uniform = len(set(mean)) == len(set(spread)) == 1
-        return cls(*(tuple(numbers[:1] if is_uniform else numbers) for numbers in (mean, spread)))
+    def of(cls, mean: Sequence[float], std: Sequence[float]) -> "Normalisation":
+        is_uniform = len(set(mean)) == len(set(std)) == 1
+        return cls(*(tuple(numbers[:1] if is_uniform else numbers) for numbers in (mean, std)))
 
 
 PIXELS = Normalisation((0.0,), (1.0,))
@@ -68,11 +68,11 @@ def describe(
 ) -> bytes:
     """`outputs` are the SavedModel's names, in this file's order."""
     ends = np.array([[0.0], [255.0]]) if is_quantized else normalisation(np.array([[0], [255]]))
-    low, high, mean, spread = (np.array(each, np.float32) for each in (*ends, *normalisation))
+    low, high, mean, std = (np.array(each, np.float32) for each in (*ends, *normalisation))
     image = {
         0: "image",
         3: {0: np.uint8(_IMAGE), 1: {0: np.uint8(_RGB if channels == 3 else _GREY)}},  # content
-        4: [{0: np.uint8(_NORMALISATION), 1: {0: mean, 1: spread}}],  # process_units
+        4: [{0: np.uint8(_NORMALISATION), 1: {0: mean, 1: std}}],  # process_units
         5: {0: high, 1: low},  # stats
     }
     group = {0: "detection_result", 1: [_TASK_NAMES[name] for name in (BOXES, CLASSES, SCORES)]}
@@ -127,8 +127,8 @@ def read_normalisation(metadata: bytes) -> Normalisation | None:
         for unit in (unit for image in inputs for unit in _tables(image, 4)):
             if unit.GetSlot(_field(0), 0, flatbuffers.number_types.Uint8Flags) == _NORMALISATION:
                 options = Table(metadata, unit.Indirect(unit.Pos + unit.Offset(_field(1))))
-                mean, spread = (_floats(options, slot) for slot in (0, 1))
-                return Normalisation.of(mean, spread) if all(spread) else None
+                mean, std = (_floats(options, slot) for slot in (0, 1))
+                return Normalisation.of(mean, std) if all(std) else None
     return None
 
 

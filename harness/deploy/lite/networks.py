@@ -9,7 +9,7 @@ from harness.deploy.lite.app_model import inside_image
 from harness.deploy.lite.metadata import PIXELS, Normalisation
 from harness.deploy.serving import as_outputs
 from harness.deploy.signature import CLASSES
-from harness.drawing.pictures import Pixels
+from harness.images.drawing import Pixels
 from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import AnchoredDetector, Detector
 from harness.models.ops.postprocess import suppress_class_by_class
@@ -17,7 +17,7 @@ from harness.structures import Detections
 
 
 @dataclass(frozen=True, kw_only=True)
-class Network:
+class LiteGraph:
     """A model that decodes in built-in ops, and takes pixels."""
 
     model: Detector
@@ -36,7 +36,7 @@ class Network:
     def function(self, normalisation: Normalisation) -> Any:
         """For an input that is normalised so: as the model wants it, or not at all."""
         scale = self.preprocessor.scale
-        wanted = Normalisation.of(scale.mean, scale.spread)
+        wanted = Normalisation.of(scale.mean, scale.std)
 
         def run(images: tf.Tensor) -> dict[str, tf.Tensor]:
             images = tf.reverse(images, [-1]) if scale.is_bgr else images
@@ -62,7 +62,7 @@ class Network:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnchorNetwork(Network):
+class AnchorNetwork(LiteGraph):
     """A model whose boxes the post-processing op decodes and suppresses."""
 
     model: AnchoredDetector
@@ -70,7 +70,7 @@ class AnchorNetwork(Network):
 
     @property
     def normalisation(self) -> Normalisation:
-        return Normalisation.of(self.preprocessor.scale.mean, self.preprocessor.scale.spread)
+        return Normalisation.of(self.preprocessor.scale.mean, self.preprocessor.scale.std)
 
     def postprocess_op(self) -> tuple[Any, dict[str, Any]]:
         raw, limits = self.model.undecoded(tf.zeros(self.shape)), self.model.postprocessor

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from harness.drawing.pictures import Pixels, font_for
 from harness.evaluation.metrics.scored_image import MATCHING_IOU, ScoredImage
+from harness.images.drawing import Pixels, font_for
 
 NOTHING = 0  # as the true class of a false alarm, and as the detected class of a miss
 

@@ -10,8 +10,8 @@ from harness.evaluation.analysis.confusion import NOTHING, Confusion, count_conf
 from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics, headline
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.findings.finding import Finding
-from harness.findings.render import plural
 from harness.specs.architectures import architecture_of
+from harness.text import plural
 
 _NEAR_ZERO = 0.01
 # Unsure detections of the right class, on the same boxes, lift a mislabelled model this far.

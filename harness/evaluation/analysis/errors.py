@@ -1,4 +1,6 @@
-"""Why each detection is wrong, and what each kind of error costs, as in TIDE (Bolya et al., 2020).
+"""Why each detection is wrong, what each kind of error costs, and the best score threshold.
+
+The kinds and their costs are those of TIDE (Bolya et al., 2020).
 
 A kind's cost is the mAP at IoU 0.5 that would be gained if those errors alone were mended.
 """
@@ -10,12 +12,15 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from harness.boxes import Flags
 from harness.evaluation.metrics.coco import RIGHT, WRONG, precisions
-from harness.evaluation.metrics.scored_image import MATCHING_IOU, Flags, ScoredImage
+from harness.evaluation.metrics.scored_image import MATCHING_IOU, ScoredImage
 
-Numbers = npt.NDArray[np.int32]
+Int32s = npt.NDArray[np.int32]
 
 BACKGROUND_IOU = 0.1
+DEFAULT_SCORE = 0.3
+_LAST_GAP = 0.02  # below the lowest score of all
 
 
 class Verdict(enum.IntEnum):
@@ -36,10 +41,10 @@ class Judged(NamedTuple):
     """The detections and objects of one image, or of many in a row."""
 
     scores: npt.NDArray[np.float32]
-    classes: Numbers
-    verdicts: Numbers
-    rescued_classes: Numbers  # of the object that it would find once mended, or else 0
-    object_classes: Numbers  # 0 for a crowd, which need not be found
+    classes: Int32s
+    verdicts: Int32s
+    rescued_classes: Int32s  # of the object that it would find once mended, or else 0
+    object_classes: Int32s  # 0 for a crowd, which need not be found
     found_at: npt.NDArray[np.float32]  # the score of the detection that found it, or else -inf
     is_missed: Flags  # and no wrong class or poor box came near it
 
@@ -116,9 +121,52 @@ def error_costs(judged: Judged) -> dict[str, float]:
     return {kind: max(0.0, value - as_it_is) for kind, value in mended.items()}
 
 
-def _mean_precision(classes: Numbers, is_right: Flags, objects: Numbers) -> float:
+def _mean_precision(classes: Int32s, is_right: Flags, objects: Int32s) -> float:
     """COCO's, for detections by falling score. Class 0 is left out. With no object, it is 1."""
     outcomes = np.where(is_right, RIGHT, WRONG).astype(np.int8)
     counts = zip(*np.unique(objects[objects > 0], return_counts=True), strict=True)
     values = [precisions(outcomes[classes == class_id], count) for class_id, count in counts]
     return float(np.mean(values)) if values else 1.0
+
+
+class Threshold(NamedTuple):
+    """What the detections that score at least `score` come to."""
+
+    score: float
+    precision: float
+    recall: float
+    f1: float
+
+
+def at_score(judged: Judged, score: float, class_id: int | None = None) -> Threshold:
+    is_kept = (judged.scores >= score) & (judged.verdicts != Verdict.IN_CROWD)
+    is_object = judged.object_classes > 0
+    if class_id:
+        is_kept, is_object = (
+            is_kept & (judged.classes == class_id),
+            judged.object_classes == class_id,
+        )
+    right = int((judged.verdicts[is_kept] == Verdict.RIGHT).sum())
+    kept, objects = int(is_kept.sum()), int(is_object.sum())
+    f1 = 2 * right / max(kept + objects, 1)
+    return Threshold(score, right / max(kept, 1), right / max(objects, 1), f1)
+
+
+def best_threshold(judged: Judged) -> Threshold:
+    """The one with the highest F1. If no detection is right, it is the default."""
+    counted = np.flatnonzero(judged.verdicts != Verdict.IN_CROWD)
+    counted = counted[np.argsort(-judged.scores[counted], kind="stable")]
+    right = np.cumsum(judged.verdicts[counted] == Verdict.RIGHT)
+    if not right.any():
+        return at_score(judged, DEFAULT_SCORE)
+    scores = judged.scores[counted].astype(float)
+    scores = np.append(scores, scores[-1] - min(_LAST_GAP, abs(scores[-1]) or _LAST_GAP))
+    f1 = 2 * right / (np.arange(1, len(right) + 1) + (judged.object_classes > 0).sum())
+    last = int(np.argmax(f1 * (scores[:-1] > scores[1:])))  # No threshold parts equal scores.
+    return at_score(judged, _between(scores[last + 1], scores[last]))
+
+
+def _between(low: float, high: float) -> float:
+    """A short number in the gap, so that an export's rounding errors move nothing across it."""
+    rounded = (round(float(low + high) / 2, digits) for digits in range(2, 12))
+    return next((value for value in rounded if low < np.float32(value) < high), float(high))

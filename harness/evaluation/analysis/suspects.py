@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from harness.evaluation.analysis.errors import Judged, Verdict
-from harness.evaluation.analysis.threshold import Threshold, at_score
+from harness.evaluation.analysis.errors import Judged, Threshold, Verdict, at_score
 from harness.evaluation.metrics.scored_image import MATCHING_IOU, ScoredImage
 
 TRUSTED_F1 = 0.5  # Below this, the model is the likelier to be wrong.

@@ -1,4 +1,4 @@
-"""COCO matching and box metrics, named as the OD API names them.
+"""COCO matching, and its metrics for boxes and masks, named as the OD API names them.
 
 A test holds them to pycocotools', whose loops in Python would stall a run for minutes.
 """
@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
-from pycocotools import mask
+from pycocotools.mask import iou
 
+from harness.boxes import Flags, Floats
 from harness.evaluation.metrics.names import MAP, Metrics
-from harness.evaluation.metrics.scored_image import Flags, Floats, ScoredImage
-from harness.specs.resizers import Size
+from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.images.masks import patches
+from harness.records.masks import Mask
+from harness.specs.resizers import Resizer, Size
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _COCO_LIMIT = 100  # detections of one class in one image
@@ -54,7 +57,7 @@ def match(image: ScoredImage) -> Matches:
     found, true = (_in_pixels(each.boxes, image.size) for each in (image.detections, image.truth))
     overlaps = np.zeros((len(found), len(true)))
     if overlaps.size:
-        overlaps = mask.iou(found, true, image.truth.is_crowd.tolist())
+        overlaps = iou(found, true, image.truth.is_crowd.tolist())
     return match_by(image, overlaps, found[:, 2] * found[:, 3])
 
 
@@ -196,3 +199,37 @@ def precisions(outcomes: npt.NDArray[np.int8], objects: int) -> Floats:
     right = np.arange(1, len(ranks) + 1)
     best_from_here = np.maximum.accumulate(np.append(right / ranks, 0)[::-1])[::-1]
     return best_from_here[np.searchsorted(right / objects, _RECALLS)]
+
+
+def match_masks(image: ScoredImage, stored: Iterable[Mask], resizer: Resizer) -> Matches:
+    """`stored` has each object's mask. As in the OD API, it counts as the model was given it."""
+    truth, found = image.truth, patches(image.detections, image.size)
+    areas = np.array([np.count_nonzero(patch.pixels) for patch in found], float)
+    rows, columns = (
+        _there_and_back(side, resized, align_corners=resizer.align_corners)
+        for side, resized in zip(image.size, resizer.resized(image.size), strict=True)
+    )
+    overlaps = np.zeros((len(found), len(truth)))
+    for column, mask in enumerate(stored):
+        mask = mask.take(rows, 0).take(columns, 1)
+        area = np.count_nonzero(mask)
+        for row in np.flatnonzero(image.detections.classes == truth.classes[column]):
+            if shared := np.count_nonzero(mask[found[row].window] & found[row].pixels):
+                whole = areas[row] if truth.is_crowd[column] else areas[row] + area - shared
+                overlaps[row, column] = shared / whole
+    return match_by(image, overlaps, areas)
+
+
+def _there_and_back(side: int, resized: int, *, align_corners: bool) -> npt.NDArray[np.intp]:
+    there = _nearest(side, resized, align_corners=align_corners)
+    return there[_nearest(resized, side, align_corners=True)]
+
+
+def _nearest(old: int, new: int, *, align_corners: bool) -> npt.NDArray[np.intp]:
+    """The pixel that each new one reads, by TensorFlow's sums in float32."""
+    places = np.arange(new, dtype=np.float32)
+    if align_corners and new > 1:
+        places = places * np.float32((old - 1) / (new - 1)) + np.float64(0.5)
+    else:
+        places *= np.float32(old / new)
+    return np.minimum(places.astype(np.intp), old - 1)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.boxes import Floats
 from harness.config import messages
 from harness.evaluation.metrics.coco import (
     AT_50,
@@ -16,10 +17,10 @@ from harness.evaluation.metrics.coco import (
     scores_by_class,
 )
 from harness.evaluation.metrics.names import MAP, Metrics
-from harness.evaluation.metrics.scored_image import Floats, ScoredImage
-from harness.findings.render import printable
-from harness.specs.keypoints import DEFAULT_SIGMA, KeypointSet
+from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.specs.architectures.base import DEFAULT_SIGMA, KeypointSet
 from harness.structures import Array
+from harness.text import printable
 
 _COCO_LIMIT = 20  # detections in one image
 _SIZES = (" (medium)", " (large)")

@@ -1,13 +1,18 @@
-"""Pascal VOC matching and metrics, by the rule in use since 2010, under the OD API's names."""
+"""Pascal VOC matching, metrics and precision-recall curves, by the rule in use since 2010."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
 
+from harness.boxes import Flags, Floats
 from harness.evaluation.metrics.names import PASCAL_MAP, WEIGHTED_PASCAL_MAP, Metrics
-from harness.evaluation.metrics.scored_image import MATCHING_IOU, Flags, ScoredImage
+from harness.evaluation.metrics.scored_image import MATCHING_IOU, ScoredImage
+
+THRESHOLDS = 101
+_MOST_CLASSES = 20
 
 
 @dataclass(frozen=True)
@@ -69,3 +74,23 @@ def _average_precision(ranking: Ranking) -> float | None:
     precision = np.cumsum(ranking.is_right) / np.arange(1, len(ranking.is_right) + 1)
     best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
     return float(best_from_here[ranking.is_right].sum() / len(ranking.objects))
+
+
+def precision_recall(ranking: Ranking, names: dict[int, str]) -> dict[str, Floats]:
+    """By tag. The commonest classes get one each, so every step has the same curves."""
+    commonest = Counter(ranking.objects.tolist()).most_common(_MOST_CLASSES)
+    return {"PR/all classes": _table(ranking)} | {
+        f"PR/class/{names[class_id]}": _table(ranking.of(class_id)) for class_id, _ in commonest
+    }
+
+
+def _table(ranking: Ranking) -> Floats:
+    """True and false positives, true and false negatives, precision and recall, by threshold."""
+    steps = (ranking.scores.clip(0, 1) * (THRESHOLDS - 1)).astype(int)
+    right, wrong = (
+        np.bincount(steps[chosen], minlength=THRESHOLDS)[::-1].cumsum()[::-1]
+        for chosen in (ranking.is_right, ~ranking.is_right)
+    )
+    objects = len(ranking.objects)
+    precision, recall = right / np.maximum(right + wrong, 1), right / max(objects, 1)
+    return np.stack([right, wrong, wrong[0] - wrong, objects - right, precision, recall])

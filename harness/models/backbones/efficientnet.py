@@ -7,7 +7,7 @@ from dataclasses import replace
 import tensorflow as tf
 from tf_keras import initializers, regularizers
 
-from harness.models.backbones.base import Backbone, BackboneOptions, in_eights, with_shortcut
+from harness.models.backbones import Backbone, BackboneOptions, make_divisible, with_shortcut
 from harness.models.layers import (
     INFERENCE,
     BatchNorm,
@@ -21,7 +21,7 @@ from harness.models.layers import (
 from harness.models.weights.naming import (
     BackboneNames,
     KerasOrder,
-    Layout,
+    VariableShapes,
 )
 
 _OWN_STYLE = ConvStyle(
@@ -53,13 +53,13 @@ def build(options: BackboneOptions) -> Backbone:
     style = replace(
         options.own(_OWN_STYLE), regularizer=(options.override or _OWN_STYLE).regularizer
     )
-    store, channels = options.store, in_eights(32 * width)
+    store, channels = options.store, make_divisible(32 * width)
     layers = [store.conv("stem_conv2d", style, channels, 3, 2), store.finish("stem_bn", style)]
     counts = [math.ceil(blocks * depth) for _, blocks, _, _ in _STACKS]
     backbone: Backbone = {}
     for stack, (base_channels, _, size, stride) in enumerate(_STACKS):
         for number in range(counts[stack]):
-            name, filters = f"stack_{stack}/block_{number}/", in_eights(base_channels * width)
+            name, filters = f"stack_{stack}/block_{number}/", make_divisible(base_channels * width)
             shape = channels, 6 if stack else 1, size, 1 if number else stride, filters
             block = _block(store, style, name, *shape)
             if number:
@@ -69,10 +69,10 @@ def build(options: BackboneOptions) -> Backbone:
             channels = filters
             if level := _TAPS.get((stack, number)):
                 backbone[level], layers = chain(*layers), []
-                store = options.idle_store if level == 5 else store
+                store = options.unused_store if level == 5 else store
 
     # The OD API keeps the rest of the classifier, and its weights count in the regularisation loss.
-    top = store.conv("top_conv2d", style, in_eights(1280 * width), 1)
+    top = store.conv("top_conv2d", style, make_divisible(1280 * width), 1)
     logits = store.dense("logits", style, 1000, bias_regularizer=style.regularizer)
     chain(*layers, top, logits)(tf.zeros([1, 1, 1, channels]), INFERENCE)
     return backbone
@@ -133,11 +133,13 @@ def _keras_order(depth: float) -> KerasOrder:
     return [*order, ("conv", "top_conv2d"), ("norm", "top_bn"), ("dense", "logits")]
 
 
-def _size(stored: Layout) -> int:
+def _size(stored: VariableShapes) -> int:
     """B0 and B1 are as wide as each other, and B0 alone has one block in its first stack."""
     if not stored.filters("stack_0/block_1/project_conv2d"):
         return 0
-    sizes = {in_eights(_STACKS[-1][0] * width): size for size, (width, _) in enumerate(_SCALING)}
+    sizes = {
+        make_divisible(_STACKS[-1][0] * width): size for size, (width, _) in enumerate(_SCALING)
+    }
     return sizes.get(stored.filters("stack_6/block_0/project_conv2d") or 0, 0)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from harness.models.backbones.base import Backbone, BackboneOptions
+from harness.models.backbones import Backbone, BackboneOptions
 from harness.models.layers import BatchNorm, ConvStyle, Layer, LayerStore, Mode, activation, chain
-from harness.models.necks.fpn import doubled
-from harness.models.weights.naming import BackboneNames, Layout
+from harness.models.necks import doubled
+from harness.models.weights.naming import BackboneNames, VariableShapes
 
 _NORM = BatchNorm(momentum=0.1, epsilon=1e-5, synchronized=True)
 _STYLE = ConvStyle(tf.nn.relu, batch_norm=_NORM, use_bias=False)
@@ -103,7 +103,7 @@ def _hourglass(store: LayerStore, name: str, depths: Sequence[tuple[int, int]]) 
     return call
 
 
-def _size(stored: Layout) -> int:
+def _size(stored: VariableShapes) -> int:
     """A size of 20 and one of 32 share their stem, and differ in the first depth's blocks."""
     blocks = stored.count("hourglass/hourglass_network/0/encoder_block1/{}/conv")
     shape = stored.filters(f"{_STEM}/conv"), blocks

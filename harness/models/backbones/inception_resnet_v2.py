@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from harness.models.backbones.base import Backbone, BackboneOptions, average_pool, joined
+from harness.models.backbones import Backbone, BackboneOptions, average_pool, joined
 from harness.models.layers import BatchNorm, ConvStyle, Layer, Mode, chain, max_pool
 from harness.models.weights.naming import BackboneNames, KerasOrder
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import tensorflow as tf
 from tf_keras import initializers
 
-from harness.models.backbones.base import Backbone, BackboneOptions, average_pool, joined
+from harness.models.backbones import Backbone, BackboneOptions, average_pool, joined
 from harness.models.layers import BatchNorm, ConvStyle, Layer, chain, max_pool
 from harness.models.weights.naming import (
     BackboneNames,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from tf_keras import initializers, regularizers
 
-from harness.models.backbones.base import (
+from harness.models.backbones import (
     Backbone,
     BackboneOptions,
     hard_swish,
@@ -16,7 +16,7 @@ from harness.models.backbones.base import (
     with_shortcut,
 )
 from harness.models.layers import BatchNorm, ConvStyle, Layer, activation, chain
-from harness.models.weights.naming import BackboneNames, Layout
+from harness.models.weights.naming import BackboneNames, VariableShapes
 
 _OWN_STYLE = ConvStyle(
     tf.nn.relu6, initializers.HeNormal, regularizers.L2(2e-5), BatchNorm(0.99, 0.01), use_bias=False
@@ -143,7 +143,7 @@ def _eights(channels: float) -> int:
     return max(8, int(channels / 8 + 0.5) * 8)
 
 
-def _variant(stored: Layout) -> str:
+def _variant(stored: VariableShapes) -> str:
     if stored.names(r"IBNNoExpansion/.*"):
         return "DSP" if stored.names(r"FusedConv/.*") else "CPU"
     return "GPU" if stored.names(r"TuckerConv_1/.*") else "EdgeTPU"

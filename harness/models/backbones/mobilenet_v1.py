@@ -6,13 +6,13 @@ from dataclasses import replace
 import tensorflow as tf
 from tf_keras import initializers, regularizers
 
-from harness.models.backbones.base import Backbone, BackboneOptions
+from harness.models.backbones import Backbone, BackboneOptions
 from harness.models.layers import BatchNorm, ConvStyle, Layer, chain
 from harness.models.weights.naming import (
     BackboneNames,
+    InferredFields,
     KerasOrder,
-    Layout,
-    Marks,
+    VariableShapes,
 )
 
 OWN_STYLE = ConvStyle(
@@ -59,7 +59,7 @@ def _keras_order() -> KerasOrder:
     return order
 
 
-def _lite_mark(layout: Layout) -> Marks:
+def _lite_mark(layout: VariableShapes) -> InferredFields:
     """Under an FPN, use_depthwise narrows the last level."""
     last, earlier = layout.filters("conv_pw_13"), layout.filters("conv_pw_11")
     return {"feature_extractor.use_depthwise": last and earlier and last < earlier}

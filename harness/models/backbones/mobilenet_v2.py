@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from harness.models.backbones.base import Backbone, BackboneOptions, in_eights, with_shortcut
+from harness.models.backbones import Backbone, BackboneOptions, make_divisible, with_shortcut
 from harness.models.backbones.mobilenet_v1 import OWN_STYLE
 from harness.models.layers import Layer, activation, chain
 from harness.models.weights.naming import (
@@ -30,11 +30,11 @@ def build(options: BackboneOptions) -> Backbone:
             store.normalised_conv(name, norm, style, filters, size, stride), activation(style)
         )
 
-    channels = max(in_eights(32 * options.multiplier), options.min_depth)
+    channels = max(make_divisible(32 * options.multiplier), options.min_depth)
     taps: dict[Tap, list[Layer]] = {1: [unit("Conv1", "bn_Conv1", channels, 3, 2)]}
     level, number = 1, 0
     for stage_channels, blocks, first_stride in _STAGES:
-        width = in_eights(int(stage_channels * options.multiplier))
+        width = make_divisible(int(stage_channels * options.multiplier))
         for stride in [first_stride] + [1] * (blocks - 1):
             name, filters = (
                 f"block_{number}" if number else "expanded_conv",
@@ -59,7 +59,7 @@ def build(options: BackboneOptions) -> Backbone:
                 taps[name] = taps.pop(level)
             channels, number = filters, number + 1
 
-    last_channels = max(in_eights(_LAST_CHANNELS * options.multiplier), options.min_depth)
+    last_channels = max(make_divisible(_LAST_CHANNELS * options.multiplier), options.min_depth)
     taps[level].append(unit("Conv_1", "Conv_1_bn", last_channels))
     return {tap: chain(*layers) for tap, layers in taps.items()}
 

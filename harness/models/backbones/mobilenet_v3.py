@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from harness.models.backbones.base import (
+from harness.models.backbones import (
     Backbone,
     BackboneOptions,
     hard_swish,
-    in_eights,
+    make_divisible,
     squeeze_excite,
     with_shortcut,
 )
 from harness.models.backbones.mobilenet_v1 import OWN_STYLE
 from harness.models.layers import ConvStyle, Layer, activation, chain
-from harness.models.weights.naming import BackboneNames, Layout
+from harness.models.weights.naming import BackboneNames, VariableShapes
 from harness.specs.backbones import Tap
 
 
@@ -59,7 +59,7 @@ def build(options: BackboneOptions) -> Backbone:
     depthwise_style = style if options.override else replace(style, regularizer=None)
 
     def scaled(width: int) -> int:
-        return max(in_eights(width * options.multiplier), options.min_depth)
+        return max(make_divisible(width * options.multiplier), options.min_depth)
 
     def unit(name: str, style: ConvStyle, filters: int, size: int = 1, stride: int = 1) -> Layer:
         conv = store.normalised_conv(name, f"{name}/BatchNorm", style, filters, size, stride)
@@ -74,7 +74,7 @@ def build(options: BackboneOptions) -> Backbone:
         )
         expanded, layers = channels, []
         if number:
-            expanded = in_eights(channels * (block.expanded / unscaled))
+            expanded = make_divisible(channels * (block.expanded / unscaled))
             layers.append(unit(f"{name}/expand", inner, expanded))
         if (tap := f"{name}/expand") in spec.outputs:
             taps[tap], layers = layers, []
@@ -84,7 +84,7 @@ def build(options: BackboneOptions) -> Backbone:
         layers.append(store.finish(f"{name}/depthwise/BatchNorm", inner))
         if block.excites:
             relu = replace(style, activation=tf.nn.relu)
-            widths = in_eights(expanded / 4), expanded
+            widths = make_divisible(expanded / 4), expanded
             layers.append(squeeze_excite(store, f"{name}/squeeze_excite", relu, widths, _gate))
         width = scaled(block.width)
         layers.append(unit(f"{name}/project", replace(style, activation=tf.identity), width))
@@ -111,7 +111,7 @@ def _gate(logits: tf.Tensor) -> tf.Tensor:
     return tf.nn.relu6(logits + 3) * 0.16667  # Its weights were trained with this, not a sixth.
 
 
-def _variant(stored: Layout) -> str:
+def _variant(stored: VariableShapes) -> str:
     return "large" if stored.names(r"expanded_conv_14/project/.*") else "small"
 
 

@@ -15,7 +15,7 @@ import tf_keras
 from tf_keras import initializers, mixed_precision, regularizers
 
 from harness.findings.finding import stop
-from harness.models.backbones.base import Backbone, BackboneOptions
+from harness.models.backbones import Backbone, BackboneOptions
 from harness.models.layers import BatchNorm, ConvStyle, Layer, Mode
 from harness.specs.model_garden import INSTALL, NETWORKS
 

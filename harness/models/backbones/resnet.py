@@ -9,12 +9,12 @@ from dataclasses import replace
 import tensorflow as tf
 from tf_keras import initializers, regularizers
 
-from harness.models.backbones.base import Backbone, BackboneOptions
+from harness.models.backbones import Backbone, BackboneOptions
 from harness.models.layers import BatchNorm, ConvStyle, Layer, Mode, activation, chain, max_pool
 from harness.models.weights.naming import (
     BackboneNames,
     KerasOrder,
-    Layout,
+    VariableShapes,
 )
 
 _OWN_NORM = BatchNorm(momentum=0.997, epsilon=1e-5)
@@ -113,7 +113,7 @@ def _keras_order(blocks: tuple[int, ...]) -> KerasOrder:
     return [("norm" if name.endswith("_bn") else "conv", name) for name in names]
 
 
-def _size(stored: Layout) -> int:
+def _size(stored: VariableShapes) -> int:
     if names := stored.names(r"resnet_v1_\d+/.*"):
         return int(names[0].partition("/")[0].removeprefix("resnet_v1_"))
     blocks = stored.count("conv4_block{}_1_conv", start=1)

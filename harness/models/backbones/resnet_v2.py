@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from harness.models.backbones.base import Backbone, BackboneOptions
+from harness.models.backbones import Backbone, BackboneOptions
 from harness.models.backbones.resnet import BLOCKS, KERAS_STYLE, padded_pool
 from harness.models.layers import Layer, LayerStore, Mode, chain
-from harness.models.weights.naming import BackboneNames, KerasOrder, Layout
+from harness.models.weights.naming import BackboneNames, KerasOrder, VariableShapes
 
 _NO_BIAS = replace(KERAS_STYLE, use_bias=False)
 
@@ -66,7 +66,7 @@ def _keras_order(size: int) -> KerasOrder:
     return [("norm" if name.endswith("_bn") else "conv", name) for name in [*names, "post_bn"]]
 
 
-def _size(stored: Layout) -> int:
+def _size(stored: VariableShapes) -> int:
     sizes = {6: 50, 23: 101} if stored.filters("conv2_block1_3_conv") else {2: 18, 6: 34}
     return sizes.get(stored.count("conv4_block{}_1_conv", start=1), 0)
 

@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from harness.config.label_map import LabelMap
 from harness.config.schema import active, chosen
-from harness.findings.render import plural
 from harness.models.detector import Detector
 from harness.models.weights.naming import ClassAxis, architecture_names
-from harness.models.weights.stored import StoredWeights
+from harness.models.weights.readers import StoredWeights
 from harness.runs.provenance import Provenance, read_provenance
+from harness.text import plural
 
 _CLASS_WEIGHTS = ("kernel", "pointwise_kernel", "bias")
 

@@ -6,24 +6,21 @@ from collections.abc import Iterable
 import tensorflow as tf
 
 from harness.config import messages
-from harness.config.checkpoint_index import checkpoint_type, is_timm_source
-from harness.config.paths import local_weights
+from harness.config.paths import checkpoint_type, is_timm_source, local_weights
 from harness.findings.finding import HarnessError, stop
-from harness.findings.render import plural
 from harness.models.detector import Detector
-from harness.models.weights.advice import changes
 from harness.models.weights.classes import NO_HEADS, heads_by_name
 from harness.models.weights.naming import (
-    Layout,
+    VariableShapes,
     architecture_names,
     backbone_names,
 )
-from harness.models.weights.recognition import backbone_of
-from harness.models.weights.stored import AVERAGE_SUFFIX, StoredWeights
-from harness.models.weights.timm import TimmWeights
+from harness.models.weights.readers import AVERAGE_SUFFIX, StoredWeights, TimmWeights
+from harness.models.weights.recognition import backbone_of, changes
 from harness.runs.provenance import Provenance
 from harness.specs import model_garden
 from harness.specs.backbones import families
+from harness.text import plural
 
 Weights = StoredWeights | TimmWeights
 Variables = dict[str, tf.Variable]
@@ -111,7 +108,7 @@ def load_for_fine_tuning(
         TimmWeights(source) if is_timm_source(source) else open_checkpoint(source, model, kind)
     )
     variables = model.variables(_PARTS_RESTORED[kind])
-    optional = model.variables(("idle",))
+    optional = model.variables(("unused_layers",))
     if kind == "detection" and train_config.load_all_detection_checkpoint_vars:
         optional |= model.variables(("predictor",))
     heads = NO_HEADS
@@ -191,12 +188,12 @@ def _fields_to_change(weights: Weights, model: Detector, failing: ByPart) -> lis
     """One remedy that holds every change, or none if no field explains the failure."""
     if not failing:
         return []
-    own = Layout.of({name: v.shape.as_list() for name, v in model.variables().items()})
+    own = VariableShapes.of({name: v.shape.as_list() for name, v in model.variables().items()})
     found = changes(_layout(weights, model), own, model.extractor, failing)
     return ["; ".join(found)] if found else []
 
 
-def _layout(weights: Weights, model: Detector) -> Layout:
+def _layout(weights: Weights, model: Detector) -> VariableShapes:
     def shape(name: str) -> list[int]:
         return weights.shape(key) if (key := weights.key_of(name)) else []
 
@@ -205,7 +202,7 @@ def _layout(weights: Weights, model: Detector) -> Layout:
             return [name for name, _ in weights.matching(pattern)]
         return [name for name in model.variables() if re.fullmatch(pattern, name) and shape(name)]
 
-    return Layout(shape, names)
+    return VariableShapes(shape, names)
 
 
 def _offered(remedies: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from harness.config import messages
 from harness.specs.backbones import Extractor
 
 # A config field, and its value. None where the layout does not show it.
-Marks: TypeAlias = dict[str, object]
+InferredFields: TypeAlias = dict[str, object]
 # A pattern for our name of a layer, less any batch-norm ending, and its name on TensorFlow 1.
 Renames: TypeAlias = Sequence[tuple[str, str]]
 # Each layer's kind and name, in the order that Keras numbers them.
@@ -31,14 +31,14 @@ _NORM = re.compile(r"^bn_|_(BN|bn|batchnorm|norm)$|BatchNorm$(?<=RPNBatchNorm)")
 
 
 @dataclass(frozen=True)
-class Layout:
+class VariableShapes:
     """The variables of a checkpoint or of a model."""
 
     shape: Callable[[str], list[int]]  # by our name; empty if there is no such variable
     names: Callable[[str], list[str]]  # those that fit a pattern, as their writer had them
 
     @classmethod
-    def of(cls, shapes: Mapping[str, list[int]]) -> "Layout":
+    def of(cls, shapes: Mapping[str, list[int]]) -> "VariableShapes":
         return cls(
             lambda name: shapes.get(name, []),
             lambda pattern: [name for name in shapes if re.fullmatch(pattern, name)],
@@ -65,12 +65,12 @@ class BackboneNames:
     """`NAMES` in a backbone's module. Without it, weights load by our names, with less advice."""
 
     mark: str = _NO_NAME  # fits a variable of this family alone, as any writer names it
-    size_of: Callable[[Layout], int] = lambda _layout: 0
-    variant_of: Callable[[Layout], str] = lambda _layout: ""
+    size_of: Callable[[VariableShapes], int] = lambda _layout: 0
+    variant_of: Callable[[VariableShapes], str] = lambda _layout: ""
     stem: str = ""  # the layer that reads the image
     narrow_layer: str = ""  # whose width shows min_depth
     wide_layer: tuple[str, int] = ("", 1)  # and its width at a depth_multiplier of 1
-    other_marks: Callable[[Layout], Marks] = lambda _layout: {}
+    other_marks: Callable[[VariableShapes], InferredFields] = lambda _layout: {}
     optional_layers: str = _NO_NAME  # that a deeper one has and a shallower one lacks
     last_level: str = _NO_NAME  # fits the start of its layers' names
     tf1_scope: str = ""  # in which {size} and {variant} are the spec's
@@ -106,7 +106,7 @@ class ArchitectureNames(abc.ABC):
     tf1_renames: ClassVar[Renames] = ()
 
     @abc.abstractmethod
-    def predictor_changes(self, stored: Layout, own: Layout) -> Iterator[str]:
+    def predictor_changes(self, stored: VariableShapes, own: VariableShapes) -> Iterator[str]:
         """What to set, so that the predictor would fit."""
 
     @abc.abstractmethod
@@ -149,19 +149,21 @@ def tf1_name(name: str, extractor: Extractor) -> str:
     return f"{layer}{'/BatchNorm' if is_norm else ''}/{_WEIGHTS.get(weight, weight)}"
 
 
-def differences(marks: Callable[[Layout], Marks], stored: Layout, own: Layout) -> Iterator[str]:
+def differences(
+    marks: Callable[[VariableShapes], InferredFields], stored: VariableShapes, own: VariableShapes
+) -> Iterator[str]:
     ours = marks(own)
     for field, value in marks(stored).items():
         if None not in (value, ours.get(field)) and value != ours[field]:
             yield f"set {field}: {str(value).lower()}"
 
 
-def anchors_per_cell(layout: Layout) -> list[int]:
+def anchors_per_cell(layout: VariableShapes) -> list[int]:
     heads = [PER_MAP_BOX_HEAD.format(number) for number in range(layout.count(PER_MAP_BOX_HEAD))]
     return [filters // 4 for filters in map(layout.filters, heads or ["BoxPredictor"]) if filters]
 
 
-def anchor_changes(stored: Layout, own: Layout, generator: str) -> Iterator[str]:
+def anchor_changes(stored: VariableShapes, own: VariableShapes, generator: str) -> Iterator[str]:
     anchors = anchors_per_cell(stored)
     if any(one != other for one, other in zip(anchors, anchors_per_cell(own), strict=False)):
         counts = ", ".join(map(str, anchors if len(set(anchors)) > 1 else anchors[:1]))

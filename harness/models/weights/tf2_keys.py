@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from harness.models.weights.naming import (
     backbone_names,
 )
+from harness.specs.architectures.base import layer_name
 from harness.specs.backbones import BackboneSpec, families
-from harness.specs.keypoints import layer_name
 
 _KEY = re.compile(
     r"(?P<path>.+?)/(?P<weight>\w+)"

@@ -8,10 +8,13 @@ from harness.config.document import Field
 from harness.findings.finding import Finding, Fix
 from harness.specs.architectures.base import (
     Architecture,
-    Lacking,
+    KeypointSet,
+    UnsupportedVariant,
     absent_parts,
     conflict,
+    layer_name,
     missing,
+    read_keypoint_sets,
     unread,
 )
 from harness.specs.backbones import UNSCALED, PixelScale
@@ -25,11 +28,10 @@ from harness.specs.fields import (
     Table,
     each,
     honoured,
-    idle,
+    no_effect,
     refused,
     same_either_way,
 )
-from harness.specs.keypoints import KeypointSet, layer_name, read_keypoint_sets
 
 _SEPARABLE_TYPE = "mobilenet_v2_fpn_sep_conv"
 _RANKINGS = (
@@ -56,7 +58,7 @@ _STATUS: Table = {
         "type channel_means channel_stds bgr_ordering depth_multiplier use_separable_conv"
         " upsampling_interpolation",
     ),
-    **idle(
+    **no_effect(
         "CenterNetFeatureExtractor",
         "use_depthwise",
         "as in the OD API, the one that counts is in center_net",
@@ -92,7 +94,7 @@ _STATUS: Table = {
     ),
     # Messages that other architectures read otherwise.
     **honoured("Loss", "localization_loss classification_loss"),
-    **idle(
+    **no_effect(
         "Loss",
         "localization_weight classification_weight",
         f"the task's own weights count; {IGNORED_IN_TF2}",
@@ -104,7 +106,7 @@ _STATUS: Table = {
     **honoured("ClassificationLoss", "penalty_reduced_logistic_focal_loss"),
     **refused("ClassificationLoss", "weighted_sigmoid_focal weighted_sigmoid weighted_softmax"),
     **honoured("PenaltyReducedLogisticFocalLoss", "alpha beta"),
-    **idle(
+    **no_effect(
         "PostProcessing",
         "score_converter logit_scale",
         "as in the OD API, a CenterNet's scores are always sigmoids",
@@ -184,14 +186,16 @@ class CenterNetSpec(Architecture):
     loss_weights = _LOSS_WEIGHTS
 
     @property
-    def lacking(self) -> Lacking | None:
+    def unsupported(self) -> UnsupportedVariant | None:
         for field, (title, nearest) in _LACKING.items():
             if self.config.HasField(field):
-                return Lacking(title, f"{nearest}: remove {field}")
+                return UnsupportedVariant(title, f"{nearest}: remove {field}")
         if self.config.keypoint_estimation_task and not self.config.HasField(
             "object_detection_task"
         ):
-            return Lacking("CenterNet without boxes", "CenterNet: add an object_detection_task")
+            return UnsupportedVariant(
+                "CenterNet without boxes", "CenterNet: add an object_detection_task"
+            )
         return None
 
     @property

@@ -10,8 +10,8 @@ from harness.specs.architectures.base import (
     IN_PLACE,
     OVERRIDE,
     Architecture,
-    Lacking,
     Matching,
+    UnsupportedVariant,
     absent_parts,
     anchor_units,
     conflict,
@@ -34,7 +34,7 @@ from harness.specs.fields import (
     changed,
     each,
     honoured,
-    idle,
+    no_effect,
     refused,
     same_either_way,
 )
@@ -73,14 +73,14 @@ _STATUS: Table = {
         " with surplus positives and unusable rows",
         agreeing=(False,),
     ),
-    **idle(
+    **no_effect(
         "FasterRcnn",
         "use_matmul_crop_and_resize",
         "crops are always continuous at the map's edge, as the matmul one is",
         agreeing=(True,),
     ),
-    **idle("FasterRcnn", "inplace_batchnorm_update", IN_PLACE, agreeing=(True,)),
-    **idle(
+    **no_effect("FasterRcnn", "inplace_batchnorm_update", IN_PLACE, agreeing=(True,)),
+    **no_effect(
         "FasterRcnn", "resize_masks", "masks are resized once, with their image", agreeing=(False,)
     ),
     **refused(
@@ -93,7 +93,7 @@ _STATUS: Table = {
         "type first_stage_features_stride batch_norm_trainable conv_hyperparams fpn"
         " override_base_feature_extractor_hyperparams",
     ),
-    **idle(
+    **no_effect(
         "FasterRcnnFeatureExtractor",
         "pad_to_multiple",
         "as in the OD API, an FPN's input is always padded to 32",
@@ -108,7 +108,7 @@ _STATUS: Table = {
         "fc_hyperparams use_dropout dropout_keep_probability share_box_across_classes"
         f" predict_instance_masks {_MASK_FIELDS}",
     ),
-    **idle(
+    **no_effect(
         "MaskRCNNBoxPredictor",
         "predict_keypoints",
         "the OD API never reads it",
@@ -180,16 +180,16 @@ class FasterRcnnSpec(Architecture):
     loss_weights = _LOSS_WEIGHTS
 
     @property
-    def lacking(self) -> Lacking | None:
+    def unsupported(self) -> UnsupportedVariant | None:
         predictor = self.config.second_stage_box_predictor
         if predictor.HasField("rfcn_box_predictor"):
-            return Lacking(
+            return UnsupportedVariant(
                 "R-FCN",
                 "Faster R-CNN: replace rfcn_box_predictor with mask_rcnn_box_predictor {}, and set "
                 "initial_crop_size: 14 maxpool_kernel_size: 2 maxpool_stride: 2",
             )
         if self.config.HasField("context_config"):
-            return Lacking(
+            return UnsupportedVariant(
                 "Context R-CNN", "Faster R-CNN: remove context_config and load_context_features"
             )
         return None

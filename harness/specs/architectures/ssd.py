@@ -36,7 +36,7 @@ from harness.specs.fields import (
     Table,
     each,
     honoured,
-    idle,
+    no_effect,
     refused,
     same_either_way,
 )
@@ -50,7 +50,7 @@ _STATUS: Table = {
         " encode_background_as_zeros negative_class_weight normalize_loc_loss_by_codesize"
         " freeze_batchnorm add_background_class",
     ),
-    **idle("Ssd", "inplace_batchnorm_update", IN_PLACE, agreeing=(True,)),
+    **no_effect("Ssd", "inplace_batchnorm_update", IN_PLACE, agreeing=(True,)),
     **refused(
         "Ssd",
         "use_confidences_as_targets implicit_example_weight explicit_background_class"
@@ -129,8 +129,8 @@ _STATUS: Table = {
     **honoured("LocalizationLoss", "weighted_smooth_l1 weighted_l2"),
     **refused("LocalizationLoss", "weighted_iou l1_localization_loss weighted_giou"),
     **honoured("WeightedSmoothL1LocalizationLoss", "delta"),
-    **idle("WeightedSmoothL1LocalizationLoss", "anchorwise_output", IGNORED_IN_TF2),
-    **idle("WeightedL2LocalizationLoss", "anchorwise_output", IGNORED_IN_TF2),
+    **no_effect("WeightedSmoothL1LocalizationLoss", "anchorwise_output", IGNORED_IN_TF2),
+    **no_effect("WeightedL2LocalizationLoss", "anchorwise_output", IGNORED_IN_TF2),
 }
 
 _RANGES: dict[str, dict[str, Range]] = {

@@ -15,17 +15,16 @@ from harness.config.document import parse
 from harness.config.schema import Message, active, enum_name
 from harness.config.source import Source
 from harness.findings.finding import HarnessError, errors_in, stop
-from harness.findings.render import short_path
 from harness.findings.reporter import Reporter
 from harness.records.dataset import Dataset
 from harness.records.masks import MaskKind
-from harness.runs.best import is_best_folder
+from harness.runs.checkpoints import is_best_folder
 from harness.runs.folder import RunFolder
 from harness.runs.provenance import read_provenance
 from harness.specs.architectures import architecture_of
-from harness.specs.backbones import EXTRACTORS, Extractor, extractor_of
-from harness.specs.network import Network
+from harness.specs.backbones import EXTRACTORS, Extractor, RecognizedModel, extractor_of
 from harness.specs.resizers import Size, build_resizer, round_up
+from harness.text import short_path
 from harness.tools.init import first_config
 from harness.tools.init.anchor_search import anchors_of, misses_classes, refit
 from harness.tools.init.first_config import DEFAULT_MODEL, Choices, Draft, Task
@@ -49,7 +48,7 @@ _MASK_FIELDS = r"number_of_stages|(?!mask_rcnn_box_predictor).*mask.*"
 _KEYPOINT_FIELDS = r"keypoint_estimation_task|keypoint_label_map_path"
 
 
-def draft(task: Task, prefix: Path, network: Network | None, reporter: Reporter) -> Draft:
+def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: Reporter) -> Draft:
     """`network` is what the checkpoint's keys show, if they are of a known backbone."""
     own = read_provenance(prefix)
     trained = own.config if own else _config_beside(prefix, network, reporter)
@@ -100,7 +99,7 @@ def draft(task: Task, prefix: Path, network: Network | None, reporter: Reporter)
 
 
 def _config_beside(
-    prefix: Path, network: Network | None, reporter: Reporter
+    prefix: Path, network: RecognizedModel | None, reporter: Reporter
 ) -> messages.Pipeline | None:
     """The config that the checkpoint was trained with, unless its keys say otherwise."""
     folders = [prefix.parent]
@@ -159,7 +158,9 @@ def _shape(extractor: Extractor) -> tuple[object, ...]:
     return extractor.architecture, extractor.neck, backbone.family, backbone.size, backbone.variant
 
 
-def _suits_the_default(network: Network | None, model: messages.DetectionModel | None) -> bool:
+def _suits_the_default(
+    network: RecognizedModel | None, model: messages.DetectionModel | None
+) -> bool:
     if not network or network.type != DEFAULT_MODEL or network.is_grayscale:
         return False
     style = active(model).feature_extractor.conv_hyperparams if model else None
@@ -168,7 +169,7 @@ def _suits_the_default(network: Network | None, model: messages.DetectionModel |
     return network.fields.items() <= _DEFAULT_FIELDS.items()
 
 
-def _model_from_keys(network: Network, data: Dataset) -> messages.DetectionModel:
+def _model_from_keys(network: RecognizedModel, data: Dataset) -> messages.DetectionModel:
     extractor = EXTRACTORS[network.type]
     values = {"type": network.type, "extractor": extractor, "has_neck": network.has_neck}
     text = first_config.fill_template(f"models/{extractor.architecture}", values)

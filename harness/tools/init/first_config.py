@@ -19,7 +19,7 @@ from harness.rules.anchor_fit import MATCHED, Multiscale, PlacedBoxes, best_over
 from harness.rules.scores import detection_limit
 from harness.specs.resizers import FixedShape, Size, round_up
 from harness.tools.init.anchor_search import refit
-from harness.tools.scan.plans import DEFAULT_MAX_BOXES
+from harness.tools.scan.reading import DEFAULT_MAX_BOXES
 
 _SMALLEST_SIDE = 64
 _SMALL_BOX = 16  # pixels; the input grows until all but a tenth of the boxes reach this

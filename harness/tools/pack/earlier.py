@@ -1,25 +1,25 @@
-"""What earlier packs have left where this one writes."""
+"""The record files that a pack writes, and those that an earlier one left there."""
 
 import contextlib
 import hashlib
 import os
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from harness.annotations.folders import folded, is_image, split_kind, words_of
+from harness.annotations.samples import Place, Sample
 from harness.findings.finding import Finding, HarnessError, stop
-from harness.findings.render import plural, short_path
 from harness.records.cache import RecordFile, open_record_file
 from harness.records.example import TfExample, values_of
 from harness.records.framing import HEADER_BYTES, is_compressed, is_header
-from harness.tools.pack.folders import folded, is_image, split_kind, words_of
-from harness.tools.pack.outputs import Output, eval_path
-from harness.tools.pack.samples import Place, Sample
+from harness.text import plural, short_path
 
 DRAW_KEY = "harness/held_out_by"  # in each record that --eval_fraction held out
 
@@ -28,6 +28,32 @@ _EVALUATED = ("val", "test", "dev")
 _READ_SUFFIXES = (
     *(".xml", ".json", ".csv", ".tsv", ".txt", ".yaml", ".yml", ".names", ".labels", ".pbtxt"),
 )
+
+
+@dataclass
+class RecordOutput:
+    """One set of records, which may be in shards."""
+
+    path: Path
+    shards: int
+    is_eval: bool = False
+    records: int = 0
+    boxes: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def paths(self) -> list[Path]:
+        names = (f"{self.path.name}-{n:05}-of-{self.shards:05}" for n in range(self.shards))
+        return [self.path] if self.shards == 1 else [self.path.with_name(name) for name in names]
+
+    @property
+    def pattern(self) -> str:
+        return str(self.path) if self.shards == 1 else f"{self.path}-?????-of-{self.shards:05}"
+
+
+def eval_path(train: Path) -> Path:
+    if "train" in train.name:
+        return train.with_name("eval".join(train.name.rsplit("train", 1)))
+    return train.with_name(f"{train.stem}_eval{train.suffix}")
 
 
 class EarlierSplit(NamedTuple):
@@ -43,7 +69,7 @@ class EarlierSplit(NamedTuple):
         return next(iter(sides)) if len(sides) == 1 else None
 
 
-def earlier_split(train: Output, held_out: Output) -> EarlierSplit | None:
+def earlier_split(train: RecordOutput, held_out: RecordOutput) -> EarlierSplit | None:
     files = [list(_opened(files_of(output))) for output in (train, held_out)]
     if not files[1]:
         return None
@@ -74,13 +100,13 @@ def digest_of(image: Path) -> int | None:
     return None
 
 
-def files_of(output: Output) -> list[Path]:
+def files_of(output: RecordOutput) -> list[Path]:
     """The record files that have this output's name, in any number of shards."""
     files = _record_files(output.path.parent)
     return [path for path in files if _whole(path).name == output.path.name]
 
 
-def stale_files(outputs: Sequence[Output]) -> list[Path]:
+def stale_files(outputs: Sequence[RecordOutput]) -> list[Path]:
     """Those of an earlier pack with other --shards. A pattern would read them with the new ones."""
     new = {path for output in outputs for path in output.paths}
     return [path for output in outputs for path in files_of(output) if path not in new]
@@ -102,7 +128,7 @@ def is_for_evaluation(name: str) -> bool:
     return bool(kinds) and kinds[-1] in _EVALUATED
 
 
-def other_side(output: Output, outputs: Sequence[Output]) -> dict[int, Path]:
+def other_side(output: RecordOutput, outputs: Sequence[RecordOutput]) -> dict[int, Path]:
     """The images that an output must not have, with the file beside it that has each.
 
     Evaluation records go with the training records of their own name, as the folds of one set do,
@@ -128,7 +154,7 @@ def other_side(output: Output, outputs: Sequence[Output]) -> dict[int, Path]:
     }
 
 
-def shared_images(other: Path, output: Output, images: Sequence[Sample]) -> Finding:
+def shared_images(other: Path, output: RecordOutput, images: Sequence[Sample]) -> Finding:
     """The error for images that `other_side` has."""
     count, names = plural(len(images), "image"), short_path(str(other))
     message = f"this has {count} of {output.path.name} too, so scores would be too high"

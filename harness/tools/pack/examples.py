@@ -5,8 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from harness.annotations.files import read_bytes
+from harness.annotations.outlines import Shape, Size, draw
+from harness.annotations.samples import Object, Sample
+from harness.findings.fault import Fault, errors_among, identify
 from harness.findings.finding import Finding, HarnessError, errors_in
-from harness.findings.render import short_path
+from harness.images.decoding import Header, ImageFormat, check_header, check_pixels
+from harness.images.orientation import SIDEWAYS, UPRIGHT
+from harness.images.transcoding import format_name, rescue, to_rgb
 from harness.records.example import (
     CORNER_KEYS,
     IMAGE_KEY,
@@ -18,18 +24,11 @@ from harness.records.example import (
     in_fractions,
     serialize,
 )
-from harness.records.fault import Fault, errors_among, identify
 from harness.records.framing import MAX_PAYLOAD_BYTES
-from harness.records.images import Format, Header, check_header, check_pixels
 from harness.records.keypoints import AREA_KEY, VISIBILITY_KEY, X_KEY, Y_KEY
 from harness.records.label_frames import fits, is_shaped_as_turned
 from harness.records.masks import LEAST_INSIDE, MASK_KEY, Mask, as_png, fraction_inside, is_its_box
-from harness.records.orientation import SIDEWAYS, UPRIGHT
-from harness.records.transcoding import format_name, rescue, to_rgb
-from harness.tools.pack.files import read_bytes
-from harness.tools.pack.masks import Size, draw
-from harness.tools.pack.outlines import Shape
-from harness.tools.pack.samples import Object, Sample
+from harness.text import short_path
 
 _TOO_LARGE = Fault("image-too-large", "it is too large for a record, whose limit is 1 GiB")
 _LOOK = "check it with harness show"
@@ -42,7 +41,7 @@ _ABOUT_BOXES = {
 }
 
 
-class Layout(NamedTuple):
+class RecordSchema(NamedTuple):
     """What every record holds."""
 
     ids: dict[str, int]
@@ -60,7 +59,9 @@ class Packed(NamedTuple):
     shaped_masks: int = 0  # that are more than their boxes, filled in
 
 
-def pack_sample(sample: Sample, outlines: Mapping[int, Sequence[Shape]], layout: Layout) -> Packed:
+def pack_sample(
+    sample: Sample, outlines: Mapping[int, Sequence[Shape]], layout: RecordSchema
+) -> Packed:
     findings = list(sample.findings)
     if sample.image is None:
         return Packed(findings)
@@ -148,7 +149,7 @@ def _mask(
 
 
 def _keypoints(
-    objects: list[Object], layout: Layout, units: Size, findings: list[Finding]
+    objects: list[Object], layout: RecordSchema, units: Size, findings: list[Finding]
 ) -> dict[str, list[Any]]:
     """Every box has every class's keypoints. Visibility is COCO's: 0 is unlabelled, 1 hidden."""
     count = layout.num_keypoints * len(objects)
@@ -185,7 +186,7 @@ def _usable_image(sample: Sample) -> tuple[bytes, list[Fault]]:
     turn, why = _turning(sample, header)
     data, faults = rescued, faults + why
     # An 8-bit JPEG or PNG trains as it is, so only the others are written again.
-    if turn or header.is_16_bit or header.format not in (Format.JPEG, Format.PNG):
+    if turn or header.is_16_bit or header.format not in (ImageFormat.JPEG, ImageFormat.PNG):
         data = to_rgb(data, upright=turn)
     return data, faults + pixel_faults
 

@@ -12,10 +12,10 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.annotations.samples import Place, Sample
 from harness.findings.finding import Finding, stop
-from harness.findings.render import plural, short_path
+from harness.text import plural, short_path
 from harness.tools.pack.earlier import EarlierSplit, digest_of
-from harness.tools.pack.samples import Place, Sample
 
 _ROBOFLOW = re.compile(r"(.+?)(?:_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]{16,}.*", re.IGNORECASE)
 _AUGMENTOR = re.compile(r".*?_original_(.+)\.(\w+)_[0-9a-f-]{36}")

@@ -8,13 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.config.label_map import LabelMap
-from harness.findings.finding import Finding, HarnessError, errors_in, stop
-from harness.findings.render import plural, render, tally
-from harness.findings.reporter import Reporter
-from harness.records.masks import masks_are_boxes
-from harness.storage.files import require_free, write_text
-from harness.tools.pack.classes import (
+from harness.annotations.classes import (
     about_ids,
     check_classes,
     doubtful_classes,
@@ -22,19 +16,29 @@ from harness.tools.pack.classes import (
     label_map_text,
     new_label_map,
 )
-from harness.tools.pack.earlier import earlier_split, refuse_annotation_files, stale_files
-from harness.tools.pack.examples import Layout
-from harness.tools.pack.finder import ImageFinder
-from harness.tools.pack.folders import Folder, data_root
-from harness.tools.pack.formats import FormatName
+from harness.annotations.finder import ImageFinder
+from harness.annotations.folders import Folder, data_root
+from harness.annotations.formats import FormatName
+from harness.annotations.outlines import Outlines
+from harness.annotations.request import Request
+from harness.annotations.samples import AnnotationSet, Object, Place
+from harness.annotations.sources import Reading, read_source
+from harness.config.label_map import LabelMap
+from harness.findings.finding import Finding, HarnessError, errors_in, render, stop, tally
+from harness.findings.reporter import Reporter
+from harness.records.masks import masks_are_boxes
+from harness.storage.files import require_free, write_text
+from harness.text import plural
+from harness.tools.pack.earlier import (
+    RecordOutput,
+    earlier_split,
+    refuse_annotation_files,
+    stale_files,
+)
+from harness.tools.pack.examples import RecordSchema
 from harness.tools.pack.held_out import Draw, held_out
-from harness.tools.pack.outlines import Outlines
-from harness.tools.pack.outputs import Output
-from harness.tools.pack.request import Request
-from harness.tools.pack.samples import AnnotationSet, Object, Place
-from harness.tools.pack.sources import Reading, read_source
-from harness.tools.pack.writing import Written, write_records
-from harness.tools.scan.plans import require_label_map
+from harness.tools.pack.writing import WrittenRecords, write_records
+from harness.tools.scan.reading import require_label_map
 from harness.tools.scan.tables import ClassTable
 
 _LISTED = {"error": 20, "warning": 5, "note": 3}
@@ -44,7 +48,7 @@ _LISTED_REMARKS = 20  # Each of these stands for a whole kind, so fewer would hi
 @dataclass(frozen=True, kw_only=True)
 class PackOptions:
     source: Path
-    outputs: list[Output]  # for training, and then for evaluation
+    outputs: list[RecordOutput]  # for training, and then for evaluation
     label_map: Path
     images: Path | None
     split: str | None
@@ -93,7 +97,7 @@ class NothingPacked(HarnessError):
 def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
     """Raises NothingPacked, with the warnings and notes that came before the error."""
     findings: list[Finding] = []
-    written, map_path = Written(), options.label_map
+    written, map_path = WrittenRecords(), options.label_map
     try:
         stale = stale_files(options.outputs)
         refuse_annotation_files(options.files)
@@ -194,7 +198,7 @@ def _read(request: Request, options: PackOptions, reporter: Reporter) -> Reading
     return reading
 
 
-def _layout(annotations: AnnotationSet, label_map: LabelMap, options: PackOptions) -> Layout:
+def _layout(annotations: AnnotationSet, label_map: LabelMap, options: PackOptions) -> RecordSchema:
     objects = [item for sample in annotations.samples for item in sample.objects]
     # A sample's own error is often the cause, and is shown as it is packed.
     has_errors = any(errors_in(sample.findings) for sample in annotations.samples)
@@ -210,7 +214,7 @@ def _layout(annotations: AnnotationSet, label_map: LabelMap, options: PackOption
         _require_outlines(objects)
     columns = keypoint_columns(label_map) if options.keypoints else {}
     count = max((n + 1 for by_name in columns.values() for n in by_name.values()), default=0)
-    return Layout(label_map.ids, options.masks, columns, count)
+    return RecordSchema(label_map.ids, options.masks, columns, count)
 
 
 def _require_outlines(objects: list[Object]) -> None:
@@ -225,7 +229,7 @@ def _require_outlines(objects: list[Object]) -> None:
         raise HarnessError(boxes[0].place.invalid(message, remedy))
 
 
-def _refusal(findings: list[Finding], written: Written) -> NothingPacked:
+def _refusal(findings: list[Finding], written: WrittenRecords) -> NothingPacked:
     advice = (
         f"Nothing was written: {tally(errors_in(written.findings))}. Fix them, or pass "
         f"--on_bad_record skip to leave out {plural(written.left_out, 'image')}."
@@ -233,7 +237,7 @@ def _refusal(findings: list[Finding], written: Written) -> NothingPacked:
     return NothingPacked(*findings, left_out=written.left_out, advice=advice)
 
 
-def _require_filled(outputs: list[Output], path: Path) -> None:
+def _require_filled(outputs: list[RecordOutput], path: Path) -> None:
     if not any(output.boxes for output in outputs):
         message = "these annotations have no usable box, so nothing was written"
         raise stop("no-usable-boxes", message, "fix: check the path and --split", file=str(path))

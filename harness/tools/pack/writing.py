@@ -7,26 +7,31 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from harness.annotations.outlines import Outlines, Shape
+from harness.annotations.samples import Sample
+from harness.findings.fault import Fault
 from harness.findings.finding import Finding
-from harness.findings.render import short_path
 from harness.findings.reporter import Reporter
 from harness.records.example import serialize
-from harness.records.fault import Fault
 from harness.records.framing import frame
 from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing
-from harness.tools.pack.earlier import DRAW_KEY, other_side, shared_images, short_digest
-from harness.tools.pack.examples import Layout, Packed, pack_sample
-from harness.tools.pack.outlines import Outlines, Shape
-from harness.tools.pack.outputs import Output
-from harness.tools.pack.samples import Sample
+from harness.text import short_path
+from harness.tools.pack.earlier import (
+    DRAW_KEY,
+    RecordOutput,
+    other_side,
+    shared_images,
+    short_digest,
+)
+from harness.tools.pack.examples import Packed, RecordSchema, pack_sample
 
 _CHUNK_BYTES = 2**20
 _CHUNK_SAMPLES = 64
 
 
 @dataclass
-class Written:
+class WrittenRecords:
     findings: list[Finding] = field(default_factory=list)
     left_out: int = 0  # images with errors
     empty_boxes: int = 0
@@ -37,20 +42,20 @@ class Written:
 class _Chunk(NamedTuple):
     samples: list[Sample]
     outlines: dict[int, tuple[Shape, ...]]
-    layout: Layout
+    layout: RecordSchema
 
 
 @contextlib.contextmanager
 def write_records(
     samples: Sequence[Sample],
     outlines: Outlines | None,
-    layout: Layout,
-    outputs: Sequence[Output],
+    layout: RecordSchema,
+    outputs: Sequence[RecordOutput],
     for_eval: set[int],
     draw: str,
     workers: int | None,
     reporter: Reporter,
-) -> Iterator[Written]:
+) -> Iterator[WrittenRecords]:
     """The files take their places only if the block ends without an error.
 
     `for_eval` has the numbers of the samples for the second output, and `draw` how they were drawn.
@@ -63,7 +68,7 @@ def write_records(
     results = map_in_order(
         _pack_chunk, _chunks(samples, sizes, outlines, layout), workers_for(sum(sizes), workers)
     )
-    written, firsts = Written(), dict[bytes, tuple[Sample, int]]()
+    written, firsts = WrittenRecords(), dict[bytes, tuple[Sample, int]]()
     with contextlib.ExitStack() as stack:
         files: list[list[BinaryIO]] = []
         for output in outputs:
@@ -104,7 +109,7 @@ def _size(sample: Sample) -> int:
 
 
 def _chunks(
-    samples: Sequence[Sample], sizes: Sequence[int], outlines: Outlines | None, layout: Layout
+    samples: Sequence[Sample], sizes: Sequence[int], outlines: Outlines | None, layout: RecordSchema
 ) -> Iterator[_Chunk]:
     start, total = 0, 0
     for end, size in enumerate(sizes, 1):
@@ -119,7 +124,7 @@ def _chunks(
             start, total = end, 0
 
 
-def _add(packed: Packed, mark: bytes, output: Output, shards: Sequence[BinaryIO]) -> None:
+def _add(packed: Packed, mark: bytes, output: RecordOutput, shards: Sequence[BinaryIO]) -> None:
     shards[output.records % len(shards)].write(frame(packed.payload + mark))
     output.records += 1
     output.boxes.update(packed.classes)

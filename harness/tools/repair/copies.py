@@ -1,23 +1,25 @@
-"""Writing each file's mended copy, its quarantine and its list of changes."""
+"""Writing each file's repaired copy, and asking what repair cannot settle by itself."""
 
 import contextlib
 import itertools
 import json
 import os
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from harness.findings.fault import Fault, errors_among
 from harness.findings.finding import Finding, Severity
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile
-from harness.records.fault import Fault, errors_among
 from harness.records.framing import HEADER_BYTES, Frame, compressed_like, frame, read_frames
 from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing
-from harness.tools.repair.mending import Chunk, Outcome, mend_chunk
+from harness.text import plural
+from harness.tools.repair.mending import RepairChunk, RepairOutcome, mend_chunk
 from harness.tools.repair.policy import Policy
 
 _COPY_BYTES = 2**20
@@ -61,10 +63,10 @@ def repair_files(
     total = sum(os.path.getsize(file.plain_path) for file in files)
     with reporter.progress("Repairing", total) as advance:
 
-        def chunks() -> Iterator[Chunk]:
+        def chunks() -> Iterator[RepairChunk]:
             for number, (file, policy) in enumerate(zip(files, policies, strict=True)):
                 for frames in _in_chunks(_frames(file)):
-                    yield Chunk(number, frames, policy)
+                    yield RepairChunk(number, frames, policy)
                     advance(sum(frame.size for frame in frames))
 
         results = map_in_order(mend_chunk, chunks(), workers_for(total, workers))
@@ -101,7 +103,7 @@ class _NothingKept(Exception):
     """An empty record file stops a run, so none is written."""
 
 
-def _write(file: RecordFile, outcomes: Iterable[Outcome], folder: Path) -> Repaired:
+def _write(file: RecordFile, outcomes: Iterable[RepairOutcome], folder: Path) -> Repaired:
     result = Repaired(file.path, targets := Targets.of(file.path, folder))
     with open(file.path, "rb") as original:
         start = original.read(HEADER_BYTES)
@@ -126,7 +128,7 @@ def _write(file: RecordFile, outcomes: Iterable[Outcome], folder: Path) -> Repai
     return result
 
 
-def _note(result: Repaired, number: int, outcome: Outcome) -> None:
+def _note(result: Repaired, number: int, outcome: RepairOutcome) -> None:
     def change(severity: Severity, fault: Fault, verb: str) -> Finding:
         return Finding(
             code=fault.code,
@@ -165,3 +167,51 @@ def _copy(file: RecordFile, frames: list[Frame], target: BinaryIO) -> None:
             source.seek(offset)
             for done in range(0, size, _COPY_BYTES):
                 target.write(source.read(min(_COPY_BYTES, size - done)))
+
+
+def about_ids(file: str, highest: int, command: Sequence[str]) -> Finding:
+    return Finding(
+        code="label-out-of-range",
+        severity="error",
+        message=f"class ids run from 0 to {highest}, so all may be off by one; nothing was written",
+        file=file,
+        details=(
+            "a copy without the records of id 0 would look sound, and train the wrong names",
+            f"fix: if they are, run: {_answer(command, '--shift_class_ids', '1')}",
+            f"or: to set those records aside, run: {_answer(command, '--shift_class_ids', '0')}",
+        ),
+    )
+
+
+def about_copy(result: Repaired, command: Sequence[str]) -> Iterator[Finding]:
+    again = [*command, "--overwrite"]
+    if count := result.remaining["image-size-mismatch"]:
+        yield Finding(
+            code="image-size-mismatch",
+            severity="error",
+            message=f"the declared size is wrong in {plural(count, 'record')}, and was left so",
+            file=result.path,
+            details=(
+                "it is the only sign that the boxes may be wrong; look at them with harness show",
+                "fix: if they sit right, the images were resized after labelling; run: "
+                + _answer(again, "--drawn_size", "declared"),
+                "or: if not, they were drawn at the real size and divided by the declared; run: "
+                + _answer(again, "--drawn_size", "real"),
+            ),
+        )
+    if count := sum(change.code == "image-exif-ambiguous" for change in result.changes):
+        yield Finding(
+            code="image-exif-ambiguous",
+            severity="warning",
+            message=f"set aside {plural(count, 'record')} that may be labelled as stored or turned",
+            file=result.path,
+            details=(
+                "fix: if the annotation tool showed the photographs upright, as most do, run: "
+                + _answer(again, "--drawn_as", "turned"),
+                f"or: if it showed them as stored, run: {_answer(again, '--drawn_as', 'stored')}",
+            ),
+        )
+
+
+def _answer(command: Sequence[str], flag: str, value: str) -> str:
+    return shlex.join([*command, flag, value])

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from harness.findings.render import plural
+from harness.findings.fault import Fault, errors_among
+from harness.images.orientation import UPRIGHT
 from harness.records.example import (
     CORNER_KEYS,
     LABEL_KEY,
@@ -26,12 +27,11 @@ from harness.records.example import (
     stored_values,
     values_of,
 )
-from harness.records.fault import Fault, errors_among
 from harness.records.framing import Frame
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex, index_frames
 from harness.records.label_frames import LIKE_THE_OTHERS
 from harness.records.labels import ANY_CLASS, resolve_labels, spelling
-from harness.records.orientation import UPRIGHT
+from harness.text import plural
 from harness.tools.repair import pictures
 from harness.tools.repair.policy import Policy
 from harness.tools.scan.whole_file import AS_WRITTEN, reread
@@ -41,13 +41,13 @@ _PIXEL_OVERSHOOT = 0.1
 _LARGEST_EXACT = 2**24
 
 
-class Chunk(NamedTuple):
+class RepairChunk(NamedTuple):
     file_number: int
     frames: list[Frame]
     policy: Policy
 
 
-class Outcome(NamedTuple):
+class RepairOutcome(NamedTuple):
     frame: Frame  # where it was, with the mended payload
     filename: str
     changes: list[Fault]  # the code of what was wrong, and what was done about it
@@ -56,11 +56,11 @@ class Outcome(NamedTuple):
     other_faults: list[Fault]
 
 
-def mend_chunk(chunk: Chunk) -> tuple[int, list[Outcome]]:
+def mend_chunk(chunk: RepairChunk) -> tuple[int, list[RepairOutcome]]:
     mended = [_mend(frame, chunk.policy) for frame in chunk.frames]
     index = index_frames((frame for frame, _ in mended), with_pixels=True, with_masks=True)
     outcomes = [
-        Outcome(frame, index.filename(number), changes, [], [])
+        RepairOutcome(frame, index.filename(number), changes, [], [])
         for number, (frame, changes) in enumerate(mended)
     ]
     for number, fault in [*index.faults, *_label_faults(index, chunk.policy)]:

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from harness.findings.render import plural
+from harness.findings.fault import Fault, errors_among, identify
+from harness.images.decoding import Header, check_header, check_pixels
+from harness.images.orientation import UPRIGHT, turn_boxes, turn_pixels, turn_points, turn_size
+from harness.images.transcoding import format_name, rescue, to_rgb
 from harness.records.example import (
     CORNER_KEYS,
     IMAGE_KEY,
@@ -19,14 +22,11 @@ from harness.records.example import (
     stored_boxes,
     values_of,
 )
-from harness.records.fault import Fault, errors_among, identify
-from harness.records.images import Header, check_header, check_pixels
 from harness.records.keypoints import X_KEY, Y_KEY
 from harness.records.label_frames import is_shaped_as_turned, judge_labels
 from harness.records.masks import MASK_KEY, MaskKind, as_png, hidden_mask, read_masks
-from harness.records.orientation import UPRIGHT, turn_boxes, turn_pixels, turn_points, turn_size
-from harness.records.transcoding import format_name, rescue, to_rgb
 from harness.specs.resizers import Size
+from harness.text import plural
 from harness.tools.repair.policy import Policy
 from harness.tools.scan.whole_file import PIXELS_FROM, WRONG_SIDES
 

@@ -9,13 +9,13 @@ from harness.findings.finding import Finding
 from harness.records.cache import RecordFile
 from harness.records.label_frames import also_in_doubt
 from harness.records.labels import FEWEST_RECORDS, ids_start_at_zero, records_with_id_zero
-from harness.tools.scan.whole_file import AS_WRITTEN, Reading, box_mistake
+from harness.tools.scan.whole_file import AS_WRITTEN, BoxReading, box_mistake
 
 DrawnSize = Literal["declared", "real"]
 DrawnAs = Literal["stored", "turned"]
 
 
-class Choices(NamedTuple):
+class RepairChoices(NamedTuple):
     """The user's answers to what the records cannot show, each named as its flag."""
 
     shift_class_ids: int | None = None
@@ -26,17 +26,19 @@ class Choices(NamedTuple):
 @dataclass(frozen=True)
 class Policy:
     label_map: LabelMap | None
-    choices: Choices
+    choices: RepairChoices
     id_shift: int = 0
     # How to read the boxes that are in pixels, and the others. None if there is no clear way.
-    pixel_reading: Reading | None = AS_WRITTEN
-    fraction_reading: Reading | None = AS_WRITTEN
+    pixel_reading: BoxReading | None = AS_WRITTEN
+    fraction_reading: BoxReading | None = AS_WRITTEN
     mostly_pixels: bool = False
     doubts_every_box: bool = False  # The converter made a mistake, and it is not clear which.
     doubts_every_turn: bool = False  # Records that seem labelled as stored probably were not.
 
 
-def id_shift(files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices) -> int:
+def id_shift(
+    files: Sequence[RecordFile], label_map: LabelMap | None, choices: RepairChoices
+) -> int:
     if choices.shift_class_ids is not None:
         return choices.shift_class_ids
     # The files are judged together, since one shard may happen to lack the first or last class.
@@ -45,7 +47,7 @@ def id_shift(files: Sequence[RecordFile], label_map: LabelMap | None, choices: C
 
 
 def doubtful_ids(
-    files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices
+    files: Sequence[RecordFile], label_map: LabelMap | None, choices: RepairChoices
 ) -> tuple[str, int] | None:
     """Gives a file and its highest id, if ids seem to start at 0 and nothing settles that."""
     if choices.shift_class_ids is not None or id_shift(files, label_map, choices):
@@ -58,7 +60,7 @@ def doubtful_ids(
 
 
 def choose_policies(
-    files: Sequence[RecordFile], label_map: LabelMap | None, choices: Choices
+    files: Sequence[RecordFile], label_map: LabelMap | None, choices: RepairChoices
 ) -> tuple[list[Policy], list[Finding]]:
     """A policy for each file, and a warning for each mistake that has no one clear reading."""
     shift = id_shift(files, label_map, choices)

@@ -6,11 +6,10 @@ from typing import TypeAlias
 import numpy as np
 
 from harness.config.schema import active
-from harness.evaluation.analysis.errors import MISSED
-from harness.evaluation.analysis.threshold import DEFAULT_SCORE, at_score
-from harness.findings.render import plural
+from harness.evaluation.analysis.errors import DEFAULT_SCORE, MISSED, at_score
 from harness.specs.architectures import architecture_of
 from harness.specs.resizers import Resizer, build_resizer
+from harness.text import plural
 from harness.tools.report import commands
 from harness.tools.report.analysis import Analysis
 from harness.tools.report.result import NextStep, RunReport

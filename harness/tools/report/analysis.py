@@ -8,9 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from harness.evaluation.analysis.confusion import NOTHING, Confusion, count_confusion
-from harness.evaluation.analysis.errors import ERRORS, MISSED, Judged, error_costs, judge
+from harness.evaluation.analysis.errors import (
+    ERRORS,
+    MISSED,
+    Judged,
+    Threshold,
+    at_score,
+    best_threshold,
+    error_costs,
+    judge,
+)
 from harness.evaluation.analysis.suspects import TRUSTED_F1, Suspect, find_suspects
-from harness.evaluation.analysis.threshold import Threshold, at_score, best_threshold
 from harness.evaluation.metrics.coco import CocoScorer, mean_over_classes
 from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
@@ -30,7 +38,7 @@ class Split(NamedTuple):
     images: Mapping[int, ScoredImage]  # by the record's id
 
 
-class Place(NamedTuple):
+class RecordPlace(NamedTuple):
     split: str
     file: str
     record: int
@@ -51,14 +59,14 @@ class ClassScore(NamedTuple):
 
 
 class BadImage(NamedTuple):
-    place: Place
+    place: RecordPlace
     record_id: int
     wrong: int  # detections, at the threshold
     not_found: int
 
 
 class Doubt(NamedTuple):
-    place: Place
+    place: RecordPlace
     split: Split
     suspect: Suspect
     message: str
@@ -160,6 +168,6 @@ class Analysis:
         return f'labelled "{self.names[suspect.labelled]}", but {seen}'
 
 
-def _place(split: Split, record_id: int) -> Place:
+def _place(split: Split, record_id: int) -> RecordPlace:
     file, number = split.dataset.locate(record_id)
-    return Place(split.name, file.path, number, file.index.filename(number))
+    return RecordPlace(split.name, file.path, number, file.index.filename(number))

@@ -14,8 +14,7 @@ from harness.rules.context import LintOptions
 from harness.runs.folder import fine_tuning_flags
 from harness.specs.architectures import architecture_of
 from harness.specs.resizers import round_up
-from harness.storage.files import unused_name
-from harness.storage.urls import is_url
+from harness.storage.files import is_url, unused_name
 from harness.tools.report.result import RunReport
 
 _SIDES = {

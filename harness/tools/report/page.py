@@ -2,6 +2,8 @@
 
 import base64
 import io
+import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +12,99 @@ from PIL import Image
 from harness.evaluation.analysis.confusion import as_matrix
 from harness.evaluation.analysis.errors import Verdict
 from harness.tools.pages import render
-from harness.tools.report import charts, tables
-from harness.tools.report.analysis import Analysis, BadImage, Doubt, Place, Split
-from harness.tools.report.charts import Chart, chart
+from harness.tools.report import text
+from harness.tools.report.analysis import Analysis, BadImage, Doubt, RecordPlace, Split
 from harness.tools.report.result import Report, RunReport
 
+Points = Sequence[tuple[float, float]]
+
+WIDTH, HEIGHT = 420, 230
+LEFT, RIGHT, TOP, BOTTOM = 56, 400, 12, 204
+_FRAME = {
+    "WIDTH": WIDTH,
+    "HEIGHT": HEIGHT,
+    "LEFT": LEFT,
+    "RIGHT": RIGHT,
+    "TOP": TOP,
+    "BOTTOM": BOTTOM,
+}
+
+_MOST_POINTS = 150
+_MOST_DOTS = 30
+_TICKS = 4
 _PICTURE_SIDE, _CLOSE_UP_SIDE = 640, 320
 _CLOSE_UP_CONTEXT = 3  # times the box's longer side
 _DRAWN_DOUBTS, _LISTED_DOUBTS = 12, 200
 _MOST_BOXES, _MOST_CAPTIONS = 100, 12
 
 
-class Box(NamedTuple):
+class Line(NamedTuple):
+    label: str
+    colour: int
+    points: Points
+    has_dots: bool
+
+
+class Chart(NamedTuple):
+    title: str
+    note: str
+    lines: list[Line]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    marker: float | None  # an upright line
+
+
+def chart(
+    title: str,
+    note: str,
+    series: Mapping[str, Points],
+    marker: float | None = None,
+    *,
+    zooms: bool = False,
+) -> Chart | None:
+    """None if there is nothing to draw. With `zooms`, values far above 0 fill the height."""
+    thinned = {label: _thinned(points) for label, points in series.items()}
+    if not (every := [point for points in thinned.values() for point in points]):
+        return None
+    xs, ys = zip(*every, strict=True)
+    x_ticks = _ticks(0, max(xs))
+    y_ticks = _ticks(min(ys) if zooms and min(ys) > max(ys) / 2 else min(0, *ys), max(ys))
+
+    def across(x: float) -> float:
+        return round(float(np.interp(x, (x_ticks[0], x_ticks[-1]), (LEFT, RIGHT))), 1)
+
+    def up(y: float) -> float:
+        return round(float(np.interp(y, (y_ticks[0], y_ticks[-1]), (BOTTOM, TOP))), 1)
+
+    lines = [
+        Line(label, colour, [(across(x), up(y)) for x, y in points], len(points) <= _MOST_DOTS)
+        for colour, (label, points) in enumerate(thinned.items())
+        if points
+    ]
+    x_labels = [(across(x), f"{x:,.10g}") for x in x_ticks]
+    y_labels = [(up(y), f"{y:.4g}") for y in y_ticks]
+    return Chart(title, note, lines, x_labels, y_labels, None if marker is None else across(marker))
+
+
+def _thinned(points: Points) -> Points:
+    """Means of neighbours, so that a long run's page is small and its loss is readable."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    return [tuple(part.mean(0)) for part in np.array_split(np.array(points), _MOST_POINTS)]
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers, from at most `low` to at least `high`."""
+    if high - low <= 1e-6 * abs(high):
+        low, high = min(low, 0), max(high, 0) or 1
+    least = (high - low) / (_TICKS + 1)
+    unit = 10.0 ** math.floor(math.log10(least))
+    gap = next(unit * n for n in (1, 2, 5, 10) if unit * n >= least * 0.999)
+    first, last = math.floor(low / gap + 1e-6), math.ceil(high / gap - 1e-6)
+    return [n * gap for n in range(first, last + 1)]
+
+
+class DrawnBox(NamedTuple):
     kind: str  # right, wrong or missed
     caption: str
     x: float
@@ -30,12 +113,12 @@ class Box(NamedTuple):
     height: float
 
 
-class Card(NamedTuple):
-    place: Place
+class ImageCard(NamedTuple):
+    place: RecordPlace
     message: str
     jpeg: str  # in base64
     size: tuple[int, int]  # width and height
-    boxes: list[Box]
+    boxes: list[DrawnBox]
 
 
 class Cell(NamedTuple):
@@ -49,8 +132,8 @@ def render_page(report: Report) -> str:
     return render(
         "report/page.html",
         report=report,
-        tables=tables,
-        frame=charts,
+        tables=text,
+        frame=_FRAME,
         compared=[
             chart(
                 "mAP",
@@ -104,7 +187,7 @@ def _matrix(found: Analysis) -> tuple[list[str], list[list[Cell]], int]:
     return names, cells, hidden
 
 
-def _worst(found: Analysis, bad: BadImage) -> Card:
+def _worst(found: Analysis, bad: BadImage) -> ImageCard:
     image, judged = found.evaluation.images[bad.record_id], found.by_image[bad.record_id]
     picture = _picture(found.evaluation, bad.record_id)
     picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
@@ -112,7 +195,7 @@ def _worst(found: Analysis, bad: BadImage) -> Card:
     is_right = (judged.verdicts == Verdict.RIGHT) & (judged.scores >= found.threshold.score)
     detections, truth, size = image.detections, image.truth, picture.size
 
-    def detected(kind: str, rows: np.ndarray) -> list[Box]:
+    def detected(kind: str, rows: np.ndarray) -> list[DrawnBox]:
         return [
             _box(
                 kind,
@@ -129,10 +212,10 @@ def _worst(found: Analysis, bad: BadImage) -> Card:
     ]
     boxes = [*detected("right", is_right), *detected("wrong", is_wrong), *missed]
     message = f"{bad.wrong:,} wrong, {bad.not_found:,} not found"
-    return Card(bad.place, message, _jpeg(picture), size, boxes)
+    return ImageCard(bad.place, message, _jpeg(picture), size, boxes)
 
 
-def _close_up(doubt: Doubt) -> Card:
+def _close_up(doubt: Doubt) -> ImageCard:
     picture = _picture(doubt.split, doubt.suspect.record_id)
     size = np.array(picture.size[::-1])
     corners = np.reshape(doubt.suspect.box, (2, 2)) * size
@@ -143,16 +226,16 @@ def _close_up(doubt: Doubt) -> Card:
     picture = picture.resize((width, height), box=(left, top, right, bottom))
     kind = "wrong" if doubt.suspect.kind == "unlabelled" else "missed"
     box = _box(kind, "", ((corners - start) / sides).ravel(), picture.size)
-    return Card(doubt.place, doubt.message, _jpeg(picture), picture.size, [box])
+    return ImageCard(doubt.place, doubt.message, _jpeg(picture), picture.size, [box])
 
 
 def _picture(split: Split, record_id: int) -> Image.Image:
     return Image.fromarray(split.dataset.pixels(record_id))
 
 
-def _box(kind: str, caption: str, corners: np.ndarray, size: tuple[int, int]) -> Box:
+def _box(kind: str, caption: str, corners: np.ndarray, size: tuple[int, int]) -> DrawnBox:
     top, left, bottom, right = (corners * np.tile(size[::-1], 2)).tolist()
-    return Box(kind, caption, *(round(n, 1) for n in (left, top, right - left, bottom - top)))
+    return DrawnBox(kind, caption, *(round(n, 1) for n in (left, top, right - left, bottom - top)))
 
 
 def _jpeg(picture: Image.Image) -> str:

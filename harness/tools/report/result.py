@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from harness.config import messages
 from harness.config.source import Source
-from harness.evaluation.analysis.threshold import Threshold
+from harness.evaluation.analysis.errors import Threshold
 from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics, headline
 from harness.findings.finding import Finding
 from harness.runs.changes import Difference

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.findings.finding import Finding
-from harness.findings.render import plural, short_path, tally
+from harness.boxes import Floats
+from harness.findings.finding import Finding, tally
 from harness.records.codes import EXPLANATIONS
+from harness.rules.anchor_fit import Coverage, place_boxes
 from harness.specs.resizers import Resizer
+from harness.text import plural, short_path
 from harness.tools.pages import render
-from harness.tools.scan.anchors import Coverage, Floats, describe_coverage, place_boxes
 from harness.tools.scan.previews import preview
-from harness.tools.scan.survey import Split, Survey
-from harness.tools.scan.tables import class_table
+from harness.tools.scan.survey import Survey, SurveyedSplit
+from harness.tools.scan.tables import class_table, describe_coverage
 
 _SEVERITIES = ("error", "warning", "note")
 _PICTURES_PER_CODE = 8
@@ -33,7 +34,7 @@ _COUNT_EDGES = (1, 2, 5, 10, 25, 101)
 _LISTED_SIZES = 7
 
 
-class Card(NamedTuple):
+class RecordCard(NamedTuple):
     place: str
     filename: str
     message: str
@@ -50,7 +51,7 @@ class Section(NamedTuple):
     summary: str
     advice: str
     general: list[Finding]
-    cards: list[Card]
+    cards: list[RecordCard]
     rows: list[Finding]  # the records that have no card
     left_out: int
 
@@ -61,7 +62,7 @@ class Bar(NamedTuple):
     marked: int = 0  # of the total
 
 
-class Chart(NamedTuple):
+class Histogram(NamedTuple):
     title: str
     note: str
     bars: list[Bar]
@@ -108,7 +109,7 @@ def _sections(survey: Survey) -> list[Section]:
     return sections
 
 
-def _samples(survey: Survey) -> list[Card]:
+def _samples(survey: Survey) -> list[RecordCard]:
     """Boxes in the wrong place break no rule, so a person should see a few."""
     cards = []
     for split in survey.splits:
@@ -122,7 +123,7 @@ def _samples(survey: Survey) -> list[Card]:
     return cards
 
 
-def _card(survey: Survey, path: str, number: int, message: str) -> Card:
+def _card(survey: Survey, path: str, number: int, message: str) -> RecordCard:
     file = survey.files[path]
     reader = next(reader for reader in survey.plan.readers if path in reader.paths)
     drawn = preview(file.frame(number), reader.label_map, longest_side=_THUMBNAIL_SIDE)
@@ -131,10 +132,12 @@ def _card(survey: Survey, path: str, number: int, message: str) -> Card:
         drawn.picture.save(output := io.BytesIO(), "JPEG", quality=85)
         picture = base64.b64encode(output.getvalue()).decode()
     place = f"{short_path(path)}, record {number}"
-    return Card(place, file.index.filename(number), message, picture, drawn.caveat if drawn else "")
+    return RecordCard(
+        place, file.index.filename(number), message, picture, drawn.caveat if drawn else ""
+    )
 
 
-def _size_charts(splits: Sequence[Split]) -> list[Chart]:
+def _size_charts(splits: Sequence[SurveyedSplit]) -> list[Histogram]:
     datasets = [split.dataset for split in splits]
     sizes = sum((Counter(dataset.sizes) for dataset in datasets), Counter[tuple[int, int]]())
     if not sizes:
@@ -144,8 +147,8 @@ def _size_charts(splits: Sequence[Split]) -> list[Chart]:
         bars.append(Bar(f"{len(sizes) - len(bars):,} others", others))
     counts = np.concatenate([dataset.records["box_count"][dataset.usable] for dataset in datasets])
     charts = [
-        Chart("Image sizes", "width x height, in pixels", bars),
-        Chart("Boxes per image", "images", _binned(counts, _COUNT_EDGES, _COUNTS)),
+        Histogram("Image sizes", "width x height, in pixels", bars),
+        Histogram("Boxes per image", "images", _binned(counts, _COUNT_EDGES, _COUNTS)),
     ]
     placed = [place_boxes(dataset, Resizer()) for dataset in datasets if dataset.box_count]
     if not placed:
@@ -156,12 +159,12 @@ def _size_charts(splits: Sequence[Split]) -> list[Chart]:
     note = "side of a square of equal area, in stored pixels"
     return [
         *charts,
-        Chart("Box sizes", note, _by_side(np.sqrt(widths * heights))),
-        Chart("Box shapes", "width to height", shapes),
+        Histogram("Box sizes", note, _by_side(np.sqrt(widths * heights))),
+        Histogram("Box shapes", "width to height", shapes),
     ]
 
 
-def _anchor_charts(found: Coverage, names: dict[int, str]) -> list[Chart]:
+def _anchor_charts(found: Coverage, names: dict[int, str]) -> list[Histogram]:
     sides, classes, unmatched = found.placed.sides, found.placed.classes, found.unmatched
     missed = {bar.label: bar.total for bar in _by_side(sides[unmatched])}
     by_size = [bar._replace(marked=missed[bar.label]) for bar in _by_side(sides)]
@@ -169,8 +172,8 @@ def _anchor_charts(found: Coverage, names: dict[int, str]) -> list[Chart]:
     worst = sorted(totals, key=lambda number: -misses[number] / totals[number])[: len(by_size)]
     by_class = [Bar(names.get(n, f"class {n}"), totals[n], misses[n]) for n in worst]
     return [
-        Chart("By size", "pixels after resizing; the unmatched are in red", by_size),
-        Chart("By class", "the worst first; the unmatched are in red", by_class),
+        Histogram("By size", "pixels after resizing; the unmatched are in red", by_size),
+        Histogram("By class", "the worst first; the unmatched are in red", by_class),
     ]
 
 

@@ -10,7 +10,10 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 
 from harness.config.label_map import LabelMap
-from harness.drawing.pictures import draw_boxes
+from harness.findings.fault import errors_among
+from harness.images.decoding import check_pixels, decode
+from harness.images.drawing import draw_boxes
+from harness.images.orientation import turn_boxes, turn_pixels, turn_points
 from harness.records.example import (
     IMAGE_KEY,
     LABEL_KEY,
@@ -26,10 +29,7 @@ from harness.records.example import (
     stored_boxes,
     stored_values,
 )
-from harness.records.fault import errors_among
 from harness.records.framing import Frame
-from harness.records.images import check_pixels, decode
-from harness.records.orientation import turn_boxes, turn_pixels, turn_points
 from harness.specs.resizers import Resizer
 from harness.structures import Instances
 

@@ -6,18 +6,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from harness.findings.fault import Fault
 from harness.findings.finding import Finding
-from harness.findings.render import plural
 from harness.findings.reporter import SILENT, Reporter
 from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
-from harness.records.fault import Fault
 from harness.records.index import NO_LABEL, NO_TEXT
 from harness.records.labels import ANY_CLASS
 from harness.records.masks import MaskKind, is_its_box, masks_are_boxes
 from harness.records.overlap import training_twins
-from harness.tools.scan.plans import Reader, ScanPlan
-from harness.tools.scan.reading import read_files
+from harness.text import plural
+from harness.tools.scan.reading import Reader, ScanPlan, read_files
 from harness.tools.scan.whole_file import SharedFault, shared_faults
 
 _UNREAD = ("record-corrupt", "record-truncated", "record-not-example")
@@ -36,13 +35,13 @@ class ScanReport:
 
 
 @dataclass(frozen=True)
-class Split:
+class SurveyedSplit:
     reader: Reader
     dataset: Dataset
     names: dict[int, str]
 
     @classmethod
-    def of(cls, reader: Reader, files: list[RecordFile]) -> "Split":
+    def of(cls, reader: Reader, files: list[RecordFile]) -> "SurveyedSplit":
         label_map, num_classes = reader.label_map, reader.num_classes
         if label_map:
             names, num_classes = label_map.names, num_classes or label_map.highest_id
@@ -67,7 +66,7 @@ class Split:
 class Survey:
     plan: ScanPlan
     files: dict[str, RecordFile] = field(default_factory=dict)
-    splits: list[Split] = field(default_factory=list)
+    splits: list[SurveyedSplit] = field(default_factory=list)
     general: list[Finding] = field(default_factory=list)  # about no one record
     shared: list[SharedFault] = field(default_factory=list)
     single: list[Finding] = field(default_factory=list)  # of records, and not part of a shared one
@@ -93,7 +92,7 @@ def take_survey(plan: ScanPlan, workers: int | None = None, reporter: Reporter =
     survey = Survey(plan, files, general=plan.findings + refusals)
     for reader in plan.readers:
         if readable := [files[path] for path in reader.paths if path in files]:
-            survey.splits.append(Split.of(reader, readable))
+            survey.splits.append(SurveyedSplit.of(reader, readable))
 
     by_file: dict[str | None, dict[Finding, None]] = defaultdict(dict)
     for split in survey.splits:
@@ -123,7 +122,7 @@ def _usual_keypoints(files: Sequence[RecordFile]) -> int:
     return int(values[records.argmax()]) if len(values) else int(counts.any())
 
 
-def _also_trained_on(split: Split, first: Split) -> Iterator[tuple[int, Fault]]:
+def _also_trained_on(split: SurveyedSplit, first: SurveyedSplit) -> Iterator[tuple[int, Fault]]:
     if split is first or first.reader.name != "train":
         return
     train = first.dataset
@@ -145,7 +144,7 @@ def _without_outlines(dataset: Dataset) -> Iterator[Finding]:
         yield masks_are_boxes(count, dataset.files[0].path)
 
 
-def _without_boxes(split: Split) -> Iterator[Finding]:
+def _without_boxes(split: SurveyedSplit) -> Iterator[Finding]:
     dataset, name = split.dataset, split.reader.name
     if not dataset.box_count and dataset.usable.all():  # Otherwise the faults say why.
         yield Finding(

@@ -1,4 +1,4 @@
-"""Tables as text: a scan's boxes by class, and one record's features."""
+"""A scan as text: its boxes by class, how well the anchors fit them, and one record's features."""
 
 import json
 import os
@@ -7,10 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from rich.cells import cell_len
 
-from harness.findings.render import printable
-from harness.tools.scan.survey import Split, Survey, is_made_up
+from harness.rules.anchor_fit import Coverage
+from harness.text import printable
+from harness.tools.scan.survey import Survey, SurveyedSplit, is_made_up
 
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
 _MOST_COLUMNS = 4
@@ -62,7 +64,7 @@ def class_table(survey: Survey) -> ClassTable:
     return ClassTable.of(names, counts)
 
 
-def _counts(split: Split) -> dict[str, Counter[int]]:
+def _counts(split: SurveyedSplit) -> dict[str, Counter[int]]:
     """A column for a config's reader. For a few named files, one each, with shards together."""
     files = split.dataset.files
     columns = [_SHARD_NUMBER.sub("", os.path.basename(file.path)) for file in files]
@@ -119,3 +121,16 @@ def _cell(value: Any) -> str:
         return f"{text[:_LONGEST_VALUE]}... ({len(text):,} characters)"
     # Quotes show the spaces that make one class name differ from another.
     return json.dumps(text, ensure_ascii=False) if text != text.strip() or not text else text
+
+
+def describe_coverage(found: Coverage) -> str:
+    unmatched = found.unmatched
+    text = (
+        f"{unmatched.mean():.1%} of the training boxes ({unmatched.sum():,} of {len(unmatched):,}) "
+        f"match no anchor at IoU {found.threshold:.2g}."
+    )
+    if not unmatched.any():
+        return text
+    fate = "Each gets only its nearest anchor" if found.is_forced else "They are not learned"
+    side = np.median(found.placed.sides[unmatched])
+    return f"{text} {fate}. Their median size is {side:.0f} pixels after resizing."

@@ -39,7 +39,7 @@ _MOST_MISFITS = 0.05
 _BOX_CODES = ("box-not-normalized", "box-inverted", "box-out-of-range")
 
 
-class Reading(NamedTuple):
+class BoxReading(NamedTuple):
     """One way in which a converter may have written boxes, and the way back."""
 
     mistake: str
@@ -47,35 +47,35 @@ class Reading(NamedTuple):
     undo: Callable[[float, float, float, float, float], Box]  # corners, then width over height
 
 
-AS_WRITTEN = Reading("", "", lambda y0, x0, y1, x1, _: (y0, x0, y1, x1))
+AS_WRITTEN = BoxReading("", "", lambda y0, x0, y1, x1, _: (y0, x0, y1, x1))
 _BY_NAME = "read the columns by name"
 _READINGS = [
-    Reading("x and y are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (x0, y0, x1, y1)),
-    Reading("xmin and xmax are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (y0, x1, y1, x0)),
-    Reading("ymin and ymax are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (y1, x0, y0, x1)),
-    Reading("min and max are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (y1, x1, y0, x0)),
-    Reading(
+    BoxReading("x and y are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (x0, y0, x1, y1)),
+    BoxReading("xmin and xmax are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (y0, x1, y1, x0)),
+    BoxReading("ymin and ymax are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (y1, x0, y0, x1)),
+    BoxReading("min and max are swapped", _BY_NAME, lambda y0, x0, y1, x1, _: (y1, x1, y0, x0)),
+    BoxReading(
         "the ymin and xmax columns are swapped",
         _BY_NAME,
         lambda y0, x0, y1, x1, _: (x1, x0, y1, y0),
     ),
-    Reading(
+    BoxReading(
         "the xmin and ymax columns are swapped",
         _BY_NAME,
         lambda y0, x0, y1, x1, _: (y0, y1, x0, x1),
     ),
-    Reading(
+    BoxReading(
         "xmax and ymax hold a width and a height, as in COCO",
         "write x + width and y + height",
         lambda y, x, h, w, _: (y, x, y + h, x + w),
     ),
-    Reading(
+    BoxReading(
         "the four numbers are a centre, a width and a height, as in YOLO",
         "write the centre less and plus half the size",
         lambda y, x, h, w, _: (y - h / 2, x - w / 2, y + h / 2, x + w / 2),
     ),
 ]
-WRONG_SIDES = Reading(
+WRONG_SIDES = BoxReading(
     "x was divided by the height and y by the width, so the two are swapped",
     "divide x by the width and y by the height",
     lambda y0, x0, y1, x1, aspect: (y0 * aspect, x0 / aspect, y1 * aspect, x1 / aspect),
@@ -87,7 +87,9 @@ class BoxMistake(NamedTuple):
     records: list[int]  # those that show it
     among: int  # how many records have boxes
     in_pixels: bool
-    readings: list[Reading]  # the best fits: none, one, or several that the boxes cannot tell apart
+    readings: list[
+        BoxReading
+    ]  # the best fits: none, one, or several that the boxes cannot tell apart
 
 
 class SharedFault(NamedTuple):
@@ -198,7 +200,7 @@ def _ids(
     yield SharedFault(summary, members, len(members) >= _eligible(file, is_about_boxes=True))
 
 
-def reread(box: Box, height: int, width: int, reading: Reading, *, in_pixels: bool) -> Box:
+def reread(box: Box, height: int, width: int, reading: BoxReading, *, in_pixels: bool) -> Box:
     box = reading.undo(*box, width / height)
     return in_fractions(box, height, width) if in_pixels else box
 
@@ -239,7 +241,7 @@ def _sample(file: RecordFile, numbers: Sequence[int]) -> list[tuple[Box, int, in
     return sample
 
 
-def _best_readings(sample: list[tuple[Box, int, int]], *, in_pixels: bool) -> list[Reading]:
+def _best_readings(sample: list[tuple[Box, int, int]], *, in_pixels: bool) -> list[BoxReading]:
     misfits = {
         reading: sum(not is_plausible(reread(*row, reading, in_pixels=in_pixels)) for row in sample)
         for reading in [AS_WRITTEN, *_READINGS, *([] if in_pixels else [WRONG_SIDES])]

@@ -1,7 +1,6 @@
 import pytest
 
-from harness.evaluation.analysis.curves import precision_recall
-from harness.evaluation.metrics.pascal import rank
+from harness.evaluation.metrics.pascal import precision_recall, rank
 from tests.evaluation.support import NAMES, A, B, C, D, image
 
 

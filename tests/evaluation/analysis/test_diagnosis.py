@@ -4,7 +4,7 @@ import pytest
 
 from harness.evaluation.analysis.diagnosis import diagnose
 from harness.evaluation.metrics.names import MAP, TOTAL_LOSS
-from harness.findings.evaluation_codes import EVALUATION
+from harness.findings.explanations import EVALUATION
 from tests.evaluation.support import NAMES, A, B, C, D, image
 from tests.support import small_config
 

@@ -2,9 +2,15 @@
 
 import pytest
 
-from harness.evaluation.analysis.errors import Judged, Verdict, error_costs, judge
+from harness.evaluation.analysis.errors import (
+    Judged,
+    Verdict,
+    at_score,
+    best_threshold,
+    error_costs,
+    judge,
+)
 from harness.evaluation.analysis.suspects import find_suspects
-from harness.evaluation.analysis.threshold import at_score, best_threshold
 from harness.evaluation.metrics.coco import CocoScorer
 from tests.evaluation.support import MAP_50, A, B, C, D, image, random_images
 

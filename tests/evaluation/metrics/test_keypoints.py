@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 from harness.config.schema import message_class
 from harness.evaluation.metrics.keypoints import keypoint_metrics
 from harness.evaluation.metrics.scored_image import ScoredImage
-from harness.specs.keypoints import KeypointSet
+from harness.specs.architectures.base import KeypointSet
 from harness.structures import Detections, Instances
 from tests.evaluation.support import grid
 

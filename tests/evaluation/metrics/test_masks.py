@@ -9,9 +9,9 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from harness.drawing.masks import pasted
-from harness.evaluation.metrics.masks import match_masks
-from harness.evaluation.metrics.scoring import score
+from harness.evaluation.metrics.coco import match_masks
+from harness.evaluation.result import score
+from harness.images.masks import pasted
 from harness.specs.resizers import FixedShape
 from tests.evaluation.support import NAMES, grid, image, random_images
 from tests.support import small_config

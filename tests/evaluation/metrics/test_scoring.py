@@ -7,7 +7,7 @@ from harness.evaluation.metrics.names import (
     headline,
     metric_lines,
 )
-from harness.evaluation.metrics.scoring import score, tag_names
+from harness.evaluation.result import score, tag_names
 from tests.evaluation.support import NAMES, A, B, image
 from tests.support import small_config
 

@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 
 from benchmarks.placer import place, without_xla_kernel
-from harness.inputs.batch import Batch
+from harness.inputs.preprocess import Batch
 from harness.models.architectures.center_net import maps
-from harness.models.architectures.center_net.head import Head
 from harness.models.architectures.center_net.keypoints import KeypointMaps
+from harness.models.architectures.center_net.maps import Head
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, LayerOptions, LayerStore, Mode
 from harness.structures import Instances

@@ -9,7 +9,7 @@ from harness.inputs.preprocess import Preprocessor
 from harness.models.architectures.faster_rcnn.first_stage import BalancedSampler, is_used
 from harness.models.architectures.faster_rcnn.second_stage import crop_features
 from harness.models.build import build_model
-from harness.models.heads.per_map import RawOutputs
+from harness.models.heads import RawOutputs
 from harness.models.layers import INFERENCE, Mode
 from tests.model_blocks import FASTER_RCNN_C4, FASTER_RCNN_FPN
 from tests.support import one_box, small_config

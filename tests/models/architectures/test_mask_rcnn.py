@@ -10,7 +10,7 @@ from benchmarks.placer import place
 from harness.models.architectures.faster_rcnn.first_stage import Proposals
 from harness.models.architectures.faster_rcnn.mask_stage import build_mask_stage
 from harness.models.layers import INFERENCE, LayerOptions, LayerStore, Mode
-from harness.models.ops.resized_conv import resized_conv
+from harness.models.ops.convolutions import resized_conv
 from harness.specs.architectures import architecture_of
 from harness.structures import Instances
 from tests.masks import HEAD, MASK_RCNN

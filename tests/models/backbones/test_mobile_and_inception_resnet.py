@@ -5,11 +5,10 @@ import json
 import pytest
 import tensorflow as tf
 
-from harness.models.backbones import build_backbone
-from harness.models.backbones.base import BackboneOptions, run
+from harness.models.backbones import BackboneOptions, build_backbone, run
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, LayerOptions, LayerStore
-from harness.models.weights.stored import StoredWeights
+from harness.models.weights.readers import StoredWeights
 from harness.models.weights.tf2_keys import names_by_key
 from harness.specs.backbones import EXTRACTORS
 from tests.model_blocks import PLAIN_SSD
@@ -35,7 +34,7 @@ def test_the_other_mobilenet_v3_is_named(tmp_path):
 def test_each_mobiledet_gives_model_gardens_maps(variant):
     garden = pytest.importorskip("official.vision.modeling.backbones.mobiledet")
     store, extractor = LayerStore(LayerOptions()), EXTRACTORS[f"ssd_mobiledet_{variant.lower()}"]
-    backbone = build_backbone(BackboneOptions(extractor=extractor, store=store, idle_store=store))
+    backbone = build_backbone(BackboneOptions(extractor=extractor, store=store, unused_store=store))
     images = tf.random.stateless_uniform([1, 64, 64, 3], (0, 0))
     run(backbone, images, INFERENCE)
     theirs = garden.MobileDet(f"MobileDet{variant}", norm_epsilon=0.01)
@@ -66,7 +65,7 @@ def test_keras_keys_lead_to_inception_resnets_layers_in_the_order_of_their_numbe
         LayerStore(LayerOptions()),
         EXTRACTORS["faster_rcnn_inception_resnet_v2_keras"],
     )
-    build_backbone(BackboneOptions(extractor=extractor, store=store, idle_store=store))
+    build_backbone(BackboneOptions(extractor=extractor, store=store, unused_store=store))
     norms = [name for name in store._layers if name.endswith("/BatchNorm")]
     ours = {row["name"]: names.get(row["key"]) for row in rows}
     assert len(norms) == 204

@@ -7,10 +7,9 @@ import pytest
 import tensorflow as tf
 
 import harness
-from harness.config.checkpoint_index import Kind, checkpoint_kind
+from harness.config.checkpoint_kinds import Kind, checkpoint_kind
 from harness.inputs.preprocess import Preprocessor
-from harness.models.backbones import build_backbone
-from harness.models.backbones.base import BackboneOptions, run
+from harness.models.backbones import BackboneOptions, build_backbone, run
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, LayerOptions, LayerStore, Mode
 from harness.specs.backbones import EXTRACTORS, IMAGENET_SCALE, FeatureMap
@@ -36,7 +35,7 @@ def garden():
 def bare(name, **options):
     store = LayerStore(LayerOptions(**options))
     extractor = with_backbone(EXTRACTORS["ssd_mobilenet_v2_fpn_keras"], name)
-    backbone = build_backbone(BackboneOptions(extractor=extractor, store=store, idle_store=store))
+    backbone = build_backbone(BackboneOptions(extractor=extractor, store=store, unused_store=store))
     return extractor.backbone, store, backbone
 
 

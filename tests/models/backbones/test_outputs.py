@@ -1,8 +1,7 @@
 import pytest
 import tensorflow as tf
 
-from harness.models.backbones import build_backbone
-from harness.models.backbones.base import BackboneOptions, run
+from harness.models.backbones import BackboneOptions, build_backbone, run
 from harness.models.layers import INFERENCE, LayerOptions, LayerStore
 from harness.specs.backbones import EXTRACTORS, Extractor, FeatureMap
 
@@ -27,7 +26,7 @@ class ShapesOnly(LayerStore):
 def test_a_backbone_gives_the_maps_that_it_declares(name):
     spec, store = BACKBONES[name], ShapesOnly(LayerOptions())
     options = BackboneOptions(
-        extractor=Extractor("ssd", spec, "fpn"), store=store, idle_store=store
+        extractor=Extractor("ssd", spec, "fpn"), store=store, unused_store=store
     )
     maps = run(build_backbone(options), tf.zeros([1, SIDE, SIDE, 3]), INFERENCE)
     built = {tap: FeatureMap(SIDE / one.shape[1], one.shape[3]) for tap, one in maps.items()}

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.models.architectures.ssd.loss import HardExampleMiner, SsdLoss
+from harness.models.architectures.ssd.detector import HardExampleMiner, SsdLoss
 from harness.models.detector import label_doubt
-from harness.models.heads.per_map import RawOutputs
+from harness.models.heads import RawOutputs
 from harness.models.layers import Mode
 from harness.models.ops.boxes import IGNORED, NEGATIVE, ArgMaxMatcher, BoxCoder
 from harness.models.ops.losses import half_squared, huber, sigmoid_focal, softmax

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness.config.checkpoint_index import OBJECT_GRAPH_KEY
+from harness.config.checkpoint_kinds import OBJECT_GRAPH_KEY
 from harness.findings.finding import HarnessError
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_fine_tuning

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.config.checkpoint_index import PROGRESS_KEY, PROVENANCE_KEY, TF1_KEY
+from harness.config.checkpoint_kinds import PROGRESS_KEY, PROVENANCE_KEY, TF1_KEY
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.rules import engine

@@ -9,11 +9,11 @@ import tensorflow as tf
 import tf_keras
 from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from harness.config.checkpoint_index import OBJECT_GRAPH_KEY
+from harness.config.checkpoint_kinds import OBJECT_GRAPH_KEY
 from harness.config.document import parse
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation
-from harness.models.weights.stored import StoredWeights
+from harness.models.weights.readers import StoredWeights
 from harness.rules import engine
 from harness.specs.backbones import EXTRACTORS
 from tests.models.weights.test_weights import refusal, tuned, write

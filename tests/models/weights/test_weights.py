@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import save_file
 
-from harness.config.checkpoint_index import PROGRESS_KEY, TF1_KEY
+from harness.config.checkpoint_kinds import PROGRESS_KEY, TF1_KEY
 from harness.findings.finding import HarnessError
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_evaluation, load_for_fine_tuning

@@ -8,7 +8,7 @@ import pytest
 from harness.findings.finding import errors_in
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_fine_tuning
-from harness.models.weights.stored import StoredWeights
+from harness.models.weights.readers import StoredWeights
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from tests.support import SHARED, cases, codes, needs_shared, read_table

@@ -3,9 +3,9 @@
 import json
 from typing import NamedTuple
 
+from tests.annotations.writers import put
 from tests.records.support import TEXT, as_json, boxes_of, picture, read_back
 from tests.support import encode
-from tests.tools.pack.writers import put
 
 WIDTH, HEIGHT = 80, 40
 CLASSES = ["cat", "chien âgé"]

@@ -4,7 +4,7 @@ import pytest
 
 import harness
 from harness.config.label_map import read_label_map
-from harness.records.images import decode
+from harness.images.decoding import decode
 from tests.records.support import LABEL, picture, read_back, with_orientation
 from tests.support import encode, run
 from tests.tools.pack.support import (

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import harness
-from harness.records.images import decode
+from harness.images.decoding import decode
 from tests.records.support import (
     LABEL,
     MISTAKES,

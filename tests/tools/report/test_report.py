@@ -6,8 +6,7 @@ import pytest
 import harness
 from harness.evaluation.metrics.names import MAP
 from harness.runs.changes import side_by_side
-from harness.tools.report.charts import chart
-from harness.tools.report.page import render_page
+from harness.tools.report.page import chart, render_page
 from harness.tools.report.text import report_lines
 from tests.compatibility.support import unpack_format_1
 from tests.support import codes, one_box, run, small_config

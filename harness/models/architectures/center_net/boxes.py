@@ -6,8 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from harness.models.architectures.center_net import maps
-from harness.models.architectures.center_net.head import Head
-from harness.models.architectures.center_net.maps import FocalLoss, Term
+from harness.models.architectures.center_net.maps import FocalLoss, Head, Term
 from harness.models.layers import Mode
 from harness.structures import Instances
 

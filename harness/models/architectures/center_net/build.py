@@ -9,17 +9,15 @@ from harness.config import messages
 from harness.config.schema import Message
 from harness.models.architectures.center_net.boxes import BoxTask, CentreTask
 from harness.models.architectures.center_net.detector import CenterNet
-from harness.models.architectures.center_net.head import Head
 from harness.models.architectures.center_net.keypoints import KeypointTask
-from harness.models.architectures.center_net.maps import FocalLoss
-from harness.models.backbones import build_backbone
-from harness.models.backbones.base import BackboneOptions
+from harness.models.architectures.center_net.maps import FocalLoss, Head
+from harness.models.backbones import BackboneOptions, build_backbone
 from harness.models.detector import PARTS
 from harness.models.layers import LayerOptions, LayerStore
-from harness.models.necks.upsampling import Deconvolution, UpsamplingPyramid
+from harness.models.necks import Deconvolution, UpsamplingPyramid
 from harness.models.ops.postprocess import Postprocessor, build_postprocessor
+from harness.specs.architectures.base import KeypointSet, layer_name
 from harness.specs.architectures.center_net import CenterNetSpec
-from harness.specs.keypoints import KeypointSet, layer_name
 
 _HIDDEN = [(256, 3)]  # a head's layers, unless the config lists them
 
@@ -31,7 +29,7 @@ def build(spec: CenterNetSpec, options: LayerOptions, *, timm: bool) -> CenterNe
     backbone = BackboneOptions(
         extractor=extractor,
         store=stores["backbone"],
-        idle_store=stores["idle"],
+        unused_store=stores["unused_layers"],
         multiplier=config.feature_extractor.depth_multiplier if is_scaled else 1.0,
     )
     heads = _Heads(stores["predictor"], spec)

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from harness.inputs.batch import Batch
+from harness.inputs.preprocess import Batch
 from harness.models.architectures.center_net import maps
 from harness.models.architectures.center_net.boxes import BoxTask, CentreTask, label_doubt
 from harness.models.architectures.center_net.keypoints import KeypointMaps, KeypointTask
 from harness.models.architectures.center_net.maps import Term
-from harness.models.backbones.base import Backbone, run
+from harness.models.backbones import Backbone, run
 from harness.models.detector import Assessment, Detector
 from harness.models.layers import INFERENCE, Mode
 from harness.models.ops.postprocess import Postprocessor
+from harness.specs.architectures.base import detection_width
 from harness.specs.backbones import Tap
-from harness.specs.keypoints import detection_width
 from harness.structures import Detections, Instances
 
 STRIDE = 4

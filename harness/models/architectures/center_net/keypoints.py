@@ -12,10 +12,9 @@ import tensorflow as tf
 from harness.config import messages
 from harness.models.architectures.center_net import maps
 from harness.models.architectures.center_net.boxes import centres_of
-from harness.models.architectures.center_net.head import Head
-from harness.models.architectures.center_net.maps import FocalLoss, Term
+from harness.models.architectures.center_net.maps import FocalLoss, Head, Term
 from harness.models.layers import Mode
-from harness.specs.keypoints import KeypointSet
+from harness.specs.architectures.base import KeypointSet
 from harness.structures import Instances
 
 _OVERLAP = 0.7  # for the Gaussians' widths, whatever min_box_overlap_iou is

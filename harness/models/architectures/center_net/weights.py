@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from harness.config import messages
-from harness.models.weights.naming import ArchitectureNames, ClassAxis, Layout, Marks, differences
+from harness.models.weights.naming import (
+    ArchitectureNames,
+    ClassAxis,
+    InferredFields,
+    VariableShapes,
+    differences,
+)
 
 _CENTRES = "head/object_center/0/layer_{}"
 
@@ -11,7 +17,7 @@ _CENTRES = "head/object_center/0/layer_{}"
 class CenterNetNames(ArchitectureNames):
     mark = r"(head/object_center|upsampling|deconvolution|hourglass)/.*"
 
-    def predictor_changes(self, stored: Layout, own: Layout) -> Iterator[str]:
+    def predictor_changes(self, stored: VariableShapes, own: VariableShapes) -> Iterator[str]:
         yield from differences(_marks, stored, own)
         if stored.filters(_CENTRES.format(0)) and _tasks(stored) != _tasks(own):
             tasks = " and ".join(f'"{name}" of {count}' for name, count in _tasks(stored).items())
@@ -31,11 +37,11 @@ class CenterNetNames(ArchitectureNames):
 NAMES = CenterNetNames()
 
 
-def _channels(layout: Layout, head: str) -> int | None:
+def _channels(layout: VariableShapes, head: str) -> int | None:
     return layout.filters(head.format(layout.count(head) - 1))
 
 
-def _marks(layout: Layout) -> Marks:
+def _marks(layout: VariableShapes) -> InferredFields:
     if not (count := layout.count(_CENTRES)):
         return {}
     hidden = [_CENTRES.format(number) for number in range(count - 1)]
@@ -48,7 +54,7 @@ def _marks(layout: Layout) -> Marks:
     }
 
 
-def _tasks(layout: Layout) -> dict[str, int | None]:
+def _tasks(layout: VariableShapes) -> dict[str, int | None]:
     """How many keypoints each has."""
     ending = "/keypoint/heatmap/0/layer_0/bias"
     heads = sorted(name.removesuffix(ending) for name in layout.names(f"head/.+{ending}"))

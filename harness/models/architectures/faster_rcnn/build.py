@@ -10,10 +10,9 @@ from harness.models.architectures.faster_rcnn.detector import FasterRcnn
 from harness.models.architectures.faster_rcnn.first_stage import BalancedSampler, FirstStage
 from harness.models.architectures.faster_rcnn.mask_stage import build_mask_stage
 from harness.models.architectures.faster_rcnn.second_stage import SecondStage
-from harness.models.backbones import build_backbone
-from harness.models.backbones.base import Backbone, BackboneOptions, run
+from harness.models.backbones import Backbone, BackboneOptions, build_backbone, run
 from harness.models.detector import PARTS, padded_to
-from harness.models.heads.per_map import PerMapPredictor, PerMapShape
+from harness.models.heads import PerMapPredictor, PerMapShape
 from harness.models.layers import (
     ConvStyle,
     Layer,
@@ -26,14 +25,14 @@ from harness.models.layers import (
     dropout,
     max_pool,
 )
-from harness.models.necks.fpn import FeaturePyramid
+from harness.models.necks import FeaturePyramid
 from harness.models.ops.anchors import build_anchors
 from harness.models.ops.losses import build_class_loss
 from harness.models.ops.postprocess import Postprocessor, build_postprocessor
 from harness.specs.architectures.faster_rcnn import FasterRcnnSpec
 from harness.specs.backbones import Extractor
 
-Features = Callable[[tf.Tensor, Mode], list[tf.Tensor]]
+FeatureMaps = Callable[[tf.Tensor, Mode], list[tf.Tensor]]
 
 _DENSE_UNITS = 1024
 
@@ -47,7 +46,7 @@ def build(spec: FasterRcnnSpec, options: LayerOptions, *, timm: bool) -> FasterR
     backbone_options = BackboneOptions(
         extractor=extractor,
         store=stores["backbone"],
-        idle_store=stores["idle"],
+        unused_store=stores["unused_layers"],
         override=style if has_fpn and block.override_base_feature_extractor_hyperparams else None,
         atrous=spec.is_atrous,
         synchronized=has_fpn and block.conv_hyperparams.HasField("sync_batch_norm"),
@@ -77,7 +76,7 @@ def build(spec: FasterRcnnSpec, options: LayerOptions, *, timm: bool) -> FasterR
     )
 
 
-def _split_parts(backbone: Backbone) -> tuple[Features, Layer]:
+def _split_parts(backbone: Backbone) -> tuple[FeatureMaps, Layer]:
     """The backbone runs on the image up to its last level, and that level on each crop."""
     *early, last = backbone.values()
     return lambda images, mode: [chain(*early)(images, mode)], last
@@ -85,7 +84,7 @@ def _split_parts(backbone: Backbone) -> tuple[Features, Layer]:
 
 def _pyramid_parts(
     backbone: Backbone, pyramid: FeaturePyramid, stride: int, store: LayerStore, style: ConvStyle
-) -> tuple[Features, Layer]:
+) -> tuple[FeatureMaps, Layer]:
     def features(images: tf.Tensor, mode: Mode) -> list[tf.Tensor]:
         return pyramid(run(backbone, padded_to(images, stride), mode), mode)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from harness.inputs.batch import Batch
+from harness.inputs.preprocess import Batch
 from harness.models.architectures.faster_rcnn.first_stage import CODER, FirstStage, Proposals
 from harness.models.architectures.faster_rcnn.mask_stage import MASK_LOSS, MaskStage, of_class
 from harness.models.architectures.faster_rcnn.second_stage import BoxOutputs, SecondStage
@@ -20,9 +20,9 @@ from harness.models.detector import (
     image_by_image,
     label_doubt,
 )
-from harness.models.heads.per_map import RawOutputs
+from harness.models.heads import RawOutputs
 from harness.models.layers import INFERENCE, Mode
-from harness.models.ops.candidates import candidate_outputs, slot_scores
+from harness.models.ops.postprocess import candidate_outputs, slot_scores
 from harness.structures import Detections, Instances
 
 

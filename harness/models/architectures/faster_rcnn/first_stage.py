@@ -7,7 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from harness.models.detector import corner_scale
-from harness.models.heads.per_map import PerMapPredictor, RawOutputs
+from harness.models.heads import PerMapPredictor, RawOutputs
 from harness.models.layers import Layer, Mode
 from harness.models.ops.anchors import Anchors
 from harness.models.ops.boxes import NEGATIVE, ArgMaxMatcher, BoxCoder, matched, pairwise_iou

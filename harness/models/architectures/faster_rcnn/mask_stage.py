@@ -12,8 +12,8 @@ from harness.models.architectures.faster_rcnn.second_stage import match_proposal
 from harness.models.detector import corner_scale
 from harness.models.layers import ConvStyle, Layer, LayerStore, Mode, chain, conv_style
 from harness.models.ops.boxes import matched
+from harness.models.ops.convolutions import resized_conv
 from harness.models.ops.losses import summed
-from harness.models.ops.resized_conv import resized_conv
 from harness.specs.architectures.faster_rcnn import FasterRcnnSpec
 from harness.structures import Instances
 

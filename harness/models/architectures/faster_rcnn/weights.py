@@ -7,8 +7,8 @@ from harness.config import messages
 from harness.models.weights.naming import (
     ArchitectureNames,
     ClassAxis,
-    Layout,
-    Marks,
+    InferredFields,
+    VariableShapes,
     anchor_changes,
     backbone_names,
     differences,
@@ -25,7 +25,7 @@ class FasterRcnnNames(ArchitectureNames):
         (r"Mask(Conv(?:_\d+)?)", r"SecondStageBoxPredictor/\1"),
     )
 
-    def predictor_changes(self, stored: Layout, own: Layout) -> Iterator[str]:
+    def predictor_changes(self, stored: VariableShapes, own: VariableShapes) -> Iterator[str]:
         slots = stored.filters("ClassPredictor_dense")
         if slots and slots != own.filters("ClassPredictor_dense"):
             yield f"set num_classes: {slots - 1}"
@@ -60,7 +60,7 @@ class FasterRcnnNames(ArchitectureNames):
 NAMES = FasterRcnnNames()
 
 
-def _marks(layout: Layout) -> Marks:
+def _marks(layout: VariableShapes) -> InferredFields:
     boxes = layout.filters("BoxEncodingPredictor_dense")
     has_classes = (layout.filters("ClassPredictor_dense") or 0) > 2  # With one, both look alike.
     mask_convs = 1 + layout.count("MaskConv_{}", start=1) if layout.filters("MaskConv") else 0

@@ -6,16 +6,11 @@ from typing import Any
 
 from harness.config import messages
 from harness.config.schema import active, chosen, enum_name
-from harness.models.architectures.ssd.detector import Ssd
-from harness.models.architectures.ssd.loss import HardExampleMiner, SsdLoss
-from harness.models.backbones import build_backbone
-from harness.models.backbones.base import BackboneOptions
-from harness.models.heads.per_map import PerMapPredictor, PerMapShape
-from harness.models.heads.shared import SharedPredictor, SharedShape
+from harness.models.architectures.ssd.detector import HardExampleMiner, Ssd, SsdLoss
+from harness.models.backbones import BackboneOptions, build_backbone
+from harness.models.heads import PerMapPredictor, PerMapShape, SharedPredictor, SharedShape
 from harness.models.layers import LayerOptions, LayerStore, conv_style
-from harness.models.necks.bifpn import BiFpn
-from harness.models.necks.extra_maps import ExtraMaps
-from harness.models.necks.fpn import FeaturePyramid
+from harness.models.necks import BiFpn, ExtraMaps, FeaturePyramid
 from harness.models.ops.anchors import build_anchors
 from harness.models.ops.boxes import ArgMaxMatcher, BoxCoder
 from harness.models.ops.losses import build_class_loss, half_squared, huber
@@ -33,13 +28,13 @@ def build(spec: SsdSpec, options: LayerOptions, *, timm: bool) -> Ssd:
         "backbone": LayerStore(padded if extractor.backbone.takes_freeze_batchnorm else options),
         "neck": LayerStore(padded),
         "predictor": LayerStore(plain),
-        "idle": LayerStore(options),
+        "unused_layers": LayerStore(options),
     }
     overrides = features.override_base_feature_extractor_hyperparams
     backbone = BackboneOptions(
         extractor=extractor,
         store=stores["backbone"],
-        idle_store=stores["idle"],
+        unused_store=stores["unused_layers"],
         override=conv_style(features.conv_hyperparams, extractor) if overrides else None,
         multiplier=features.depth_multiplier,
         min_depth=features.min_depth if extractor.takes_depth_multiplier else 1,

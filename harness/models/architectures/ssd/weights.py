@@ -8,8 +8,8 @@ from harness.models.weights.naming import (
     PER_MAP_BOX_HEAD,
     ArchitectureNames,
     ClassAxis,
-    Layout,
-    Marks,
+    InferredFields,
+    VariableShapes,
     anchor_changes,
     anchors_per_cell,
     differences,
@@ -29,7 +29,7 @@ class SsdNames(ArchitectureNames):
         (r"(.*)_conv", r"\1"),
     )
 
-    def predictor_changes(self, stored: Layout, own: Layout) -> Iterator[str]:
+    def predictor_changes(self, stored: VariableShapes, own: VariableShapes) -> Iterator[str]:
         if (kind := _predictor_kind(stored)) != _predictor_kind(own):
             if kind:
                 yield f"set box_predictor to a {kind}"
@@ -50,19 +50,19 @@ class SsdNames(ArchitectureNames):
 NAMES = SsdNames()
 
 
-def _predictor_kind(layout: Layout) -> str | None:
+def _predictor_kind(layout: VariableShapes) -> str | None:
     if layout.filters(PER_MAP_BOX_HEAD.format(0)):
         return "convolutional_box_predictor"
     return "weight_shared_convolutional_box_predictor" if layout.filters("BoxPredictor") else None
 
 
-def _class_slots(layout: Layout) -> int | None:
+def _class_slots(layout: VariableShapes) -> int | None:
     scores = layout.filters("ConvolutionalClassHead_0/ClassPredictor", "ClassPredictor")
     anchors = anchors_per_cell(layout)
     return scores // anchors[0] if scores and anchors and anchors[0] else None
 
 
-def _marks(layout: Layout) -> Marks:
+def _marks(layout: VariableShapes) -> InferredFields:
     if layout.filters(head := PER_MAP_BOX_HEAD.format(0)):
         extra = {*layout.names(r"(SharedConvolutions|BoxPredictor)_0/Conv2d_\w+/(kernel|weights)")}
         return {

@@ -1,0 +1,313 @@
+"""A source's classes: joining their spellings, numbering them, or holding them to a label map."""
+
+import itertools
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from harness.annotations.samples import AnnotationSet, Object, Place
+from harness.config.label_map import LabelMap
+from harness.config.syntax import quote
+from harness.findings.finding import Finding, HarnessError, stop
+from harness.records.labels import spelling, unknown_text
+from harness.text import plural, short_path
+
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\u00ad]")
+# Case is often all that parts shorter names: letters in OCR, K and k in chess, Co and CO.
+_FEWEST_LETTERS = 3
+LABEL_MAP_NAME = "label_map.pbtxt"
+
+_ONLY_CLASS = "object"
+_PLACEHOLDER = re.compile(
+    r"_*(background|bg|none|null|nan|n/a|undefined|unlabell?ed|dont ?care|ignored?)_*|#.*[!?]|#n/a",
+    re.IGNORECASE,
+)
+_SCORE = re.compile(r"0?[.,]\d+")
+_HINTED_CLASSES = 20  # Each hint searches the whole label map.
+_LISTED_CLASSES = 10
+
+
+def tidied(name: str) -> str:
+    """The same for names that look the same."""
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).split())
+
+
+def same_name(name: str) -> str:
+    """The same for names that can only be one."""
+    name = tidied(name)
+    return name.lower() if sum(map(str.isalpha, name)) >= _FEWEST_LETTERS else name
+
+
+def _similar_name(name: str) -> str:
+    """The same for names that may be one, such as 1 and 1.0, or stop_sign and stop sign."""
+    name = re.sub(r"(?<=\d)\.0+$", "", spelling(tidied(name))).strip(".,;:") or name
+    return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W_])", "", name)
+
+
+def join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
+    """Renames each spelling to the label map's, the source's declared one, or the commonest."""
+    counts, places = _uses(annotations)
+    listed = label_map.ids if label_map else {}
+    renamed = {}
+    for names in _grouped([*listed, *annotations.classes, *counts]).values():
+        known = [name for name in names if name in listed]
+        declared = [name for name in names if name in annotations.classes]
+        targets = known or declared or [max(names, key=lambda n: (counts[n], n == tidied(n)))]
+        for name in (name for name in names if name not in listed):
+            # A source that declares both RBC and rbc may mean two classes.
+            fits = [target for target in targets if tidied(target) == tidied(name)] or targets
+            is_one = len({listed.get(target, tidied(target)) for target in fits}) == 1
+            if is_one and fits[0] != name:
+                renamed[name] = fits[0]
+    if not renamed:
+        return
+    for sample in annotations.samples:
+        sample.objects = [i._replace(name=renamed.get(i.name, i.name)) for i in sample.objects]
+    for name, target in renamed.items():
+        if name in annotations.classes:
+            annotations.classes.setdefault(target, annotations.classes.pop(name))
+        if name in annotations.keypoints:
+            points = [*annotations.keypoints.get(target, []), *annotations.keypoints.pop(name)]
+            annotations.keypoints[target] = list(dict.fromkeys(points))
+        if counts[name]:
+            message = f'"{name}" ({plural(counts[name], "box")}) is packed as "{target}"'
+            message += f", from which it differs only in {_difference(name, target)}"
+            remedy = "or: to keep them apart, give a --label_map that lists both"
+            annotations.findings.append(places[name].assumed(message, remedy))
+
+
+def refuse_similar_names(annotations: AnnotationSet) -> None:
+    """Raises HarnessError for names that may be one class or two."""
+    counts, places = _uses(annotations)
+    firsts: dict[str, str] = {}
+    errors = []
+    for name in counts:
+        if (first := firsts.setdefault(_similar_name(name), name)) != name:
+            both = " and ".join(f'"{n}" ({plural(counts[n], "box")})' for n in (first, name))
+            remedies = (
+                "fix: if they are one class, spell it one way",
+                "or: if they are two, give a --label_map that lists both",
+            )
+            message = f"{both} may be one class or two"
+            errors.append(places[name].finding("error", "class-names-alike", message, *remedies))
+    if errors:
+        raise HarnessError(*errors)
+
+
+def _uses(annotations: AnnotationSet) -> tuple[Counter[str], dict[str, Place]]:
+    """How many boxes each name has, and where its first is."""
+    counts, places = Counter[str](), dict[str, Place]()
+    for item in (item for sample in annotations.samples for item in sample.objects):
+        counts[item.name] += 1
+        places.setdefault(item.name, item.place)
+    return counts, places
+
+
+def _grouped(names: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name in dict.fromkeys(names):
+        groups[same_name(name)].append(name)
+    return groups
+
+
+def _difference(name: str, other: str) -> str:
+    if tidied(name) != tidied(other):
+        return "letter case"
+    is_form = unicodedata.normalize("NFC", name) == unicodedata.normalize("NFC", other)
+    return "Unicode form" if is_form else "spacing"
+
+
+def is_placeholder(name: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(name))
+
+
+def complete_classes(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
+    """Adds the classes and keypoints that are used and not declared."""
+    _name_the_nameless(annotations, label_map)
+    join_spellings(annotations, label_map)
+    points = {name: dict.fromkeys(names) for name, names in annotations.keypoints.items()}
+    for item in _objects(annotations):
+        annotations.classes.setdefault(item.name, None)
+        for point in item.keypoints:
+            points.setdefault(item.name, {}).setdefault(point.name)
+    annotations.keypoints = {name: list(names) for name, names in points.items()}
+
+
+def _objects(annotations: AnnotationSet) -> Iterator[Object]:
+    return (item for sample in annotations.samples for item in sample.objects)
+
+
+def _name_the_nameless(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
+    if not (first := next((item for item in _objects(annotations) if not item.name), None)):
+        return
+    if any(item.name for item in _objects(annotations)) or len(annotations.classes) > 1:
+        for sample in annotations.samples:
+            for item in sample.objects:
+                if not item.name:
+                    message, remedy = "this box has no class", "give it one, or remove it"
+                    sample.findings.append(item.place.invalid(message, remedy))
+            sample.objects = [item for item in sample.objects if item.name]
+        return
+    known = list(label_map.names.values() if label_map else annotations.classes)
+    name = known[0] if len(known) == 1 else _ONLY_CLASS
+    for sample in annotations.samples:
+        sample.objects = [item._replace(name=name) for item in sample.objects]
+    message = f'no box has a class, so all are packed as one, "{name}"'
+    remedy = "or: to call it something else, give a --label_map of one class"
+    annotations.findings.append(first.place.assumed(message, remedy))
+
+
+def keep_classes(
+    annotations: AnnotationSet, wanted: Sequence[str], label_map: LabelMap | None, source: str
+) -> Counter[str]:
+    """Takes out the other classes' boxes, and gives how many each had. Every image stays."""
+    known = list(dict.fromkeys([*annotations.classes, *(label_map.ids if label_map else [])]))
+    chosen = list(
+        dict.fromkeys(_class_called(name, known, source) for name in _split(wanted, known))
+    )
+    # A label map may have two names for one class.
+    ids = {label_map.ids.get(name) for name in chosen} - {None} if label_map else set()
+    kept = {*chosen, *(name for name in known if label_map and label_map.ids.get(name) in ids)}
+    dropped = Counter(item.name for item in _objects(annotations) if item.name not in kept)
+    emptied = 0
+    for sample in annotations.samples:
+        objects = [item for item in sample.objects if item.name in kept]
+        emptied += bool(sample.objects and not objects)
+        sample.objects = objects
+    annotations.classes = {name: None if label_map else n for n, name in enumerate(chosen, 1)}
+    annotations.keypoints = {n: points for n, points in annotations.keypoints.items() if n in kept}
+    annotations.about_ids = []
+    if dropped:
+        listed = _some([f'"{name}" ({count:,})' for name, count in dropped.most_common()])
+        message = f"--classes leaves out {plural(dropped.total(), 'box')}: {listed}"
+        details = [f"packed as background, with no box left: {plural(emptied, 'image')}"] * bool(
+            emptied
+        )
+        finding = Place(source).finding("note", "annotation-unused", message, *details)
+        annotations.findings.append(finding)
+    return dropped
+
+
+def _split(wanted: Sequence[str], known: Sequence[str]) -> Iterator[str]:
+    """Splits each text at its commas, but not at those in a class's own name."""
+    names = set(map(same_name, known))
+    longest = max((name.count(",") for name in names), default=0) + 1
+    for parts in (text.split(",") for text in wanted):
+        while parts:
+            fitting = (n for n in range(longest, 1, -1) if same_name(",".join(parts[:n])) in names)
+            count = next(fitting, 1)
+            if (name := ",".join(parts[:count])).strip():
+                yield name
+            parts = parts[count:]
+
+
+def _class_called(name: str, known: Sequence[str], source: str) -> str:
+    if name in known or name.strip() in known:
+        return name if name in known else name.strip()
+    if len(alike := [other for other in known if same_name(other) == same_name(name)]) == 1:
+        return alike[0]
+    message = f'--classes names "{name.strip()}", which is not a class of these annotations'
+    names = _some([f'"{other}"' for other in alike or known]) or "none"
+    raise stop("label-unknown-text", message, f"fix: choose from {names}", file=source)
+
+
+def new_label_map(annotations: AnnotationSet, *, with_keypoints: bool) -> LabelMap:
+    """With the source's own ids if it has them, and else in alphabetical order."""
+    ids = {name: number for name, number in annotations.classes.items() if number is not None}
+    if len(set(ids.values())) < len(annotations.classes):
+        in_order = sorted(annotations.classes, key=lambda name: (spelling(name), name))
+        ids = {name: number for number, name in enumerate(in_order, 1)}
+    names = dict(sorted((number, name) for name, number in ids.items()))
+    columns = itertools.count()  # The classes share one range.
+    keypoints = {
+        number: [(next(columns), point) for point in annotations.keypoints[name]]
+        for number, name in names.items()
+        if with_keypoints and annotations.keypoints.get(name)
+    }
+    return LabelMap(ids, names, keypoints)
+
+
+def keypoint_columns(label_map: LabelMap) -> dict[int, dict[str, int]]:
+    """By class id and name."""
+    return {
+        number: {name: column for column, name in points if column >= 0}
+        for number, points in label_map.keypoints.items()
+    }
+
+
+def label_map_text(label_map: LabelMap) -> str:
+    lines = []
+    for number, name in label_map.names.items():
+        lines += ["item {", f"  id: {number}", f"  name: {_quoted(name)}"]
+        for column, point in label_map.keypoints.get(number, []):
+            lines.append(f"  keypoints {{ id: {column} label: {_quoted(point)} }}")
+        lines.append("}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _quoted(name: str) -> str:
+    return re.sub(r"[\0-\x1f]", lambda control: f"\\{ord(control[0]):03o}", quote(name))
+
+
+def check_classes(annotations: AnnotationSet, label_map: LabelMap, path: str) -> None:
+    """Gives an error to each sample that the label map does not cover."""
+    counts = Counter(item.name for item in _objects(annotations))
+    missing = [name for name in counts if not label_map.ids.get(name)]
+    unknown = {name: f'class "{name}" is not in the label map' for name in missing}
+    unknown |= {name: unknown_text(name, label_map) for name in missing[:_HINTED_CLASSES]}
+    remedy = f"correct the name, add it to {short_path(path)}, or give another --label_map"
+    columns = keypoint_columns(label_map)
+    for sample in annotations.samples:
+        for item in sample.objects:
+            if item.name in unknown:
+                message = f"{unknown[item.name]}; it has {plural(counts[item.name], 'box')} in all"
+                finding = item.place.finding(
+                    "error", "label-unknown-text", message, f"fix: {remedy}"
+                )
+                sample.findings.append(finding)
+                continue
+            known = columns.get(label_map.ids[item.name], {})
+            if point := next((p.name for p in item.keypoints if p.name not in known), None):
+                message = f'the label map gives "{item.name}" no keypoint "{point}"'
+                sample.findings.append(item.place.invalid(message, remedy))
+
+
+def doubtful_classes(annotations: AnnotationSet, label_map: LabelMap) -> Iterator[Finding]:
+    places: dict[str, Place] = {}
+    for item in _objects(annotations):
+        if label_map.ids.get(item.name):
+            places.setdefault(item.name, item.place)
+    if score := next(filter(_SCORE.fullmatch, places), None):
+        message = f'"{score}" looks like a confidence, but is packed as a class to be learned'
+        advice = "fix: check which column or field holds the class"
+        yield places[score].assumed(message, advice, severity="warning")
+    for name, place in places.items():
+        if is_placeholder(name):
+            message = f'"{name}" looks like a placeholder, but is packed as a class to be learned'
+            advice = "fix: if it is none, remove its boxes; an image with no box is background"
+            yield place.assumed(message, advice, severity="warning")
+
+
+def about_ids(annotations: AnnotationSet, given: LabelMap | None, source: str) -> list[Finding]:
+    """How the ids in the records differ from the source's."""
+    declared, place = annotations.classes, Place(source)
+    if given:
+        moved = [
+            f'"{name}" is {given.ids[name]}, not {number}'
+            for name, number in declared.items()
+            if number and given.ids.get(name, number) != number
+        ]
+        message = f"the label map's ids are followed, so {_some(moved)}"
+        return [place.assumed(message)] if moved else []
+    used = {item.name for item in _objects(annotations)}
+    unused = [f'"{name}"' for name in declared if is_placeholder(name) and name not in used]
+    message = (
+        f"{_some(unused)} has no box and looks like a placeholder, but keeps its id as a class"
+    )
+    return annotations.about_ids + ([place.assumed(message)] if unused else [])
+
+
+def _some(texts: list[str]) -> str:
+    more = f", and {len(texts) - _LISTED_CLASSES:,} more" if len(texts) > _LISTED_CLASSES else ""
+    return ", ".join(texts[:_LISTED_CLASSES]) + more

@@ -1,0 +1,57 @@
+"""The formats that can be read. Each is a module, and a row here."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from harness.annotations.formats import (
+    coco,
+    cvat,
+    kitti,
+    label_studio,
+    labelme,
+    png_masks,
+    table,
+    voc,
+    yolo,
+)
+from harness.annotations.request import Request
+from harness.annotations.samples import AnnotationSet
+
+FormatName = Literal[
+    "voc", "coco", "yolo", "csv", "cvat", "labelme", "label_studio", "kitti", "png_masks"
+]
+
+
+class AnnotationFormat(NamedTuple):
+    title: str
+    suffixes: tuple[str, ...]
+    looks_like: Callable[[str], bool]  # given the start of a file
+    read: Callable[[Sequence[Path], Request], AnnotationSet]
+    is_one_file: bool = False  # A file is a whole data set, so its reader is given only one.
+    folders_first: bool = False  # A folder defines a split before a list of its name does.
+
+
+# Of several in one folder, the first is read.
+FORMATS: dict[FormatName, AnnotationFormat] = {
+    "voc": AnnotationFormat("Pascal VOC", (".xml",), voc.looks_like, voc.read),
+    "coco": AnnotationFormat("COCO JSON", (".json",), coco.looks_like, coco.read, is_one_file=True),
+    "yolo": AnnotationFormat(
+        "YOLO text", (".txt", ".yaml", ".yml"), yolo.looks_like, yolo.read, folders_first=True
+    ),
+    "csv": AnnotationFormat(
+        "CSV", (".csv", ".tsv"), table.looks_like, table.read, is_one_file=True
+    ),
+    "cvat": AnnotationFormat("CVAT XML", (".xml",), cvat.looks_like, cvat.read, is_one_file=True),
+    "labelme": AnnotationFormat("LabelMe JSON", (".json",), labelme.looks_like, labelme.read),
+    "label_studio": AnnotationFormat(
+        "Label Studio JSON",
+        (".json",),
+        label_studio.looks_like,
+        label_studio.read,
+        is_one_file=True,
+    ),
+    "kitti": AnnotationFormat("KITTI", (".txt",), kitti.looks_like, kitti.read),
+    # Masks lie beside other annotations too, so they are the source only where nothing else is.
+    "png_masks": AnnotationFormat("PNG masks", png_masks.SUFFIXES, lambda _: False, png_masks.read),
+}

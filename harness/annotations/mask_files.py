@@ -1,0 +1,166 @@
+"""Masks that are image files: whose each one is, and what its pixels say."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+from harness.annotations.folders import folded, telling_name, words_of
+from harness.annotations.outlines import Bitmap, Runs
+from harness.annotations.photographs import MASK_WORD, Pictures, masked_stem
+from harness.annotations.request import Request
+from harness.records.example import Box
+
+_VOID, _VOID_COLOUR = 255, 0xE0E0C0  # VOC draws a band of this around each object.
+_MOST_IDS = 64  # Beside values up to this, 255 is void. Beside higher ones, it is one more shade.
+_TRIMAP_BACKGROUND = 2
+_NUMBERED = re.compile(r"(.+)[-_. ]\d+")
+
+
+class Labels(NamedTuple):
+    """A mask file's pixels."""
+
+    values: NDArray[np.int64]  # 0 is background; a colour is 0xRRGGBB
+    colours: dict[int, int]  # of each value, if the file has a palette or is in colour
+    is_in_colour: bool = False
+
+
+class Region(NamedTuple):
+    value: int
+    top: int
+    left: int
+    pixels: Bitmap  # within its box
+
+    @property
+    def box(self) -> Box:
+        height, width = self.pixels.shape
+        return self.top, self.left, self.top + height, self.left + width
+
+    def pieces(self) -> Iterator["Region"]:
+        """Its parts that do not touch."""
+        from scipy import ndimage  # which is slow to import
+
+        for piece in regions_of(ndimage.label(self.pixels, np.ones((3, 3)))[0]):
+            yield Region(self.value, self.top + piece.top, self.left + piece.left, piece.pixels)
+
+
+def regions_of(values: NDArray[np.int64]) -> Iterator[Region]:
+    """All the pixels of each value but 0."""
+    from scipy import ndimage
+
+    present = np.union1d(values, [0])
+    numbers = np.searchsorted(present, values)
+    for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
+        pixels = numbers[rows, columns] == number
+        yield Region(int(present[number]), rows.start, columns.start, pixels)
+
+
+def as_runs(regions: Iterable[Region], size: tuple[int, ...]) -> Runs:
+    whole = np.zeros(size, np.uint8, order="F")
+    for region in regions:
+        top, left, bottom, right = map(int, region.box)
+        whole[top:bottom, left:right] |= region.pixels
+    return Runs(coco_mask.encode(whole)["counts"].decode(), size[0], size[1])
+
+
+def read_labels(path: Path) -> Labels:
+    """Raises ValueError with a message for the user."""
+    try:
+        with Image.open(path) as image:
+            is_jpeg, palette = (
+                image.format == "JPEG",
+                image.getpalette() if image.mode == "P" else [],
+            )
+            is_plain = len(image.getbands()) == 1
+            pixels = np.asarray(image if is_plain else image.convert("RGBA")).astype(np.int64)
+    except Exception:  # Pillow's readers raise all kinds on damaged bytes.
+        raise ValueError("it cannot be decoded") from None
+    if not is_plain:
+        (red, green, blue), alpha = np.moveaxis(pixels[..., :3], 2, 0), pixels[..., 3]
+        colour = red << 16 | green << 8 | blue
+        if alpha.min() < alpha.max() and len(np.unique(colour[alpha > 0])) == 1:
+            pixels = alpha
+        elif is_jpeg or ((red == green) & (green == blue)).all():
+            pixels = pixels[..., :3].max(2) * (alpha > 0)
+        else:
+            values = np.where((colour == _VOID_COLOUR) | (alpha == 0), 0, colour)
+            return Labels(values, {v: v for v in np.unique(values).tolist()}, is_in_colour=True)
+    rgb = np.reshape(palette or [], (-1, 3)) @ [2**16, 2**8, 1]
+    colours = dict(enumerate(rgb.astype(int).tolist()))
+    present = np.unique(pixels).tolist()
+    if is_jpeg or (not colours and _has_soft_edges(pixels, present)):
+        pixels = (pixels > _VOID // 2) * _VOID
+    elif "trimap" in folded(path.parent.name) and set(present) <= {1, 2, 3}:
+        pixels = (pixels != _TRIMAP_BACKGROUND) * 1  # Oxford Pets: 1 is the animal, 3 its edge.
+    elif colours.get(_VOID) == _VOID_COLOUR or (
+        present[-1] == _VOID and present[1:] and 0 < present[-2] <= _MOST_IDS
+    ):
+        pixels = np.where(pixels == _VOID, 0, pixels)
+    return Labels(pixels, colours)
+
+
+def _has_soft_edges(pixels: NDArray[np.int64], present: list[int]) -> bool:
+    """A black and white mask that was resized has many greys, and none that fills an area."""
+    if present[-1] != _VOID or len(present) < 4:
+        return False
+    corner = pixels[:-1, :-1]
+    is_grey = (corner > 0) & (corner < _VOID)
+    is_filled = (corner == pixels[1:, :-1]) & (corner == pixels[:-1, 1:])
+    return bool(4 * (is_grey & is_filled).sum() < is_grey.sum())
+
+
+def all_masks(request: Request) -> list[Path]:
+    """Those around the source, and those among the images if they lie elsewhere."""
+    masks = request.images.pictures.masks
+    if request.images.root is not request.root:
+        masks = [*Pictures(request.root).masks, *masks]
+    return list({os.path.abspath(mask): mask for mask in masks}.values())
+
+
+def kind_of(mask: Path, request: Request) -> str:
+    """ "objects" or "classes", where its folders or its name say what the values stand for."""
+    own = folded(mask.stem).replace(masked_stem(mask), "")
+    names = " ".join([*request.root.names_above(mask), own])
+    if re.search(r"object|inst(ance|\b)|panoptic", names):
+        return "objects"
+    return "classes" if re.search(r"class|semantic", names) else ""
+
+
+class MaskFiles:
+    """Pairs masks with photographs, by the rule for annotations: each has one, or none."""
+
+    def __init__(self, masks: Iterable[Path], request: Request) -> None:
+        self._request = request
+        self.of: dict[Path, list[Path]] = defaultdict(list)
+        self.strays: dict[Path, list[Path]] = {}  # with the photographs that they could be of
+        for mask in masks:
+            if len(found := self._photographs(mask)) == 1:
+                self.of[found[0].absolute()].append(mask)
+            else:
+                self.strays[mask] = found
+
+    def _photographs(self, mask: Path) -> list[Path]:
+        """It may be a.png, a_mask.png, one object's a_1.png, or lie in a folder a."""
+        root, stem = self._request.root, masked_stem(mask)
+        folders = [_without_mask_words(name) for name in root.names_above(mask)]
+        numbered = _NUMBERED.fullmatch(stem)
+        stems = [folded(mask.stem), stem, *(numbered.groups() if numbered else [])]
+        for name in dict.fromkeys([*stems, *reversed(root.names_above(mask)[-2:])]):
+            # It is looked up as an annotation file in its place would be.
+            stand_in = root.path.joinpath(*folders, f"{name}.xml")
+            if found := self._request.images.find(name, stand_in):
+                return found
+        return []
+
+
+def _without_mask_words(folder: str) -> str:
+    return "_".join(
+        word for word in words_of(telling_name(folder)) if not MASK_WORD.fullmatch(word)
+    )

@@ -1,0 +1,201 @@
+"""Telling a data set's photographs from the masks and previews that lie among them."""
+
+import os
+import re
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from harness.annotations.folders import (
+    ANNOTATION_WORD,
+    Folder,
+    folded,
+    holds_photographs,
+    is_image,
+    split_kind,
+    telling_name,
+    words_of,
+)
+
+MASK_WORD = re.compile(
+    r".*masks?|trimaps?|panoptic|(stuff)?segm?s?|segmentation(s|(class|object).*)?|semantics?"
+    r"|instances?|inst|gt(fine|coarse)?|ground|truth|groundtruth|mattes?|pixelmaps?|labelids"
+)
+# As in a_mask.png, a_seg_2.png and mask_a.png.
+_MARK = r"(?:masks?|segm?|segmentation|gt|labels?|trimap|instances?|inst|matte)"
+_MASK_NAME = re.compile(rf"(.+?)(?:[-_. ]{_MARK})+(?:[-_. ]?\d+)?|{_MARK}[-_. ](.+)")
+_PREVIEW_WORD = r"previews?|thumb(?:nail)?s?|overlays?|viz|\w*visuali[sz](?:ations?|ed)"
+_PREVIEW_NAME = re.compile(rf"(.+)[-_. ](?:{_PREVIEW_WORD})")
+_SAMPLED_FILES = 3
+_MOST_COLOURS = 2**12
+_FEW_VALUES = 32
+_LEAST_FLAT = 0.75
+_JPEG_NOISE = 24
+
+ImageGroup = tuple[str, str, bool]  # a folder, a suffix, and whether the files are named as masks
+
+
+class Pictures:
+    """Every image file under a folder. Names cast doubt on a file, and its pixels settle it.
+
+    Files of one folder and suffix are judged together, so that few are opened.
+    """
+
+    def __init__(self, root: Folder) -> None:
+        self._root = root
+        self._batches: dict[ImageGroup, list[Path]] = defaultdict(list)
+        self._homes: dict[str, set[ImageGroup]] = defaultdict(set)
+        self._verdicts: dict[ImageGroup, bool] = {}
+        shared: dict[ImageGroup, ImageGroup] = {}  # One tuple serves all its files.
+        for path in filter(is_image, root.files):
+            stem = folded(path.stem)
+            batch = shared.setdefault(batch := _batch_of(path), batch)
+            self._batches[batch].append(path)
+            self._homes[stem].add(batch)
+        self.photographs: list[Path] = []
+        self.masks: list[Path] = []
+        self.previews: list[Path] = []
+        # Only their pixels speak against these, so an annotation may name one in full.
+        self.doubtful: set[Path] = set()
+        self._sort()
+
+    def is_filed_as_photograph(self, path: Path) -> bool:
+        """Whether it lies under a folder called images, or the like."""
+        return any(map(holds_photographs, self._root.names_above(path)))
+
+    def may_be_mask(self, path: Path) -> bool:
+        """Of a photograph: its pixels are like a mask's, and its folder does not say otherwise."""
+        return not self.is_filed_as_photograph(path) and self._are_masks(_batch_of(path))
+
+    def _sort(self) -> None:
+        doubled = self._beside_another_suffix()
+        for batch, paths in self._batches.items():
+            folders = self._folders(batch)
+            is_named = batch[2] and any(masked_stem(path) in self._homes for path in paths)
+            is_suspect = is_named or any(map(_may_hold_masks, folders))
+            if (is_suspect or batch in doubled) and self._are_masks(batch):
+                self.masks += paths
+                self.doubtful.update([] if is_suspect else paths)
+            elif (kind := self._kind_by_folder(folders, paths)) == "masks":
+                self.masks += paths
+            else:
+                for path in paths:
+                    named = _PREVIEW_NAME.fullmatch(folded(path.stem))
+                    is_preview = kind or (named and named[1] in self._homes)
+                    (self.previews if is_preview else self.photographs).append(path)
+        order = {path: number for number, path in enumerate(self._root.files)}
+        self.photographs.sort(key=order.__getitem__)
+
+    def _beside_another_suffix(self) -> set[ImageGroup]:
+        """Those with a namesake of another suffix that is a photograph, as a.png has in a.jpg."""
+        doubled: set[ImageGroup] = set()
+        for batches in self._homes.values():
+            if len({batch[1] for batch in batches}) > 1:
+                usual = {b for b in batches if any(map(holds_photographs, self._folders(b)))}
+                # A drawing in images/ is not the mask of its coloured copy in some other folder.
+                for doubted, others in ((usual, usual), (batches - usual, batches)):
+                    real = {batch[1] for batch in others if not self._are_masks(batch)}
+                    doubled.update(batch for batch in doubted if real - {batch[1]})
+        return doubled
+
+    def _folders(self, batch: ImageGroup) -> list[str]:
+        return self._root.names_above(self._batches[batch][0])
+
+    def _are_masks(self, batch: ImageGroup) -> bool:
+        if batch not in self._verdicts:
+            paths = self._batches[batch]
+            sampled = paths[:: -(-len(paths) // _SAMPLED_FILES)]
+            self._verdicts[batch] = 2 * sum(map(looks_like_mask, sampled)) > len(sampled)
+        return self._verdicts[batch]
+
+    def _kind_by_folder(self, folders: list[str], paths: list[Path]) -> str:
+        """ "masks" or "previews" where a folder's name says so, whatever the pixels are."""
+        for depth, folder in enumerate(folders):
+            words = [word for word in words_of(telling_name(folder)) if not split_kind(word)]
+            holds_a_set = any(map(holds_photographs, folders[depth + 1 :]))
+            if words and re.fullmatch(_PREVIEW_WORD, words[-1]):
+                kind = "previews"
+            elif words and words != ["mask"] and all(map(MASK_WORD.fullmatch, words)):
+                kind = "" if holds_a_set else "masks"  # A folder "mask" is often a class of faces.
+            else:
+                continue
+            # A class of that name has annotations in such a folder too.
+            if kind and not any((folder, folded(p.stem)) in self._annotated for p in paths):
+                return kind
+        if _is_among_annotations(folders) and any(folded(p.stem) in self._outside for p in paths):
+            return "previews"
+        return ""
+
+    @cached_property
+    def _annotated(self) -> set[tuple[str, str]]:
+        """The stem of each file that is no image, with each folder above it."""
+        others = (path for path in self._root.files if not is_image(path))
+        return {(f, folded(path.stem)) for path in others for f in self._root.names_above(path)}
+
+    @cached_property
+    def _outside(self) -> set[str]:
+        """The stems in folders that are called folders of images."""
+        return {
+            folded(path.stem)
+            for batch, paths in self._batches.items()
+            if any(map(holds_photographs, folders := self._folders(batch)))
+            and not any(map(_may_hold_masks, folders))
+            for path in paths
+        }
+
+
+def _batch_of(path: Path) -> ImageGroup:
+    return os.path.dirname(path), path.suffix.lower(), bool(_MASK_NAME.fullmatch(folded(path.stem)))
+
+
+def _may_hold_masks(folder: str) -> bool:
+    return any(MASK_WORD.fullmatch(w) or ANNOTATION_WORD.fullmatch(w) for w in words_of(folder))
+
+
+def _is_among_annotations(folders: list[str]) -> bool:
+    for folder in reversed(folders):
+        if holds_photographs(folder):
+            return False
+        if ANNOTATION_WORD.fullmatch(folder):
+            return True
+    return False
+
+
+def masked_stem(mask: Path) -> str:
+    """The stem of the image that a mask is named after: "a" for a_mask.png."""
+    named = _MASK_NAME.fullmatch(stem := folded(mask.stem))
+    return named[1] or named[2] if named else stem
+
+
+def is_mask_file(path: Path) -> bool:
+    """For a file outside the data set's folder, which has no others to be judged with."""
+    is_named = _MASK_NAME.fullmatch(folded(path.stem)) or _may_hold_masks(folded(path.parent.name))
+    return bool(is_named) and looks_like_mask(path)
+
+
+def looks_like_mask(path: Path) -> bool:
+    """Whether it has flat areas of a few values: grey, from a palette, or colours on black."""
+    try:
+        with Image.open(path) as image:
+            if image.format == "JPEG":
+                image.draft("RGB", (256, 256))
+                grey = np.asarray(image.convert("L"))
+                is_light = grey > 255 - _JPEG_NOISE
+                return bool(is_light.any() and (is_light | (grey < _JPEG_NOISE)).mean() > 0.95)
+            if len(image.getbands()) > 2:
+                colours = image.convert("RGB").getcolors(_MOST_COLOURS) or []
+                values = {tuple(np.ravel(colour)) for _, colour in colours}
+                if (0, 0, 0) not in values and (not values or any(len({*v}) > 1 for v in values)):
+                    return False
+            pixels = np.atleast_3d(np.asarray(image))
+    except Exception:  # Pillow's readers raise all kinds. Packing it will say what is wrong.
+        return False
+    is_flat = (pixels[1:, 1:] == pixels[:-1, :-1]).all(2)
+    if not is_flat.size or is_flat.mean() < _LEAST_FLAT:
+        return False
+    # A scan of a small thing on black is flat too, but has many shades where it is not black.
+    is_lit = pixels[1:, 1:].any(2)
+    return bool(len(np.unique(pixels)) <= _FEW_VALUES or is_flat[is_lit].mean() >= 0.5)

@@ -1,0 +1,210 @@
+"""Finding out which format a source is in, and reading the wanted split of it."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.annotations.box_masks import add_png_masks
+from harness.annotations.classes import complete_classes, keep_classes, refuse_similar_names
+from harness.annotations.conventions import LARGEST_FRACTION
+from harness.annotations.files import start_of
+from harness.annotations.folders import Folder, is_image
+from harness.annotations.formats import FORMATS, AnnotationFormat, FormatName, foreign, png_masks
+from harness.annotations.image_lookup import find_images, one_for_each_image, unannotated
+from harness.annotations.remarks import gathered, inconsistent
+from harness.annotations.request import Request
+from harness.annotations.samples import AnnotationSet, Place, Sample
+from harness.annotations.splits import Splits, choose_file
+from harness.findings.fault import identify
+from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.text import plural, short_path
+
+_SNIFFED_FILES = 200  # of each suffix
+_LISTED_KINDS = 8
+_TITLES = ", ".join(format.title for format in FORMATS.values())
+_TINY = inconsistent(
+    "this image's boxes look like fractions, but the others' are pixels, so it is read as pixels",
+    "write pixels throughout",
+)
+
+
+@dataclass
+class Reading:
+    """The samples to pack, and what there is to say of the rest."""
+
+    title: str  # of the format
+    annotations: AnnotationSet
+    splits: list[str]  # that could have been chosen
+    omitted: Counter[str]
+
+
+def read_source(
+    request: Request, split: str | None, name: FormatName | None, classes: Sequence[str]
+) -> Reading:
+    notes: list[Finding] = []
+    format, files = _identify(request, name, notes)
+    try:
+        if format.is_one_file:
+            annotations, split = _read_one_of(files, format, request, split, notes)
+        else:
+            annotations = format.read(files, request)
+    except HarnessError as error:  # The notes may show that the wrong files were read.
+        raise HarnessError(*notes, *error.findings) from None
+    annotations.findings += notes
+    complete_classes(annotations, request.label_map)
+    if not (classes or request.label_map):  # Either says which names are classes.
+        refuse_similar_names(annotations)
+    everyone = annotations.samples
+    wanting = [s for s in everyone if s.name and not s.image and not _has_no_image(s)]
+    find_images(wanting, request.images, is_set=format.is_one_file)
+
+    splits, names = Splits(annotations, request, format), []
+    chosen = splits.choose(split) if split else everyone
+    if not split and (
+        request.path.is_dir() or annotations.split_paths or any(s.split for s in chosen)
+    ):
+        names = splits.names()
+        splits.notice_overlaps()
+        if annotations.split_paths and request.path.is_file():
+            splits.notice_the_unlisted()
+    in_others = len({sample for sample in everyone if sample.name} - set(chosen))
+    annotations.samples = one_for_each_image(chosen)
+    _notice_fractions(annotations)
+    if request.outlines:
+        add_png_masks(annotations.samples, request)
+    dropped = Counter[str]()
+    if classes:
+        dropped = keep_classes(annotations, classes, request.label_map, str(request.path))
+    remarks, omitted = gathered([annotations.remarks, *(s.remarks for s in annotations.samples)])
+    bare, count = unannotated(annotations.samples, everyone, request.images)
+    annotations.findings += [*splits.findings, *remarks, *bare]
+    omitted.update({"unannotated image": count, "out-of-split image": in_others})
+    omitted["other-class box"] = dropped.total()
+    return Reading(format.title, annotations, names, +omitted)
+
+
+def _has_no_image(sample: Sample) -> bool:
+    return any(finding.code == "image-missing" for finding in errors_in(sample.findings))
+
+
+def _read_one_of(
+    files: Sequence[Path],
+    format: AnnotationFormat,
+    request: Request,
+    split: str | None,
+    notes: list[Finding],
+) -> tuple[AnnotationSet, str | None]:
+    """With the other splits' files too, for their classes and to see if they share images."""
+    files = [file for file in files if _kind_of(file) == format] or files
+    file, named, others = choose_file(files, request, split, notes)
+    annotations = format.read([file], request)
+    if not any(sample.split for sample in annotations.samples):
+        for sample in annotations.samples:
+            sample.split = named
+        split = named or split
+    has_ids = any(annotations.classes.values())
+    for other, its_split in others.items():
+        with contextlib.suppress(HarnessError):  # Its faults show when it is packed itself.
+            found = format.read([other], replace(request, outlines=None, is_other_split=True))
+            for sample in found.samples if split else []:
+                sample.split = its_split
+                annotations.samples.append(sample)
+            annotations.classes |= {} if has_ids else found.classes
+            annotations.keypoints = found.keypoints | annotations.keypoints
+    return annotations, split
+
+
+def _kind_of(path: Path) -> AnnotationFormat | foreign.Foreign | None:
+    start, suffix = start_of(path) if path.is_file() else "", path.suffix.lower()
+    formats = sorted(FORMATS.values(), key=lambda format: suffix not in format.suffixes)
+    return foreign.recognize(start) or next((f for f in formats if f.looks_like(start)), None)
+
+
+def _identify(
+    request: Request, name: FormatName | None, notes: list[Finding]
+) -> tuple[AnnotationFormat, list[Path]]:
+    """The format, and the files that may be in it."""
+    path = request.path
+    if not path.is_dir():
+        return FORMATS[name] if name else _format_of_file(path), [path]
+    files = (request.root if request.root.path == path else Folder(path)).files
+    found = _kinds_among(files)
+    ours = [format for format in FORMATS.values() if format in found]
+    if not (format := FORMATS[name] if name else next(iter(ours), None)):
+        for kind, file in found.items():
+            if isinstance(kind, foreign.Foreign):
+                raise kind.refusal(file)
+        if masks := png_masks.files_among(files, request):
+            return FORMATS["png_masks"], masks
+        remedy = f"fix: name a folder or a file in one of these formats: {_TITLES}"
+        message = f"no annotations are here; {_contents(files)}"
+        raise stop("source-not-recognized", message, remedy, file=str(path))
+    if not (own := [file for file in files if file.suffix.lower() in format.suffixes]):
+        message = f"no {format.title} files are here; {_contents(files)}"
+        remedy = "fix: check the path, or --source_format"
+        raise stop("source-not-recognized", message, remedy, file=str(path))
+    if unread := [f"{k.title} ({short_path(str(f))})" for k, f in found.items() if k != format]:
+        message = f"it also holds annotations that are not read: {', '.join(unread)}"
+        advice = ["or: choose with --source_format"] if set(ours) - {format} else []
+        notes.append(Place(str(path)).assumed(message, *advice))
+    return format, own
+
+
+def _kinds_among(files: Sequence[Path]) -> dict[AnnotationFormat | foreign.Foreign, Path]:
+    """With the first file of each."""
+    by_suffix = defaultdict(list)
+    for file in files:
+        by_suffix[file.suffix.lower()].append(file)
+    found: dict[AnnotationFormat | foreign.Foreign, Path] = {}
+    suffixes = {suffix for format in FORMATS.values() for suffix in format.suffixes}
+    for suffix in sorted(by_suffix.keys() & {*suffixes, *foreign.SUFFIXES}):
+        for file in by_suffix[suffix][:: max(1, len(by_suffix[suffix]) // _SNIFFED_FILES)]:
+            kind = _kind_of(file)
+            if kind and (isinstance(kind, foreign.Foreign) or suffix in kind.suffixes):
+                found.setdefault(kind, file)
+    return found
+
+
+def _contents(files: Sequence[Path]) -> str:
+    kinds = defaultdict(list)
+    for file in files:
+        kinds["image" if is_image(file) else f"{file.suffix.lower() or 'other'} file"].append(file)
+    listed = [
+        f"{plural(len(paths), kind)} ({short_path(str(paths[0]))}{', ...' * (len(paths) > 1)})"
+        for kind, paths in sorted(kinds.items(), key=lambda kind: -len(kind[1]))
+    ]
+    more = ", and others" if len(listed) > _LISTED_KINDS else ""
+    return f"it has {', '.join(listed[:_LISTED_KINDS]) or 'no files'}{more}"
+
+
+def _format_of_file(path: Path) -> AnnotationFormat:
+    """By content, or else by suffix, so that the format's reader can say what is wrong."""
+    if isinstance(kind := _kind_of(path), foreign.Foreign):
+        raise kind.refusal(path)
+    by_suffix = [format for format in FORMATS.values() if path.suffix.lower() in format.suffixes]
+    if kind or (by_suffix and path.suffix.lower() != ".txt"):
+        return kind or by_suffix[0]
+    with open(path, "rb") as file:
+        what = identify(file.read(2**8)) or "of an unknown kind"
+    remedy = f"name a folder or a file in one of these formats: {_TITLES}"
+    if "zip" in what:
+        remedy = "unpack it or, if it is a spreadsheet, save it as CSV"
+    message = f"this file is {what}, and holds no annotations that can be read"
+    raise stop("source-not-recognized", message, f"fix: {remedy}", file=str(path))
+
+
+def _notice_fractions(annotations: AnnotationSet) -> None:
+    """A format that is meant for pixels is sometimes filled with fractions of the image."""
+    samples = [sample for sample in annotations.samples if sample.in_pixels and sample.objects]
+    small = [s for s in samples if all(max(item.box) <= LARGEST_FRACTION for item in s.objects)]
+    if small and len(small) == len(samples):
+        for sample in samples:
+            sample.in_pixels = False
+        message = "no coordinate is much above 1, so they are read as fractions, not as pixels"
+        annotations.findings.append(samples[0].place.assumed(message))
+        return
+    for sample in small:
+        if any(value % 1 for item in sample.objects for value in item.box):
+            sample.remarks.add(sample.place, _TINY)

@@ -1,1 +1,0 @@
-"""Pictures of images and their objects."""

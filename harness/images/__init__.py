@@ -1,0 +1,1 @@
+"""Images outside TensorFlow: finding, decoding, converting and drawing them."""

@@ -1,0 +1,162 @@
+"""Drawing boxes, masks, keypoints and captions on images."""
+
+import colorsys
+import contextlib
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
+
+from harness.images.masks import patches
+from harness.structures import Detections, Instances
+from harness.text import printable
+
+Pixels = npt.NDArray[np.uint8]
+
+_SHORTEST, _LONGEST = 320, 800  # of a picture's long side, so that its labels can be read
+_GOLDEN_TURN = 0.618034
+_GAP = 6
+_FARTHEST_POINT = 10  # in images. One that is farther off is not drawn.
+_MASK_OPACITY = 110  # of 255
+
+_FONT_SIZE, _MARGIN = 18, 5
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+_ALPHABETS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
+_IDEOGRAPHS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc")
+_FIRST_IDEOGRAPH = "\u2e80"
+
+
+def draw_boxes(
+    pixels: Pixels,
+    objects: Instances | Detections,
+    names: dict[int, str],
+    *,
+    keep_size: bool = False,
+    edges: Sequence[tuple[int, int]] = (),
+) -> Pixels:
+    """Earlier objects are drawn over later ones. `edges` are pairs of keypoints to join."""
+    picture = Image.fromarray(pixels)
+    side = max(picture.size)
+    scale = 1 if keep_size else min(max(side, _SHORTEST), _LONGEST) / side
+    width, height = (max(1, round(side * scale)) for side in picture.size)
+    picture = picture.resize((width, height))
+    if objects.masks is not None:
+        _tint(picture, objects)
+    pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, max(width, height) // 45))
+    line = max(2, max(width, height) // 400)
+    for row in reversed(range(len(objects))):
+        top, left, bottom, right = objects.boxes[row]
+        class_id = int(objects.classes[row])
+        suffix = f" {objects.scores[row]:.0%}" if isinstance(objects, Detections) else ""
+        colour = _colour(class_id)
+        x, y = max(0.0, left * width), max(0.0, top * height)
+        pen.rectangle(
+            (x, y, max(x, right * width), max(y, bottom * height)), outline=colour, width=line
+        )
+        label = printable(names[class_id]) + suffix
+        *_, text_width, text_height = pen.textbbox((0, 0), label, font=font)
+        x, y = max(0.0, min(x, width - text_width - 4)), max(0.0, y - text_height - 1)
+        pen.rectangle((x, y, x + text_width + 4, y + text_height + 1), fill=colour)
+        pen.text((x + 2, y), label, fill="black", font=font)
+    if objects.keypoints is not None:
+        _mark(pen, objects, (height, width), line + 1, edges)
+    return np.asarray(picture)
+
+
+def _mark(
+    pen: ImageDraw.ImageDraw,
+    objects: Instances | Detections,
+    size: tuple[int, int],
+    radius: int,
+    edges: Sequence[tuple[int, int]],
+) -> None:
+    """A keypoint's colour follows its number, which shows a left and a right that are swapped."""
+    is_shown = (np.abs(objects.keypoints) < _FARTHEST_POINT).all(-1)  # which NaN is not
+    if isinstance(objects, Detections):
+        is_shown &= objects.keypoint_scores > 0
+    for row in reversed(range(len(objects))):
+        places = (objects.keypoints[row] * size)[:, ::-1].tolist()
+        shown = {number: places[number] for number in np.flatnonzero(is_shown[row]).tolist()}
+        for start, end in edges:
+            if start in shown and end in shown:
+                pen.line(shown[start] + shown[end], _colour(int(objects.classes[row])), radius - 1)
+        for number, (x, y) in shown.items():
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), _colour(number), "black")
+
+
+def _tint(picture: Image.Image, objects: Instances | Detections) -> None:
+    """Each mask gets a white rim, which tells touching objects of one class apart."""
+    for row in reversed(range(len(objects))):
+        if isinstance(objects, Detections):
+            [((rows, columns), pixels)] = patches(objects[row : row + 1], picture.size[::-1])
+            corner, mask = (columns.start, rows.start), Image.fromarray(pixels)
+        else:
+            whole = Image.fromarray(objects.masks[row] > 0)
+            corner, mask = (0, 0), whole.resize(picture.size, Image.Resampling.NEAREST)
+        if extent := mask.getbbox():
+            left, top, right, bottom = extent
+            mask = mask.crop((left - 1, top - 1, right + 1, bottom + 1)).convert("L")
+            place = int(corner[0] + left - 1), int(corner[1] + top - 1)
+            shade = mask.point([0] * 255 + [_MASK_OPACITY])
+            picture.paste(_colour(int(objects.classes[row])), place, shade)
+            picture.paste("white", place, mask.filter(ImageFilter.FIND_EDGES))
+
+
+def beside_truth(
+    pixels: Pixels,
+    detections: Detections,
+    truth: Instances,
+    names: dict[int, str],
+    min_score: float,
+    most: int,
+    edges: Sequence[tuple[int, int]] = (),
+) -> Pixels:
+    """Detections on the left, and the ground truth on the right. A `most` of 0 is all."""
+    shown = detections[detections.scores > min_score][: most or None]
+    return tile(
+        [draw_boxes(pixels, side, names, edges=edges) for side in (shown, truth)], columns=2
+    )
+
+
+def tile(pictures: Sequence[Pixels], columns: int) -> Pixels:
+    height, width = (max(picture.shape[axis] for picture in pictures) + _GAP for axis in (0, 1))
+    rows = -(-len(pictures) // columns)
+    sheet = np.full((rows * height - _GAP, columns * width - _GAP, 3), 255, np.uint8)
+    for number, picture in enumerate(pictures):
+        top, left = number // columns * height, number % columns * width
+        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+    return sheet
+
+
+def _colour(class_id: int) -> tuple[int, ...]:
+    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb(class_id * _GOLDEN_TURN % 1, 0.6, 1))
+
+
+def captioned(picture: Pixels, text: str) -> Pixels:
+    text, width = printable(text), picture.shape[1]
+    length = ImageFont.load_default(_FONT_SIZE).getlength(text)
+    size = max(1.0, _FONT_SIZE * min(1, (width - 4 * _MARGIN) / max(length, 1)))
+    strip = Image.new("RGB", (width, _FONT_SIZE + 2 * _MARGIN), "white")
+    ImageDraw.Draw(strip).text((_MARGIN, _MARGIN), text, "black", ImageFont.load_default(size))
+    return np.concatenate([np.asarray(strip), picture])
+
+
+def font_for(texts: Iterable[str], size: int) -> Font:
+    """Pillow's own has no accents, let alone other scripts."""
+    highest = max("".join(texts), default="")
+    if highest.isascii():
+        return _first_installed((), size)
+    files = _IDEOGRAPHS + _ALPHABETS if highest >= _FIRST_IDEOGRAPH else _ALPHABETS
+    return _first_installed(files, size)
+
+
+@functools.cache
+def _first_installed(files: tuple[str, ...], size: int) -> Font:
+    for file in files:
+        with contextlib.suppress(OSError):
+            return ImageFont.truetype(file, size)
+    return ImageFont.load_default(size)

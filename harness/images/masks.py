@@ -1,0 +1,57 @@
+"""From a detection's small mask, which is relative to its box, to the pixels of the image."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from harness.structures import Detections
+
+_LEAST_SIDE = 1e-4
+
+
+class MaskWindow(NamedTuple):
+    """A mask, without the empty image around its box."""
+
+    window: tuple[slice, slice]
+    pixels: npt.NDArray[np.bool_]
+
+
+def patches(detections: Detections, size: tuple[int, int]) -> list[MaskWindow]:
+    """As the OD API pastes them: bilinearly, with the corners aligned, and inside above 0.5."""
+    found = []
+    for box, mask in zip(detections.boxes, detections.masks, strict=True):
+        rows, down = _weights(box[0], box[2], mask.shape[0], size[0])
+        columns, across = _weights(box[1], box[3], mask.shape[1], size[1])
+        found.append(MaskWindow((rows, columns), down @ mask @ across.T > 0.5))
+    return found
+
+
+def pasted(detections: Detections, size: tuple[int, int]) -> npt.NDArray[np.bool_]:
+    """A mask of the whole image for each detection."""
+    masks = np.zeros((len(detections), *size), bool)
+    for mask, patch in zip(masks, patches(detections, size), strict=True):
+        mask[patch.window] = patch.pixels
+    return masks
+
+
+def run_lengths(detections: Detections, size: tuple[int, int]) -> list[dict[str, Any]]:
+    """Each one's mask in COCO's compressed run-length code, ready for JSON."""
+    from pycocotools.mask import encode
+
+    codes = []
+    for patch in patches(detections, size):
+        mask = np.zeros(size, np.uint8, order="F")
+        mask[patch.window] = patch.pixels
+        codes.append({"size": list(size), "counts": encode(mask)["counts"].decode()})
+    return codes
+
+
+def _weights(
+    start: float, end: float, cells: int, pixels: int
+) -> tuple[slice, npt.NDArray[np.float32]]:
+    """Along one axis: the pixels in the box, and how much each takes from each of its cells."""
+    fractions = (np.linspace(0, 1, pixels) - start) / max(end - start, _LEAST_SIDE)
+    first, stop = np.searchsorted(fractions, 0), np.searchsorted(fractions, 1, "right")
+    distances = np.abs(fractions[first:stop, None] * (cells - 1) - np.arange(cells))
+    return slice(first, stop), np.maximum(1 - distances, 0).astype(np.float32)

@@ -1,1 +1,0 @@
-"""What turns feature maps into box codes and class logits."""

@@ -1,1 +1,0 @@
-"""What turns a backbone's maps into those that a predictor reads."""

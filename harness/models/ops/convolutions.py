@@ -1,0 +1,86 @@
+"""Convolutions worked out in a cheaper way, with the same numbers.
+
+Both are linear. So each of the kernel's nine taps is applied to the small map, and only the
+results are enlarged, each shifted as its tap is.
+"""
+
+import numpy as np
+import tensorflow as tf
+from tf_keras.layers import BatchNormalization, Conv2D
+
+# Below these, the covariance costs more than the batch norm that it replaces.
+_LEAST_WIDENING = 4
+_LEAST_CELLS_A_CHANNEL = 4
+
+
+def is_pointwise(conv: Conv2D) -> bool:
+    return bool(conv.kernel_size == conv.strides == (1, 1))
+
+
+def product(features: tf.Tensor, conv: Conv2D) -> tf.Tensor:
+    rows = tf.matmul(_as_rows(features), _as_rows(conv.kernel))
+    return _as_map(tf.nn.bias_add(rows, conv.bias) if conv.use_bias else rows, features)
+
+
+def is_worth_folding(features: tf.Tensor, conv: Conv2D) -> bool:
+    _, height, width, channels = features.shape
+    is_large = not (height and width) or height * width >= _LEAST_CELLS_A_CHANNEL * channels
+    return bool(is_large and conv.filters >= _LEAST_WIDENING * channels and not conv.use_bias)
+
+
+def normalised_product(features: tf.Tensor, conv: Conv2D, norm: BatchNormalization) -> tf.Tensor:
+    """`norm(conv(features), training=True)`, without any pass of its own over the wide output.
+
+    The output's mean and variance follow from the narrow input's mean and covariance, so the batch
+    norm can be folded into the kernel beforehand.
+    """
+    rows, kernel = _as_rows(features), _as_rows(conv.kernel)
+    count, mean = tf.cast(tf.shape(rows)[0], tf.float32), tf.reduce_mean(rows, 0)
+    centred = tf.nn.bias_add(rows, -mean)
+    covariance = tf.matmul(centred, centred, transpose_a=True) / count
+    # Rounding can take a variance of 0 just below it.
+    variance = tf.maximum(tf.reduce_sum(kernel * tf.matmul(covariance, kernel), 0), 0.0)
+
+    for moving, latest in (
+        (norm.moving_mean, tf.reduce_sum(kernel * mean[:, None], 0)),
+        (norm.moving_variance, variance * count / tf.maximum(count - 1, 1)),
+    ):
+        moving.assign(moving * norm.momentum + latest * (1 - norm.momentum))
+
+    kernel *= tf.math.rsqrt(variance + norm.epsilon) * (norm.gamma if norm.scale else 1)
+    if norm.center:  # A column of ones adds beta within the same product.
+        centred = tf.pad(centred, [[0, 0], [0, 1]], constant_values=1)
+        kernel = tf.concat([kernel, norm.beta[None]], 0)
+    return _as_map(tf.matmul(centred, kernel), features)
+
+
+def _as_rows(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, [-1, values.shape[-1]])
+
+
+def _as_map(rows: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    sides = [side or tf.shape(like)[axis] for axis, side in enumerate(like.shape[1:3], 1)]
+    return tf.reshape(rows, [-1, *sides, rows.shape[-1]])
+
+
+def resized_conv(features: tf.Tensor, kernel: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
+    """The corners are aligned, and the padding is SAME."""
+    (_, rows, columns, channels), (height, width) = features.shape, size
+    depth = kernel.shape[-1]
+    taps = tf.reshape(tf.transpose(tf.cast(kernel, features.dtype), [2, 1, 0, 3]), [channels, -1])
+    tapped = tf.matmul(tf.reshape(features, [-1, channels]), taps)
+    across = tf.constant(_shifted_resize(columns, width), features.dtype)
+    wide = tf.matmul(across, tf.reshape(tapped, [-1, columns * 3, 3 * depth]))
+    wide = tf.transpose(tf.reshape(wide, [-1, width, 3, depth]), [0, 2, 1, 3])
+    down = tf.constant(_shifted_resize(rows, height), features.dtype)
+    whole = tf.matmul(down, tf.reshape(wide, [-1, rows * 3, width * depth]))
+    return tf.reshape(whole, [-1, height, width, depth])
+
+
+def _shifted_resize(old: int, new: int) -> list[list[float]]:
+    """Along one axis: how much each new cell takes from each old cell's three taps."""
+    weights = np.maximum(1 - np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old)), 0)
+    padded = np.pad(weights, [[1, 1], [0, 0]])
+    shifted = np.stack([padded[tap : tap + new] for tap in range(3)], -1)
+    matrix: list[list[float]] = shifted.reshape(new, -1).tolist()
+    return matrix
