@@ -242,12 +242,10 @@ def _open(paths: list[str], map_path: Path, reporter: Reporter) -> tuple[Dataset
 def _unused_annotations(data: Dataset, draft: Draft) -> list[str]:
     spec, lines = architecture_of(parse(Source.of(draft.text)).message.model), []
     if any(file.index.mask_kinds.any() for file in data.files) and not spec.predicts_masks:
-        lines.append(
-            "This model does not learn the records' masks; docs/masks.md has one that does."
-        )
+        lines.append("This model does not learn the records' masks; see docs/reference/masks.md.")
     if any(file.index.keypoint_counts.any() for file in data.files):
         lines.append(
-            "This model does not learn the records' keypoints; docs/centernet.md has one that does."
+            "This model does not learn the records' keypoints; see docs/reference/centernet.md."
         )
     return lines
 

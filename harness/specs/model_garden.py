@@ -14,7 +14,7 @@ from harness.specs.backbones import (
 )
 
 FAMILY = "model_garden"
-INSTALL = "install tf-models-official, on a platform that docs/installing.md lists for it"
+INSTALL = "install tf-models-official, on a platform that docs/reference/installing.md lists for it"
 
 
 class GardenBackbone(NamedTuple):

@@ -1,4 +1,4 @@
-"""The clients of docs/deploying.md, as they stand there, and a stand-in for TF Serving."""
+"""The clients of docs/reference/deploying.md, as they are there, and a stand-in for TF Serving."""
 
 import base64
 import contextlib
@@ -17,7 +17,7 @@ from tests.support import ROOT
 
 
 def client(heading):
-    page = (ROOT / "docs/deploying.md").read_text()
+    page = (ROOT / "docs/reference/deploying.md").read_text()
     section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     [code] = re.findall(r"```python\n(.*?)```", section, re.DOTALL)
     assert "harness" not in code

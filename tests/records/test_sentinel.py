@@ -64,7 +64,9 @@ def test_a_copy_in_another_layout_is_no_change(array):
 
 
 def test_the_example_in_the_manual():
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/long-runs.md").read_text(), re.DOTALL)
+    [code] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/long-runs.md").read_text(), re.DOTALL
+    )
     scope = {}
     exec(code, scope)
     assert len(scope["findings"]) == 2

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.tensorflow, needs_shared]
 
 STANDARD_ERRORS = 4
 PIXEL_FIGURES = {"red", "green", "blue", "pixel_std", "green_in_boxes"}
-# docs/augmentations.md declares that their pixels differ.
+# docs/reference/augmentations.md declares that their pixels differ.
 OTHER_PIXELS = "random_square_crop_by_scale", "random_pad_image {}"
 QUICK = "random_horizontal_flip {}", "ssd_random_crop {}", "random_scale_crop_and_pad_to_square"
 

@@ -92,7 +92,9 @@ def test_a_run_resumed_at_another_size_starts_on_a_whole_batch():
 
 @pytest.mark.tensorflow
 def test_the_example_in_the_manual():
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/batching.md").read_text(), re.DOTALL)
+    [code] = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/batching.md").read_text(), re.DOTALL
+    )
     scope = {}
     exec(code, scope)
     assert sorted(Counter(scope["batch_labels"].numpy().tolist()).values()) == [4] * 12

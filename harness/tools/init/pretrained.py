@@ -30,7 +30,7 @@ class Pretrained(NamedTuple):
     name: str
     source: str
     megabytes: int  # to download
-    # As docs/accuracy.md measures them. None where that has not been done.
+    # As docs/reference/accuracy.md measures them. None where that has not been done.
     images_per_second: float | None = None
     chess_map: float | None = None
     bccd_map: float | None = None

@@ -1,4 +1,4 @@
-"""Adds a backbone to a copy of the package, with the code that docs/architecture.md gives."""
+"""Adds a backbone to a copy of the package, with the code of the contributors' recipe."""
 
 import os
 import re
@@ -26,7 +26,11 @@ for words in (
 
 
 def test_a_backbone_in_two_files_lints_trains_resumes_and_exports(tmp_path):
-    recipe = (ROOT / "docs" / "architecture.md").read_text().partition("## Adding a backbone")[2]
+    recipe = (
+        (ROOT / "docs/contributing/architecture.md")
+        .read_text()
+        .partition("## Adding a backbone")[2]
+    )
     module, rows = re.findall(r"```python\n(.*?)```", recipe, re.DOTALL)[:2]
     package = shutil.copytree(ROOT / "harness", tmp_path / "harness")
     (package / "models" / "backbones" / "toy.py").write_text(module)
