@@ -165,8 +165,8 @@ def backbone_fits(context: Context) -> Iterator[Finding]:
     if name not in NETWORKS:
         by_letters = {known.lower(): known for known in NETWORKS}
         close = difflib.get_close_matches(name.lower(), by_letters, 3, cutoff=0)
-        remedy = f"fix: use {' or '.join(map(by_letters.__getitem__, close))};
-    docs/reference/models.md has all"
+        nearest = " or ".join(map(by_letters.__getitem__, close))
+        remedy = f"fix: use {nearest}; docs/reference/models.md lists them all"
         message = f'"{name}" is not among the Model Garden backbones that this version takes'
         yield field.finding("error", _CODE, message, remedy)
     elif context.extractor.neck != "fpn":
