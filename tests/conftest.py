@@ -23,7 +23,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name in QUICK_FOLDERS and not item.get_closest_marker("tensorflow"):
+        is_heavy = any(map(item.get_closest_marker, ("tensorflow", "slow")))
+        if item.path.parent.name in QUICK_FOLDERS and not is_heavy:
             item.add_marker(pytest.mark.quick)
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import io
-import os
 import random
 import shutil
 from dataclasses import dataclass
@@ -31,8 +30,7 @@ SMALL_CONFIG = Path(__file__).with_name("small.config")
 
 ABSENT = "the reference files in ../shared are absent"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=ABSENT)
-RUNS_SLOW_TESTS = bool(os.environ.get("HARNESS_SLOW_TESTS"))
-slow = pytest.mark.skipif(not RUNS_SLOW_TESTS, reason="set HARNESS_SLOW_TESTS=1")
+slow, full_run = pytest.mark.slow, pytest.mark.full_run
 
 
 def read_table(name):

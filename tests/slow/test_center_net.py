@@ -1,4 +1,4 @@
-"""A few minutes each. Run them with HARNESS_SLOW_TESTS=1."""
+"""A few minutes each."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,9 @@ from harness.evaluation.metrics.names import MAP
 from harness.images.decoding import decode
 from harness.records.example import IMAGE_KEY
 from tests.keypoints import CENTER_NET, FLIP, points_of, use_keypoints, with_keypoints
-from tests.support import example, run, slow
+from tests.support import example, full_run, run
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(3600), slow]
+pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(3600), full_run]
 
 ON_THE_SAME = "--set=eval_input_reader.tf_record_input_reader.input_path=train.record"
 

@@ -1,4 +1,4 @@
-"""Minutes each, and the last downloads 100 MB. Run them with HARNESS_SLOW_TESTS=1."""
+"""Minutes each, and the last downloads 100 MB."""
 
 import numpy as np
 import pytest
@@ -13,12 +13,12 @@ from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from tests.evaluation.support import MAP_50
 from tests.model_blocks import FAMILIES
-from tests.support import SHARED, needs_shared, slow, small_config
+from tests.support import SHARED, full_run, needs_shared, small_config
 
 pytestmark = [
     pytest.mark.tensorflow,
     pytest.mark.timeout(3600),
-    slow,
+    full_run,
 ]
 
 # An EfficientNet's batch norm has a fixed decay of 0.99, and needs the steps to catch up.

@@ -1,4 +1,4 @@
-"""From polygons to an export's masks, in about two minutes. Run it with HARNESS_SLOW_TESTS=1."""
+"""From polygons to an export's masks, in about two minutes."""
 
 import json
 
@@ -11,9 +11,9 @@ from harness.records.masks import MASK_KEY
 from tests.annotations.writers import Picture, coco
 from tests.masks import HEAD, use_masks
 from tests.records.support import read_back
-from tests.support import record_bytes, run, slow
+from tests.support import full_run, record_bytes, run
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(3600), slow]
+pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(3600), full_run]
 
 STEPS = 300
 # Each in a square of side 1. None fills its box, and a flip or a turn would show.

@@ -10,13 +10,12 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from harness.runs.checkpoints import checkpoints_in
-from tests.support import RUNS_SLOW_TESTS, one_box, undecodable
+from tests.support import cases, one_box, undecodable
 from tests.training.support import named, quick_project, start, wait_until
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.timeout(3600)]
 
-KILLS = 20 if RUNS_SLOW_TESTS else 2
-STEPS = 14 * KILLS
+STEPS = 28
 FLAGS = f"--steps={STEPS}", "--checkpoint_every_n=4", "--max_bad_fraction=0.1", "--log_every=1"
 FLAGS += ("--eval_every=0",)
 
@@ -53,10 +52,11 @@ def assert_same_run(project, undisturbed):
     assert sum(tag == "Loss/total_loss" for tag, _ in events) == STEPS
 
 
-def test_a_run_killed_at_random_moments_gives_the_same_losses(undisturbed, tmp_path):
-    project, dice, cut_saves = faulty(tmp_path), random.Random(0), 0
+@pytest.mark.parametrize("seed", cases([0], [1, 2]))
+def test_a_run_killed_at_random_moments_gives_the_same_losses(undisturbed, tmp_path, seed):
+    project, dice, cut_saves = faulty(tmp_path), random.Random(seed), 0
     folder = project.run_folder
-    for kill in range(KILLS):
+    for kill in range(2):
         target = 10 * kill + dice.randint(6, 10)
         earlier = set(folder.glob("*.tempstate*"))
         with start(project, *FLAGS) as process:

@@ -18,7 +18,7 @@ from harness.runs.checkpoints import checkpoints_in
 from harness.runs.journal import read_entries
 from tests.evaluation.support import MAP_50, about
 from tests.model_blocks import QUICKEST
-from tests.support import RUNS_SLOW_TESTS, Project, job_for, one_box, run, undecodable
+from tests.support import Project, full_run, job_for, one_box, run, undecodable
 
 pytestmark = pytest.mark.tensorflow
 
@@ -179,15 +179,15 @@ def test_a_run_learns_its_images(project):
     assert project.log("metrics")[-1]["metrics"][MAP_50] > 0.7
 
 
-def test_the_demo_names_what_it_planted_and_learns_if_given_the_time(tmp_path):
-    outcome = run(
-        "demo", "--model_dir", tmp_path, *["--set=train_config.num_steps=2"] * (not RUNS_SLOW_TESTS)
-    )
+@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=full_run)])
+def test_the_demo_names_what_it_planted_and_learns_if_given_the_time(tmp_path, is_whole):
+    words = [] if is_whole else ["--set=train_config.num_steps=2"]
+    outcome = run("demo", "--model_dir", tmp_path, *words)
     assert outcome.code == 0, outcome.err
     assert len([e for e in read_entries(tmp_path / "findings.jsonl") if "record" in e]) >= 3
     with Image.open(tmp_path / "detections.png") as picture:
         assert picture.width > 1000
-    if RUNS_SLOW_TESTS:
+    if is_whole:
         assert read_entries(tmp_path / "metrics.jsonl")[-1]["metrics"][MAP] > 0.6
         assert "Skipped 4 of 1,000 training records" in outcome.out
 
