@@ -30,6 +30,7 @@ from harness.runs.as_trained import config_for
 from harness.runs.checkpoints import choose_checkpoint, find_checkpoint
 from harness.runs.folder import RunFolder
 from harness.runs.provenance import read_provenance
+from harness.storage.files import staging
 from harness.text import short_path
 
 TFLITE_KINDS = get_args(TfliteKind)
@@ -142,7 +143,7 @@ def _trained_config(
 def _export(plan: ExportPlan, which: str, log: FindingLog) -> ExportResult:
     out = plan.options.out
     # TensorFlow cannot read from every path that a user may choose, so it writes elsewhere.
-    with layout.staging(out) as hidden, tempfile.TemporaryDirectory() as scratch:
+    with staging(out) as hidden, tempfile.TemporaryDirectory() as scratch:
         averaged = ", with its moving averages" if plan.averaged else ""
         log.reporter.info(f"Exporting {short_path(str(plan.checkpoint))} ({which}){averaged}")
 

@@ -5,8 +5,7 @@ import hashlib
 import json
 import os
 import shutil
-import uuid
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -84,21 +83,6 @@ def require_replaceable(out: Path, models: Collection[str], *, overwrite: bool) 
     if digests and not overwrite:
         remedy = "fix: choose another --out, or pass --overwrite"
         raise stop("output-exists", "an export is already here", remedy, file=str(out))
-
-
-@contextlib.contextmanager
-def staging(out: Path) -> Iterator[Path]:
-    """A hidden folder on the same disk as `out`. Making it shows early that `out` is writable."""
-    existing = next(folder for folder in (out, *out.absolute().parents) if os.path.lexists(folder))
-    hidden = existing / f".export.{uuid.uuid4().hex[:8]}.partial"
-    try:
-        hidden.mkdir()
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(out)) from None
-    try:
-        yield hidden
-    finally:
-        shutil.rmtree(hidden, ignore_errors=True)
 
 
 def publish(built: Path, hidden: Path, out: Path, *, overwrite: bool) -> None:

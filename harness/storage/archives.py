@@ -8,13 +8,13 @@ import os
 import re
 import shutil
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from harness.findings.finding import HarnessError, stop
 from harness.storage.cache import cache_folder
+from harness.storage.files import staging
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 
@@ -23,7 +23,7 @@ _WANTED = re.compile(r"(?!\._|variables\.).*(\.index|\.data-\d+-of-\d+|\.ckpt(-\
 
 
 def unpacked(archive: str) -> str:
-    """The prefix of the checkpoint in a local archive."""
+    """Unpacks a local archive into the cache, and returns the prefix of its checkpoint."""
     status = os.stat(archive)
     identity = os.fsencode(f"{os.path.realpath(archive)} {status.st_size} {status.st_mtime_ns}")
     folder = cache_folder() / "archives" / hashlib.sha256(identity).hexdigest()[:32]
@@ -34,7 +34,7 @@ def unpacked(archive: str) -> str:
 
 
 def prefix_in(folder: Path) -> str | None:
-    """Of the newest checkpoint, at any depth."""
+    """Returns the prefix of the newest checkpoint in the folder, at any depth."""
     names = glob.glob("**/*.index", root_dir=folder, recursive=True)
     names = names or glob.glob("**/*.ckpt*", root_dir=folder, recursive=True)
     names = [name for name in names if ".data-" not in name and (folder / name).is_file()]
@@ -48,10 +48,10 @@ def _step(name: str) -> tuple[list[int], str]:
 
 @contextlib.contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """An empty folder that becomes `folder` once the block ends without an error."""
+    """Gives an empty folder that becomes `folder` once the block ends without an error."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-        (partial := Path(scratch, "unpacked")).mkdir()
+    with staging(folder.parent) as hidden:
+        (partial := hidden / "unpacked").mkdir()
         yield partial
         if not prefix_in(folder):  # Another worker may have been quicker.
             shutil.rmtree(folder, ignore_errors=True)
@@ -63,7 +63,7 @@ def filling(folder: Path) -> Iterator[Path]:
 
 
 def unpack(archive: Path, folder: Path, *, shown_as: str) -> None:
-    """Only plain files are written, so no link can lead out of the folder."""
+    """Writes the archive's checkpoints and configs. It writes no link, which could lead outside."""
     total = 0
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
@@ -84,7 +84,7 @@ def unpack(archive: Path, folder: Path, *, shown_as: str) -> None:
             while stream.read(2**20):  # gzip checks its checksum only at the very end.
                 pass
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        problem = f"this is no whole .tar.gz archive: {error}"
+        problem = f"this .tar.gz archive is incomplete or damaged: {error}"
         raise _refused(shown_as, problem, "download it again") from None
     if not prefix_in(folder):
         remedy = "use an archive with model.ckpt.index or checkpoint/ckpt-0.index in it"

@@ -21,7 +21,7 @@ _LOGGER = logging.getLogger(__name__)
 
 
 def per_call(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
-    """Like `functools.lru_cache`, but a notebook's next call asks again."""
+    """Caches a function's results until `forget`, so that a notebook's next call asks again."""
     cached = functools.lru_cache(maxsize=1024)(function)
     _CLEARS.append(cached.cache_clear)
     return cast(Callable[Arguments, Answer], cached)
@@ -37,7 +37,7 @@ def cache_folder() -> Path:
 
 
 def scratch_folder(parent: Path | None = None) -> Path:
-    """It is removed when the process ends."""
+    """Makes a folder that is removed when the process ends."""
     folder = Path(tempfile.mkdtemp(prefix="detection-harness-", dir=parent))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
@@ -45,7 +45,7 @@ def scratch_folder(parent: Path | None = None) -> Path:
 
 @functools.cache
 def spare_folder() -> Path:
-    """For what must be on some disk, when the cache cannot take it."""
+    """Returns a folder for what must be on some disk, when the cache cannot take it."""
     return scratch_folder()
 
 

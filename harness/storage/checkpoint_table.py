@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from harness.storage.files import masked_crc
+
 _FOOTER_BYTES = 48
 _OFFSET_FIELD, _SIZE_FIELD, _CRC_FIELD = 4, 5, 6  # of a BundleEntryProto
 _PLAIN, _SNAPPY = 0, 1  # the byte after a block
@@ -20,7 +22,7 @@ _MAGIC = bytes.fromhex("57fb808b247547db")
 
 
 def is_single_file(path: str | Path) -> bool:
-    """Whether this is a whole checkpoint in the old format, as slim's resnet_v1_50.ckpt is."""
+    """Tells whether this is a checkpoint in the old format, as slim's resnet_v1_50.ckpt is."""
     if str(path).endswith(".index") or not os.path.isfile(path):
         return False
     try:
@@ -31,7 +33,7 @@ def is_single_file(path: str | Path) -> bool:
 
 
 def single_files_in(folder: str | Path) -> list[str]:
-    """The names of the folder's checkpoints that are in the old format."""
+    """Returns the names of the folder's checkpoints that are in the old format."""
     names = glob.glob("*.ckpt*", root_dir=folder)
     return sorted(name for name in names if is_single_file(os.path.join(folder, name)))
 
@@ -44,7 +46,7 @@ def _has_footer(file: BinaryIO) -> bool:
 
 
 def read_bytes(prefix: str | Path, key: str) -> bytes | None:
-    """A uint8 tensor of one of our checkpoints. None if it has no such key, or that is damaged."""
+    """Reads a uint8 tensor of one of our checkpoints. Returns None if it is missing or damaged."""
     from google.protobuf import empty_pb2, message, unknown_fields
 
     try:
@@ -56,7 +58,7 @@ def read_bytes(prefix: str | Path, key: str) -> bytes | None:
             data = file.read(min(fields.get(_SIZE_FIELD, 0), os.fstat(file.fileno()).st_size))
     except (StopIteration, ValueError, OSError, message.DecodeError):
         return None
-    return data if _masked_crc(data) == fields.get(_CRC_FIELD) else None
+    return data if masked_crc(data) == fields.get(_CRC_FIELD) else None
 
 
 def read_keys(prefix: str | Path) -> Iterator[str]:
@@ -64,7 +66,7 @@ def read_keys(prefix: str | Path) -> Iterator[str]:
 
 
 def _items(prefix: str | Path) -> Iterator[tuple[str, BinaryIO, int]]:
-    """Each key, with a stream that is at its value, and that value's size."""
+    """Yields each key, with a stream that is at its value, and that value's size."""
     with open(prefix if is_single_file(prefix) else f"{prefix}.index", "rb") as table:
         if not _has_footer(table):
             raise ValueError("it does not end as a checkpoint's index does")
@@ -78,12 +80,12 @@ def _items(prefix: str | Path) -> Iterator[tuple[str, BinaryIO, int]]:
 
 
 def _handle(stream: BinaryIO) -> tuple[int, int]:
-    """Where a block starts, and its size."""
+    """Reads where a block starts, and its size."""
     return _varint(stream), _varint(stream)
 
 
 def _entries(table: BinaryIO, start: int, size: int) -> Iterator[tuple[bytes, BinaryIO, int]]:
-    """Each key of a block, with a stream that is at its value. Values may be whole tensors."""
+    """Yields a block's keys as `_items` does. No value is read, as it may be a whole tensor."""
     if start + size >= table.seek(0, os.SEEK_END):
         raise ValueError("a block lies past its end")
     table.seek(start + size)
@@ -110,19 +112,12 @@ def _decompressed(table: BinaryIO, start: int, size: int) -> bytes:
     table.seek(start)
     block = table.read(size + 1)  # The checksum covers the byte after it.
     # Checked first, since a damaged length would have Snappy ask for gigabytes.
-    if table.read(4) != struct.pack("<I", _masked_crc(block)):
+    if table.read(4) != struct.pack("<I", masked_crc(block)):
         raise ValueError("a block fails its checksum")
     try:
         return bytes(cramjam.snappy.decompress_raw(block[:-1]))
     except cramjam.DecompressionError as error:
         raise ValueError(f"a block cannot be decompressed: {error}") from None
-
-
-def _masked_crc(data: bytes) -> int:
-    import google_crc32c
-
-    crc: int = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _varint(stream: BinaryIO) -> int:

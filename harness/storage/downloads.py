@@ -1,4 +1,4 @@
-"""First weights from the OD API's model zoo (zoo://) and the Hugging Face hub (hf://)."""
+"""Pretrained weights from the OD API's model zoo (zoo://) and the Hugging Face hub (hf://)."""
 
 import difflib
 import os
@@ -48,7 +48,7 @@ def is_download(source: str) -> bool:
 
 
 def from_hub(source: str) -> str:
-    """The path of its safetensors file. The hub's client has its own cache and progress bar."""
+    """Downloads a safetensors file into the cache of the hub's client, and returns its path."""
     from huggingface_hub import hf_hub_download
 
     match = HUB_PATH.fullmatch(source)
@@ -65,7 +65,7 @@ def from_hub(source: str) -> str:
 
 
 def from_zoo(source: str, reporter: Reporter) -> str:
-    """The checkpoint's prefix, in the cache."""
+    """Downloads and unpacks a checkpoint into the cache, once, and returns its prefix."""
     from harness.storage import archives  # Lint should start quickly.
 
     name = source.removeprefix("zoo://")
@@ -79,14 +79,14 @@ def from_zoo(source: str, reporter: Reporter) -> str:
 
 
 def zoo_addresses(name: str) -> list[str]:
-    """The expected one first. A mirror may keep every archive in one folder."""
+    """Lists the addresses to try, the expected one first. A mirror may use only one folder."""
     root = (os.environ.get("HARNESS_ZOO_URL") or ZOO_URL).strip().rstrip("/")
     folders = sorted(_ZOO_FOLDERS, key=lambda folder: not re.fullmatch(_ZOO_FOLDERS[folder], name))
     return [f"{root}/{folder}{name}.tar.gz" for folder in folders]
 
 
 def _download(name: str, target: Path, reporter: Reporter) -> str:
-    """Returns the address that had it."""
+    """Saves the archive as `target`, and returns the address that had it."""
     import http.client
     import urllib.error
 

@@ -24,7 +24,7 @@ _CHUNK_BYTES = 2**24
 
 @contextlib.contextmanager
 def reaching(url: str) -> Iterator[tuple[Any, str]]:
-    """The file system and the path within it. Whatever goes wrong there becomes a finding."""
+    """Gives the file system and the path within it, and turns their errors into findings."""
     scheme = url.partition("://")[0]
     if scheme not in SCHEMES or "::" in url:
         remedy = "fix: use gs://, s3://, az:// or a local path"
@@ -65,7 +65,7 @@ def download(system: Any, path: str, target: Path) -> None:
 
 
 def local_copy(url: str) -> str:
-    """Fetched again only if the store says that it has changed. Neighbours stay neighbours."""
+    """Copies a file to the cache, unless it is unchanged. Files of one folder stay together."""
     parent, _, name = url.rpartition("/")
     target = _folder_for(cache_folder(), parent) / name
     marker = target.with_name(f".{name}.version")
@@ -79,7 +79,7 @@ def local_copy(url: str) -> str:
 
 
 def local_checkpoint(prefix: str) -> str | None:
-    """The prefix of a copy, or None if there is no checkpoint there."""
+    """Copies a checkpoint to the cache. Returns the copy's prefix, or None if there is none."""
     if not (single := matching(prefix)) and not matching(f"{prefix}.index"):
         return None
     if single:

@@ -27,3 +27,18 @@ def decode(data: bytes) -> Decoded:
     stated = ("utf-8", found.detector.sniffed_encoding, declared and found.find_codec(declared))
     mark = data[: len(data) - len(found.markup)]
     return Decoded(found.unicode_markup or "", encoding, mark, encoding not in stated)
+
+
+def is_binary(text: str) -> bool:
+    """Tells whether decoded bytes were not text, or were UTF-16 with no byte-order mark."""
+    return "\0" in text
+
+
+def with_line_feeds(text: str) -> str:
+    """Ends every line with a line feed alone, whichever system saved the text."""
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def line_feed_of(text: str) -> str:
+    """Returns the character that ends each line: a carriage return if there is no line feed."""
+    return "\r" if "\r" in text and "\n" not in text else "\n"

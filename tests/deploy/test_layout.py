@@ -4,6 +4,7 @@ import pytest
 
 from harness.deploy import layout
 from harness.findings.finding import HarnessError
+from harness.storage.files import staging
 
 
 def write(folder, files):
@@ -21,7 +22,7 @@ def publish(out, text, *others, overwrite=True):
     names = "saved_model/saved_model.pb", "pipeline.config", *others
     write(built := out.with_name(f"built-{text}"), dict.fromkeys(names, text))
     layout.write_manifest(built, {})
-    with layout.staging(out) as hidden:
+    with staging(out) as hidden:
         layout.publish(built, hidden, out, overwrite=overwrite)
 
 

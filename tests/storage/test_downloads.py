@@ -114,9 +114,9 @@ def test_a_broken_download_leaves_nothing_and_the_next_works(zoo, cache):
     wrong_checksum = whole[:-8] + bytes(4) + whole[-4:]
     for content, cut, words in [
         (whole, 300_000, "broke off after 300,000"),
-        (whole[:300_000], None, "no whole .tar.gz"),
+        (whole[:300_000], None, "is incomplete or damaged"),
         (wrong_checksum, None, "CRC"),
-        (b"<html>Sign in to this network</html>", None, "no whole .tar.gz"),
+        (b"<html>Sign in to this network</html>", None, "is incomplete or damaged"),
         (tar_gz({"m/frozen.pb": b""}), None, "no checkpoint"),
     ]:
         zoo.files[f"/{TF2}.tar.gz"], zoo.cut = content, cut

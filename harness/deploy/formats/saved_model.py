@@ -1,9 +1,5 @@
 """The SavedModel. It also runs one that the OD API exported, on TensorFlow 1 or 2."""
 
-import contextlib
-import os
-import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +20,7 @@ from harness.findings.finding import HarnessError, stop
 from harness.images.drawing import Pixels
 from harness.records.example import IMAGE_KEY
 from harness.runtime.tf_logs import cause_of, quietly
+from harness.storage.files import without_wildcards
 from harness.structures import Detections
 
 if TYPE_CHECKING:
@@ -103,7 +100,7 @@ class SavedModel(TensorFlowModel):
 
         self._folder = folder
         try:
-            with _plain_path(folder) as path, quietly():
+            with without_wildcards(str(folder)) as path, quietly():
                 self.loaded = tf.saved_model.load(path)  # The signature dies with this object.
         except Exception as error:  # Damaged files raise all kinds.
             reason = cause_of(error) if isinstance(error, tf.errors.OpError) else str(error)
@@ -128,14 +125,3 @@ def _parses_examples(function: Any) -> bool:
     graph = function.graph.as_graph_def()
     nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
     return any(node.op.startswith(("ParseExample", "ParseSingleExample")) for node in nodes)
-
-
-@contextlib.contextmanager
-def _plain_path(folder: Path) -> Iterator[str]:
-    """TensorFlow takes a path for a pattern, and refuses one that is not UTF-8."""
-    if not re.search("[][*?\udc80-\udcff]", str(folder)):
-        yield str(folder)
-        return
-    with tempfile.TemporaryDirectory() as links:
-        os.symlink(folder.absolute(), f"{links}/model")
-        yield f"{links}/model"
