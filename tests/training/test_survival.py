@@ -66,7 +66,7 @@ def test_a_run_killed_at_random_moments_gives_the_same_losses(undisturbed, tmp_p
                     break
             process.kill()
         cut_saves += bool(set(folder.glob("*.tempstate*")) - earlier)
-    print(f"{cut_saves} of the {KILLS} kills cut a save short")
+    print(f"{cut_saves} of the 2 kills cut a save short")
     assert project.train(*FLAGS).code == 0
     assert_same_run(project, undisturbed)
     assert sorted(entry["record"] for entry in project.log("findings") if "record" in entry) == [
