@@ -100,9 +100,9 @@ class Detector(abc.ABC):
     def max_detections(self) -> int:
         """The rows of an export's outputs."""
 
-    @abc.abstractmethod
     def with_suppression(self, suppress: Callable[..., Any]) -> "Detector":
-        """The same weights, for a converter that has only some ops."""
+        """Returns the same model with other suppression, for a converter that has only some ops."""
+        return self
 
     @abc.abstractmethod
     def validate(self, batch: Batch, mode: Mode) -> tuple[Detections, dict[str, tf.Tensor]]:

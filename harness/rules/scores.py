@@ -22,7 +22,8 @@ def _at(block: Field, path: str) -> Field:
 
 def _post_processing(context: Context) -> Field | None:
     model, spec = context.model, context.architecture
-    block = model / spec.post_processing_field if model and spec else None
+    name = spec.post_processing_field if spec else None
+    block = model / name if model and name else None
     return block if block and block.is_set else None
 
 

@@ -114,6 +114,12 @@ def _no_detections(images: Sequence[ScoredImage], model: messages.DetectionModel
     if empty < 0.9 * len(images):
         return ()
     name = architecture_of(model).post_processing_field
+    if not (name and active(model).HasField(name)):
+        return (
+            "the model detects nothing",
+            f"there is no detection in {empty:,} of {plural(len(images), 'image')}",
+            "fix: train for longer, or start from a fine_tune_checkpoint",
+        )
     threshold = getattr(active(model), name).batch_non_max_suppression.score_threshold
     remedy = "lower score_threshold to 1e-8" if threshold > 1e-6 else "check score_converter"
     return (

@@ -1,6 +1,5 @@
 """How checkpoints name a model's variables. Each backbone and architecture says so for its own."""
 
-import abc
 import importlib
 import itertools
 import re
@@ -99,19 +98,19 @@ class ClassAxis:
         return values.reshape(*values.shape[:-1], -1, slots, self.width)
 
 
-class ArchitectureNames(abc.ABC):
+class ArchitectureNames:
     """`NAMES` in the weights.py of an architecture's package."""
 
     mark: ClassVar[str] = _NO_NAME  # fits a variable of this architecture alone
     tf1_renames: ClassVar[Renames] = ()
 
-    @abc.abstractmethod
     def predictor_changes(self, stored: VariableShapes, own: VariableShapes) -> Iterator[str]:
-        """What to set, so that the predictor would fit."""
+        """Yields what to set, so that the predictor would fit."""
+        yield from ()
 
-    @abc.abstractmethod
     def class_axes(self, model: messages.DetectionModel, layers: set[str]) -> dict[str, ClassAxis]:
         """Returns those of the predictor's layers that have outputs for each class."""
+        return {}
 
     def differs_by_version(self, is_stored: Callable[[str], object], extractor: Extractor) -> bool:
         """Whether both hold a part that TensorFlow 1 builds otherwise from the same variables."""

@@ -83,8 +83,8 @@ class Architecture(abc.ABC):
     pads_before_normalising: ClassVar[bool] = False
     has_depth_multiplier: ClassVar[bool] = False
     takes_grid_anchors: ClassVar[bool] = False
-    has_score_converter: ClassVar[bool] = True
-    has_pad_to_multiple: ClassVar[bool] = True
+    has_score_converter: ClassVar[bool] = False
+    has_pad_to_multiple: ClassVar[bool] = False
 
     # For its own messages, in the forms of rules/status.py and rules/values.py.
     status: ClassVar[Table]
@@ -93,11 +93,11 @@ class Architecture(abc.ABC):
     required: ClassVar[Mapping[str, str]] = {}
 
     # Where its block keeps what rules ask about. A path has dots between its names.
-    post_processing_field: ClassVar[str]
+    post_processing_field: ClassVar[str | None] = None  # None if it has no suppression
     detection_limits: ClassVar[tuple[str, ...]] = ()  # on an image's objects, outside that block
     anchor_field: ClassVar[str | None] = None
     proposal_threshold_field: ClassVar[str | None] = None
-    backbone_style_path: ClassVar[str | None] = f"feature_extractor.{OVERRIDE}"
+    backbone_style_path: ClassVar[str | None] = None
     batch_norm_switch: ClassVar[tuple[str, bool] | None] = None  # a path, and the value that trains
     loss_weights: ClassVar[Mapping[str, str]] = {}  # by path, what that term teaches
     background_switches: ClassVar[Mapping[str, bool]] = {}  # the values that a softmax loss needs

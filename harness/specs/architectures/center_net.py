@@ -178,11 +178,9 @@ class CenterNetSpec(Architecture):
     tflite_layouts = ("tf2",)
     pads_before_normalising = True
     has_depth_multiplier = True
-    has_score_converter = has_pad_to_multiple = False
     status, ranges, required = _STATUS, _RANGES, _REQUIRED
     post_processing_field = "post_processing"
     detection_limits = ("object_center_params.max_box_predictions",)
-    backbone_style_path = None
     loss_weights = _LOSS_WEIGHTS
 
     @property

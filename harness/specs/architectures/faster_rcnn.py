@@ -1,6 +1,7 @@
 """Faster R-CNN (Ren et al., 2015), and with a third stage Mask R-CNN (He et al., 2017)."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from harness.config import messages
 from harness.config.document import Field
@@ -172,7 +173,9 @@ class FasterRcnnSpec(Architecture):
     pads_before_normalising = True
     takes_grid_anchors = True
     status, ranges, ordered, required = _STATUS, _RANGES, _ORDERED, _REQUIRED
-    post_processing_field = "second_stage_post_processing"
+    post_processing_field: ClassVar[str] = "second_stage_post_processing"
+    has_score_converter = has_pad_to_multiple = True
+    backbone_style_path = f"feature_extractor.{OVERRIDE}"
     detection_limits = ("first_stage_max_proposals",)
     anchor_field = "first_stage_anchor_generator"
     proposal_threshold_field = "first_stage_nms_score_threshold"

@@ -195,6 +195,8 @@ class SsdSpec(Architecture):
     has_depth_multiplier = True
     status, ranges, ordered, required = _STATUS, _RANGES, _ORDERED, _REQUIRED
     post_processing_field = "post_processing"
+    has_score_converter = has_pad_to_multiple = True
+    backbone_style_path = f"feature_extractor.{OVERRIDE}"
     anchor_field = "anchor_generator"
     batch_norm_switch = "freeze_batchnorm", False
     loss_weights = _LOSS_WEIGHTS
