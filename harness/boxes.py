@@ -10,9 +10,9 @@ Flags = npt.NDArray[np.bool_]
 
 
 def areas(boxes: npt.ArrayLike) -> Floats:
-    """Returns [...] for boxes of [..., 4]."""
+    """Returns areas of [...] for boxes of [..., 4]."""
     corners = np.asarray(boxes, float)
-    return np.asarray((corners[..., 2:] - corners[..., :2]).prod(-1))
+    return np.asarray((corners[..., 2] - corners[..., 0]) * (corners[..., 3] - corners[..., 1]))
 
 
 def iou(first: npt.ArrayLike, second: npt.ArrayLike, is_crowd: Any = False) -> Floats:
@@ -21,11 +21,12 @@ def iou(first: npt.ArrayLike, second: npt.ArrayLike, is_crowd: Any = False) -> F
     Where the second `is_crowd`, it is the share of the first that lies inside it, as in COCO.
     """
     a, b = np.asarray(first, float), np.asarray(second, float)
-    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-    intersection = np.asarray(sides.clip(0).prod(-1))
-    whole = np.where(is_crowd, areas(a), areas(a) + areas(b) - intersection)
-    overlaps: Floats = np.divide(intersection, whole, out=np.zeros(whole.shape), where=whole > 0)
-    return overlaps
+    with np.errstate(all="ignore"):  # A user's box may not be finite, which other checks report.
+        starts, ends = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
+        sides = np.maximum(ends - starts, 0)
+        intersection, area = sides[..., 0] * sides[..., 1], areas(a)
+        whole = np.where(is_crowd, area, area + areas(b) - intersection)
+        return np.where(whole > 0, intersection / whole, 0.0)
 
 
 def to_pixels(boxes: npt.ArrayLike, size: npt.ArrayLike) -> Floats:
@@ -34,11 +35,11 @@ def to_pixels(boxes: npt.ArrayLike, size: npt.ArrayLike) -> Floats:
 
 
 def to_xyxy(boxes: npt.ArrayLike, size: npt.ArrayLike) -> Floats:
-    """As `to_pixels`, in the order xmin, ymin, xmax, ymax."""
+    """Scales boxes of [..., 4] to pixels, in the order xmin, ymin, xmax, ymax."""
     return to_pixels(boxes, size)[..., [1, 0, 3, 2]]
 
 
 def to_xywh(boxes: npt.ArrayLike, size: npt.ArrayLike) -> Floats:
-    """As `to_pixels`, in COCO's order: left, top, width, height."""
+    """Scales boxes of [..., 4] to pixels, in COCO's order: left, top, width, height."""
     corners = to_xyxy(boxes, size)
     return np.concatenate([corners[..., :2], corners[..., 2:] - corners[..., :2]], -1)

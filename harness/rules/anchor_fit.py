@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from harness.boxes import Floats
+from harness.boxes import Floats, areas, iou, to_pixels
 from harness.config import messages
-from harness.config.schema import chosen
 from harness.records.dataset import Dataset
-from harness.specs.anchors import ssd_anchor_shapes
+from harness.specs.anchors import MapAnchors, anchor_layout, multiscale_layout
 from harness.specs.architectures.base import Architecture
 from harness.specs.resizers import Resizer, build_resizer, round_up
 
@@ -32,8 +31,7 @@ class PlacedBoxes(NamedTuple):
     @property
     def sides(self) -> Floats:
         """The side of a square of each box's area."""
-        sides: Floats = np.sqrt(np.prod(self.corners[:, 2:] - self.corners[:, :2], axis=1))
-        return sides
+        return np.sqrt(areas(self.corners))
 
     def thinned(self) -> "PlacedBoxes":
         """An even sample of each class, so that judging is quick and misses no rare class."""
@@ -62,24 +60,10 @@ class ClassFit(NamedTuple):
         return self.boxes >= _FEWEST_BOXES and self.missed > 0.5
 
 
-def fit_by_class(placed: PlacedBoxes, overlaps: Floats, threshold: float) -> list[ClassFit]:
-    sizes = placed.corners[:, 2:] - placed.corners[:, :2]
-    return [
-        ClassFit(
-            number,
-            len(rows),
-            float((overlaps[rows] < min(threshold, MATCHED)).mean()),
-            float(np.median(overlaps[rows])),
-            *np.median(sizes[rows], axis=0).tolist(),
-        )
-        for number, rows in _rows_by_class(placed.classes).items()
-    ]
-
-
 class Grid(NamedTuple):
-    """The anchors on one map. The last four are a height and a width, for all boxes or for each."""
+    """One map's anchors, in pixels. The last four are [2], or [boxes, 2] for each box's canvas."""
 
-    shapes: list[tuple[float, float]]  # pairs of scale and aspect ratio
+    sizes: list[tuple[float, float]]  # as multiples of `base`
     base: Any
     stride: Any
     offset: Any
@@ -87,6 +71,8 @@ class Grid(NamedTuple):
 
 
 class Multiscale(NamedTuple):
+    """The settings of a multiscale_anchor_generator, which `init` searches among."""
+
     levels: range
     scale: float
     aspect_ratios: tuple[float, ...]
@@ -102,12 +88,8 @@ class Multiscale(NamedTuple):
         block.anchor_scale, block.scales_per_octave = self.scale, self.scales_per_octave
         block.aspect_ratios[:] = self.aspect_ratios
 
-    def grids(self, canvases: Floats, *, always_centred: bool = False) -> Iterator[Grid]:
-        scales = [2 ** (step / self.scales_per_octave) for step in range(self.scales_per_octave)]
-        shapes = [(scale, ratio) for ratio in self.aspect_ratios for scale in scales]
-        for stride in (2.0**level for level in self.levels):
-            offset = np.where(always_centred | (canvases % stride == 0), stride / 2, 0)
-            yield Grid(shapes, self.scale * stride, stride, offset, np.ceil(canvases / stride))
+    def grids(self, canvases: Floats) -> Iterator[Grid]:
+        return _on_canvases(multiscale_layout(*self), canvases)
 
 
 class Coverage(NamedTuple):
@@ -121,14 +103,23 @@ class Coverage(NamedTuple):
         return self.overlaps < self.threshold
 
     def by_class(self) -> list[ClassFit]:
-        return fit_by_class(self.placed, self.overlaps, self.threshold)
+        sizes = self.placed.corners[:, 2:] - self.placed.corners[:, :2]
+        return [
+            ClassFit(
+                number,
+                len(rows),
+                float((self.overlaps[rows] < min(self.threshold, MATCHED)).mean()),
+                float(np.median(self.overlaps[rows])),
+                *np.median(sizes[rows], axis=0).tolist(),
+            )
+            for number, rows in _rows_by_class(self.placed.classes).items()
+        ]
 
 
 def place_boxes(dataset: Dataset, resizer: Resizer, pad_to_multiple: int = 1) -> PlacedBoxes:
     """Of a very large data set, an even sample."""
     every = max(1, math.ceil(dataset.box_count / _SAMPLED_BOXES))
-    usable = dataset.usable_boxes()
-    owners, boxes, classes = usable.record_ids, usable.boxes, usable.classes
+    owners, boxes, classes = dataset.usable_boxes()
     stored, places = dataset.size_groups()
     used, which = np.unique(places[owners[::every]], return_inverse=True)
     sizes = [stored[place] for place in used.tolist()]
@@ -136,53 +127,38 @@ def place_boxes(dataset: Dataset, resizer: Resizer, pad_to_multiple: int = 1) ->
     padded = np.array(
         [[round_up(n, pad_to_multiple) for n in resizer.padded(s)] for s in sizes], float
     )
-    corners = boxes[::every] * np.tile(resized[which], 2)
-    return PlacedBoxes(corners, padded[which], classes[::every])
+    return PlacedBoxes(to_pixels(boxes[::every], resized[which]), padded[which], classes[::every])
 
 
 def best_overlaps(corners: Floats, grids: Iterable[Grid]) -> Floats:
-    """Among anchors of one shape, the one with the nearest centre overlaps a box the most."""
-    low, high = corners[:, :2], corners[:, 2:]
-    areas, best = np.prod(high - low, axis=1), np.zeros(len(low))
-    for shapes, base, stride, offset, cells in grids:
-        nearest = np.clip(np.round(((low + high) / 2 - offset) / stride), 0, cells - 1)
-        centres = nearest * stride + offset
-        for scale, ratio in shapes:
-            size = base * np.array([scale / math.sqrt(ratio), scale * math.sqrt(ratio)])
-            spans = np.minimum(high, centres + size / 2) - np.maximum(low, centres - size / 2)
-            shared = np.prod(np.maximum(spans, 0), axis=1)
-            best = np.maximum(best, shared / (areas + size.prod(axis=-1) - shared))
+    """Returns [boxes], the best IoU with any anchor, for `corners` of [boxes, 4] in pixels."""
+    middles, best = (corners[:, :2] + corners[:, 2:]) / 2, np.zeros(len(corners))
+    for sizes, base, stride, offset, cells in grids:
+        # Among anchors of one shape, the one with the nearest centre overlaps a box the most.
+        centres = np.clip(np.round((middles - offset) / stride), 0, cells - 1) * stride + offset
+        for half in (base * np.array(size) / 2 for size in sizes):
+            best = np.maximum(best, iou(corners, np.hstack([centres - half, centres + half])))
     return best
 
 
 def grids_of(
     generator: messages.AnchorGenerator, canvases: Floats, *, always_centred: bool
 ) -> Iterator[Grid]:
-    """As models/ops/anchors.py lays them out. Nothing, for another kind of generator."""
-    kind = chosen(generator)
-    if kind == "multiscale_anchor_generator":
-        anchors = Multiscale.of(generator.multiscale_anchor_generator)
-        yield from anchors.grids(canvases, always_centred=always_centred)
-    elif kind == "grid_anchor_generator":
-        grid = generator.grid_anchor_generator
-        base, stride, offset = (
-            np.array([getattr(grid, f"{side}{ending}") for side in ("height", "width")], float)
-            for ending in ("", "_stride", "_offset")
-        )
-        shapes = [(scale, ratio) for ratio in grid.aspect_ratios for scale in grid.scales]
-        yield Grid(shapes, base, stride, offset, np.ceil(canvases / stride))
-    elif kind == "ssd_anchor_generator":
-        config = generator.ssd_anchor_generator
-        base = canvases.min(1, keepdims=True) * [
-            config.base_anchor_height,
-            config.base_anchor_width,
-        ]
-        strides = np.transpose([config.height_stride, config.width_stride])
-        offsets = np.transpose([config.height_offset, config.width_offset])
-        for layer, shapes in enumerate(ssd_anchor_shapes(config)):
-            cells = np.ceil(canvases / 2.0 ** (_FIRST_LEVEL + layer))
-            stride = strides[layer] if len(strides) else canvases / cells
-            yield Grid(shapes, base, stride, offsets[layer] if len(offsets) else stride / 2, cells)
+    """Lays a generator's anchors out on `canvases` of [boxes, 2]."""
+    return _on_canvases(anchor_layout(generator, always_centred=always_centred), canvases)
+
+
+def _on_canvases(layout: Iterable[MapAnchors], canvases: Floats) -> Iterator[Grid]:
+    for layer, anchors in enumerate(layout):
+        base, cell = np.array(anchors.base), np.array(anchors.stride)
+        if anchors.is_relative:
+            base, cell = canvases.min(1, keepdims=True) * base, np.exp2(_FIRST_LEVEL + layer)
+        cells = np.ceil(canvases / cell)
+        stride = np.array(anchors.stride) if anchors.stride else canvases / cells
+        offset = np.array(anchors.offset) if anchors.offset else stride / 2
+        if anchors.offset_needs_whole_cells:
+            offset = np.where(canvases % stride, 0, offset)
+        yield Grid(anchors.sizes, base, stride, offset, cells)
 
 
 def coverage(

@@ -8,7 +8,8 @@ import tf_keras
 from harness.models.backbones import run
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode, conv_style, dropout
-from harness.models.ops.anchors import MultiscaleAnchors, build_anchors
+from harness.models.ops.anchors import Anchors, build_anchors
+from harness.specs.anchors import multiscale_layout
 from harness.specs.backbones import EXTRACTORS, extractor_of
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, FASTER_RCNN_FPN, PLAIN_SSD
 from tests.support import small_config
@@ -129,7 +130,7 @@ def test_two_ways_to_take_an_odd_size(override, cells):
 
 
 def test_anchors_by_ratio_then_scale_and_centred_only_where_the_stride_divides():
-    anchors = MultiscaleAnchors(range(3, 4), 1.0, (1.0, 4.0), 2)
+    anchors = Anchors(multiscale_layout(range(3, 4), 1.0, (1.0, 4.0), 2))
     boxes = anchors(images(16, 20), [tf.zeros([1, 2, 3, 1])]).numpy()
     root = 2**0.5
     sizes = [[8, 8], [8 * root, 8 * root], [4, 16], [4 * root, 16 * root]]
