@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from harness.annotations.mask_files import (
     MaskFiles,
@@ -21,6 +20,7 @@ from harness.annotations.outlines import Bitmap, bounds_of
 from harness.annotations.remarks import left_out
 from harness.annotations.request import Request
 from harness.annotations.samples import Place, Sample
+from harness.boxes import iou, to_pixels
 from harness.text import short_path
 
 _SAME_BOX = 0.7  # IoU. People draw boxes less tightly than masks.
@@ -70,7 +70,7 @@ def _add(sample: Sample, masks: Sequence[Path], request: Request) -> None:
         return
     [size] = sizes
     scale = np.divide(size, sample.size or size) if sample.in_pixels else np.array(size)
-    boxes = np.array([item.box for item in sample.objects]) * np.tile(scale, 2)
+    boxes = to_pixels([item.box for item in sample.objects], scale)
     try:
         owned, unboxed = _share_out(regions, np.nan_to_num(boxes, posinf=0, neginf=0))
     except ValueError as error:
@@ -106,7 +106,7 @@ def _share_out(
     fitted = {n: int(free[m]) for n, m in _best_fits(pieces, boxes[free]).items()}
     unboxed, has_piece = 0, set(fitted.values())
     for n, piece in enumerate(pieces):
-        near = free[_overlaps(piece, boxes[free]) > 0].tolist()
+        near = free[iou(piece.box, boxes[free]) > 0].tolist()
         inside = {number: _inside(piece, boxes[number]) for number in near}
         holders = [m for m in near if inside[m].sum() >= _MOSTLY * piece.pixels.sum()]
         claims = [m for m in near if m not in has_piece and _fills(piece, boxes[m])]
@@ -129,7 +129,7 @@ def _best_fits(regions: Sequence[Region], boxes: NDArray[np.float64]) -> dict[in
     """Pairs regions with the boxes that are theirs by their bounds, one to one and best first."""
     pairs = []
     for n, region in enumerate(regions):
-        overlaps = _overlaps(region, boxes)
+        overlaps = iou(region.box, boxes)
         pairs += [(-overlaps[m], n, int(m)) for m in np.flatnonzero(overlaps >= _SAME_BOX)]
     fitted, taken = dict[int, int](), set()
     for _, n, m in sorted(pairs):
@@ -137,13 +137,6 @@ def _best_fits(regions: Sequence[Region], boxes: NDArray[np.float64]) -> dict[in
             fitted[n] = m
             taken.add(m)
     return fitted
-
-
-def _overlaps(region: Region, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The IoU of its bounds with each box."""
-    sides = np.vstack([region.box, boxes])
-    sides[:, 2:] -= sides[:, :2]
-    return np.ravel(coco_mask.iou(sides[:1] * 1.0, sides[1:] * 1.0, [0] * len(boxes)))
 
 
 def _inside(region: Region, box: NDArray[np.float64]) -> Bitmap:
@@ -155,7 +148,7 @@ def _inside(region: Region, box: NDArray[np.float64]) -> Bitmap:
 
 def _fills(region: Region, box: NDArray[np.float64]) -> bool:
     """Whether its pixels in a box reach across most of it, as that box's own object would."""
-    if not _overlaps(region, box[None]).any():
+    if not iou(region.box, box):
         return False
     top, left, bottom, right = bounds_of(_inside(region, box), (0, 0))
     return bool((bottom - top) * (right - left) >= _FILLED * np.prod(box[2:] - box[:2]))

@@ -42,15 +42,15 @@ def as_centred(box: Box) -> Box:
 
 
 def fit_only_as_corners(samples: Sequence[Sample]) -> bool:
-    return _spills_mended(samples, as_corners) > 0
+    return _overshoots_explained(samples, as_corners) > 0
 
 
 def fit_only_as_centres(samples: Sequence[Sample]) -> bool:
     """Small boxes fit as centres by chance, so it takes many that do not fit as they are."""
-    return _spills_mended(samples, as_centred) >= 10
+    return _overshoots_explained(samples, as_centred) >= 10
 
 
-def _spills_mended(samples: Sequence[Sample], reading: Callable[[Box], Box]) -> int:
+def _overshoots_explained(samples: Sequence[Sample], reading: Callable[[Box], Box]) -> int:
     """Counts the boxes past their images, if over a tenth are and none is in the other reading."""
     sized = [(item.box, s.size) for s in samples for item in s.objects if s.size]
     spills = sum(not fits(box, size) for box, size in sized)
@@ -59,15 +59,6 @@ def _spills_mended(samples: Sequence[Sample], reading: Callable[[Box], Box]) -> 
 
 def fits(box: Box, size: tuple[float, float]) -> bool:
     return -1 <= box[0] <= box[2] <= size[0] + 1 and -1 <= box[1] <= box[3] <= size[1] + 1
-
-
-def overlap(one: Box, other: Box) -> float:
-    """Returns their intersection over their union."""
-    height = min(one[2], other[2]) - max(one[0], other[0])
-    width = min(one[3], other[3]) - max(one[1], other[1])
-    if min(height, width) <= 0 or not (shared := height * width):
-        return 0.0
-    return shared / (sum((box[2] - box[0]) * (box[3] - box[1]) for box in (one, other)) - shared)
 
 
 def goes_by_rows(runs: Runs, box: Box | None) -> bool:

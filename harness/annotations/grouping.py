@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
 
 from harness.annotations.conventions import around_points, with_area
 from harness.annotations.outlines import Shape
 from harness.annotations.remarks import ENCLOSED, KEYPOINTS, assumed, left_out
 from harness.annotations.request import Request
 from harness.annotations.samples import Keypoint, Object, Place, Sample
+from harness.boxes import iou
 from harness.records.example import Box
 
 _SAME_OBJECT = 0.7  # the IoU of a box and the box around an outline
@@ -110,10 +110,10 @@ class Drawing:
         sizes = Counter(drawn.group for drawn in self._drawn if drawn.group)
         alone = [drawn for drawn in objects if sizes[drawn.group] <= 1]
         boxes = [drawn for drawn in alone if not drawn.shapes]
-        names, sides = np.array([box.item.name for box in boxes]), _as_coco(boxes)
+        names, corners = np.array([box.item.name for box in boxes]), _boxes_of(boxes)
         is_free, pairs = np.ones(len(boxes), bool), []
         for outline in (drawn for drawn in alone if drawn.shapes and boxes):
-            overlaps = np.ravel(coco_mask.iou(sides, _as_coco([outline]), [0]))
+            overlaps = iou(corners, outline.item.box)
             overlaps = np.where(is_free & (names == outline.item.name), overlaps, 0)
             if overlaps[best := int(overlaps.argmax())] >= _SAME_OBJECT:
                 is_free[best] = False
@@ -221,12 +221,6 @@ def _with_marks(item: Object, members: Sequence[_Drawn]) -> Object:
 
 def _boxes_of(objects: Sequence[_Drawn]) -> NDArray[np.float64]:
     return np.array([drawn.item.box for drawn in objects], float).reshape(-1, 4)
-
-
-def _as_coco(objects: Sequence[_Drawn]) -> NDArray[np.float64]:
-    """Returns their boxes as a corner and two sides, which pycocotools takes."""
-    boxes = (drawn.item.box for drawn in objects)
-    return np.array([(y, x, bottom - y, right - x) for y, x, bottom, right in boxes], float)
 
 
 def _held(

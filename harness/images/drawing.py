@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
+from harness.boxes import to_xyxy
 from harness.images.masks import patches
 from harness.structures import Detections, Instances
 from harness.text import printable
@@ -49,14 +50,12 @@ def draw_boxes(
     pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, max(width, height) // 45))
     line = max(2, max(width, height) // 400)
     for row in reversed(range(len(objects))):
-        top, left, bottom, right = objects.boxes[row]
+        left, top, right, bottom = to_xyxy(objects.boxes[row], (height, width)).tolist()
         class_id = int(objects.classes[row])
         suffix = f" {objects.scores[row]:.0%}" if isinstance(objects, Detections) else ""
         colour = _colour(class_id)
-        x, y = max(0.0, left * width), max(0.0, top * height)
-        pen.rectangle(
-            (x, y, max(x, right * width), max(y, bottom * height)), outline=colour, width=line
-        )
+        x, y = max(0.0, left), max(0.0, top)
+        pen.rectangle((x, y, max(x, right), max(y, bottom)), outline=colour, width=line)
         label = printable(names[class_id]) + suffix
         *_, text_width, text_height = pen.textbbox((0, 0), label, font=font)
         x, y = max(0.0, min(x, width - text_width - 4)), max(0.0, y - text_height - 1)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from harness.boxes import to_pixels
 from harness.findings.fault import Fault
 from harness.images.decoding import Header
 from harness.images.orientation import SIDEWAYS, UPRIGHT
@@ -55,7 +56,7 @@ def judge_labels(
         message = f"viewers turn or mirror it ({tag}), and no size shows which way it was labelled"
         return header.orientation, [Fault("image-exif-ambiguous", message)]
     # The usual converter divides an annotation tool's pixels by the size that Pillow reports.
-    pixels = (np.array(boxes) * np.tile(declared, 2)).tolist()
+    pixels = to_pixels(boxes, declared).tolist()
     if not fits(pixels, declared) and fits(pixels, (declared[1], declared[0])):
         return header.orientation, [_CONTRADICTED]
     message = f"it declares its stored size, so it is turned upright ({tag}) with its labels"

@@ -16,6 +16,7 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
+from harness.boxes import to_pixels
 from harness.findings.fault import Fault, errors_among, identify
 from harness.findings.finding import Finding
 from harness.images.decoding import decode_grey, open_png
@@ -123,7 +124,7 @@ def is_its_box(mask: Mask, box: Sequence[float]) -> bool:
     if not mask.any():
         return False
     top, left, bottom, right = extent = _extent(mask)
-    edges = np.array(box) * np.tile(mask.shape, 2)
+    edges = to_pixels(box, mask.shape)
     return bool(mask[top:bottom, left:right].all() and (abs(edges - extent) <= BOX_MARGIN).all())
 
 
@@ -189,7 +190,7 @@ def _pixel_fault(masks: StoredMasks, row: int, box: Sequence[float]) -> tuple[st
 
 
 def fraction_inside(mask: Mask, box: Sequence[float]) -> float:
-    edges = np.array(box) * np.tile(mask.shape, 2)
+    edges = to_pixels(box, mask.shape)
     top, left = np.maximum(np.floor(edges[:2]) - BOX_MARGIN, 0).astype(int)
     bottom, right = (np.ceil(edges[2:]) + BOX_MARGIN).astype(int)
     return float(np.count_nonzero(mask[top:bottom, left:right]) / np.count_nonzero(mask))
@@ -201,7 +202,7 @@ def _extent(mask: Mask) -> tuple[int, int, int, int]:
 
 
 def _is_drawn_around(mask: Mask, box: Sequence[float]) -> bool:
-    edges = np.array(box) * np.tile(mask.shape, 2)
+    edges = to_pixels(box, mask.shape)
     slack = BOX_MARGIN + np.tile(edges[2:] - edges[:2], 2) / 10
     return bool((np.abs(edges - _extent(mask)) <= slack).all())
 

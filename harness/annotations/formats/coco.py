@@ -18,7 +18,6 @@ from harness.annotations.conventions import (
     fit_only_as_centres,
     fit_only_as_corners,
     goes_by_rows,
-    overlap,
     with_area,
 )
 from harness.annotations.json_files import (
@@ -48,6 +47,7 @@ from harness.annotations.remarks import (
 )
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Keypoint, Object, Place, Sample
+from harness.boxes import iou
 from harness.findings.finding import HarnessError
 from harness.records.example import Box
 
@@ -251,12 +251,12 @@ class _Reader:
             return box
         self._may_be_corners &= third > x and fourth > y
         if shapes and isinstance(shapes[0], Polygon):
-            outline = around(shapes)
-            fit, fit_of_corners = overlap(box, outline), overlap(corners, outline)
+            readings = [box, corners, as_centred(box)]
+            fit, fit_of_corners, fit_if_centred = iou(readings, around(shapes)).tolist()
             if abs(fit - fit_of_corners) > 0.1:
                 self._votes["corners" if fit_of_corners > max(fit, 0.9) else "sides"] += 1
             if fit < 0.5 and min(third, fourth) > 2:
-                if overlap(as_centred(box), outline) > 0.9 > fit_of_corners:
+                if fit_if_centred > 0.9 > fit_of_corners:
                     raise ValueError(
                         'its "bbox" starts with its centre, as its "segmentation" shows, and not '
                         "with its top left corner"
