@@ -13,6 +13,7 @@ from harness.runs import input_paths
 from harness.runs.checkpoints import step_of
 from harness.runs.folder import RunFolder
 from harness.runs.journal import Moment, moment_before, read_entries
+from harness.runs.migrations import has_order
 from harness.runs.remote import opened_folder
 from harness.storage.files import is_url, require_free
 
@@ -75,7 +76,7 @@ def _job(moment: Moment, folder: RunFolder, reporter: Reporter) -> Job:
     then, details = moment.progress, []
     if len(job.train_data) != moment.records:
         details = [f"there were {moment.records:,}, and there are now {len(job.train_data):,}"]
-    if details or not job.train_data.has_order(then.order_fingerprint or then.data_fingerprint):
+    if details or not has_order(job.train_data, then.order_fingerprint or then.data_fingerprint):
         raise stop(
             "run-data-differs",
             "the training records have changed since that step, so its batch cannot be rebuilt",

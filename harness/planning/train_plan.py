@@ -22,6 +22,7 @@ from harness.rules.context import LintOptions, ResizerFix, Resumed
 from harness.runs.changes import Change
 from harness.runs.checkpoints import checkpoints_in, choose_checkpoint, step_of
 from harness.runs.folder import RunFolder, fine_tuning_flags
+from harness.runs.migrations import has_content
 from harness.runs.provenance import Provenance, trained_images
 from harness.runtime.devices import Devices
 
@@ -194,7 +195,7 @@ def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) 
         details.append(f"the seed was {seed}, and is now {plan.seed}")
     code, what = "run-config-differs", "config"
     fingerprint = trained.data_fingerprint if trained else ""
-    if fingerprint and not plan.train_data.has_content(fingerprint):
+    if fingerprint and not has_content(plan.train_data, fingerprint):
         code, what = (code, "config and data") if details else ("run-data-differs", "data")
         details.append("the training records or their labels have changed")
     if not details:

@@ -19,8 +19,8 @@ from harness.records.example import read_record
 from harness.records.fingerprints import (
     digest_of,
     fingerprints,
-    format_1_as_one_file,
     label_digests,
+    unordered_digest,
 )
 from harness.records.framing import Frame
 from harness.records.index import FileIndex
@@ -43,10 +43,6 @@ class UsableBoxes(NamedTuple):
 
 def _joined(parts: list[npt.NDArray[Any]]) -> npt.NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)  # An index can be large.
-
-
-def _unordered_digest(rows: npt.NDArray[np.uint64]) -> str:
-    return digest_of(rows[np.lexsort(rows.T)])
 
 
 def _mask_faults(index: FileIndex, wanted: MaskKind) -> list[tuple[int, Fault]]:
@@ -113,7 +109,7 @@ class Dataset:
         self.max_boxes = max_boxes
         self.mask_kind = mask_kind  # NONE unless masks are to be read
         self.num_keypoints = num_keypoints  # 0 unless keypoints are to be read
-        self._keep_every = keep_every
+        self.keep_every = keep_every
         upright = [_upright(file.index) for file in files]
         records = _joined([rows for rows, _ in upright])
         self._file_starts = np.cumsum([0, *(len(file.index.records) for file in files)])
@@ -134,9 +130,9 @@ class Dataset:
                 record_id, left_out = divmod(start + number, keep_every)
                 if not left_out:
                     self.faults.append((record_id, fault))
-        self._classes = _joined(classes)
+        self.box_classes = _joined(classes)
         # `instances` gives views, and an edit in place would spoil every later epoch.
-        self._boxes.flags.writeable = self._classes.flags.writeable = False
+        self._boxes.flags.writeable = self.box_classes.flags.writeable = False
 
         # As far as the index can tell: pixels that fail to decode show only when they are read.
         self.usable = np.ones(len(self.records), bool)
@@ -151,19 +147,19 @@ class Dataset:
 
     def locate(self, record_id: int) -> tuple[RecordFile, int]:
         """A record's file, and its number there."""
-        overall = int(record_id) * self._keep_every
+        overall = int(record_id) * self.keep_every
         file_number = int(np.searchsorted(self._file_starts, overall, side="right")) - 1
         return self.files[file_number], overall - int(self._file_starts[file_number])
 
     def id_of(self, file: RecordFile, number: int) -> int | None:
         """None for a record that `keep_every` leaves out."""
         place = next(place for place, other in enumerate(self.files) if other is file)
-        record_id, left_out = divmod(int(self._file_starts[place]) + number, self._keep_every)
+        record_id, left_out = divmod(int(self._file_starts[place]) + number, self.keep_every)
         return None if left_out else record_id
 
     @cached_property
     def fingerprints(self) -> npt.NDArray[np.uint32]:
-        return _joined([fingerprints(file.index) for file in self.files])[:: self._keep_every]
+        return _joined([fingerprints(file.index) for file in self.files])[:: self.keep_every]
 
     def describe(self, record_id: int) -> str:
         file, number = self.locate(record_id)
@@ -179,7 +175,7 @@ class Dataset:
         rows = self._boxes[span]
         return Instances(
             boxes=rows["box"],
-            classes=self._classes[span],
+            classes=self.box_classes[span],
             weights=rows["weight"],
             is_crowd=rows["is_crowd"],
             is_difficult=rows["is_difficult"],
@@ -226,7 +222,7 @@ class Dataset:
         owners = np.repeat(np.arange(*ids.indices(len(self)), dtype=np.int32), counts)
         rows = np.repeat(self._box_starts[ids] - (np.cumsum(counts) - counts), counts)
         rows += np.arange(len(rows))
-        return UsableBoxes(owners, self._boxes["box"][rows], self._classes[rows])
+        return UsableBoxes(owners, self._boxes["box"][rows], self.box_classes[rows])
 
     @cached_property
     def box_count(self) -> int:
@@ -248,52 +244,29 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Of the images and their labels alone: not their names, their order or their files."""
-        return _unordered_digest(self._contents())
+        return unordered_digest(self._contents())
 
     @cached_property
     def order_fingerprint(self) -> str:
         """Changes with the order too, on which ids and batches depend."""
         return digest_of(self._contents())
 
-    def has_content(self, fingerprint: str) -> bool:
-        """Whether a stored `fingerprint`, of any format, is of these records.
-
-        Those of formats 1 and 2 cannot tell of a change to masks or keypoints.
-        """
-        return (
-            fingerprint == self.fingerprint
-            or fingerprint == _unordered_digest(self._box_contents())
-            or self.has_order(fingerprint)
-            or fingerprint == self._format_1_unsharded(dealt=True)
-        )
-
-    def has_order(self, fingerprint: str) -> bool:
-        """The same for an `order_fingerprint`. The first format's one fingerprint covered order."""
-        records = self._as_stored("records")[:: self._keep_every]
-        return (
-            fingerprint == self.order_fingerprint
-            or fingerprint == digest_of(self._box_contents())
-            or fingerprint == digest_of(records, self._as_stored("boxes"), self._classes)
-            or fingerprint == self._format_1_unsharded(dealt=False)
-        )
-
-    def _as_stored(self, table: str) -> npt.NDArray[Any]:
+    def as_stored(self, table: str) -> npt.NDArray[Any]:
+        """Returns the index's `records` or `boxes` for all files, with none turned or left out."""
         return _joined([getattr(file.index, table) for file in self.files])
-
-    def _format_1_unsharded(self, *, dealt: bool) -> str:
-        indexes = [file.index for file in self.files]
-        return format_1_as_one_file(indexes, self._classes, self._keep_every, dealt=dealt)
 
     def _contents(self) -> npt.NDArray[np.uint64]:
         """Gives a row for each record. Masks and keypoints count where they are read."""
         is_read = {"mask_digest": self.mask_kind, "keypoint_digest": self.num_keypoints}
         digests = [self.details[name] for name in is_read if is_read[name]]
-        return np.column_stack([self._box_contents(), *filter(np.any, digests)]).astype("<u8")
+        return np.column_stack([self.box_contents(), *filter(np.any, digests)]).astype("<u8")
 
-    def _box_contents(self) -> npt.NDArray[np.uint64]:
-        """Gives the rows that format 2 made its fingerprints from, so they can never change."""
-        counts = self._as_stored("records")["box_count"]
-        labels = label_digests(self._as_stored("boxes"), self._classes, counts)[:: self._keep_every]
+    def box_contents(self) -> npt.NDArray[np.uint64]:
+        """Returns [records, 3] digests. Stored fingerprints cover them, so they cannot change."""
+        counts = self.as_stored("records")["box_count"]
+        labels = label_digests(self.as_stored("boxes"), self.box_classes, counts)[
+            :: self.keep_every
+        ]
         is_bad = np.zeros(len(self), np.uint64)
         errors = [(i, fault.code) for i, fault in self.faults if fault.severity == "error"]
         is_bad[[i for i, code in errors if code != "image-exif-ambiguous"]] = 1

@@ -2,13 +2,12 @@
 
 import hashlib
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from harness.records.index import NO_TEXT, FileIndex, join_indexes
+from harness.records.index import FileIndex
 
 Fingerprints = npt.NDArray[np.uint32]  # a row for each record: image, labels
 
@@ -70,24 +69,5 @@ def digest_of(*arrays: npt.NDArray[Any]) -> str:
     return digest.hexdigest()[:32]
 
 
-def format_1_as_one_file(
-    indexes: Sequence[FileIndex], classes: npt.NDArray[np.int32], keep_every: int, *, dealt: bool
-) -> str:
-    """What format 1 gave the file that these shards were cut from, or `dealt` from in turn.
-
-    It covered each record's offset, and numbered class texts as they first came up in the file.
-    """
-    joined = join_indexes(indexes)
-    order = np.arange(len(joined.records))
-    if dealt:
-        turns = np.concatenate([np.arange(len(index.records)) for index in indexes])
-        order = np.argsort(turns, kind="stable")
-    records, counts = joined.records[order], joined.records["box_count"]
-    records["offset"] = np.cumsum(records["size"]) - records["size"]
-    shifts = np.cumsum(counts)[order] - np.cumsum(counts[order])
-    rows = np.arange(len(joined.boxes)) + np.repeat(shifts, counts[order])
-    boxes = joined.boxes[rows]
-    has_text = boxes["text"] != NO_TEXT
-    _, firsts, texts = np.unique(boxes["text"][has_text], return_index=True, return_inverse=True)
-    boxes["text"][has_text] = np.argsort(np.argsort(firsts))[texts]
-    return digest_of(records[::keep_every], boxes, classes[rows])
+def unordered_digest(rows: npt.NDArray[np.uint64]) -> str:
+    return digest_of(rows[np.lexsort(rows.T)])

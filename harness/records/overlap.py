@@ -46,12 +46,6 @@ class EvalDataset(Dataset):
         self._is_left_out = whole.usable & ~self.usable
         self.left_out = int(self._is_left_out.sum())
 
-    def has_content(self, fingerprint: str) -> bool:
-        """Earlier formats left no image out, so their fingerprints are of all the records."""
-        return (
-            fingerprint == self.fingerprint if self.left_out else super().has_content(fingerprint)
-        )
-
     def _contents(self) -> npt.NDArray[np.uint64]:
         """Removing the training images from the files then leaves the fingerprint as it is."""
         return super()._contents()[~self._is_left_out]

@@ -15,6 +15,7 @@ from harness.config.checkpoint_kinds import PROGRESS_KEY, PROVENANCE_KEY, checkp
 from harness.findings.finding import Finding, stop
 from harness.findings.reporter import FindingLog
 from harness.records.dataset import Dataset
+from harness.runs.migrations import has_content
 from harness.storage.checkpoint_table import is_single_file, single_files_in
 from harness.storage.files import name_aside, rename_aside, replacing, write_text
 
@@ -161,7 +162,7 @@ def upgrade_best(run_folder: Path, eval_data: Dataset) -> None:
         return
     # Formats 1 and 2 counted 100 detections at most, so such a score is lower than today's.
     is_capped = eval_data.records["box_count"].max(initial=0) > _COCO_LIMIT
-    if is_capped or eval_data.has_content(best.data_fingerprint):
+    if is_capped or has_content(eval_data, best.data_fingerprint):
         fingerprint = "" if is_capped else eval_data.fingerprint
         _write_score(run_folder / "best", replace(best, data_fingerprint=fingerprint))
 

@@ -33,6 +33,7 @@ from harness.runs.checkpoints import (
     step_of,
 )
 from harness.runs.journal import read_entries
+from harness.runs.migrations import has_content
 from harness.runs.provenance import Provenance, read_provenance
 from harness.storage.files import write_text
 
@@ -196,7 +197,7 @@ class RunFolder:
     ) -> None:
         """No step follows, so it goes on describing what was trained."""
         if record["format_version"] < FORMAT_VERSION:
-            if train_data.has_content(record.get("data_fingerprint", "")):
+            if has_content(train_data, record.get("data_fingerprint", "")):
                 record["data_fingerprint"] = train_data.fingerprint
             kept = record.get("label_maps", {})
             self._write_record(record | {"format_version": FORMAT_VERSION}, source, kept)

@@ -26,6 +26,7 @@ from harness.records.fingerprints import pair_up
 from harness.records.integrity import Integrity
 from harness.runs.checkpoints import clear_unfinished, keep_newest
 from harness.runs.journal import Progress
+from harness.runs.migrations import has_content, has_order
 from harness.runtime.tf_logs import cause_of
 from harness.sampling.batch_sizes import stretches
 from harness.training.flat import value_of
@@ -169,9 +170,9 @@ class TrainState:
         """What the run knows of each record follows it to its id of today."""
         old, checks, losses = stored.progress, stored.integrity, stored.record_losses
         dataset, skipped = self._dataset, old.skipped
-        is_same_data = dataset.has_content(old.data_fingerprint)
+        is_same_data = has_content(dataset, old.data_fingerprint)
         log.report(_differences(old, self.seed, is_same_data))
-        if is_same_data and not dataset.has_order(old.order_fingerprint or old.data_fingerprint):
+        if is_same_data and not has_order(dataset, old.order_fingerprint or old.data_fingerprint):
             old_ids = pair_up(checks[:, :2], dataset.fingerprints)
             new_ids = old_ids.argsort()
             skipped = [(int(new_ids[old_id]), fault) for old_id, fault in skipped]

@@ -6,6 +6,7 @@ from harness.records.dataset import Dataset
 from harness.records.example import LABEL_KEY, TEXT_KEY
 from harness.records.integrity import Integrity
 from harness.records.masks import MaskKind
+from harness.runs.migrations import has_content, has_order
 from tests.keypoints import COUNT, points_of, with_keypoints
 from tests.masks import masks_of, with_masks
 from tests.records.shards import reading, reshard
@@ -19,7 +20,7 @@ def test_shards_do_not_change_the_fingerprint(project, dealt):
     pattern = reshard(project.folder / "train.record", 5, dealt=dealt)
     sharded = project.job(reading("train", pattern)).train_data
     assert sharded.fingerprint == whole.fingerprint
-    assert sharded.has_order(whole.order_fingerprint) != dealt
+    assert has_order(sharded, whole.order_fingerprint) != dealt
 
 
 def test_nor_do_the_names_of_the_images(project):
@@ -70,14 +71,14 @@ def test_masks_and_keypoints_count_where_they_are_read(tmp_path, options, before
         labelled(tmp_path / "a", first, **options),
         labelled(tmp_path / "b", second, **options),
     )
-    assert not new.has_content(old.fingerprint)
-    assert not new.has_order(old.order_fingerprint)
+    assert not has_content(new, old.fingerprint)
+    assert not has_order(new, old.order_fingerprint)
     assert labelled(tmp_path / "c", first[::-1], **options).fingerprint == old.fingerprint
 
     boxes = labelled(tmp_path / "d", plain)  # Format 2 stored these, whatever else was read.
     assert labelled(tmp_path / "e", second).fingerprint == boxes.fingerprint
-    assert old.has_content(boxes.fingerprint)
-    assert old.has_order(boxes.order_fingerprint)
+    assert has_content(old, boxes.fingerprint)
+    assert has_order(old, boxes.order_fingerprint)
 
 
 def test_a_mask_that_changes_during_a_run_is_named(tmp_path):

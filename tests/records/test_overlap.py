@@ -9,6 +9,7 @@ from harness.planning.job import Job
 from harness.records.overlap import image_digests
 from harness.rules import engine
 from harness.rules.context import LintOptions
+from harness.runs.migrations import has_content
 from tests.support import codes, example, one_box, record_bytes, run
 
 CODE = "image-in-train-and-eval"
@@ -54,7 +55,7 @@ def test_the_fingerprint_is_that_of_a_file_without_them(project):
     leaky = project.job().eval_data
     assert scored_ids(project.job()) == scored_ids(only_scoring(project)) == [0, 2, 3, 5]
     assert (leaky.left_out, leaky.on_training_images) == (2, False)
-    assert not leaky.has_content(leaky.whole.fingerprint)
+    assert not has_content(leaky, leaky.whole.fingerprint)
     (project.folder / "eval.record").write_bytes(
         record_bytes(example(1000 + n) for n in (0, 2, 3, 5))
     )
