@@ -10,15 +10,15 @@ from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.config.source import Source
-from harness.deploy import layout
-from harness.deploy.predictor import find_model, not_an_export
-from harness.deploy.scoring import score_model
 from harness.evaluation import coco_results
 from harness.evaluation.metrics.names import metric_lines
 from harness.evaluation.result import Evaluation
 from harness.evaluation.watch import Watcher, watch_run
 from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
 from harness.findings.reporter import FindingLog, Reporter
+from harness.inference.loading import find_model, not_an_export
+from harness.inference.manifest import CHECKPOINT, CONFIG
+from harness.inference.scoring import score_model
 from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.rules import engine
@@ -107,13 +107,13 @@ class _Scorer:
         if not (found := find_model(given)):
             raise not_an_export(given)
         format, path = found
-        beside = path.absolute().parent / layout.CONFIG
+        beside = path.absolute().parent / CONFIG
         if not (pipeline or beside.is_file()):
             raise WrongCall("--model needs --pipeline, whose eval_input_reader names the records")
         source = engine.load(pipeline or beside, self._overrides)
         source = RunFolder(Path(source.path).parent).with_label_maps(source, self._reporter)
         job = self._checked_job(source, None)
-        for prefix in checkpoints_in(beside.parent / layout.CHECKPOINT):
+        for prefix in checkpoints_in(beside.parent / CHECKPOINT):
             job = job.also_trained_on(trained_images(prefix))
         return self._scored(
             job,

@@ -12,20 +12,22 @@ from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.config import messages
-from harness.deploy import layout, threshold
-from harness.deploy.formats.detect_tflite import MAX_DETECTIONS
-from harness.deploy.plan import (
+from harness.evaluation.analysis.errors import Threshold
+from harness.exporting import publishing
+from harness.exporting.formats import FORMATS, ExportFormat
+from harness.exporting.formats.detect_tflite import MAX_DETECTIONS
+from harness.exporting.plan import (
     ExportOptions,
     ExportPlan,
+    OutputSet,
     TfliteKind,
     TfliteLayout,
-    check_model,
     plan_export,
 )
-from harness.deploy.signature import InputType, OutputSet
-from harness.evaluation.analysis.errors import Threshold
 from harness.findings.finding import Finding, WrongCall
 from harness.findings.reporter import SILENT, FindingLog, Reporter
+from harness.inference.loading import check_model
+from harness.inference.runtimes.base import InputType
 from harness.runs.as_trained import config_for
 from harness.runs.checkpoints import choose_checkpoint, find_checkpoint
 from harness.runs.folder import RunFolder
@@ -124,7 +126,9 @@ def export(
         log = FindingLog(reporter)
         source = config_for(prefix, config_path, overrides, log)
         trained = _trained_config(prefix, config_path, overrides)
-        return _export(plan_export(source, trained, prefix, options, log), which, log)
+        formats = [format for format in FORMATS if format.is_wanted(options)]
+        plan = plan_export(source, trained, prefix, options, formats, log)
+        return _export(plan, formats, which, log)
 
 
 def _trained_config(
@@ -140,26 +144,28 @@ def _trained_config(
     return None if errors else context.document.message  # The overrides may be what mends it.
 
 
-def _export(plan: ExportPlan, which: str, log: FindingLog) -> ExportResult:
+def _export(
+    plan: ExportPlan, formats: list[ExportFormat], which: str, log: FindingLog
+) -> ExportResult:
     out = plan.options.out
     # TensorFlow cannot read from every path that a user may choose, so it writes elsewhere.
     with staging(out) as hidden, tempfile.TemporaryDirectory() as scratch:
         averaged = ", with its moving averages" if plan.averaged else ""
         log.reporter.info(f"Exporting {short_path(str(plan.checkpoint))} ({which}){averaged}")
 
-        from harness.deploy.exporter import Exporter
+        from harness.exporting.exporter import Exporter
         from harness.runtime.tf_devices import use_devices
 
         use_devices(gpus=0)  # It leaves the GPUs to a run that may still be going.
         exporter = Exporter(plan, log, Path(scratch))
-        checks = exporter.write()
+        checks = exporter.write(format.write for format in formats)
         files = sorted(os.listdir(exporter.folder))
-        layout.publish(exporter.folder, hidden, out, overwrite=plan.options.overwrite)
+        publishing.publish(exporter.folder, hidden, out, overwrite=plan.options.overwrite)
     log.reporter.result(
         exporter.checks.heading,
         *(f"  {name}: {verdict}" for name, verdict in checks.items()),
         *exporter.accuracy.lines(),
-        threshold.describe(exporter.threshold),
+        _threshold_line(exporter.threshold),
         f"Wrote {out}: {', '.join(files)}",
     )
     return ExportResult(
@@ -171,3 +177,12 @@ def _export(plan: ExportPlan, which: str, log: FindingLog) -> ExportResult:
         threshold=exporter.threshold,
         scores=exporter.accuracy.scores,
     )
+
+
+def _threshold_line(threshold: Threshold | None) -> str:
+    if not threshold:
+        return "No threshold is recommended, as there are no evaluation records to choose it on."
+    score, precision, recall, f1 = threshold
+    if not f1:
+        return f"No detection is right at any score, so --min_score best stays at {score:g}."
+    return f"--min_score best is {score:g}, for precision {precision:.2f} and recall {recall:.2f}."

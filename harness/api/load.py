@@ -11,20 +11,13 @@ from PIL import Image
 from harness.api import arguments
 from harness.api.arguments import PathLike
 from harness.api.scope import call_scope
-from harness.deploy.layout import export_holding
-from harness.deploy.photos import pixels_of, read_photo
-from harness.deploy.predictor import (
-    MIN_SCORE,
-    Prediction,
-    Predictor,
-    StoredModel,
-    find_export,
-    from_checkpoint,
-)
-from harness.deploy.threshold import BEST, MinScore, as_number
 from harness.findings.finding import Finding, WrongCall, stop
 from harness.findings.reporter import FindingLog, Reporter
 from harness.images.drawing import Pixels
+from harness.images.photos import pixels_of, read_photo
+from harness.inference.loading import StoredModel, as_number, find_export, from_checkpoint
+from harness.inference.manifest import export_holding
+from harness.inference.predictor import BEST, MIN_SCORE, MinScore, Prediction, Predictor
 from harness.runs.checkpoints import checkpoints_in, choose_checkpoint, find_checkpoint
 from harness.text import plural, printable, short_path
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.deploy import results, videos
-from harness.deploy.photos import find_photos, read_photo
-from harness.deploy.predictor import Prediction, Predictor, find_export, not_an_export
-from harness.deploy.threshold import MinScore, as_number
 from harness.findings.finding import Finding, HarnessError
 from harness.findings.reporter import FindingLog, Reporter
+from harness.images.photos import find_photos, is_video, read_photo
+from harness.inference import results, videos
+from harness.inference.loading import as_number, find_export, not_an_export
+from harness.inference.predictor import MinScore, Prediction, Predictor
 from harness.runs import input_paths
 from harness.runtime import signals
 from harness.text import plural
@@ -43,8 +43,8 @@ def predict(
     if lowest != min_score:
         reporter.info(f"--min_score best is {lowest:g} for this model.")
     photos, pictures = find_photos(images, log.report), []
-    photos.sort(key=lambda photo: videos.is_video(photo.path))  # as the JSON lists them
-    has_videos = bool(photos) and videos.is_video(photos[-1].path)
+    photos.sort(key=lambda photo: is_video(photo.path))  # as the JSON lists them
+    has_videos = bool(photos) and is_video(photos[-1].path)
     if has_videos:
         videos.require_pyav(photos[-1].path)
     if out and photos:
@@ -58,7 +58,7 @@ def predict(
         job = _Job(stored.load(use_gpu=gpus != 0), lowest, done, log)
         try:
             for photo, picture in itertools.zip_longest(photos, pictures):
-                run = _on_video if videos.is_video(photo.path) else _on_image
+                run = _on_video if is_video(photo.path) else _on_image
                 try:
                     run(photo.path, picture, job)
                 except HarnessError as error:

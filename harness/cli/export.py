@@ -12,8 +12,8 @@ from harness.api.export import (
     export,
 )
 from harness.cli import flags
-from harness.deploy.formats import detect_tflite, onnx, tflite
-from harness.deploy.label_lists import LABELS
+from harness.exporting.formats import detect_tflite
+from harness.inference.manifest import DETECT, LABELS, ONNX, TFLITE, TFLITE_INT8
 from harness.reporters.terminal import TERMINAL
 from harness.storage.files import unused_name
 
@@ -47,12 +47,12 @@ def add_flags(parser: flags.Parser) -> None:
         nargs="?",
         const="float",
         choices=TFLITE_KINDS,
-        help=f"also write an SSD as {tflite.FLOAT_FILE}; int8 adds {tflite.INT8_FILE}",
+        help=f"also write an SSD as {TFLITE}; int8 adds {TFLITE_INT8}",
     )
     parser.add_argument(
         "--tflite_layout",
         choices=TFLITE_LAYOUTS,
-        help=f"write {detect_tflite.FLOAT_FILE} and {LABELS} in their place, as that "
+        help=f"write {DETECT} and {LABELS} in their place, as that "
         "generation of the OD API laid them out, for the apps that were written for it",
     )
     parser.add_argument(
@@ -70,7 +70,7 @@ def add_flags(parser: flags.Parser) -> None:
         metavar="PATH",
         help="files or folders to calibrate int8 on (default: the training records)",
     )
-    parser.add_switch("--onnx", f"also write {onnx.FILE}; it needs the onnx extra")
+    parser.add_switch("--onnx", f"also write {ONNX}; it needs the onnx extra")
     parser.add_argument(
         "--input_type",
         choices=INPUT_TYPES,

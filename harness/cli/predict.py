@@ -5,10 +5,9 @@ import sys
 
 from harness.api.predict import predict
 from harness.cli import flags
-from harness.deploy.predictor import MIN_SCORE
-from harness.deploy.results import RESULTS
-from harness.deploy.threshold import BEST, MinScore
 from harness.findings.finding import errors_in
+from harness.inference.predictor import BEST, MIN_SCORE, MinScore
+from harness.inference.results import RESULTS
 from harness.reporters.terminal import TerminalReporter
 
 

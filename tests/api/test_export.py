@@ -1,9 +1,9 @@
-"""harness.export's arguments. tests/deploy has whole exports, and test_notebook.py its result."""
+"""harness.export's arguments. tests/exporting has whole exports."""
 
 import pytest
 
 import harness
-from tests.deploy.support import empty_checkpoint
+from tests.exporting.support import empty_checkpoint
 from tests.support import codes
 
 

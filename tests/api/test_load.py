@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 import harness
-from harness.deploy.formats import FORMATS
+from harness.inference.runtimes import RUNTIMES
 from harness.structures import Detections
 from tests.compatibility.support import expected_of_format_1, unpack_format_1
-from tests.deploy.support import noise
+from tests.exporting.support import noise
 from tests.support import codes, encode
 
 FOUND = Detections(
@@ -61,7 +61,7 @@ def test_a_run_detects_as_its_export_does_and_is_traced_once(stored, monkeypatch
 
 
 def test_which_checkpoint_and_names_a_run_gives(stored, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.deploy.predictor.StoredModel.load", lambda self, use_gpu: self)
+    monkeypatch.setattr("harness.inference.loading.StoredModel.load", lambda self, use_gpu: self)
     run = shutil.copytree(stored / "elsewhere/run", tmp_path / "run")
     shutil.rmtree(run / "best")
     assert harness.load(run).path == run / "ckpt-302"
@@ -95,8 +95,8 @@ def seen(tmp_path, monkeypatch):
         images.append(pixels)
         return FOUND
 
-    stand_in = replace(FORMATS[0], load=lambda *_: detect)
-    monkeypatch.setattr("harness.deploy.predictor.FORMATS", [stand_in])
+    stand_in = replace(RUNTIMES[0], load=lambda *_: detect)
+    monkeypatch.setattr("harness.inference.loading.RUNTIMES", [stand_in])
     monkeypatch.chdir(tmp_path)
     (tmp_path / "export/saved_model").mkdir(parents=True)
     for name in ("saved_model/saved_model.pb", "export.json", "mine.txt"):

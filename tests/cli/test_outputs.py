@@ -11,7 +11,7 @@ import pytest
 from harness.cli.main import _COMMANDS
 from tests.cli.test_suggestions import flags_of
 from tests.compatibility.support import unpack_format_1
-from tests.deploy.support import noise
+from tests.exporting.support import noise
 from tests.support import run
 from tests.tools.pack.support import csv_text, put_images
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.deploy.photos import find_photos, pixels_of, read_photo
 from harness.findings.finding import HarnessError
 from harness.images.decoding import decode
+from harness.images.photos import find_photos, pixels_of, read_photo
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from tests.records.photo_forms import FORMS, GREY, UPRIGHT, tagged

@@ -10,7 +10,7 @@ from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.records.example import read_record
 from harness.structures import Detections
-from tests.deploy.support import export_random, predicted, tflite_ops
+from tests.exporting.support import export_random, predicted, tflite_ops
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, PLAIN_SSD
 from tests.support import SHARED, job_for, needs_shared, run, slow
 

@@ -7,17 +7,16 @@ import numpy as np
 import pytest
 
 import harness
-from harness.deploy.checks import FLOAT, agreement
-from harness.deploy.formats import FORMATS
-from harness.deploy.lite.app_model import AppModel
-from harness.deploy.lite.file import LiteFile
-from harness.deploy.signature import Loading
 from harness.evaluation.metrics.names import MAP
 from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.exporting.checks import FLOAT, agreement
+from harness.exporting.formats import FORMATS
+from harness.inference.runtimes.base import Loading
+from harness.inference.runtimes.tflite import AppModel, LiteFile
 from harness.records.example import read_record
 from tests import keypoints, masks
-from tests.deploy import clients
-from tests.deploy.support import tflite_ops, write_checkpoint
+from tests.exporting import clients
+from tests.exporting.support import tflite_ops, write_checkpoint
 from tests.model_blocks import EFFICIENTDET, FASTER_RCNN_C4, FASTER_RCNN_FPN, QUICKEST
 from tests.support import SHARED, codes, job_for, needs_shared, slow
 
@@ -104,7 +103,7 @@ def export_lively(project, monkeypatch, *overrides, **options):
         patch.setattr(norm, "call", settle)
         model.detect(tf.stack([image, image[::-1], image[:, ::-1]]), tf.stack([size] * 3))
     checkpoint = write_checkpoint(project.folder / "ckpt-1", model.variables())
-    monkeypatch.setattr("harness.deploy.plan.FORMATS", FORMATS[1:])  # A SavedModel takes seconds.
+    monkeypatch.setattr("harness.api.export.FORMATS", FORMATS[1:])  # A SavedModel takes seconds.
     out = project.folder / "export"
     result = harness.export(pipeline=project.config, checkpoint=checkpoint, out=out, **options)
 
@@ -146,7 +145,7 @@ FREE = "model.faster_rcnn.image_resizer.keep_aspect_ratio_resizer.pad_to_max_dim
 def test_onnx_takes_each_kind_of_model(project, monkeypatch, prepare, overrides):
     import onnx
 
-    from harness.deploy.formats.onnx import OnnxModel
+    from harness.inference.runtimes.onnx import OnnxModel
 
     if prepare:
         prepare(project)

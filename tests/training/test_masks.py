@@ -8,7 +8,7 @@ import pytest
 from pycocotools import mask as rle
 
 import harness
-from harness.deploy.checks import FLOAT, agreement
+from harness.exporting.checks import FLOAT, agreement
 from harness.records.example import IMAGE_KEY
 from harness.structures import Detections
 from tests.masks import SPOILED, spoiled, use_masks

@@ -10,7 +10,7 @@ from harness.models.weights.loading import load_for_fine_tuning
 from harness.models.weights.tf2_keys import names_by_key
 from harness.rules import engine
 from harness.rules.context import LintOptions
-from tests.deploy.support import write_checkpoint
+from tests.exporting.support import write_checkpoint
 from tests.keypoints import CENTER_NET, use_keypoints
 from tests.models.weights.test_weights import write
 from tests.support import Project

@@ -1,1 +1,0 @@
-"""Exporting a model, checking the export, and running a model on images."""

@@ -1,1 +1,0 @@
-"""What the TFLite formats share. TensorFlow converts to them, and LiteRT alone runs them."""

@@ -1,0 +1,235 @@
+"""Comparing each exported model with its checkpoint: detection by detection, and by mAP."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from harness.evaluation.analysis.errors import Judged, Threshold, best_threshold, judge
+from harness.evaluation.metrics.coco import CocoScorer
+from harness.evaluation.metrics.names import MAP
+from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.exporting.samples import Samples
+from harness.findings.finding import Finding, HarnessError, ReportFindings, Severity, stop
+from harness.findings.reporter import FindingLog
+from harness.inference.runtimes.base import Detect, DetectionFailed
+from harness.structures import Detections
+from harness.text import plural
+
+_COMPARED_IMAGES = 4
+_COMPARED_DETECTIONS = 20  # of each image's detections
+_TIE = 1e-5  # Rounding decides which of two boxes with scores this close survives suppression.
+_SAME_PLACE = 1e-4  # A box without area overlaps nothing, not even itself.
+_LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.
+_LEAST_INT8_AGREEMENT = 0.7
+CHECKPOINT = "checkpoint"  # its key among the files' names
+
+_MOST_LOST = 0.1  # of the checkpoint's mAP
+_NOISE = 0.01  # Near mAP 0, the order of a few tied scores moves it by more than a tenth.
+
+
+class Tolerance(NamedTuple):
+    iou: float
+    score: float
+    mask: float = 0.02  # the mean difference of its probabilities
+
+
+FLOAT = Tolerance(iou=0.98, score=0.002)
+INT8 = Tolerance(iou=0.5, score=0.15, mask=0.15)
+
+
+class Checks:
+    def __init__(self, checkpoint: Detect, samples: Samples) -> None:
+        self._samples = samples
+        self._images = [pixels for pixels, _ in itertools.islice(samples, _COMPARED_IMAGES)]
+        self._expected = [checkpoint(pixels) for pixels in self._images]
+
+    @property
+    def heading(self) -> str:
+        images = plural(len(self._images), "image")
+        return f"Checked against the checkpoint on {images} from {self._samples.origin}:"
+
+    def require_same(self, name: str, exported: Detect) -> str:
+        """Stops unless it detects what the checkpoint does, and otherwise says what it saw."""
+        same, total = self._agreement(name, exported, FLOAT)
+        if same < _LEAST_AGREEMENT * total:
+            raise differs(name, f"only {same} of the {total} best detections agree")
+        return _described(same, total)
+
+    def compare_int8(self, name: str, int8: Detect, report: ReportFindings) -> str:
+        """Says what it saw. It never stops, as only a score tells what 8 bits cost."""
+        same, total = self._agreement(name, int8, INT8)
+        verdict = _described(same, total, "agree roughly")
+        if same < _LEAST_INT8_AGREEMENT * total and not self._samples.has_objects:
+            warning = Finding(
+                code="int8-loses-accuracy",
+                severity="warning",
+                message=f"{name} may be clearly worse than the float model: {verdict}",
+                details=("fix: export where the evaluation records can be read, to score it",),
+            )
+            report([warning])
+        return verdict
+
+    def _agreement(self, name: str, exported: Detect, tolerance: Tolerance) -> tuple[int, int]:
+        try:
+            pairs = zip(self._expected, map(exported, self._images), strict=True)
+            same, total = zip(*(agreement(*pair, tolerance) for pair in pairs), strict=True)
+        except DetectionFailed as error:
+            raise differs(name, f"it fails to run: {error}") from None
+        return sum(same), sum(total)
+
+
+def differs(name: str, how: str) -> HarnessError:
+    flag = Path(name).suffix.removeprefix(".")  # A format's flag is named after its suffix.
+    remedy = f"without the --{flag} flags" if flag else "again"
+    return stop(
+        "export-differs",
+        f"{name} does not match the checkpoint, so nothing was written",
+        how,
+        f"fix: export {remedy}, and report this with the config",
+    )
+
+
+def _described(same: int, total: int, verb: str = "agree") -> str:
+    if not total:
+        return "it runs, but no score reaches score_threshold, so no detection was compared"
+    return f"{same} of the {total} best detections {verb}"
+
+
+def agreement(expected: Detections, actual: Detections, tolerance: Tolerance) -> tuple[int, int]:
+    """How many detections agree, and of how many. One that only `actual` has counts against it."""
+    count = min(_COMPARED_DETECTIONS, max(len(expected), len(actual)))
+    best = expected[:count]
+    is_close = np.abs(best.scores[:, None] - actual.scores) <= tolerance.score
+    is_same = _iou(best.boxes, actual.boxes) >= tolerance.iou
+    is_same |= np.abs(best.boxes[:, None] - actual.boxes).max(2) <= _SAME_PLACE
+    is_same &= best.classes[:, None] == actual.classes
+    if best.keypoints is not None:
+        if actual.keypoints is None:
+            return 0, count
+        shifts = np.abs(best.keypoints[:, None] - actual.keypoints).mean((2, 3))
+        is_same &= shifts <= tolerance.score
+    if best.masks is not None:
+        if actual.masks is None:
+            return 0, count
+        is_same &= np.abs(best.masks[:, None] - actual.masks).mean((2, 3)) <= tolerance.mask
+    is_tied = (np.abs(best.scores[:, None] - expected.scores) <= _TIE).sum(1) > 1
+    return int((is_close & (is_same | is_tied[:, None])).any(1).sum()), count
+
+
+def _iou(a: npt.NDArray[np.float32], b: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]:
+    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
+    overlap = sides.clip(0).prod(-1)
+    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (a, b)]
+    iou: npt.NDArray[np.float32] = overlap / (areas[0][:, None] + areas[1] - overlap).clip(1e-30)
+    return iou
+
+
+class Written(NamedTuple):
+    """A file that a format has written, and compared with the checkpoint."""
+
+    name: str
+    verdict: str  # what that comparison saw
+    detect: Detect
+    is_int8: bool = False
+    rows: int | None = None  # the most detections that it gives, if the config does not decide
+
+
+def loses_accuracy(score: float, own: float) -> bool:
+    return own - score > max(_MOST_LOST * own, _NOISE)
+
+
+class Accuracy:
+    """It holds no scores where no evaluation image has an object."""
+
+    def __init__(
+        self,
+        checkpoint: Detect,
+        samples: Samples,
+        num_classes: int,
+        log: FindingLog,
+        *,
+        accept_loss: bool,
+    ) -> None:
+        """`checkpoint` detects under the model block that it was trained with."""
+        self._samples, self._num_classes = samples, num_classes
+        self._log, self._accept_loss = log, accept_loss
+        self._own = self._detected(CHECKPOINT, checkpoint)
+        own = self._map(self._own)
+        self.scores: dict[str, float] = {} if own is None else {CHECKPOINT: own}
+        self.thresholds: dict[str, Threshold] = {}
+
+    def require_kept(
+        self, name: str, exported: Detect, advice: Callable[[], Sequence[str]]
+    ) -> None:
+        """Scores a file, and stops if it loses accuracy. `advice` gives the causes and fixes."""
+        if not self.scores:
+            return
+        try:
+            images = self._detected(name, exported)
+        except DetectionFailed as error:
+            raise differs(name, f"it fails to run: {error}") from None
+        self.scores[name] = score = self._map(images) or 0.0
+        self.thresholds[name] = best_threshold(Judged.joined(list(map(judge, images))))
+        if not loses_accuracy(score, own := self.scores[CHECKPOINT]):
+            return
+        message = (
+            f"{name} scores mAP {score:.4f} and the checkpoint {own:.4f}, "
+            f"on the same {plural(len(images), 'image')}"
+        )
+        if self._accept_loss:
+            outcome = "it is written all the same, as --accept_accuracy_loss asks"
+            self._log.report([_loss("warning", message, outcome)])
+            return
+        outcome = "that is a loss of more than a tenth, so nothing was written"
+        accept = "or: add --accept_accuracy_loss, if this loss is wanted"
+        raise HarnessError(_loss("error", message, outcome, *advice(), accept))
+
+    def needs_more_rows(self, rows: int) -> bool:
+        """Whether the checkpoint scores clearly less when it may give only so many detections."""
+        cut = [image._replace(detections=image.detections[:rows]) for image in self._own]
+        return self.scores[CHECKPOINT] - (self._map(cut) or 0.0) > _NOISE
+
+    def facts(self) -> dict[str, Any]:
+        """Gives what export.json keeps."""
+        return {
+            "scores": self.scores,
+            "score_metric": MAP,
+            "scored_images": len(self._own) if self.scores else 0,
+            "scored_on_training_images": self._samples.on_training_images,
+            "thresholds": {name: best._asdict() for name, best in self.thresholds.items()},
+        }
+
+    def lines(self) -> list[str]:
+        if not self.scores:
+            return ["The export was not scored, as there is no evaluation image with an object."]
+        images = f"{plural(len(self._own), 'image')} from {self._samples.origin}"
+        if self._samples.on_training_images:
+            images += " (on training images, so these figures and the threshold's are too high)"
+        return [
+            f"mAP on {images}:",
+            *(f"  {name}: {score:.4f}" for name, score in self.scores.items()),
+        ]
+
+    def _detected(self, name: str, detect: Detect) -> list[ScoredImage]:
+        images = []
+        with self._log.reporter.progress(f"Scoring {name}", len(self._samples.readers)) as advance:
+            for pixels, truth in self._samples:
+                assert truth is not None
+                found = detect(pixels)  # Its masks are left behind, as they are large.
+                found = Detections(boxes=found.boxes, classes=found.classes, scores=found.scores)
+                images.append(ScoredImage(pixels.shape[:2], truth, found))
+                advance(1)
+        return images
+
+    def _map(self, images: Sequence[ScoredImage]) -> float | None:
+        return CocoScorer(self._num_classes, images).metrics()[MAP]
+
+
+def _loss(severity: Severity, message: str, *details: str) -> Finding:
+    return Finding(
+        code="export-loses-accuracy", severity=severity, message=message, details=details
+    )

@@ -1,0 +1,31 @@
+"""The SavedModel. It also runs one that the OD API exported, on TensorFlow 1 or 2."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from harness.exporting.checks import Written, differs
+from harness.inference.manifest import SAVED_MODEL
+from harness.inference.runtimes.saved_model import SavedModel
+
+if TYPE_CHECKING:
+    from harness.exporting.exporter import Exporter
+
+
+def write(export: "Exporter") -> Iterator[Written]:
+    from harness.exporting.exporter import save
+    from harness.inference import serving
+
+    export.log.reporter.info("Writing the SavedModel")
+    options = export.plan.options
+    serve = serving.serving_function(
+        export.model, export.preprocessor, options.input_type, in_full=options.outputs == "all"
+    )
+    save(export.model, serve, export.folder / SAVED_MODEL)
+    exported = SavedModel(export.folder / SAVED_MODEL)
+    for name, variable in serving.weights_of(export.model).items():
+        if not np.array_equal(exported.loaded.weights[name], variable):
+            raise differs(SAVED_MODEL, f"{name} has other values")
+    verdict = export.checks.require_same(SAVED_MODEL, exported)
+    yield Written(SAVED_MODEL, f"the weights are equal; {verdict}", exported)

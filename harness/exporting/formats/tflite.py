@@ -1,0 +1,84 @@
+"""model.tflite: built-in ops only, with the SavedModel's input and its four main outputs."""
+
+import importlib.util
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from harness.config.document import Field
+from harness.exporting import resizing
+from harness.exporting.checks import Written
+from harness.exporting.plan import ExportOptions
+from harness.findings.finding import Finding
+from harness.inference.manifest import TFLITE, TFLITE_INT8
+from harness.inference.runtimes.tflite import LiteFile, LiteModel
+from harness.rules.context import Context
+from harness.specs.architectures import ARCHITECTURES, architecture_of
+from harness.specs.architectures.base import Architecture
+from harness.specs.resizers import Size, build_resizer
+
+if TYPE_CHECKING:
+    from harness.exporting.exporter import Exporter
+
+USE_ONNX = "use --onnx in place of the --tflite flags, or leave them out for the SavedModel alone"
+
+
+def check(context: Context, _options: ExportOptions) -> list[Finding]:
+    model = context.model
+    assert model, "check_model refuses a config without one"
+    if not (architecture := architecture_of(context.root.value.model)).exports_to_tflite:
+        titles = " and ".join(
+            each.title for each in ARCHITECTURES.values() if each.exports_to_tflite
+        )
+        message = f"--tflite writes {titles} models only, and this is {kind_of(architecture)}"
+        return [model.finding("error", "tflite-not-supported", message, f"fix: {USE_ONNX}")]
+    field = model / "image_resizer"
+    if not build_resizer(field.value).canvas:
+        message = "a TFLite network has one input size, and this resizer leaves the size free"
+        remedy = f"fix: add {resizing.fixed_size_flags(context, model.value)}"
+        return [field.finding("error", "tflite-not-supported", message, remedy, f"or: {USE_ONNX}")]
+    return missing_runtime(model) or resizing.method_differs(field, "TFLite")
+
+
+def kind_of(architecture: Architecture) -> str:
+    """Names the model as its users do."""
+    return "a Mask R-CNN" if architecture.predicts_masks else f"a {architecture.title}"
+
+
+def write(export: "Exporter") -> Iterator[Written]:
+    from harness.exporting.exporter import in_plain_ops, save
+    from harness.exporting.formats.tflite_converter import to_float, to_int8
+
+    preprocessor, checks = export.plain_resizing()
+    log, source = export.log, export.scratch / "lite"
+    log.reporter.info("Converting to TFLite")
+    save(export.model, in_plain_ops(export.model, preprocessor), source)
+    path, canvas = export.folder / TFLITE, preprocessor.resizer.canvas
+    path.write_bytes(_with_default_size(to_float(source), canvas))
+    full = LiteModel(LiteFile(path))
+    yield Written(path.name, checks.require_same(path.name, full), full)
+    if (calibration := export.plan.calibration) is not None:
+        log.reporter.info(f"Calibrating int8 on {calibration.origin}")
+        content = to_int8(source, lambda: (pixels[None] for pixels, _ in calibration))
+        path = export.folder / TFLITE_INT8
+        path.write_bytes(_with_default_size(content, canvas))
+        int8 = LiteModel(LiteFile(path))
+        verdict = checks.compare_int8(path.name, int8, log.report)
+        yield Written(path.name, verdict, int8, is_int8=True)
+
+
+def _with_default_size(content: bytes, canvas: Size | None) -> bytes:
+    """Apps read the input's shape and scale images to it. A free side would read as 1."""
+    from harness.runtime.tf_compat import lite_schema
+
+    patched = bytearray(content)
+    graph = lite_schema().Model.GetRootAs(patched).Subgraphs(0)
+    graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:3] = canvas
+    return bytes(patched)
+
+
+def missing_runtime(model: Field) -> list[Finding]:
+    if importlib.util.find_spec("ai_edge_litert"):
+        return []
+    message = "LiteRT is not installed, so a TFLite model could not be checked"
+    remedy = "fix: pip install ai-edge-litert, or export on Linux or macOS"
+    return [model.finding("error", "tflite-not-supported", message, remedy)]

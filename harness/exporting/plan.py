@@ -1,0 +1,144 @@
+"""What an export will be made from, settled before TensorFlow loads."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from harness.config import messages
+from harness.config.document import parse
+from harness.config.paths import KEYPOINT_MAP
+from harness.config.schema import active
+from harness.config.source import Source
+from harness.config.syntax import quote, remove_field
+from harness.exporting import publishing
+from harness.exporting.samples import Samples, for_calibration
+from harness.findings.finding import Finding, HarnessError, errors_in, stop
+from harness.findings.reporter import FindingLog
+from harness.inference.class_names import label_map_of, read_names
+from harness.inference.loading import check_model
+from harness.inference.runtimes.base import InputType
+from harness.planning.job import Job
+from harness.rules.context import Context
+from harness.runs.changes import Change, changes
+
+TfliteKind = Literal["float", "int8"]
+TfliteLayout = Literal["tf1", "tf2"]
+OutputSet = Literal["all", "main"]  # The main ones are the detections and their count.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    out: Path
+    input_type: InputType
+    outputs: OutputSet
+    onnx: bool
+    tflite: TfliteKind | None
+    tflite_layout: TfliteLayout | None
+    max_detections: int  # of a layout
+    calibration_images: list[Path]
+    label_map: Path | None
+    accept_accuracy_loss: bool
+    overwrite: bool
+
+
+class PlannedFormat(Protocol):
+    """The part of an `ExportFormat` that is needed before TensorFlow loads."""
+
+    @property
+    def files(self) -> tuple[str, ...]: ...
+
+    @property
+    def check(self) -> Callable[[Context, ExportOptions], list[Finding]]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportPlan:
+    options: ExportOptions
+    context: Context
+    job: Job
+    trained: messages.Pipeline  # the job's config, with the model block of its training
+    checkpoint: Path
+    label_map: Path | None
+    class_names: dict[int, str]
+    calibration: Samples | None  # for int8
+
+    @property
+    def averaged(self) -> bool:
+        return self.job.config.eval_config.use_moving_averages
+
+    @property
+    def changes(self) -> list[Change]:
+        """How the exported model block differs from training's."""
+        return list(changes(self.trained.model, self.job.config.model, "model"))
+
+    @property
+    def portable_config(self) -> str:
+        """Without the block that other tools cannot parse, unless the network depends on it."""
+        source = self.job.source
+        blocks = (parse(source).root / "harness").nodes
+        text = source.edited([remove_field(source, block) for block in blocks]).text
+        if backbone := self.job.config.harness.model_garden_backbone:
+            return f"{text.rstrip()}\n\nharness {{ model_garden_backbone: {quote(backbone)} }}\n"
+        return text
+
+
+def plan_export(
+    source: Source,
+    trained: messages.Pipeline | None,
+    checkpoint: Path,
+    options: ExportOptions,
+    formats: Sequence[PlannedFormat],
+    log: FindingLog,
+) -> ExportPlan:
+    """`source` is the config to export under, and `trained` the one that made the checkpoint."""
+    context, findings = check_model(source)
+    findings = findings or [each for format in formats for each in format.check(context, options)]
+    if errors_in(findings):
+        raise HarnessError(*findings)
+    log.report(findings)
+    job = Job.of(context, checkpoint)
+    label_map = options.label_map or label_map_of(context.root)
+    class_names = read_names(label_map, Path(job.source.path), log.report)
+    if options.label_map:
+        _require_same_ids(options.label_map, class_names, job.class_names)
+    files = [name for format in formats for name in format.files]
+    inputs = [Path(source.path), checkpoint, *filter(None, [label_map])]
+    publishing.require_apart(options.out, inputs)
+    publishing.require_replaceable(options.out, files, overwrite=options.overwrite)
+    calibration = None
+    if options.tflite == "int8":
+        calibration = for_calibration(context, options.calibration_images, log.report)
+    return ExportPlan(
+        options=options,
+        context=context,
+        job=job,
+        trained=_with_model_of(trained, job.config) if trained else job.config,
+        checkpoint=checkpoint,
+        label_map=label_map,
+        class_names=class_names,
+        calibration=calibration,
+    )
+
+
+def _with_model_of(trained: messages.Pipeline, config: messages.Pipeline) -> messages.Pipeline:
+    result = copy.deepcopy(config)
+    result.model.CopyFrom(trained.model)
+    if path := getattr(active(config.model), KEYPOINT_MAP, ""):  # Training's file may be gone.
+        setattr(active(result.model), KEYPOINT_MAP, path)
+    return result
+
+
+def _require_same_ids(label_map: Path, names: dict[int, str], trained: dict[int, str]) -> None:
+    """Another label map may rename classes, but a name at another id would mislabel them."""
+    ids = {name: number for number, name in trained.items()}
+    for number, name in names.items():
+        if trained.get(number) != name and name in ids:
+            raise stop(
+                "model-classes-differ",
+                f'"{name}" is class {number} here, and class {ids[name]} in the config',
+                "the export would give its detections the wrong names",
+                "fix: export without --label_map, or keep each class at its id",
+                file=str(label_map),
+            )

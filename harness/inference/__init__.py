@@ -1,0 +1,1 @@
+"""Running a model: an export in any format, or a checkpoint."""

@@ -1,0 +1,96 @@
+"""What an export's folder holds, and export.json, which describes it."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from harness.evaluation.analysis.errors import Threshold
+from harness.findings.finding import Finding
+
+MANIFEST = "export.json"
+CONFIG = "pipeline.config"
+LABEL_MAP = "label_map.pbtxt"
+CHECKPOINT = "checkpoint"
+
+SAVED_MODEL = "saved_model"
+TFLITE, TFLITE_INT8 = "model.tflite", "model_int8.tflite"
+DETECT, DETECT_INT8, LABELS = "detect.tflite", "detect_quant.tflite", "labelmap.txt"
+ONNX = "model.onnx"
+
+FORMAT_FILES = (ONNX, DETECT, DETECT_INT8, LABELS, TFLITE, TFLITE_INT8, SAVED_MODEL)
+# They are put in place in this order, so that a folder with a SavedModel has all the rest.
+ENTRIES = (MANIFEST, CONFIG, LABEL_MAP, CHECKPOINT, *FORMAT_FILES)
+
+# By class id, and then by the keypoint's place in a detection.
+KeypointNames: TypeAlias = dict[int, dict[int, str]]
+
+
+def export_holding(path: Path) -> Path | None:
+    """Returns the folder of the export that wrote this file or folder."""
+    for entry in (path, *path.parents) if path.exists() else ():
+        if entry.name in ENTRIES and (entry.parent / MANIFEST).is_file():
+            return entry.parent
+    return None
+
+
+def recorded_digests(export: Path) -> dict[str, str]:
+    """Returns the SHA-256 that each file had when it was exported, by its path in the export."""
+    return _read(export, "sha256")
+
+
+def recorded_threshold(model: Path) -> Threshold | None:
+    """Returns the model's own best threshold, or else that of the export that holds it."""
+    if not (export := export_holding(model.absolute())):
+        return None
+    return as_threshold(_read(export, "thresholds").get(model.name) or _read(export, "threshold"))
+
+
+def recorded_keypoint_names(model: Path) -> KeypointNames:
+    """Returns no names for a model that is not in an export. Its keypoints then go by number."""
+    try:
+        return {
+            int(class_id): {int(place): str(label) for place, label in labels.items()}
+            for class_id, labels in _read(model.resolve().parent, "keypoints").items()
+        }
+    except (ValueError, AttributeError):
+        return {}
+
+
+def changes_in(model: Path) -> list[Finding]:
+    """Warns if a file has changed since the export. Only TensorFlow notices damaged weights."""
+    recorded = recorded_digests(model.parent).get(model.name)
+    if not (recorded and model.is_file() and recorded != digest(model)):
+        return []
+    warning = Finding(
+        code="export-changed",
+        severity="warning",
+        message=f"this is not the file that was exported: its SHA-256 differs from {MANIFEST}'s",
+        file=str(model),
+        details=("fix: unless you edited it, it is damaged; copy it again, or export again",),
+    )
+    return [warning]
+
+
+def as_threshold(figures: Any) -> Threshold | None:
+    """Converts a threshold from JSON. Returns None if a figure is missing or is not a number."""
+    try:
+        return Threshold(*(float(figures[name]) for name in Threshold._fields))
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def digest(path: Path) -> str:
+    sha256 = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            sha256.update(block)
+    return sha256.hexdigest()
+
+
+def _read(export: Path, key: str) -> dict[str, Any]:
+    """Reads one table of export.json. It is empty if the file lacks it, or cannot be read."""
+    try:
+        return dict(json.loads((export / MANIFEST).read_bytes())[key])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}

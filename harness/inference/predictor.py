@@ -1,0 +1,138 @@
+"""Running a model on one image: an export in any format, or a run's checkpoint."""
+
+import functools
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+from PIL import Image
+
+from harness.evaluation.analysis.errors import DEFAULT_SCORE
+from harness.findings.finding import stop
+from harness.images.drawing import Pixels, draw_boxes
+from harness.images.masks import pasted, run_lengths
+from harness.inference.manifest import (
+    KeypointNames,
+)
+from harness.inference.runtimes.base import Detect, DetectionFailed
+from harness.structures import Detections
+from harness.text import plural, printable
+
+MIN_SCORE = DEFAULT_SCORE
+_ROWS_IN_REPR = 20
+
+
+class Prediction:
+    """One image's detections, by falling score. A notebook shows it as a picture."""
+
+    def __init__(
+        self,
+        pixels: Pixels,
+        found: Detections,
+        class_names: dict[int, str],
+        min_score: float,
+        file: Path | None,
+        keypoint_names: KeypointNames | None = None,
+    ) -> None:
+        self._pixels = pixels
+        self._found = found[found.scores >= np.float32(min_score)]
+        self._best_score: float | None = max(found.scores.tolist(), default=None)
+        self.file = file
+        self.height, self.width = pixels.shape[:2]
+        # As xmin, ymin, xmax and ymax, in pixels of the upright image.
+        self.boxes: npt.NDArray[np.float64] = self._found.boxes[:, [1, 0, 3, 2]] * np.tile(
+            [self.width, self.height], 2
+        )
+        self.scores: npt.NDArray[np.float32] = self._found.scores
+        self.classes: npt.NDArray[np.int32] = self._found.classes  # the label map's ids
+        self.names = [class_names.get(n, f"class {n}") for n in self.classes.tolist()]
+        # As x and y in pixels, and NaN for those that belong to another class.
+        self.keypoints: npt.NDArray[np.float64] | None = None
+        self.keypoint_scores: npt.NDArray[np.float32] | None = self._found.keypoint_scores
+        self.keypoint_names = [(keypoint_names or {}).get(n, {}) for n in self.classes.tolist()]
+        if (points := self._found.keypoints) is not None:
+            self.keypoints = points[..., ::-1] * np.array([self.width, self.height])
+            self.keypoints[(self.keypoint_scores == 0) & (points == 0).all(-1)] = np.nan
+
+    @functools.cached_property
+    def masks(self) -> npt.NDArray[np.bool_] | None:
+        """One of the image's size for each detection, if the model gives masks."""
+        size = self.height, self.width
+        return None if self._found.masks is None else pasted(self._found, size)
+
+    def run_lengths(self) -> list[dict[str, Any]]:
+        """The masks in COCO's run-length code, without holding them all."""
+        size = self.height, self.width
+        return [] if self._found.masks is None else run_lengths(self._found, size)
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def draw(self) -> Image.Image:
+        """The image at its own size, with the detections drawn on it."""
+        return self._drawn(keep_size=True)
+
+    def preview(self) -> Image.Image:
+        """As `draw`, scaled to a size that suits a screen."""
+        return self._drawn(keep_size=False)
+
+    def lines(self) -> list[str]:
+        """A heading, and a line for each detection."""
+        title = self.file or f"{self.width} x {self.height} image"
+        heading = f"{title}: {plural(len(self), 'detection')}"
+        if not len(self) and self._best_score is not None:
+            heading += f"; the best score is {self._best_score:.3f}, below --min_score"
+        widest = max(map(len, self.names), default=0)
+        place = "x {0:.0f} to {2:.0f}, y {1:.0f} to {3:.0f}"
+        return [heading] + [
+            f"  {name:<{widest}}  {score:.2f}  {place.format(*box)}"
+            for _, name, score, box in self.rows()
+        ]
+
+    def rows(self) -> list[tuple[int, str, float, list[float]]]:
+        """Each detection's class, name, score and box, rounded, in plain Python's types."""
+        scores = [round(score, 6) for score in self.scores.tolist()]
+        boxes = [[round(edge, 2) for edge in box] for box in self.boxes.tolist()]
+        return list(zip(self.classes.tolist(), self.names, scores, boxes, strict=True))
+
+    def __repr__(self) -> str:
+        lines = self.lines()[: 1 + _ROWS_IN_REPR]
+        if len(self) > _ROWS_IN_REPR:
+            lines.append(f"  and {len(self) - _ROWS_IN_REPR:,} more")
+        return "\n".join(map(printable, lines))
+
+    def _repr_png_(self) -> bytes:
+        self.preview().save(data := io.BytesIO(), "PNG")
+        return data.getvalue()
+
+    def _drawn(self, *, keep_size: bool) -> Image.Image:
+        names = dict(zip(self.classes.tolist(), self.names, strict=True))
+        return Image.fromarray(draw_boxes(self._pixels, self._found, names, keep_size=keep_size))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    detect: Detect
+    class_names: dict[int, str]
+    keypoint_names: KeypointNames = field(default_factory=dict)
+
+    def __call__(self, pixels: Pixels, min_score: float, file: Path | None) -> Prediction:
+        try:
+            found = self.detect(pixels)
+        except DetectionFailed as error:
+            height, width = pixels.shape[:2]
+            raise stop(
+                "prediction-failed",
+                f"the model failed on this {width} x {height} image: {error}",
+                "fix: if it is large, scale it down",
+                file=str(file) if file else None,
+            ) from None
+        return Prediction(pixels, found, self.class_names, min_score, file, self.keypoint_names)
+
+
+MinScore: TypeAlias = float | Literal["best"]
+
+BEST: Literal["best"] = "best"

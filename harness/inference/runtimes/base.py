@@ -1,0 +1,71 @@
+"""The input and outputs that every export has, and the function that runs one on an image."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import numpy as np
+
+from harness.config import messages
+from harness.findings.finding import ReportFindings
+from harness.images.drawing import Pixels
+from harness.specs.resizers import Size
+from harness.structures import Detections
+
+INPUT = "input_tensor"
+SIGNATURE = "serving_default"
+BOXES, SCORES, CLASSES, COUNT = OUTPUTS = (
+    "detection_boxes",
+    "detection_scores",
+    "detection_classes",
+    "num_detections",
+)
+
+InputType = Literal[
+    "image_tensor", "float_image_tensor", "encoded_image_string_tensor", "tf_example"
+]
+Detect = Callable[[Pixels], Detections]  # for one image; it may raise DetectionFailed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading:
+    """What a format's `load` is told, beside its file."""
+
+    use_gpu: bool
+    report: ReportFindings  # It hears what had to be assumed.
+    config: messages.Pipeline | None = None  # for what the file does not say of itself
+
+
+def output_name(column: str) -> str:
+    """Every column of `Detections` is an output, so a new one needs no change in any format."""
+    return f"detection_{column}"
+
+
+def read_outputs(outputs: Mapping[str, Any]) -> Detections:
+    """The first image's, without padding."""
+    count = int(np.asarray(outputs[COUNT]).flat[0])
+    columns = {
+        column.name: np.asarray(outputs[name])[0, :count]
+        for column in fields(Detections)
+        if (name := output_name(column.name)) in outputs
+    }
+    return Detections(**columns | {"classes": columns["classes"].astype(np.int32)})
+
+
+class DetectionFailed(Exception):
+    """The runtime's reason for failing on one image."""
+
+
+_GREY_WEIGHTS = np.array([[0.2989], [0.587], [0.114]], np.float32)
+
+
+def network_input(pixels: Pixels, size: Size, channels: int) -> Any:
+    """A batch of one, from 0 to 255. As in training, samples have no half-pixel centres."""
+    image: Any = pixels
+    for axis, side in enumerate(size):
+        places = np.arange(side, dtype=np.float32) * np.float32(image.shape[axis] / side)
+        before = places.astype(np.intp)
+        after = np.minimum(before + 1, image.shape[axis] - 1)
+        past = np.expand_dims(places - np.floor(places), (1, 2) if axis == 0 else 1)
+        image = image.take(before, axis) * (1 - past) + image.take(after, axis) * past
+    return (image @ _GREY_WEIGHTS if channels == 1 else image)[None]

@@ -1,0 +1,160 @@
+"""Running a SavedModel or a frozen graph: ours, or the OD API's from TensorFlow 1 or 2."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from google.protobuf.message import DecodeError
+
+from harness.findings.finding import HarnessError, stop
+from harness.images.drawing import Pixels
+from harness.inference.manifest import SAVED_MODEL
+from harness.inference.runtimes.base import (
+    COUNT,
+    OUTPUTS,
+    SIGNATURE,
+    Detect,
+    DetectionFailed,
+    Loading,
+    output_name,
+    read_outputs,
+)
+from harness.records.example import IMAGE_KEY
+from harness.runtime import process
+from harness.runtime.tf_logs import cause_of, quietly
+from harness.storage.files import without_wildcards
+from harness.structures import Detections
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+GRAPH = "saved_model.pb"
+FROZEN_GRAPH = "frozen_inference_graph.pb"
+
+_DETECTOR = f"fix: use the {FROZEN_GRAPH} that the OD API's export_inference_graph.py wrote"
+
+
+def on_devices(load: Callable[[], Detect], use_gpu: bool) -> Detect:
+    """The model outlives the call that loads it, so each image borrows the process again."""
+    from harness.runtime.tf_devices import use_devices
+
+    use_devices(gpus=int(use_gpu))
+    loaded = load()
+
+    def detect(pixels: Pixels) -> Detections:
+        with process.borrowed():
+            use_devices(gpus=int(use_gpu))
+            return loaded(pixels)
+
+    return detect
+
+
+def find(given: Path) -> Path | None:
+    folder = given.parent if given.name == GRAPH else given
+    return next((path for path in (folder / SAVED_MODEL, folder) if (path / GRAPH).is_file()), None)
+
+
+def load(folder: Path, loading: Loading) -> Detect:
+    return on_devices(lambda: SavedModel(folder), loading.use_gpu)
+
+
+class TensorFlowModel:
+    """Runs a concrete function that has one input, of any of the OD API's input types."""
+
+    def __init__(self, function: Any, keyword: str | None = None) -> None:
+        """A signature takes its input by `keyword`."""
+        import tensorflow as tf
+
+        self._function = (lambda image: function(**{keyword: image})) if keyword else function
+        self._spec = function.inputs[0]
+        self._takes_examples = self._spec.dtype == tf.string and _parses_examples(function)
+
+    def __call__(self, pixels: Pixels) -> Detections:
+        import tensorflow as tf
+
+        try:
+            return read_outputs(self._function(self._as_input(pixels)[None]))
+        except tf.errors.OpError as error:
+            raise DetectionFailed(cause_of(error)) from None
+
+    def _as_input(self, pixels: Pixels) -> "tf.Tensor":
+        import tensorflow as tf
+
+        if self._spec.dtype == tf.string:
+            encoded = tf.io.encode_png(pixels, compression=1)
+            if not self._takes_examples:
+                return encoded
+            example = tf.train.Example()
+            example.features.feature[IMAGE_KEY].bytes_list.value.append(encoded.numpy())
+            return tf.constant(example.SerializeToString())
+        if self._spec.shape.rank == 4 and self._spec.shape[1:3].is_fully_defined():
+            pixels = tf.image.resize(pixels, self._spec.shape[1:3])  # TF1's --input_shape
+        return tf.cast(pixels, self._spec.dtype)
+
+
+class SavedModel(TensorFlowModel):
+    def __init__(self, folder: Path) -> None:
+        import tensorflow as tf
+
+        self._folder = folder
+        try:
+            with without_wildcards(str(folder)) as path, quietly():
+                self.loaded = tf.saved_model.load(path)  # The signature dies with this object.
+        except Exception as error:  # Damaged files raise all kinds.
+            reason = cause_of(error) if isinstance(error, tf.errors.OpError) else str(error)
+            remedy = "fix: copy all of the folder again, or export again"
+            message = "TensorFlow cannot load this SavedModel"
+            raise self._refusal(message, *reason.strip().splitlines()[:1], remedy) from None
+        serve = self.loaded.signatures.get(SIGNATURE)
+        remedy = "fix: use a detector from harness export, or from the OD API's exporter_main_v2.py"
+        if serve is None or not set(OUTPUTS) <= set(serve.structured_outputs):
+            raise self._refusal(f"it has no {SIGNATURE} that gives {', '.join(OUTPUTS)}", remedy)
+        inputs = serve.structured_input_signature[1]
+        if len(inputs) != 1:
+            raise self._refusal(f"it takes {len(inputs)} inputs, and not one image", remedy)
+        super().__init__(serve, *inputs)
+
+    def _refusal(self, message: str, *details: str) -> HarnessError:
+        return stop("export-unreadable", message, *details, file=str(self._folder))
+
+
+def _parses_examples(function: Any) -> bool:
+    """Two input types are strings under one name, so only the graph tells them apart."""
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return any(node.op.startswith(("ParseExample", "ParseSingleExample")) for node in nodes)
+
+
+def load_frozen_graph(path: Path, loading: Loading) -> Detect:
+    return on_devices(lambda: TensorFlowModel(_frozen_function(path)), loading.use_gpu)
+
+
+def _frozen_function(path: Path) -> Any:
+    """Imports the graph as a function from its one input to its detections."""
+    import tensorflow as tf
+
+    def refusal(message: str, *details: str) -> HarnessError:
+        return stop("export-unreadable", message, *details, file=str(path))
+
+    try:
+        graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    except DecodeError:
+        remedy = "fix: copy the whole file again; a graph in text form has no weights to run"
+        raise refusal("this is not a frozen graph, or it is damaged", remedy) from None
+    names = {node.name for node in graph.node}
+    inputs = [f"{node.name}:0" for node in graph.node if node.op == "Placeholder"]
+    if len(inputs) != 1 or not {*OUTPUTS} <= names:
+        message = f"this is not a detector that takes one image and gives {', '.join(OUTPUTS)}"
+        raise refusal(message, _DETECTOR)
+    if any(node.op in ("VariableV2", "VarHandleOp") for node in graph.node):
+        raise refusal("this graph is not frozen: its weights are in a checkpoint", _DETECTOR)
+    wanted = {COUNT, *(output_name(column.name) for column in fields(Detections))}
+    try:
+        with quietly():
+            whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
+            return whole.prune(inputs, {name: f"{name}:0" for name in wanted & names})
+    except (ValueError, tf.errors.OpError) as error:
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise refusal("TensorFlow cannot load this graph", reason, _DETECTOR) from None
