@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from harness.annotations.samples import AnnotationSet, Object, Place
-from harness.config.label_map import LabelMap
+from harness.config.label_map import LabelMap, spelling
 from harness.config.syntax import quote
 from harness.findings.finding import Finding, HarnessError, stop
-from harness.records.labels import spelling, unknown_text
+from harness.records.labels import unknown_text
 from harness.text import plural, short_path
 
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\u00ad]")

@@ -1,6 +1,7 @@
 """Label maps: class ids and their names."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,9 +28,14 @@ class LabelMap:
         return by_spelling[near[0]] if near else None
 
     def ids_in(self, other: "LabelMap") -> dict[int, int]:
-        """For each class that the other has too, by its name or display name, its id there."""
+        """Maps the id of each class that the other has too, by any of its names, to its id there.
+
+        A name that differs only in case or Unicode form, at the same id, is the same class.
+        """
         pairs = [(own, other.ids[text]) for text, own in self.ids.items() if text in other.ids]
-        return {own: theirs for own, theirs in reversed(pairs) if own and theirs}
+        theirs = {(spelling(text), number) for text, number in other.ids.items()}
+        pairs += [(own, own) for text, own in self.ids.items() if (spelling(text), own) in theirs]
+        return {own: there for own, there in reversed(pairs) if own and there}
 
     def changes_to(self, other: "LabelMap") -> list[str]:
         """Each class that the other has under another id, or lacks. Added classes do not count."""
@@ -121,3 +127,8 @@ def _check_ids(items: Field) -> Iterator[Finding]:
             f"ids run to {previous} and leave {unused:,} unused; num_classes must be {previous}"
         )
         yield gaps[0][0].finding("note", "label-map-gaps", message)
+
+
+def spelling(name: str) -> str:
+    """Returns one text for all names that differ only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).strip("\ufeff").casefold().split())

@@ -8,7 +8,7 @@ import io
 import struct
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -91,6 +91,24 @@ class FileIndex:
         end = self.keypoint_ends[number] if self.keypoint_counts[number] == count else start
         boxes = self.records["box_count"][number]
         return StoredKeypoints.unpacked(self.keypoints[start:end], boxes, count)
+
+    def with_only(self, is_kept: npt.NDArray[np.bool_]) -> "FileIndex":
+        """Returns the index of the same records, with only the marked boxes and their keypoints."""
+        records = self.records.copy()
+        kept = np.split(is_kept, np.cumsum(records["box_count"])[:-1])
+        records["box_count"] = [rows.sum() for rows in kept]
+        packed = [b""] * len(kept)
+        for number in np.flatnonzero(self.keypoint_counts > 0).tolist():
+            points, areas = self.keypoints_of(number, self.keypoint_counts[number])
+            packed[number] = StoredKeypoints(points[kept[number]], areas[kept[number]]).packed()
+        return replace(
+            self,
+            records=records,
+            boxes=self.boxes[is_kept],
+            stored_rows=self.stored_rows[is_kept],
+            keypoints=np.frombuffer(b"".join(packed), np.float32),
+            keypoint_ends=np.cumsum([len(part) // 4 for part in packed]),
+        )
 
     def filename(self, number: int) -> str:
         start = self.name_ends[number - 1] if number else 0

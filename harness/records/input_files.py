@@ -1,6 +1,7 @@
 """Opening the label maps and records that a config names, each of them once."""
 
 import functools
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from harness.config.document import Field
@@ -12,6 +13,7 @@ from harness.findings.reporter import SILENT, Reporter
 if TYPE_CHECKING:  # NumPy would double lint's start-up.
     from harness.records.cache import RecordFile
     from harness.records.dataset import Dataset
+    from harness.records.labels import LaterClasses
 
 
 class InputFiles:
@@ -32,6 +34,7 @@ class InputFiles:
         is_training: bool,
         masks: bool,
         keypoints: bool,
+        later: "LaterClasses" = (),
     ) -> "Dataset | None":
         """None if a file is missing or cannot be read, which lint reports."""
         paths = [*reader_paths(reader), *([label_map] if label_map.value else [])]
@@ -45,6 +48,7 @@ class InputFiles:
             max(1, reader.value.sample_1_of_n_examples),
             reader.value.mask_type if masks else None,
             max(0, reader.value.num_keypoints) if keypoints else 0,
+            later,
         )
 
     def _open(self, path: str) -> "RecordFile | HarnessError":
@@ -64,14 +68,18 @@ class InputFiles:
         keep_every: int,
         mask_type: int | None,
         num_keypoints: int,
+        later: "LaterClasses",
     ) -> "Dataset | None":
         from harness.records.dataset import Dataset
+        from harness.records.labels import for_earlier_model
         from harness.records.masks import MaskKind
 
         files = [file for p in paths if not isinstance(file := self.record_file(p), HarnessError)]
         label_map = self.label_map(label_map_path)[0] if label_map_path else None
         if len(files) < len(paths) or (label_map_path and not label_map):
             return None
+        if later and label_map:
+            files = [replace(f, index=for_earlier_model(f.index, label_map, later)) for f in files]
         return Dataset(
             files,
             label_map,

@@ -2,8 +2,8 @@
 
 import functools
 import shlex
-import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import numpy.typing as npt
@@ -17,6 +17,9 @@ from harness.text import plural
 
 # The `num_classes` of records that are checked without a config or a label map.
 ANY_CLASS = 2**31 - 1
+
+# Each class text, or id of boxes with no text, and a model's id for it. 0 leaves its boxes out.
+LaterClasses = tuple[tuple[str | int, int], ...]
 
 FEWEST_RECORDS = 3  # with a fault, before it is put down to the converter
 
@@ -82,15 +85,28 @@ def resolve_labels(
     return np.where(unknown | missing | out_of_range, 0, classes).astype(np.int32), faults
 
 
+def boxes_of_class(index: FileIndex, name: str | int) -> npt.NDArray[np.bool_]:
+    """Marks the boxes with this class text or, for a number, those with that id and no text."""
+    texts = index.boxes["text"]
+    if isinstance(name, int):
+        return np.asarray((texts == NO_TEXT) & (index.boxes["label"] == name))
+    return np.isin(texts, [number for number, text in enumerate(index.texts) if text == name])
+
+
+def for_earlier_model(index: FileIndex, label_map: LabelMap, later: LaterClasses) -> FileIndex:
+    """Renumbers or removes the boxes of classes that a model's label map does not have."""
+    boxes, is_kept = index.boxes.copy(), np.ones(len(index.boxes), bool)
+    for name, class_id in later:
+        if name not in label_map.ids and name not in label_map.names:
+            rows = boxes_of_class(index, name)
+            boxes["text"][rows], boxes["label"][rows], is_kept[rows] = NO_TEXT, class_id, class_id
+    return replace(index, boxes=boxes).with_only(is_kept)
+
+
 def unknown_text(text: str, label_map: LabelMap) -> str:
     near = label_map.nearest(text)
     hint = f' (the nearest is "{near}")' if near else ""
     return f'class "{text}" is not in the label map{hint}'
-
-
-def spelling(name: str) -> str:
-    """The same for names that differ only in letter case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).strip("\ufeff").casefold().split())
 
 
 def records_with_id_zero(files: Sequence[RecordFile]) -> int:

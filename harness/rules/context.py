@@ -146,6 +146,7 @@ class Context:
             # Too low a num_classes is one error in the config, and none in the records.
             num_classes = max(num_classes, classes.highest_id)
         is_training = reader is self.train_reader
+        later = [] if self.options.training else self.root.value.harness.later_classes
         return self.files.dataset(
             reader,
             label_map,
@@ -153,6 +154,7 @@ class Context:
             is_training=is_training,
             masks=self.reads_masks,
             keypoints=self.reads_keypoints,
+            later=() if is_training else tuple((c.name or c.id, c.scored_as) for c in later),
         )
 
 

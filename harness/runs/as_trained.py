@@ -23,7 +23,8 @@ from harness.config.syntax import quote
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.reporter import FindingLog
 from harness.records.cache import open_record_file
-from harness.records.index import NO_TEXT
+from harness.records.index import NO_TEXT, FileIndex
+from harness.records.labels import boxes_of_class
 from harness.rules import engine
 from harness.runs.changes import Change, changes
 from harness.runs.checkpoints import run_folder_of
@@ -32,7 +33,9 @@ from harness.runs.label_maps import label_map_fields
 from harness.runs.provenance import TRAINING_MAP, Provenance, read_provenance
 from harness.storage.cache import cache_folder
 from harness.storage.files import write_text
-from harness.text import short_path
+from harness.text import plural, short_path
+
+_MOST_NAMED = 10
 
 
 def config_for(
@@ -68,9 +71,19 @@ def config_for(
         source = apply_override(source, override, f"--set {override}")
     if overrides:
         _require_fit(source, trained, checkpoint)
-    if reads_records and not any("label_map_path" in override for override in overrides):
-        _require_known_ids(named, source, trained, log)
-    return source
+    readers = (parse(source).root / "eval_input_reader").items()
+    today = next(map(_read, reversed(_class_maps(named))), None)
+    if not (reads_records and readers and trained.classes and today):
+        return source
+    is_map_given = any("label_map_path" in override for override in overrides)
+    is_unchanged = today == trained.classes  # The records need not be opened then.
+    files = [] if is_unchanged else record_files(readers[0])
+    indexes = {path: open_record_file(path, log.reporter).index for path in files}
+    if not is_map_given:
+        _require_known_ids(source, trained.classes, today, indexes)
+    if parse(source).message.harness.later_classes:  # They were another checkpoint's.
+        source = apply_override(source, "harness.later_classes=[]")
+    return _with_later_classes(source, trained.classes, today, [*indexes.values()], log)
 
 
 def _runs_config(checkpoint: Path) -> tuple[Path, str | None]:
@@ -189,22 +202,61 @@ def _class_maps(source: Source) -> list[Field]:
     return [field for field in label_map_fields(source) if field.name == "label_map_path"]
 
 
-def _require_known_ids(named: Source, source: Source, trained: Provenance, log: FindingLog) -> None:
-    """Records without class text do not say which of two label maps their ids follow."""
-    readers = (parse(source).root / "eval_input_reader").items()
-    if not (trained.classes and readers and (fields := _class_maps(named))):
+def _require_known_ids(
+    source: Source, trained: LabelMap, today: LabelMap, indexes: dict[str, FileIndex]
+) -> None:
+    """Stops if ids have moved, and some records have no class text to say which class they mean."""
+    if all(old == new for old, new in trained.ids_in(today).items()):
         return
-    today = _read(fields[-1])
-    if not today or all(a == b for a, b in trained.classes.ids_in(today).items()):
-        return
-    for path in record_files(readers[0]):
-        if (open_record_file(path, log.reporter).index.boxes["text"] == NO_TEXT).any():
+    for path, index in indexes.items():
+        if (index.boxes["text"] == NO_TEXT).any():
             flag = shlex.quote(f"eval_input_reader.label_map_path={_class_maps(source)[-1].value}")
             raise stop(
                 "run-data-differs",
                 "these records have no class names, and the ids have changed since training",
-                *trained.classes.changes_to(today),
+                *trained.changes_to(today),
                 f"fix: if the records still have the ids of training, add --set {flag}",
                 "or: write them again with image/object/class/text, as harness pack does",
                 file=path,
             )
+
+
+def _with_later_classes(
+    source: Source, trained: LabelMap, today: LabelMap, indexes: list[FileIndex], log: FindingLog
+) -> Source:
+    """Tells evaluation what to do with the boxes of classes that were added or renamed since."""
+    read, old_ids = _read(_class_maps(source)[-1]) or trained, today.ids_in(trained)
+    by_text = {text: old_ids.get(number, 0) for text, number in today.ids.items()} | trained.ids
+    ids: dict[str | int, int] = {text: n for text, n in by_text.items() if text not in read.ids}
+    ids |= {number: 0 for number in today.names if number not in read.names}
+    counts = {name: sum(int(boxes_of_class(i, name).sum()) for i in indexes) for name in ids}
+    ids = {name: number for name, number in ids.items() if counts[name]}
+    left_out = {name: counts[name] for name, number in ids.items() if not number}
+    is_all = sum(left_out.values()) == sum(len(index.boxes) for index in indexes)
+    if left_out:
+        names = [today.names[name] if isinstance(name, int) else name for name in left_out]
+        listed = ", ".join(map(quote, dict.fromkeys(names[:_MOST_NAMED])))
+        listed += ", ..." if names[_MOST_NAMED:] else ""
+        boxes = plural(sum(left_out.values()), "box")
+        finding = Finding(
+            code="run-data-differs",
+            severity="warning",
+            message=f"the evaluation records have {boxes} of classes that this checkpoint "
+            f"was not trained on: {listed}",
+            details=(
+                "no other box is left to score"
+                if is_all
+                else "scores leave those boxes out, and use the rest of each image",
+                "fix: for a new class, fine-tune from this checkpoint",
+                "or: for a renamed class, give its item in your label map the old name as name, "
+                "and the new one as display_name",
+            ),
+        )
+        log.report([finding])
+    if is_all or not ids:
+        return source
+    entries = (
+        f"{{ {f'id: {name}' if isinstance(name, int) else f'name: {quote(name)}'} scored_as: {n} }}"
+        for name, n in ids.items()
+    )
+    return apply_override(source, f"harness.later_classes=[{', '.join(entries)}]")

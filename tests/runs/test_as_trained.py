@@ -5,16 +5,24 @@ import re
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 
 from harness.config.document import parse
-from harness.findings.finding import HarnessError
+from harness.config.label_map import LabelMap
+from harness.findings.finding import HarnessError, errors_in
 from harness.findings.reporter import SILENT, FindingLog
+from harness.planning.job import Job
+from harness.records.cache import open_record_file
+from harness.rules import engine
+from harness.rules.context import LintOptions
 from harness.runs.as_trained import config_for
 from harness.runs.checkpoints import clear_unfinished
 from harness.runs.provenance import read_provenance
 from harness.tools.demo.data import CLASSES
 from tests.compatibility.support import FLAGS, unpack
+from tests.keypoints import COUNT, with_keypoints
+from tests.records.support import write
 from tests.runs.test_folder import add_checkpoint, contents, opened
 from tests.support import codes, example, run
 
@@ -94,6 +102,59 @@ def test_records_with_ids_alone_are_not_scored_after_the_ids_moved(resized):
         used(best)
     [override] = shlex.split(re.search(r"add --set (.*)", str(raised.value))[1])
     assert used(best, None, override)[0].eval_input_reader[0].label_map_path.endswith("300.pbtxt")
+
+
+def scored_data(checkpoint):
+    log = FindingLog(SILENT)
+    options = LintOptions(read_data=True, training=False)
+    checked = engine.check(config_for(checkpoint, None, (), log), options)
+    assert not errors_in(checked.findings)
+    return Job.of(checked.context, checkpoint).eval_data, log.findings
+
+
+def two_boxes(number, **classes):
+    edges = {"ymin": [0.1, 0.5], "xmin": [0.1, 0.5], "ymax": [0.4, 0.9], "xmax": [0.4, 0.9]}
+    return example(1000 + number, **edges, **classes)
+
+
+@pytest.mark.parametrize(
+    ("circle", "first", "classes"),
+    [
+        ('name: "circle"', {"text": ["star", "square"]}, [2]),
+        ('name: "circle"', {"text": [], "label": [4, 2]}, [2]),
+        ('name: "disc"', {"text": ["disc", "square"]}, [2]),
+        ('name: "Circle"', {"text": ["Circle", "square"]}, [1, 2]),
+        ('name: "Circle"', {"text": ["circle", "square"]}, [1, 2]),
+        ('name: "circle" display_name: "disc"', {"text": ["disc", "square"]}, [1, 2]),
+    ],
+)
+def test_a_later_class_costs_its_own_boxes_and_no_image(resized, circle, first, classes):
+    items = [circle, 'name: "square"', 'name: "triangle"', 'name: "star"']
+    labels = (f"item {{ id: {number} {item} }}" for number, item in enumerate(items, 1))
+    (resized.folder / "labels.pbtxt").write_text("\n".join(labels))
+    others = {"text": ["triangle", "square"]}
+    resized.write_eval({n: two_boxes(n, **(others if n % 2 else first)) for n in range(6)})
+    data, findings = scored_data(resized.run_folder / "best/ckpt-300")
+    assert data.usable.all()
+    assert [data.instances(n).classes.tolist() for n in range(6)] == [classes, [3, 2]] * 3
+    assert data.instances(4).boxes[-1, 0] == 0.5
+    warnings = [f.message for f in findings if f.code == "run-data-differs"]
+    assert ["have 3 boxes" in message for message in warnings] == [True] * (2 - len(classes))
+
+
+def test_removing_boxes_keeps_the_others_keypoints_and_mask_rows(tmp_path):
+    records = [with_keypoints(two_boxes(n, text=["star", "square"])) for n in range(2)]
+    index = open_record_file(str(write(tmp_path / "a", records))).index
+    fewer = index.with_only(np.array([False, True, False, False]))
+    assert (fewer.stored_rows.tolist(), fewer.records["box_count"].tolist()) == ([1], [1, 0])
+    before, after = (each.keypoints_of(0, COUNT).points for each in (index, fewer))
+    np.testing.assert_array_equal(after, before[1:])
+
+
+def test_a_resume_takes_a_name_in_another_case_for_the_same_class(resized):
+    trained = read_provenance(resized.run_folder / "best/ckpt-300").classes
+    ids = {text.upper(): number for text, number in trained.ids.items()}
+    assert trained.changes_to(LabelMap(ids, {n: text for text, n in ids.items()})) == []
 
 
 @pytest.mark.parametrize(

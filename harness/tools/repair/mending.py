@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from harness.config.label_map import spelling
 from harness.findings.fault import Fault, errors_among
 from harness.images.orientation import UPRIGHT
 from harness.records.example import (
@@ -30,7 +31,7 @@ from harness.records.example import (
 from harness.records.framing import Frame
 from harness.records.index import NO_LABEL, NO_TEXT, FileIndex, index_frames
 from harness.records.label_frames import LIKE_THE_OTHERS
-from harness.records.labels import ANY_CLASS, resolve_labels, spelling
+from harness.records.labels import ANY_CLASS, resolve_labels
 from harness.text import plural
 from harness.tools.repair import pictures
 from harness.tools.repair.policy import Policy
