@@ -6,7 +6,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -27,6 +27,8 @@ _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
 _STEPS_WITH_NO_END = 1000
 _TRAINED_PER_SCORED = 10
 _COCO_LIMIT = 100
+
+Rescore = Callable[[Path], float | None]  # a checkpoint's score on today's records, if it has one
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
@@ -195,9 +197,11 @@ class BestCheckpoint:
             return not checkpoints_in(self.folder)
         return self.best == replace(score, step=self.best.step, value=self.best.value)
 
-    def offer(self, checkpoint: Path, score: Best) -> bool:
+    def offer(
+        self, checkpoint: Path, score: Best, rescore: Rescore = lambda _checkpoint: None
+    ) -> bool:
         """Keeps it if it is the best yet. A kill at any point leaves a whole one, old or new."""
-        if not self.is_comparable(score):
+        if not (self.is_comparable(score) or self._score_again(score, rescore)):
             self._start_again(score)
         best = self.best
         # Until something is detected, the latest is the likeliest to be of use.
@@ -215,6 +219,19 @@ class BestCheckpoint:
         write_state(self.folder)
         return True
 
+    def _score_again(self, score: Best, rescore: Rescore) -> bool:
+        """Scores the kept checkpoint as `score` was scored. Returns whether that worked."""
+        kept = choose_checkpoint(self.folder.parent)[0] if checkpoints_in(self.folder) else None
+        if not kept or (value := rescore(kept)) is None:
+            return False
+        self.best = replace(score, step=step_of(kept), value=value)
+        _write_score(self.folder, self.best)
+        self._log.reporter.info(
+            f"The stored score of best/{kept.name} cannot be compared with new ones, so it was "
+            f"scored again: {score.metric} {value:.4f}"
+        )
+        return True
+
     def _start_again(self, score: Best) -> None:
         old, kept = self.best, rename_aside(self.folder)
         self.best = None
@@ -229,7 +246,7 @@ class BestCheckpoint:
             severity="warning",
             message=message,
             details=(
-                f"earlier scores cannot be compared, so best/ starts again from step {score.step}",
+                f"it cannot be scored again, so best/ starts again from step {score.step}",
                 f"{what} is kept in {kept.name}/",
                 "fix: to compare them, give harness eval that folder as --checkpoint",
             ),

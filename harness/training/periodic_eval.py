@@ -1,7 +1,8 @@
 """Evaluates during training, keeps the best checkpoint, and shows the hardest records."""
 
+import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from harness.evaluation.evaluator import Evaluator
 from harness.evaluation.metrics.names import TOTAL_LOSS, headline
 from harness.evaluation.result import Evaluation
 from harness.evaluation.summaries import write_evaluation
+from harness.findings.finding import HarnessError
 from harness.findings.reporter import FindingLog
 from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
@@ -27,6 +29,7 @@ from harness.runs.checkpoints import (
     step_of,
 )
 from harness.runs.journal import MetricsLog
+from harness.runs.provenance import read_provenance
 from harness.training import failures, hardest
 from harness.training.checkpoints import TrainState
 from harness.training.summaries import Summaries, drop_steps
@@ -102,7 +105,8 @@ class PeriodicEval:
         name, value = headline(evaluation.metrics)
         is_seen = evaluation.on_training_images
         score = Best(step, name, value or 0.0, evaluation.data_fingerprint, is_seen)
-        is_best = _is_finite(evaluation) and self._kept.offer(evaluation.checkpoint, score)
+        rescore = partial(self._rescore, metric=name)
+        is_best = _is_finite(evaluation) and self._kept.offer(evaluation.checkpoint, score, rescore)
         threshold = evaluation.threshold._asdict() if evaluation.threshold else None
         # Last, as it marks this one done.
         self._metrics.add_evaluation(
@@ -113,6 +117,21 @@ class PeriodicEval:
             self._log.reporter.info(f"{evaluation.heading}: {name} {score.value:.4f}{best}")
         if is_last or len(self._metrics.evaluated_steps) == 1:
             self._log.report(replace(finding, step=step) for finding in evaluation.diagnosis)
+
+    def _rescore(self, checkpoint: Path, metric: str) -> float | None:
+        """Scores an earlier checkpoint on today's records, as the model that it was trained as."""
+        assert self._eval_skips
+        config = copy.deepcopy(self._job.config)
+        try:
+            # A resume may have changed the input size, but not the network or the classes.
+            if trained := read_provenance(checkpoint):
+                config.model.CopyFrom(trained.config.model)
+            job = replace(self._job, config=config)
+            evaluator = Evaluator(job, self._eval_skips, self._log.reporter, self._devices[:1])
+            evaluation = evaluator.evaluate(checkpoint, self._eval_skips.step)
+        except HarnessError:
+            return None
+        return (evaluation.metrics.get(metric) or 0.0) if _is_finite(evaluation) else None
 
     def has_diverged(self, checkpoint: Path) -> bool:
         """Its weights are finite, but they can be so large that its outputs are not."""

@@ -72,16 +72,16 @@ def test_resharded_and_unheard_it_keeps_its_best_and_its_losses(stored):
 
 
 @pytest.mark.tensorflow
-def test_skips_follow_their_records_and_a_best_on_other_records_is_set_aside(stored):
-    best = best_files(stored)
+def test_skips_follow_their_records_and_a_best_on_other_records_is_scored_again(stored):
     spread(stored, "train", dealt=True)
     stored.write_eval(count=3)
     outcome = stored.train(*FLAGS)
     assert outcome.code == 0, outcome.err
-    assert best_files(stored, "best.earlier-1") == best
-    reordered, set_aside = named(stored, "run-data-differs")
+    best = read_best(stored.run_folder)
+    assert (best.data_fingerprint, best.value < 0.999) == (stored.job().eval_data.fingerprint, True)
+    assert "scored again" in outcome.out + outcome.err
+    [reordered] = named(stored, "run-data-differs")
     assert "another order" in reordered["message"]
-    assert "best.earlier-1" in str(set_aside["details"])
     skip = named(stored, "image-undecodable")[-1]
     assert (skip["filename"], skip["record"], skip["step"]) == ("image_3.jpg", 1, STOPPED_AT)
     assert "Skipped 1 of 24 training records" in outcome.out

@@ -17,14 +17,14 @@ from harness.records.cache import open_record_file
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs.as_trained import config_for
-from harness.runs.checkpoints import clear_unfinished
+from harness.runs.checkpoints import clear_unfinished, read_best
 from harness.runs.provenance import read_provenance
 from harness.tools.demo.data import CLASSES
 from tests.compatibility.support import FLAGS, unpack
 from tests.keypoints import COUNT, with_keypoints
 from tests.records.support import write
 from tests.runs.test_folder import add_checkpoint, contents, opened
-from tests.support import codes, example, run
+from tests.support import codes, example, record_bytes, run
 
 SWAPPED = (
     'item { id: 2 name: "circle" } item { id: 1 name: "square" } item { id: 3 name: "triangle" }'
@@ -215,3 +215,14 @@ def test_a_copied_checkpoint_is_scored_as_it_was_trained(tmp_path):
     outcome = run("eval", "--checkpoint", tmp_path / "ckpt-306", "--format=json")
     assert outcome.code == 0, outcome.err
     assert json.loads(outcome.out)["metrics"]["DetectionBoxes_Precision/mAP"] == score > 0.1
+
+
+@pytest.mark.tensorflow
+def test_one_more_evaluation_image_does_not_make_a_worse_checkpoint_the_best(resized):
+    with open(resized.folder / "eval.record", "ab") as file:
+        file.write(record_bytes([example(5000, label=[])]))
+    assert resized.train(*FLAGS).code == 0
+    best, last = read_best(resized.run_folder), resized.log("metrics")[-1]["metrics"]
+    scored = run("eval", "--checkpoint", resized.run_folder / "best", "--format=json")
+    assert best.step == 300
+    assert best.value == json.loads(scored.out)["metrics"][best.metric] > 10 * last[best.metric]

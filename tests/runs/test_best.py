@@ -14,12 +14,12 @@ from harness.runs.checkpoints import (
 from tests.support import small_config
 
 
-def offer(folder, step, value, data="same"):
+def offer(folder, step, value, data="same", again=None):
     """As a process that has just resumed would."""
     for kind in ("index", "data-00000-of-00001"):
         (folder / f"ckpt-{step}.{kind}").write_text("_harness/progress")
     kept = BestCheckpoint(folder, FindingLog())
-    kept.offer(folder / f"ckpt-{step}", Best(step, "mAP", value, data))
+    kept.offer(folder / f"ckpt-{step}", Best(step, "mAP", value, data), lambda _: again)
     assert [prefix.name for prefix in checkpoints_in(folder / "best")] == [f"ckpt-{kept.best.step}"]
     return kept
 
@@ -53,7 +53,15 @@ def test_another_tools_events_are_not_touched(project):
     assert "run-folder-foreign" in project.train().err
 
 
-def test_scores_on_other_records_are_not_compared(tmp_path):
+@pytest.mark.parametrize(("again", "best"), [(0.5, (1, 0.5)), (0.05, (2, 0.1))])
+def test_on_other_records_the_old_best_is_scored_again(tmp_path, again, best):
+    offer(tmp_path, 1, 0.9)
+    offer(tmp_path, 2, 0.1, "other", again)
+    assert read_best(tmp_path) == Best(best[0], "mAP", best[1], "other")
+    assert not list(tmp_path.glob("best.earlier-*"))
+
+
+def test_one_that_cannot_be_scored_again_is_set_aside(tmp_path):
     offer(tmp_path, 1, 0.9)
     assert offer(tmp_path, 2, 0.1, "other").best.step == 2
     assert (tmp_path / "best.earlier-1" / "ckpt-1.index").exists()
