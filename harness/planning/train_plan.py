@@ -200,8 +200,9 @@ def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) 
         details.append("the training records or their labels have changed")
     if not details:
         return
-    if has_steps_left(plan.job.config, step):  # It stopped early.
-        remedies = [f"fix: {_fine_tuning(plan)}", "or: raise early_stopping's patience"]
+    if folder.has_stopped_early(plan.job.config):
+        steps = "" if has_steps_left(plan.job.config, step) else ", and --steps"
+        remedies = [f"fix: {_fine_tuning(plan)}", f"or: raise early_stopping's patience{steps}"]
     else:
         longer = [*plan.command, "--model_dir", folder.name, "--steps", str(2 * step)]
         remedies = [f"fix: go on here with {shlex.join(longer)}", f"or: {_fine_tuning(plan)}"]

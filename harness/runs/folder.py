@@ -122,10 +122,14 @@ class RunFolder:
     def is_finished(self, config: messages.Pipeline) -> bool:
         if not (checkpoint := self.latest_checkpoint):
             return False
-        step, entries = step_of(checkpoint), read_entries(self.path / "metrics.jsonl")
+        return self.has_stopped_early(config) or not has_steps_left(config, step_of(checkpoint))
+
+    def has_stopped_early(self, config: messages.Pipeline) -> bool:
+        """Returns whether early stopping's patience has run out, even if on the last step."""
+        step = step_of(checkpoint) if (checkpoint := self.latest_checkpoint) else 0
+        entries = read_entries(self.path / "metrics.jsonl")
         evaluated = [e["step"] for e in entries if "metrics" in e and e["step"] <= step]
-        has_stopped = has_stopped_improving(config, read_best(self.path), evaluated)
-        return has_stopped or not has_steps_left(config, step)
+        return has_stopped_improving(config, read_best(self.path), evaluated)
 
     def require_ours(self) -> None:
         """Stops if a run here would replace what no run of ours wrote."""

@@ -194,6 +194,15 @@ def test_a_finished_run_refuses_new_labels_or_a_new_seed(project):
     assert {"train_config.batch_size=4", "--log_every"} <= set(words)
 
 
+def test_a_run_whose_patience_ended_on_its_last_step_is_not_told_only_to_run_longer(resized):
+    resized.rewrite("harness.early_stopping.patience=1")
+    with open(resized.run_folder / "metrics.jsonl", "a") as file:
+        file.write(json.dumps({"step": 302, "metrics": {}}) + "\n")
+    outcome = resized.train(*FLAGS, "--steps=302", "--seed=99")
+    assert "raise early_stopping's patience, and --steps" in outcome.err
+    assert "train_config.fine_tune_checkpoint_type=full" in suggested(outcome.err)
+
+
 def test_only_the_runs_own_half_written_files_are_cleared(tmp_path):
     (tmp_path / ".exported.1a2b.partial" / "saved_model").mkdir(parents=True)
     others = [tmp_path / ".report.html.1a2b.partial", tmp_path / ".exported.1a2b.partial"]
