@@ -1,13 +1,14 @@
-"""Checking a call's arguments, as the parser checks a command's flags. None means "not given"."""
+"""Checks the arguments of a call or a command. None means "not given"."""
 
 import numbers
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from harness.config.syntax import quote
-from harness.findings.finding import WrongCall
+from harness.findings.finding import WrongArgument, WrongCall
+from harness.rules.context import ResizerFix
 from harness.storage.files import is_url
 
 PathLike = str | os.PathLike[str]
@@ -16,31 +17,16 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 MAX_UINT32 = 2**32 - 1
 MAX_GPUS = 256
 MAX_WORKERS = 256
-
-
-class WrongValue(WrongCall, ValueError):
-    """For `lint` and `scan`, whose callers may catch either."""
-
-
-def at_least_one(name: str, value: Any) -> int:
-    is_number = isinstance(value, numbers.Real)
-    if not (is_number and value >= 1 and value % 1 == 0):
-        raise WrongValue(f"{name} must be 1 or more, and whole, not {value!r}")
-    return int(value)
-
-
-def as_written(name: str, value: Any) -> str:
-    """For a call that gives a finding where a path leads nowhere, and names it as it was given."""
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str):
-        raise WrongValue(f"{name} must be a path, not {value!r}")
-    return os.path.expanduser(text)
+RESIZER_FIXES = get_args(ResizerFix)
+ON_BAD_RECORD = "skip", "fail"
 
 
 def whole_number(name: str, value: Any, lowest: int, highest: int = MAX_UINT32) -> int:
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not (is_whole and lowest <= value <= highest):
-        raise WrongCall(f"{name} must be a whole number from {lowest} to {highest}, not {value!r}")
+        raise WrongArgument(
+            name, f"must be a whole number from {lowest} to {highest}, not {value!r}"
+        )
     return int(value)
 
 
@@ -56,45 +42,58 @@ def workers(value: Any) -> int | None:
     return optional_number("workers", value, 1, MAX_WORKERS)
 
 
+def resizer_fix(value: Any) -> Any:
+    return choice("resizer_fix", value, (None, *RESIZER_FIXES))
+
+
 def switch(name: str, value: Any) -> bool:
-    """The text "false" must not pass for True."""
+    """Returns a bool, and refuses text such as "false", which Python takes for True."""
     if value not in (True, False):
-        raise WrongCall(f"{name} must be True or False, not {value!r}")
+        raise WrongArgument(name, f"must be True or False, not {value!r}")
     return bool(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: Any, *, other: str = "") -> float:
+    """Returns a number from 0 to 1. `other` names a word that the caller also takes."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and 0 <= value <= 1):
-        raise WrongCall(f"{name} must be a number from 0 to 1, not {value!r}")
+        also = f", or {other}" if other else ""
+        raise WrongArgument(name, f"must be a number from 0 to 1{also}, not {value!r}")
     return float(value)
 
 
 def positive(name: str, value: Any, highest: float) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and 0 < value <= highest):
-        raise WrongCall(f"{name} must be a number above 0 and up to {highest}, not {value!r}")
+        raise WrongArgument(name, f"must be a number above 0 and up to {highest}, not {value!r}")
     return float(value)
 
 
 def choice(name: str, value: Any, choices: Collection[str | None]) -> Any:
     if not isinstance(value, str | None) or value not in choices:
         listed = ", ".join(repr(each) for each in choices if each is not None)
-        raise WrongCall(f"{name} must be one of {listed}, not {value!r}")
+        raise WrongArgument(name, f"must be one of {listed}, not {value!r}")
     return value
 
 
-def place(name: str, value: Any) -> Path | str:
-    """A local path, or an address in a bucket."""
+def as_written(name: str, value: Any) -> str:
+    """Returns a path as text, so that a finding can name it as it was given."""
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not (isinstance(text, str) and text) or "\0" in text:
-        raise WrongCall(f"{name} must be a path, not {value!r}")
-    return text if is_url(text) else Path(os.path.expanduser(text))
+    if not isinstance(text, str) or "\0" in text:
+        raise WrongArgument(name, f"must be a path, not {value!r}")
+    return os.path.expanduser(text)
+
+
+def place(name: str, value: Any) -> Path | str:
+    """Returns a local path, or an address in a bucket."""
+    if not (text := as_written(name, value)):
+        raise WrongArgument(name, "must be a path, and is empty; is a shell variable unset?")
+    return text if is_url(text) else Path(text)
 
 
 def path(name: str, value: Any) -> Path:
     if not isinstance(local := place(name, value), Path):
-        raise WrongCall(f"{name} must be a local path; copy to or from the bucket")
+        raise WrongArgument(name, "must be a local path; copy to or from the bucket")
     return local
 
 
@@ -102,14 +101,18 @@ def optional_path(name: str, value: Any) -> Path | None:
     return None if value is None else path(name, value)
 
 
-def paths(name: str, value: Any) -> list[Path]:
-    """From one path, or several."""
+def several(value: Any) -> list[Any]:
+    """Returns a list, from one value or several."""
     is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    return [path(name, each) for each in (value if is_several else [value])]
+    return list(value) if is_several else [value]
+
+
+def paths(name: str, value: Any) -> list[Path]:
+    return [path(name, each) for each in several(value)]
 
 
 def run_folder(name: str, value: Any) -> Path:
-    """To read from. A remote one is copied first."""
+    """Returns a run folder to read from. A remote one is copied first."""
     if isinstance(given := place(name, value), Path):
         return given
     from harness.runs.remote import snapshot  # fsspec is slow to import.
@@ -118,12 +121,12 @@ def run_folder(name: str, value: Any) -> Path:
 
 
 def overrides(given: Any) -> list[str]:
-    """`set` as the texts of --set. It is a dict by field path, or those texts themselves."""
+    """Returns `set` as the texts of --set. It is a dict by field path, or those texts."""
     if isinstance(given, Mapping):
         return [f"{field}={_config_text(value)}" for field, value in given.items()]
     if given is None:
         return []
-    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    texts = several(given)
     if not all(isinstance(text, str) for text in texts):
         example = '{"train_config.batch_size": 16}'
         raise WrongCall(f"set must be a dict such as {example}, not {given!r}")
@@ -131,7 +134,7 @@ def overrides(given: Any) -> list[str]:
 
 
 def _config_text(value: Any) -> str:
-    """A string is taken as --set takes it: bare text, or the config's own syntax."""
+    """Returns a value as --set takes it. A string is bare text, or the config's own syntax."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | os.PathLike):
@@ -149,7 +152,7 @@ def _config_text(value: Any) -> str:
 
 
 def _element_text(value: Any) -> str:
-    """Quoted where it is text, which may hold a comma or a bracket."""
+    """Returns a list's element. Text is quoted, since it may hold a comma or a bracket."""
     text = _config_text(value)
     is_plain = not isinstance(value, str | os.PathLike) or text.startswith(("{", '"', "'"))
     return text if is_plain else quote(text)

@@ -1,10 +1,11 @@
 """The records of each training step, worked out without TensorFlow."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
+from harness.api import arguments
+from harness.api.arguments import Overrides, PathLike
 from harness.config.schedules import last_step
 from harness.findings.finding import HarnessError, errors_in, fix_line
 from harness.findings.reporter import Reporter
@@ -16,16 +17,22 @@ from harness.sampling.batch_sizes import batch_size_at
 
 
 def list_batches(
-    pipeline: Path,
+    pipeline: PathLike,
     *,
-    overrides: Sequence[str],
-    steps: int | None,
-    gpus: int | None,
-    seed: int | None,
-    resizer_fix: ResizerFix | None,
+    set: Overrides = None,
+    steps: int | None = None,
+    gpus: int | None = None,
+    seed: int | None = None,
+    resizer_fix: ResizerFix | None = None,
     reporter: Reporter,
 ) -> Iterator[dict[str, Any]]:
-    """Each has its `step`, its `records` by file and number, and with buckets its `canvas`."""
+    """Yields each `step`, its `records` by file and number, and with buckets its `canvas`."""
+    pipeline, overrides = arguments.path("pipeline", pipeline), arguments.overrides(set)
+    steps, gpus = arguments.optional_number("steps", steps, 1), arguments.gpus(gpus)
+    seed, resizer_fix = (
+        arguments.optional_number("seed", seed, 0),
+        arguments.resizer_fix(resizer_fix),
+    )
     replicas = (find_hardware().visible if gpus is None else gpus) or 1
     options = LintOptions(replicas, read_data=True, resizer_fix=resizer_fix or "best")
     checked = engine.check(

@@ -1,11 +1,12 @@
 """Training on a small data set that is drawn on the spot."""
 
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
 
+from harness.api import arguments
+from harness.api.arguments import Overrides, PathLike
 from harness.api.train import TrainResult, train
 from harness.findings.finding import stop
 from harness.findings.reporter import Reporter
@@ -14,16 +15,20 @@ from harness.runs.checkpoints import checkpoints_in
 from harness.storage.files import replacing, require_free
 from harness.tools.demo.data import CONFIG, write_data
 
+DEFAULT_FOLDER = Path("runs", "demo")
+
 
 def demo(
-    model_dir: Path,
+    model_dir: PathLike = DEFAULT_FOLDER,
     *,
-    gpus: int | None,
-    overrides: Sequence[str],
-    overwrite: bool,
+    gpus: int | None = None,
+    set: Overrides = None,
+    overwrite: bool = False,
     reporter: Reporter,
 ) -> tuple[TrainResult, Path | None]:
-    """The run, and the picture of its detections if it was evaluated."""
+    """Returns the run, and the picture of its detections if it was evaluated."""
+    model_dir = arguments.path("model_dir", model_dir)
+    gpus, overrides = arguments.gpus(gpus), arguments.overrides(set)
     data, sheet = model_dir / "data", model_dir / "detections.png"
     if checkpoints_in(model_dir) and not (data / CONFIG).exists():
         message = "this folder holds a run that is not the demo's"
@@ -35,7 +40,7 @@ def demo(
     words += [] if gpus is None else [f"--gpus={gpus}"]
     words += [f"--set={override}" for override in overrides]
     reporter.info(
-        "The demo draws shapes, spoils a few of the records, and leaves a mistake in the config.",
+        "The demo draws shapes, damages a few records, and leaves a mistake in the config.",
         f"Then it runs: {shlex.join(['train', *words])}",
         "",
     )

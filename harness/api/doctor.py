@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
-from harness.api.train import PRECISIONS
-from harness.findings.finding import Finding, GroupingRenderer, HarnessError, WrongCall, tally
+from harness.api.train import check_options
+from harness.findings.finding import Finding, HarnessError, WrongCall, grouped_lines, tally
 from harness.findings.reporter import FindingLog, Reporter
 from harness.findings.system import system_failure
 from harness.planning.forecast import GIGABYTE, Room, gigabytes, machine_memory
-from harness.planning.train_plan import TrainOptions, TrainPlan, plan_training
+from harness.planning.train_plan import TrainPlan, plan_training
 from harness.rules import engine
 from harness.runs.folder import RunFolder
 from harness.runtime import versions
@@ -33,7 +33,7 @@ _CPU_TRIAL_BYTES = 2**30  # A CPU is no faster on a larger batch.
 
 @dataclass(kw_only=True, repr=False)
 class Checkup:
-    """A figure that cannot be known is None."""
+    """What `harness doctor` found. A figure that cannot be known is None."""
 
     findings: list[Finding] = field(default_factory=list)
     versions: dict[str, str | None]
@@ -73,10 +73,7 @@ def doctor(
     with call_scope("doctor", reporter) as reporter:
         config_path = arguments.optional_path("pipeline", pipeline)
         gpus, overrides = arguments.gpus(gpus), arguments.overrides(set)
-        options = TrainOptions(
-            precision=arguments.choice("precision", precision, (None, *PRECISIONS)),
-            xla=arguments.switch("xla", xla),
-        )
+        options = check_options(precision=precision, xla=xla)
         if gpu_memory is not None:
             gpu_memory = arguments.positive("gpu_memory", gpu_memory, _MOST_GIGABYTES)
         if not config_path and (overrides or gpu_memory or precision or xla):
@@ -97,13 +94,13 @@ def doctor(
             if plan and strategy:
                 exam.run(plan, strategy, gpu_memory)
         exam.result.findings = exam.log.findings
-        reporter.result(*GroupingRenderer("--format json").lines(exam.log.findings))
+        reporter.result(*grouped_lines(exam.log.findings))
         reporter.result(*repr(exam.result).split("\n"))
         return exam.result
 
 
 class _OnlyProgress(Reporter):
-    """Findings wait for the end, where they are results."""
+    """Shows only progress, since the findings are shown at the end, as results."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
@@ -131,7 +128,7 @@ class _Exam:
             self.log.keep(failure.findings)
 
     def machine(self, devices: Devices | None) -> "tf.distribute.Strategy | None":
-        """The checks that a run makes at its start. Without `devices`, it only lists."""
+        """Makes the checks that start a run. Without `devices`, it only lists the cards."""
         from harness.runtime.strategy import (
             TRIAL_SECONDS,
             make_strategy,

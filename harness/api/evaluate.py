@@ -147,7 +147,7 @@ class _Scorer:
         if first:
             changes = folder.changes_to(self._job_for(first, pipeline).config)
             is_other = any(change.path.startswith(("model.", "eval_input")) for change in changes)
-            score, curves = self._scorer_of_any(pipeline), "eval_other" if is_other else "eval"
+            score, curves = self._checkpoint_scorer(pipeline), "eval_other" if is_other else "eval"
             with contextlib.closing(
                 watch_run(folder, watcher, score, self._log, curves)
             ) as results:
@@ -160,8 +160,8 @@ class _Scorer:
         self._reporter.info(f"The run has ended. Scored {plural(count, 'checkpoint')}.")
         return last
 
-    def _scorer_of_any(self, pipeline: Path) -> Callable[[Path], Evaluation]:
-        """The model is built again only where a resume has changed the config."""
+    def _checkpoint_scorer(self, pipeline: Path) -> Callable[[Path], Evaluation]:
+        """Returns a scorer that builds the model again only if a resume has changed the config."""
         evaluator, built_for = None, None
 
         def score(checkpoint: Path) -> Evaluation:

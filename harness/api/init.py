@@ -18,7 +18,14 @@ from harness.config.document import parse
 from harness.config.paths import is_timm_source, local_weights, meant_checkpoint
 from harness.config.source import Source
 from harness.config.syntax import quote
-from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
+from harness.findings.finding import (
+    Finding,
+    HarnessError,
+    WrongArgument,
+    WrongCall,
+    errors_in,
+    stop,
+)
 from harness.findings.reporter import Reporter
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
@@ -101,17 +108,21 @@ def init(
     `list_models`, it only lists the names.
     """
     with call_scope("init", reporter) as reporter:
+        out = arguments.path("out", out)
+        model = arguments.choice("model", model, MODELS)
+        epochs = arguments.optional_number("epochs", epochs, 1, MAX_EPOCHS)
+        map_path = arguments.optional_path("label_map", label_map)
+        eval = None if eval is None else arguments.paths("eval", eval)
+        replicas = arguments.gpus(gpus) or 1
+        overwrite = arguments.switch("overwrite", overwrite)
         if arguments.switch("list_models", list_models):
             reporter.result(*listing())
             return list(PRETRAINED)
-        out = arguments.path("out", out)
-        model = arguments.choice("model", model, MODELS)
-        weights = _first_weights(checkpoint, pretrained)
-        epochs = arguments.optional_number("epochs", epochs, 1, MAX_EPOCHS)
-        map_path = arguments.optional_path("label_map", label_map)
-        replicas = arguments.gpus(gpus) or 1
-        overwrite = arguments.switch("overwrite", overwrite)
+        if not (files := arguments.paths("files", files)):
+            where = ", before --pretrained" if isinstance(pretrained, str) else ""
+            raise WrongCall(f"name at least one record file to train on{where}")
 
+        weights = _first_weights(checkpoint, pretrained)
         train = _files("files", files)
         held_out = _held_out_beside(train, reporter) if eval is None else _files("eval", eval)
         if set(map(os.path.realpath, train)) & set(map(os.path.realpath, held_out)):
@@ -161,13 +172,15 @@ def init(
 
 
 def _first_weights(checkpoint: PathLike | None, pretrained: bool | PathLike | None) -> str | None:
-    """As `fine_tune_checkpoint` will name them."""
+    """Returns the first weights, as `fine_tune_checkpoint` will name them."""
     if pretrained not in (None, False):
         if checkpoint is not None:
             raise WrongCall("--pretrained and --checkpoint each name the first weights; give one")
         name = PRETRAINED[0].name if pretrained is True else pretrained
         if not (isinstance(name, str | os.PathLike) and name):
-            raise WrongCall(f"pretrained must be True, a model's name or a path, not {name!r}")
+            raise WrongArgument(
+                "pretrained", f"must be True, a model's name or a path, not {name!r}"
+            )
         checkpoint = source_of(os.fspath(name))
     if checkpoint is None:
         return None
@@ -189,7 +202,7 @@ def _draft(task: Task, model: str, weights: str | None, reporter: Reporter) -> D
 
 
 def _readable_prefix(weights: str, reporter: Reporter) -> Path | None:
-    """None if it is missing or damaged. Lint then says how, at the config's line."""
+    """Returns the checkpoint's prefix, or None if it cannot be read. Lint then says why."""
     text = f"train_config {{ fine_tune_checkpoint: {quote(local_weights(weights, reporter))} }}"
     named = parse(Source.of(text)).root / "train_config" / "fine_tune_checkpoint"
     prefix = meant_checkpoint(named) or named.value
@@ -227,7 +240,7 @@ def _label_map_beside(record_file: str) -> Path:
 
 
 def _open(paths: list[str], map_path: Path, reporter: Reporter) -> tuple[Dataset, int]:
-    """The records, and the number of classes."""
+    """Returns the records, and the number of classes."""
     label_map = require_label_map(map_path)[0]
     assert label_map
     files = [open_record_file(path, reporter) for path in paths]

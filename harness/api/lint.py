@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from harness.api import arguments
-from harness.api.arguments import PathLike
+from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.config.source import Source
-from harness.findings.finding import Finding, HarnessError, WrongCall
+from harness.findings.finding import Finding, HarnessError, WrongArgument, WrongCall
 from harness.findings.reporter import Reporter
 from harness.rules import engine
-from harness.rules.context import LintOptions
+from harness.rules.catalogue import CODES
+from harness.rules.context import LintOptions, ResizerFix
 
 Fixing = Literal["fix", "diff"]  # Write the fixes, or only show them.
 
@@ -25,11 +26,38 @@ class LintReport(NamedTuple):
 def lint(
     pipeline: PathLike, replicas: int = 1, *, data: bool = False, reporter: Reporter | None = None
 ) -> list[Finding]:
-    """Check a config for a run on `replicas` devices. `data` also reads the records' index."""
+    """Checks a config for a run on `replicas` devices. `data` also reads the records' index."""
     with call_scope("lint", reporter) as reporter:
-        replicas = arguments.at_least_one("replicas", replicas)
+        replicas = arguments.whole_number("replicas", replicas, 1)
         path = arguments.as_written("pipeline", pipeline)
         return lint_files([path], LintOptions(replicas, read_data=data), reporter).findings
+
+
+def lint_configs(
+    paths: Iterable[Path],
+    *,
+    gpus: int | None = None,
+    data: bool = False,
+    fix: bool = False,
+    diff: bool = False,
+    ignore: Collection[str] = (),
+    set: Overrides = None,
+    resizer_fix: ResizerFix | None = None,
+    reporter: Reporter,
+) -> LintReport:
+    """Does the work of `harness lint`, whose flags are the keywords."""
+    overrides, resizer_fix = arguments.overrides(set), arguments.resizer_fix(resizer_fix)
+    options = LintOptions(
+        arguments.gpus(gpus) or 1, read_data=data, resizer_fix=resizer_fix or "pad"
+    )
+    if unknown := [code for code in ignore if code not in CODES]:
+        raise WrongArgument("ignore", f"has the unknown code {unknown[0]!r}; see harness explain")
+    if fix and diff:
+        raise WrongCall("--fix writes the edits and --diff only shows them; give one")
+    if overrides and (fix or diff):
+        raise WrongCall("fixes are for the file as it is saved, so leave --set out")
+    fixing: Fixing | None = "fix" if fix else "diff" if diff else None
+    return lint_files(paths, options, reporter, overrides=overrides, ignored=ignore, fixing=fixing)
 
 
 def lint_files(
@@ -41,7 +69,7 @@ def lint_files(
     ignored: Collection[str] = (),
     fixing: Fixing | None = None,
 ) -> LintReport:
-    """A file that cannot be read is a finding, and the others are still checked."""
+    """Checks each file. One that cannot be read is a finding, and the others are still checked."""
 
     def examine(source: Source, fix: bool = False) -> engine.Linted:
         return engine.lint_source(source, options, fix=fix, ignored=ignored, reporter=reporter)

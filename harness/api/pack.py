@@ -71,7 +71,7 @@ def pack(
             masks=arguments.switch("masks", masks),
             keypoints=arguments.switch("keypoints", keypoints),
             draw=Draw(fraction, arguments.optional_number("seed", seed, 0) or 0),
-            on_bad_record=arguments.choice("on_bad_record", on_bad_record, ("fail", "skip")),
+            on_bad_record=arguments.choice("on_bad_record", on_bad_record, arguments.ON_BAD_RECORD),
             overwrite=arguments.switch("overwrite", overwrite),
             workers=arguments.workers(workers),
         )
@@ -82,8 +82,7 @@ def pack(
 
 
 def _names(classes: str | Iterable[str]) -> list[str]:
-    is_one = isinstance(classes, str) or not isinstance(classes, Iterable)
-    names = [classes] if is_one else list(classes)
+    names = arguments.several(classes)
     if not all(isinstance(name, str) for name in names):
         raise WrongCall(f"classes must be names, not {classes!r}")
     if not any(str(name).replace(",", "").strip() for name in names):

@@ -4,6 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.api import arguments
+from harness.api.arguments import PathLike
 from harness.findings.finding import HarnessError, errors_in, stop
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job
@@ -28,9 +30,19 @@ class DrawnInput(NamedTuple):
 
 
 def replay_step(
-    model_dir: Path | str, step: int, *, out: Path | None, overwrite: bool, reporter: Reporter
+    model_dir: PathLike,
+    step: int,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    reporter: Reporter,
 ) -> tuple[Path, list[DrawnInput]]:
-    """The folder that the pictures are in, and each slot of the batch."""
+    """Draws a step's batch, and returns the pictures' folder and each input."""
+    model_dir, step = (
+        arguments.place("model_dir", model_dir),
+        arguments.whole_number("step", step, 1),
+    )
+    out = arguments.optional_path("out", out)
     with opened_folder(model_dir, reporter, writes=False) as folder:
         moment = _moment(folder, step)
         job = _job(moment, folder, reporter)

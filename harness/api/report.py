@@ -49,13 +49,11 @@ def report(
     written.
     """
     with call_scope("report", reporter) as reporter:
-        given = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+        given = [arguments.place("runs", each) for each in arguments.several(runs)]
         if not given:
             raise WrongCall("runs must name at least one run folder")
-        page, config = (
-            arguments.optional_path("html", html),
-            arguments.optional_path("pipeline", pipeline),
-        )
+        page = arguments.optional_path("html", html)
+        config = arguments.optional_path("pipeline", pipeline)
         overrides, gpus = arguments.overrides(set), arguments.gpus(gpus)
         overwrite = arguments.switch("overwrite", overwrite)
         log = FindingLog(reporter, "--format json")
@@ -83,8 +81,8 @@ def report(
 def _open(
     given: PathLike, pipeline: Path | None, overrides: list[str], log: FindingLog
 ) -> tuple[RunReport, Context | None]:
-    """What the folder alone tells, and the checked config if there are records to evaluate on."""
-    name, path = str(arguments.place("runs", given)), arguments.run_folder("runs", given)
+    """Returns what the folder holds, and the checked config if it has evaluation records."""
+    name, path = str(given), arguments.run_folder("runs", given)
     if not path.is_dir():
         remedy = "fix: name a run's folder, the --model_dir of train"
         raise stop("path-not-found", "there is no folder here", remedy, file=name)
@@ -131,7 +129,7 @@ def _inputs(run: RunReport) -> list[Path]:
 
 
 def _step(checkpoint: Path) -> int:
-    """0 for a name such as model.ckpt."""
+    """Returns a checkpoint's step, or 0 for a name such as model.ckpt."""
     return step_of(checkpoint) if checkpoint.name.rpartition("-")[2].isdecimal() else 0
 
 
@@ -165,7 +163,7 @@ def _examine(
 
 
 def _training_sample(dataset: Dataset | None) -> Skips | None:
-    """Evenly spread. The run has named their faults already."""
+    """Returns evenly spread training records. The run has named their faults already."""
     if dataset is None or not dataset.usable.any():
         return None
     skips = Skips(dataset, FindingLog(SILENT))

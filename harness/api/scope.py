@@ -68,7 +68,7 @@ def default_reporter() -> Reporter:
 
 @contextlib.contextmanager
 def forwarding_logs(reporter: Reporter) -> Iterator[None]:
-    """The cache and the buckets are reached from everywhere, so their few notices are logged."""
+    """Sends the log's notices, which come from the cache and the buckets, to `reporter`."""
     token = _reporter.set(reporter)
     try:
         with _forwarding:
@@ -94,7 +94,7 @@ def _forwarding(undo: contextlib.ExitStack) -> None:
 
 @process.SharedChange
 def tuned_process(undo: contextlib.ExitStack) -> None:
-    """Any other variable is left alone, since the caller may set it during the call."""
+    """Sets TensorFlow's variables and tunes the collector. Other variables are left alone."""
     for name in (*TENSORFLOW_ENVIRONMENT, *_SET_ON_IMPORT):
         if name in os.environ:
             undo.callback(os.environ.update, {name: os.environ[name]})

@@ -1,12 +1,15 @@
 """One record as training will see it: its features, its faults and its picture."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
+from harness.api import arguments
+from harness.api.arguments import Overrides, PathLike
+from harness.api.scan import source_of_classes
 from harness.findings.fault import errors_among
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
 from harness.findings.reporter import Reporter
@@ -30,43 +33,46 @@ class ShownRecord(NamedTuple):
 
 
 def show_record(
-    path: Path,
-    number: int,
+    file: PathLike,
+    record: int,
     *,
-    label_map: Path | None,
-    pipeline: Path | None,
-    overrides: Sequence[str],
-    out: Path | None,
-    overwrite: bool,
+    label_map: PathLike | None = None,
+    pipeline: PathLike | None = None,
+    set: Overrides = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
     on_record: Callable[[ShownRecord], None],
     reporter: Reporter,
 ) -> tuple[ShownRecord, Image.Image | None]:
-    """`on_record` comes before the drawing, so a picture that cannot be saved loses no results."""
+    """Returns a record and its picture. It calls `on_record` first, in case the picture fails."""
+    path, number = arguments.path("file", file), arguments.whole_number("record", record, 0)
+    label_map, pipeline, overrides = source_of_classes(label_map, pipeline, set)
+    out = arguments.optional_path("out", out)
     if out and out.suffix.lower() != ".png":
         raise WrongCall("--out writes a PNG, so its name must end in .png")
-    file = _open(path, reporter)
+    opened = _open(path, reporter)
     plan = plan_pipeline(pipeline, overrides) if pipeline else plan_files([], label_map)
     if errors_in(plan.findings):
         raise HarnessError(*plan.findings)
-    if number >= (count := len(file.index.records)):
+    if number >= (count := len(opened.index.records)):
         raise WrongCall(f"{path} has {plural(count, 'record')}, from 0 to {count - 1}")
     if out:
-        require_free([out], [file.path, *plan.paths, *plan.other_inputs], overwrite=overwrite)
+        require_free([out], [opened.path, *plan.paths, *plan.other_inputs], overwrite=overwrite)
 
-    frame, reader = file.frame(number), _reader_of(path, plan)
-    findings = _findings(file, number, reader)
-    record = ShownRecord(file.path, number, frame.offset, readable_features(frame), findings)
-    on_record(record)
+    frame, reader = opened.frame(number), _reader_of(path, plan)
+    findings = _findings(opened, number, reader)
+    shown = ShownRecord(opened.path, number, frame.offset, readable_features(frame), findings)
+    on_record(shown)
 
     resizer = _resizer(plan, reporter)
     drawn = preview(frame, reader.label_map, resizer=resizer, max_boxes=reader.max_boxes)
     if drawn is None:
         reporter.info("There is no picture, because no image can be decoded.")
-        return record, None
+        return shown, None
     if out:
         _save(drawn.picture, out)
         reporter.info(f"Wrote {out} ({drawn.caveat})" if drawn.caveat else f"Wrote {out}")
-    return record, drawn.picture
+    return shown, drawn.picture
 
 
 def _open(name: Path, reporter: Reporter) -> RecordFile:

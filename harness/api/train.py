@@ -5,13 +5,15 @@ import gc
 import os
 import shlex
 import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any
 
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
+from harness.api.evaluate import evaluate
 from harness.api.scope import call_scope
 from harness.config.schedules import has_steps_left
 from harness.evaluation.metrics.names import Metrics, metric_lines
@@ -32,6 +34,22 @@ if TYPE_CHECKING:
     from harness.evaluation.result import Evaluation
 
 PRECISIONS = ("float32", "bfloat16", "float16")
+# One for each field of TrainOptions.
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "seed": partial(arguments.optional_number, lowest=0),
+    "precision": partial(arguments.choice, choices=(None, *PRECISIONS)),
+    "xla": arguments.switch,
+    "resizer_fix": partial(arguments.choice, choices=(None, *arguments.RESIZER_FIXES)),
+    "no_patch": arguments.switch,
+    "on_bad_record": partial(arguments.choice, choices=arguments.ON_BAD_RECORD),
+    "max_bad_fraction": arguments.fraction,
+    "log_every": partial(arguments.whole_number, lowest=1),
+    "eval_every": partial(arguments.optional_number, lowest=0),
+    "profile_at": partial(arguments.optional_number, lowest=1),
+    "stall_warning": partial(arguments.whole_number, lowest=1),
+    "checkpoint_every_n": partial(arguments.whole_number, lowest=1),
+    "keep_checkpoints": partial(arguments.whole_number, lowest=1),
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -45,7 +63,7 @@ class TrainResult:
 
     @property
     def metrics(self) -> Metrics:
-        """Of the last step. Empty without evaluation records, and on workers but the chief."""
+        """Returns the last step's metrics. Only a chief with evaluation records has any."""
         return self.evaluation.metrics if self.evaluation else {}
 
     def __repr__(self) -> str:
@@ -83,21 +101,8 @@ def train(
     `{"train_config.batch_size": 16}`. An interrupt saves a checkpoint, and is then raised.
     """
     with call_scope("train", reporter) as reporter:
-        options = TrainOptions(
-            seed=arguments.optional_number("seed", seed, 0),
-            precision=arguments.choice("precision", precision, (None, *PRECISIONS)),
-            xla=arguments.switch("xla", xla),
-            resizer_fix=arguments.choice("resizer_fix", resizer_fix, (None, *get_args(ResizerFix))),
-            no_patch=arguments.switch("no_patch", no_patch),
-            on_bad_record=arguments.choice("on_bad_record", on_bad_record, ("skip", "fail")),
-            max_bad_fraction=arguments.fraction("max_bad_fraction", max_bad_fraction),
-            log_every=arguments.whole_number("log_every", log_every, 1),
-            eval_every=arguments.optional_number("eval_every", eval_every, 0),
-            profile_at=arguments.optional_number("profile_at", profile_at, 1),
-            stall_warning=arguments.whole_number("stall_warning", stall_warning, 1),
-            checkpoint_every_n=arguments.whole_number("checkpoint_every_n", checkpoint_every_n, 1),
-            keep_checkpoints=arguments.whole_number("keep_checkpoints", keep_checkpoints, 1),
-        )
+        given = locals()  # Each field of TrainOptions is a keyword above.
+        options = check_options(**{field.name: given[field.name] for field in fields(TrainOptions)})
         config_path, overrides = arguments.path("pipeline", pipeline), arguments.overrides(set)
         steps = arguments.optional_number("steps", steps, 1)
         if model_dir is None:
@@ -112,13 +117,42 @@ def train(
             command = _command(config_path, overrides, gpus, options)
             plan = plan_training(source, options, devices, folder, reporter, command)
             with opened_log(plan, reporter, writes=writes) as log:
-                return _rehearse(plan, log, place) if dry_run else _train(plan, log, place)
+                return _dry_run(plan, log, place) if dry_run else _train(plan, log, place)
+
+
+def evaluate_only(
+    checkpoint_dir: PathLike,
+    pipeline: PathLike,
+    *,
+    model_dir: PathLike | None = None,
+    gpus: int | None = None,
+    steps: int | None = None,
+    set: Overrides = None,
+    require_gpus: bool = False,
+    dry_run: bool = False,
+    reporter: Reporter,
+    **options: Any,
+) -> None:
+    """Does the work of `train --checkpoint_dir`. The flags for training are only checked."""
+    arguments.optional_number("steps", steps, 1)
+    if model_dir is not None:
+        arguments.place("model_dir", model_dir)
+    if check_options(**options).on_bad_record == "fail" or dry_run or require_gpus:
+        names = "--dry_run, --require_gpus and --on_bad_record"
+        raise WrongCall(f"--checkpoint_dir only evaluates, and {names} are for training")
+    folder = arguments.place("checkpoint_dir", checkpoint_dir)
+    evaluate(folder, pipeline=pipeline, set=set, gpus=gpus, reporter=reporter)
+
+
+def check_options(**given: Any) -> TrainOptions:
+    """Returns the options, with defaults for those that are not given."""
+    return TrainOptions(**{name: _CHECKS[name](name, value) for name, value in given.items()})
 
 
 def _command(
     pipeline: Path, overrides: list[str], gpus: int | None, options: TrainOptions
 ) -> list[str]:
-    """The words of this call, for a message that suggests another like it."""
+    """Returns the words of this call, for a message that suggests another like it."""
     words = ["harness", "train", "--pipeline", str(pipeline)]
     usual = asdict(TrainOptions())
     for name, value in {"gpus": gpus, **asdict(options)}.items():
@@ -138,8 +172,8 @@ def _choose_devices(gpus: int | None, require_gpus: bool) -> Devices:
     return in_cluster(devices, cluster, hardware, gpus)
 
 
-def _rehearse(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResult:
-    """It loads TensorFlow only for the checks that need the model."""
+def _dry_run(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResult:
+    """Does a dry run, which loads TensorFlow only for the checks that need the model."""
     open_skips(plan, log)
     config, checkpoint = plan.job.config.train_config, plan.folder.latest_checkpoint
     fine_tunes = bool(config.fine_tune_checkpoint) and not checkpoint

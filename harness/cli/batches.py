@@ -1,7 +1,7 @@
 """harness batches"""
 
-import argparse
 import json
+from typing import Any
 
 from harness.api.batches import list_batches
 from harness.cli import flags
@@ -10,27 +10,13 @@ from harness.reporters.terminal import TERMINAL
 
 def add_flags(parser: flags.Parser) -> None:
     flags.add_pipeline(parser, "the config", required=True)
-    parser.add_argument(
-        "--steps",
-        type=flags.whole_number(1),
-        metavar="N",
-        help="default: the config's num_steps, else one epoch",
-    )
-    flags.add_gpus(parser, "the replicas that the run will have (default: as train)")
+    parser.number("--steps", "default: the config's num_steps, else one epoch")
+    parser.number("--gpus", "the replicas that the run will have (default: as train)")
     flags.add_seed(parser)
     flags.add_resizer_fix(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    batches = list_batches(
-        args.pipeline,
-        overrides=args.overrides,
-        steps=args.steps,
-        gpus=args.gpus,
-        seed=args.seed,
-        resizer_fix=args.resizer_fix,
-        reporter=TERMINAL,
-    )
-    for batch in batches:
+def run(**options: Any) -> int:
+    for batch in list_batches(**options, reporter=TERMINAL):
         print(json.dumps(batch))
     return 0

@@ -1,6 +1,5 @@
 """harness explain"""
 
-import argparse
 import difflib
 import textwrap
 
@@ -9,6 +8,7 @@ from harness.findings import explanations
 from harness.findings.finding import WrongCall
 from harness.reporters.terminal import TERMINAL
 from harness.rules import catalogue
+from harness.text import table
 
 SECTIONS = {
     **catalogue.EXPLANATIONS,
@@ -22,25 +22,23 @@ _BY_CODE = {code: text for section in SECTIONS.values() for code, text in sectio
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.add_argument("code", nargs="?", metavar="CODE", help="leave it out to list every code")
-    parser.add_switch("--markdown", "print every explanation as one page")
+    parser.text("code", "CODE", "leave it out to list every code", nargs="?")
+    parser.switch("--markdown", "print every explanation as one page")
 
 
-def run(args: argparse.Namespace) -> int:
-    if args.markdown:
+def run(code: str | None = None, markdown: bool = False) -> int:
+    if markdown:
         TERMINAL.result(*markdown_page())
-    elif args.code is None:
-        width = max(map(len, _BY_CODE))
-        TERMINAL.result(
-            *(f"{code:<{width}}  {_paragraphs(text)[0]}" for code, text in sorted(_BY_CODE.items()))
-        )
+    elif code is None:
+        rows = [(name, _paragraphs(text)[0]) for name, text in sorted(_BY_CODE.items())]
+        TERMINAL.result(*table(rows, left=2))
     else:
-        code = args.code.rpartition("[")[2].rstrip("]:").lower().replace("_", "-")
-        if code not in _BY_CODE:
-            near = difflib.get_close_matches(code, _BY_CODE, 3)
+        name = code.rpartition("[")[2].rstrip("]:").lower().replace("_", "-")
+        if name not in _BY_CODE:
+            near = difflib.get_close_matches(name, _BY_CODE, 3)
             hint = f"did you mean {' or '.join(near)}?" if near else "harness explain lists them"
-            raise WrongCall(f"there is no code {args.code!r}; {hint}")
-        TERMINAL.result(code, *_wrapped(_BY_CODE[code], 88))
+            raise WrongCall(f"there is no code {code!r}; {hint}")
+        TERMINAL.result(name, *_wrapped(_BY_CODE[name], 88))
     return 0
 
 

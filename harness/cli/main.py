@@ -1,6 +1,5 @@
 """The `harness` and `train` commands: run a command, and turn its end into an exit code."""
 
-import argparse
 import atexit
 import gc
 import importlib
@@ -10,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from harness.api.scope import forwarding_logs, tuned_process
-from harness.findings.finding import HarnessError, WrongCall
+from harness.findings.finding import HarnessError, WrongArgument, WrongCall
 from harness.findings.system import system_failure
 from harness.reporters.terminal import TERMINAL, Outlet, guarded_streams
 from harness.runtime import process, signals
@@ -25,7 +24,7 @@ _COMMANDS = {
     "predict": "Run an export on images.",
     "scan": "Check every record, pixels included.",
     "show": "Print one record, and draw it as training will see it.",
-    "repair": "Write mended copies of record files.",
+    "repair": "Write repaired copies of record files.",
     "pack": "Make records from annotations: Pascal VOC, COCO, YOLO, CVAT and others.",
     "init": "Write a config that suits some records.",
     "batches": "List the records of each training step.",
@@ -69,14 +68,13 @@ def _run(name: str, prog: str, words: Sequence[str], output: Outlet) -> int:
     with signals.raising(), forwarding_logs(TERMINAL):
         command = importlib.import_module(f"harness.cli.{name}")
         command.add_flags(parser)
-        args = parser.parse(words)
-        output.stops_command = _only_prints(name, args)
-        return int(command.run(args))
-
-
-def _only_prints(name: str, args: argparse.Namespace) -> bool:
-    """These may print for long, and have nothing to finish once no one reads, as after `| head`."""
-    return name == "batches" or (name == "predict" and not args.out)
+        options = parser.parse(words)
+        # These may print for long, and have nothing to finish once no one reads, as after `| head`.
+        output.stops_command = name == "batches" or (name == "predict" and "out" not in options)
+        try:
+            return int(command.run(**options))
+        except WrongArgument as error:
+            raise WrongCall(f"{parser.name_of(error.name)} {error.problem}") from None
 
 
 def _exit_code(prog: str, command: Callable[[Outlet], int]) -> int:

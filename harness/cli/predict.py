@@ -1,66 +1,46 @@
 """harness predict"""
 
-import argparse
 import sys
+from typing import Any
 
+from harness.api import arguments
 from harness.api.predict import predict
 from harness.cli import flags
 from harness.findings.finding import errors_in
-from harness.inference.predictor import BEST, MIN_SCORE, MinScore
+from harness.inference.predictor import BEST, MIN_SCORE
 from harness.inference.results import RESULTS
-from harness.reporters.terminal import TerminalReporter
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.add_argument(
-        "images",
-        nargs="+",
-        type=flags.path,
-        metavar="IMAGE",
-        help="images, videos, or folders of images",
-    )
-    parser.add_argument(
+    parser.text("images", "IMAGE", "images, videos, or folders of images", nargs="+")
+    parser.text(
         "--model",
+        "DIR",
+        "an export or a .tflite file, ours or the OD API's, or an .onnx file of ours",
         required=True,
-        type=flags.path,
-        metavar="DIR",
-        help="an export or a .tflite file, ours or the OD API's, or an .onnx file of ours",
     )
-    parser.add_argument(
-        "--out", type=flags.path, metavar="DIR", help=f"write pictures, videos and {RESULTS} here"
+    parser.text("--out", "DIR", f"write pictures, videos and {RESULTS} here")
+    parser.text(
+        "--min_score --threshold",
+        "S",
+        f"the lowest score to keep, or best for the export's own (default: {MIN_SCORE})",
+        type=lambda text: flags.parse_number(text.lower()),
     )
-    parser.add_argument(
-        "--min_score",
-        "--threshold",
-        type=_min_score,
-        default=MIN_SCORE,
-        metavar="S",
-        help="the lowest score to keep, or best for the export's own (default: %(default)s)",
-    )
-    flags.add_label_map(parser, "default: the export's")
+    parser.text("--label_map", "FILE", "default: the export's")
     flags.add_overwrite(parser)
-    flags.add_gpus(parser, "0 runs on the CPU; otherwise one GPU is used if there is one")
+    parser.number("--gpus", "0 runs on the CPU; otherwise one GPU is used if there is one")
     flags.add_format(parser)
 
 
-def _min_score(text: str) -> MinScore:
-    try:
-        return BEST if text.lower() == BEST else flags.fraction(text)
-    except argparse.ArgumentTypeError as error:
-        raise argparse.ArgumentTypeError(f"{error}, nor {BEST}") from None
-
-
-def run(args: argparse.Namespace) -> int:
-    is_json = args.format == "json"
-    findings = predict(
-        args.images,
-        model=args.model,
-        out=args.out,
-        min_score=args.min_score,
-        label_map=args.label_map,
-        overwrite=args.overwrite,
-        gpus=args.gpus,
-        on_json=sys.stdout.write if is_json else None,
-        reporter=TerminalReporter(shows_results=not is_json),
-    )
-    return 1 if errors_in(findings) else 0
+def run(format: str, **options: Any) -> int:
+    score = options.get("min_score", MIN_SCORE)  # STAND-IN
+    options = {
+        "images": arguments.paths("images", options["images"]),
+        "model": arguments.path("model", options["model"]),
+        "min_score": score if score == BEST else arguments.fraction("min_score", score, other=BEST),
+        "overwrite": "overwrite" in options,
+        "gpus": arguments.gpus(options.get("gpus")),
+    } | {name: arguments.optional_path(name, options.get(name)) for name in ("out", "label_map")}
+    on_json = sys.stdout.write if format == "json" else None
+    findings = predict(**options, on_json=on_json, reporter=flags.reporter_for(format))
+    return int(bool(errors_in(findings)))

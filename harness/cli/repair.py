@@ -1,70 +1,55 @@
 """harness repair"""
 
-import argparse
-import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
-from harness.api.repair import repair
+from harness.api.repair import DRAWN_AS, DRAWN_SIZES, repair
 from harness.cli import flags
-from harness.findings.finding import GroupingRenderer, HarnessError, WrongCall, errors_in
+from harness.findings.finding import HarnessError, WrongCall, errors_in, grouped_lines
 from harness.reporters.terminal import TERMINAL
 from harness.text import plural, short_path
 from harness.tools.repair.copies import Repaired
-from harness.tools.repair.policy import DrawnAs, DrawnSize, RepairChoices
 
 _LISTED_CHANGES = 20  # of each code in each file
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.add_argument("files", nargs="+", type=flags.path, metavar="FILE", help="or a pattern")
-    parser.add_argument(
-        "--out", type=flags.path, required=True, metavar="DIR", help="the folder for the copies"
-    )
-    flags.add_label_map(parser, "also check and mend the classes by this label map")
-    parser.add_argument(
-        "--shift_class_ids", type=int, metavar="N", help="add N to every class id; 0 adds nothing"
-    )
-    parser.add_argument(
+    parser.text("files", "FILE", "a record file, or a pattern", nargs="+")
+    parser.text("--out", "DIR", "the folder for the copies", required=True)
+    parser.text("--label_map", "FILE", "also check and fix the classes by this label map")
+    parser.number("--shift_class_ids", "add N to every class id; 0 adds nothing")
+    parser.choice(
         "--drawn_size",
-        choices=get_args(DrawnSize),
-        help="where an image's declared size is wrong: the size at which its boxes were drawn",
+        DRAWN_SIZES,
+        "if an image's declared size is wrong: the size at which its boxes were drawn",
     )
-    parser.add_argument(
+    parser.choice(
         "--drawn_as",
-        choices=get_args(DrawnAs),
-        help="where an image has an EXIF turn: the picture on which its labels were drawn",
+        DRAWN_AS,
+        "if an image has an EXIF rotation: the picture on which its labels were drawn",
     )
     flags.add_overwrite(parser)
     flags.add_workers(parser)
     flags.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(format: str, **options: Any) -> int:
     try:
-        findings, results = repair(
-            args.files,
-            out=args.out,
-            label_map=args.label_map,
-            choices=RepairChoices(args.shift_class_ids, args.drawn_size, args.drawn_as),
-            overwrite=args.overwrite,
-            workers=args.workers,
-            reporter=TERMINAL,
-        )
+        findings, results = repair(**options, reporter=TERMINAL)
     except WrongCall:
         raise
     except HarnessError as error:
-        if args.format == "text":
+        if format == "text":
             raise
         findings, results = list(error.findings), []
-    if args.format == "json":
+    if format == "json":
         found = [*findings, *(change for result in results for change in result.changes)]
         files = [_as_json(result) for result in results]
-        print(json.dumps({"findings": [f.to_json() for f in found], "files": files}, indent=2))
+        flags.print_json({"findings": [f.to_json() for f in found], "files": files})
     else:
         TERMINAL.result(*(line for result in results for line in _lines(result)))
-        TERMINAL.result(*GroupingRenderer("--format json").lines(findings)[:-1])
+        TERMINAL.result(*grouped_lines(findings)[:-1])
     return int(bool(errors_in(findings)))
 
 
@@ -81,12 +66,12 @@ def _lines(result: Repaired) -> Iterator[str]:
             yield f"and {count - _LISTED_CHANGES:,} more for {code}"
     yield (
         f"{short_path(result.path)}: kept {plural(result.kept, 'record')}, "
-        f"{result.mended:,} of them mended; quarantined {result.quarantined:,}"
+        f"{result.mended:,} of them fixed; quarantined {result.quarantined:,}"
     )
     yield from (f"  {kind:<11} {path}" for kind, path in _written(result).items() if path)
     if result.remaining:
         left = ", ".join(f"{count:,} {code}" for code, count in result.remaining.items())
-        yield f"  left as they are, for you to judge: {left}"
+        yield f"  left as they are, for you to check: {left}"
 
 
 def _written(result: Repaired) -> dict[str, str | None]:

@@ -1,7 +1,7 @@
 """harness replay"""
 
-import argparse
 import json
+from typing import Any
 
 from harness.api.replay import SHEET, replay_step
 from harness.cli import flags
@@ -9,25 +9,21 @@ from harness.reporters.terminal import TERMINAL
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.add_argument("--model_dir", type=flags.place, required=True, metavar="DIR")
-    parser.add_argument("--step", type=flags.whole_number(1), required=True, metavar="N")
-    parser.add_argument(
-        "--out", type=flags.path, metavar="DIR", help="default: <model_dir>/replay/step-N"
-    )
+    parser.text("--model_dir", "DIR", "the run folder", required=True)
+    parser.number("--step", "the step whose batch to draw", required=True)
+    parser.text("--out", "DIR", "default: <model_dir>/replay/step-N")
     flags.add_overwrite(parser)
     flags.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    out, drawn = replay_step(
-        args.model_dir, args.step, out=args.out, overwrite=args.overwrite, reporter=TERMINAL
-    )
-    if args.format == "json":
+def run(step: int, format: str, **options: Any) -> int:
+    out, drawn = replay_step(step=step, **options, reporter=TERMINAL)
+    if format == "json":
         records = [[each.file, each.record] for each in drawn]
         print(json.dumps({"records": records, "pictures": [str(each.picture) for each in drawn]}))
     else:
         TERMINAL.result(*(f"{each.picture.name}  {each.description}" for each in drawn))
     TERMINAL.info(
-        f"Drew the {len(drawn)} inputs of step {args.step} in {out}, and all together as {SHEET}."
+        f"Drew the {len(drawn)} inputs of step {step} in {out}, and all together as {SHEET}."
     )
     return 0

@@ -1,11 +1,10 @@
 """harness scan"""
 
-import argparse
-import json
+from typing import Any
 
 from harness.api.scan import scan_records
 from harness.cli import flags
-from harness.findings.finding import GroupingRenderer, WrongCall, errors_in, tally
+from harness.findings.finding import errors_in, grouped_lines, tally
 from harness.reporters.terminal import TERMINAL
 from harness.rules.anchor_fit import Coverage
 from harness.text import plural
@@ -14,30 +13,18 @@ from harness.tools.scan.tables import class_table, describe_coverage
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.add_argument("files", nargs="*", type=flags.path, metavar="FILE", help="or a pattern")
-    flags.add_label_map(parser, "also check the classes against this label map")
+    parser.text("files", "FILE", "a record file, or a pattern", nargs="*")
+    parser.text("--label_map", "FILE", "also check the classes against this label map")
     flags.add_pipeline(parser, "scan this config's records, by its classes and anchors")
-    parser.add_argument("--html", type=flags.path, metavar="OUT", help="also write a page")
+    parser.text("--html", "OUT", "also write a page")
     flags.add_overwrite(parser)
     flags.add_workers(parser)
     flags.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    flags.require_one_source_of_classes(args)
-    if bool(args.files) == bool(args.pipeline):
-        raise WrongCall("name the record files or give --pipeline, but not both")
-    report = scan_records(
-        args.files,
-        label_map=args.label_map,
-        pipeline=args.pipeline,
-        overrides=args.overrides,
-        html=args.html,
-        overwrite=args.overwrite,
-        workers=args.workers,
-        on_survey=_print_json if args.format == "json" else _print_text,
-        reporter=TERMINAL,
-    )
+def run(format: str, **options: Any) -> int:
+    on_survey = _print_json if format == "json" else _print_text
+    report = scan_records(**options, on_survey=on_survey, reporter=TERMINAL)
     return int(bool(errors_in(report.findings)))
 
 
@@ -45,12 +32,12 @@ def _print_json(survey: Survey, _anchors: Coverage | None) -> None:
     report = survey.report()
     findings = [finding.to_json() for finding in report.findings]
     counts = {"records": report.records, "boxes": report.boxes}
-    print(json.dumps({"findings": findings, **counts}, indent=2))
+    flags.print_json({"findings": findings, **counts})
 
 
 def _print_text(survey: Survey, anchors: Coverage | None) -> None:
     report, findings = survey.report(), survey.grouped()
-    lines = GroupingRenderer("--format json").lines(findings)
+    lines = grouped_lines(findings)
     if any(not split.reader.label_map for split in survey.splits):
         lines.append("There is no label map, so classes were not checked against one.")
     has_anchors = not survey.plan.model or survey.plan.model.anchor_field

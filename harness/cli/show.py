@@ -1,8 +1,7 @@
 """harness show"""
 
-import argparse
-import json
 import sys
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,7 +11,7 @@ from rich.text import Text
 
 from harness.api.show import ShownRecord, show_record
 from harness.cli import flags
-from harness.findings.finding import GroupingRenderer, errors_in, tally
+from harness.findings.finding import errors_in, grouped_lines, tally
 from harness.reporters.terminal import TERMINAL, console
 from harness.text import short_path
 from harness.tools.scan.tables import feature_lines
@@ -21,7 +20,7 @@ _PAINTED_SIDE = 96
 
 
 def paint(picture: Image.Image) -> None:
-    """Each character cell shows two pixels, one above the other."""
+    """Draws a picture in the terminal, with two pixels in each character cell."""
     terminal = console(sys.stdout)
     has_colours = terminal.color_system in ("256", "truecolor") and not terminal.no_color
     if not (has_colours and terminal.encoding.startswith("utf")):
@@ -37,31 +36,19 @@ def paint(picture: Image.Image) -> None:
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.add_argument("file", type=flags.path, metavar="FILE")
-    parser.add_argument(
-        "--record", type=flags.whole_number(0), required=True, metavar="N", help="counted from 0"
-    )
-    parser.add_argument("--out", type=flags.path, metavar="PNG", help="save the picture")
-    flags.add_label_map(parser, "name and check the classes by this label map")
+    parser.text("file", "FILE", "a record file")
+    parser.number("--record", "counted from 0", required=True)
+    parser.text("--out", "PNG", "save the picture")
+    parser.text("--label_map", "FILE", "name and check the classes by this label map")
     flags.add_pipeline(parser, "use this config's label map, box limit and resizer")
     flags.add_overwrite(parser)
     flags.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    flags.require_one_source_of_classes(args)
-    record, picture = show_record(
-        args.file,
-        args.record,
-        label_map=args.label_map,
-        pipeline=args.pipeline,
-        overrides=args.overrides,
-        out=args.out,
-        overwrite=args.overwrite,
-        on_record=_print_json if args.format == "json" else _print_text,
-        reporter=TERMINAL,
-    )
-    if picture and not args.out and args.format == "text":
+def run(format: str, **options: Any) -> int:
+    on_record = _print_json if format == "json" else _print_text
+    record, picture = show_record(**options, on_record=on_record, reporter=TERMINAL)
+    if picture and "out" not in options and format == "text":
         if sys.stdout.isatty():
             paint(picture)
         TERMINAL.info("Add --out FILE.png to save the picture.")
@@ -71,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 def _print_json(record: ShownRecord) -> None:
     place = {"file": record.file, "record": record.number, "offset": record.offset}
     findings = [finding.to_json() for finding in record.findings]
-    print(json.dumps({**place, "features": record.features, "findings": findings}, indent=2))
+    flags.print_json({**place, "features": record.features, "findings": findings})
 
 
 def _print_text(record: ShownRecord) -> None:
@@ -80,6 +67,6 @@ def _print_text(record: ShownRecord) -> None:
         f"{short_path(record.file)}, record {record.number} (byte {record.offset})",
         "",
         *feature_lines(record.features),
-        *GroupingRenderer("--format json").lines(record.findings),
+        *grouped_lines(record.findings),
         f"{tally(record.findings)}; {fate}",
     )

@@ -11,6 +11,7 @@ from harness.text import plural, printable, short_path
 Severity = Literal["error", "warning", "note"]
 # How many records with the same fault are named in text. JSON always lists them all.
 _NAMED_REPEATS = {"error": 20, "warning": 5, "note": 3}
+_NAMED_REMARKS = 20  # Each `annotation-` finding stands for a whole kind, so fewer would hide some.
 _EXCERPT_WIDTH = 160
 ALL_FINDINGS = "harness lint CONFIG --data --format json"  # where to see those that are cut short
 
@@ -131,6 +132,14 @@ class WrongCall(HarnessError):
         return self.findings[0].message
 
 
+class WrongArgument(WrongCall):
+    """One argument has a wrong value. A command shows its flag in place of its keyword."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(f"{name} {problem}")
+        self.name, self.problem, self.args = name, problem, (name, problem)
+
+
 def stop(code: str, message: str, *details: str, **place: Any) -> HarnessError:
     """The exception for a single error. `place` takes a finding's `file`, `step` and so on."""
     finding = Finding(code=code, severity="error", message=message, details=details, **place)
@@ -212,9 +221,11 @@ def _folded(notes: list[Finding]) -> str:
 class GroupingRenderer:
     """Renders a stream of findings, folding fields without effect and repeated faults."""
 
-    def __init__(self, rest_are_in: str) -> None:
-        self._rest_are_in = rest_are_in
+    def __init__(self, rest_are_in: str, *, limits_all: bool = False) -> None:
+        """Limits the repeats of records' findings, or with `limits_all` those of any finding."""
+        self._rest_are_in, self._limits_all = rest_are_in, limits_all
         self._seen: Counter[str] = Counter()
+        self._advised: set[object] = set()
 
     def lines(self, findings: Iterable[Finding]) -> list[str]:
         lines: list[str] = []
@@ -225,18 +236,30 @@ class GroupingRenderer:
             if notes := without_effect.get(finding):
                 lines += [_folded(notes), ""] if finding is notes[0] else []
                 continue
-            if finding.record is None:
+            if finding.record is None and not self._limits_all:
                 lines += [*render(finding), ""]
                 continue
-            self._seen[finding.code] += 1
-            if self._seen[finding.code] <= _NAMED_REPEATS[finding.severity]:
-                lines += [*render(finding, brief=self._seen[finding.code] > 1), ""]
-            else:
-                held_back[f"{finding.severity}[{finding.code}]"] += 1
+            self._seen[head := f"{finding.severity}[{finding.code}]"] += 1
+            is_remark = finding.code.startswith("annotation-")
+            if self._seen[head] > (
+                _NAMED_REMARKS if is_remark else _NAMED_REPEATS[finding.severity]
+            ):
+                held_back[head] += 1
+                continue
+            advice = finding.details if self._limits_all else finding.code
+            lines += [*render(finding, brief=advice in self._advised), ""]
+            self._advised.add(advice)
         for head, count in held_back.items():
-            more = plural(count, "more record")
-            lines += [printable(f"{head}: {more}, named in {self._rest_are_in}"), ""]
+            more = (
+                f"{count:,} more," if self._limits_all else f"{plural(count, 'more record')}, named"
+            )
+            lines += [printable(f"{head}: {more} in {self._rest_are_in}"), ""]
         return lines
+
+
+def grouped_lines(findings: Iterable[Finding], *, limits_all: bool = False) -> list[str]:
+    """Renders the findings of a command whose `--format json` lists them all."""
+    return GroupingRenderer("--format json", limits_all=limits_all).lines(findings)
 
 
 def tally(findings: Iterable[Finding]) -> str:

@@ -22,10 +22,9 @@ from tests.support import codes, grave
         lambda: harness.scan("a.record", label_map=3),
     ],
 )
-def test_a_wrong_argument_is_a_value_error_and_a_harness_error(call):
-    with pytest.raises(ValueError, match=r"must be|no files") as caught:
+def test_a_wrong_argument_is_a_harness_error(call):
+    with pytest.raises(harness.HarnessError, match=r"must be|no files"):
         call()
-    assert isinstance(caught.value, harness.HarnessError)
 
 
 def test_a_missing_file_is_a_finding_under_the_name_it_was_given():

@@ -1,7 +1,6 @@
 """harness.train and harness.evaluate, as a script or a notebook calls them."""
 
 import gc
-import inspect
 import signal
 import subprocess
 import sys
@@ -11,9 +10,6 @@ import pytest
 
 import harness
 from harness.api import arguments
-from harness.cli import eval as eval_command
-from harness.cli import train as train_command
-from harness.cli.flags import Parser
 from harness.config.document import parse
 from harness.evaluation.metrics.names import MAP
 from harness.records.dataset import Dataset
@@ -28,23 +24,6 @@ def data_sets_held(project):
     gc.collect()
     datasets = (each for each in gc.get_objects() if type(each) is Dataset)
     return [each for each in datasets if each.files[0].path.startswith(str(project.folder))]
-
-
-@pytest.mark.parametrize(
-    ("command", "function", "command_line_only"),
-    [
-        (train_command, "train", {"checkpoint_dir", "num_workers", "ps_tasks"}),
-        (eval_command, "evaluate", {"format"}),
-    ],
-)
-def test_every_flag_is_a_keyword_with_the_same_default(command, function, command_line_only):
-    parser = Parser("", "")
-    command.add_flags(parser)
-    flags = vars(parser.parse(["--pipeline=a"]))
-    flags["set"] = flags.pop("overrides") or None
-    keywords = inspect.signature(getattr(harness, function)).parameters
-    for name in flags.keys() - command_line_only - {"pipeline", "logtostderr", "alsologtostderr"}:
-        assert keywords[name].default == flags[name], name
 
 
 @pytest.mark.parametrize(

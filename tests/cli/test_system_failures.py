@@ -69,7 +69,7 @@ def test_results_lost_to_a_full_disk_are_an_error(project):
 )
 @pytest.mark.parametrize("place", ["harness.cli.lint.run", "harness.records.cache.build_index"])
 def test_the_advice_fits_the_failure(project, monkeypatch, error, words, place):
-    def fail(*_arguments):
+    def fail(*_arguments, **_options):
         raise error
 
     monkeypatch.setattr(place, fail)
@@ -79,6 +79,6 @@ def test_the_advice_fits_the_failure(project, monkeypatch, error, words, place):
 
 
 def test_a_bug_is_not_disguised(project, monkeypatch):
-    monkeypatch.setattr("harness.cli.lint.run", lambda _args: {}["Permission denied"])
+    monkeypatch.setattr("harness.cli.lint.run", lambda **_options: {}["Permission denied"])
     with pytest.raises(KeyError):
         run("lint", project.config)

@@ -45,7 +45,7 @@ def test_an_export_without_one_says_so(tmp_path):
     words = "predict", "--model", tmp_path / "export", tmp_path / "photo.jpg", "--min_score"
     outcome = run(*words, "best")
     assert (outcome.code, "threshold-unknown" in outcome.err) == (1, True)
-    assert "nor best" in run(*words, "good").err
+    assert "--min_score must be a number" in run(*words, "good").err
 
 
 def test_the_logged_one_holds_only_for_its_checkpoint_and_model(tmp_path):
