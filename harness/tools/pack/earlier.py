@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from harness.annotations.folders import folded, is_image, split_kind, words_of
+from harness.annotations.folders import folded, is_image, split_kind, stem_of, words_of
 from harness.annotations.samples import Place, Sample
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.records.cache import RecordFile, open_record_file
@@ -128,8 +128,11 @@ def is_for_evaluation(name: str) -> bool:
     return bool(kinds) and kinds[-1] in _EVALUATED
 
 
-def other_side(output: RecordOutput, outputs: Sequence[RecordOutput]) -> dict[int, Path]:
-    """The images that an output must not have, with the file beside it that has each.
+def other_side(output: RecordOutput, outputs: Sequence[RecordOutput]) -> dict[int | str, Path]:
+    """Returns the images that an output must not have, with the file beside it that has each.
+
+    An image is known by its digest. Saving it again changes that, so it is also known by its
+    `name_key` where the earlier split shows that a name belongs to one side.
 
     Evaluation records go with the training records of their own name, as the folds of one set do,
     or else with any that have no such partner.
@@ -146,15 +149,33 @@ def other_side(output: RecordOutput, outputs: Sequence[RecordOutput]) -> dict[in
         is_single = not has_partner and (_set_name(path), is_eval) not in sides
         return is_for_evaluation(path.name) != is_eval and (_set_name(path) == name or is_single)
 
-    paired = [path for path in files if is_paired(_whole(path))]
-    return {
-        digest: _whole(Path(file.path))
-        for file in _opened(paired)
-        for digest in file.index.records["image_digest"].tolist()
-    }
+    paired = defaultdict(list)
+    for file in _opened(path for path in files if is_paired(_whole(path))):
+        paired[_whole(Path(file.path))].append(file)
+    replaced = _name_keys(_opened(files_of(output))) if paired else set()
+    forbidden: dict[int | str, Path] = {}
+    for path, shards in paired.items():
+        names = _name_keys(shards)
+        if _draw_of(shards[0]) or (replaced and replaced.isdisjoint(names)):
+            forbidden |= dict.fromkeys(names, path)
+        for file in shards:
+            forbidden |= dict.fromkeys(file.index.records["image_digest"].tolist(), path)
+    return forbidden
 
 
-def shared_images(other: Path, output: RecordOutput, images: Sequence[Sample]) -> Finding:
+def name_key(filename: str) -> str:
+    """Returns what is left of an image's name if it is saved again in another format."""
+    return stem_of(os.fsencode(filename).decode(errors="backslashreplace"))
+
+
+def _name_keys(files: Iterable[RecordFile]) -> set[str]:
+    indexes = (file.index for file in files)
+    return {stem_of(i.filename(n)) for i in indexes for n in range(len(i.records))} - {""}
+
+
+def shared_images(
+    other: Path, output: RecordOutput, images: Sequence[Sample], *, by_name: bool
+) -> Finding:
     """The error for images that `other_side` has."""
     count, names = plural(len(images), "image"), short_path(str(other))
     message = f"this has {count} of {output.path.name} too, so scores would be too high"
@@ -163,7 +184,10 @@ def shared_images(other: Path, output: RecordOutput, images: Sequence[Sample]) -
         remedy = f"pack {names} again from the training split alone, with --split and --overwrite"
     else:
         remedy = "choose the training split with --split, or pass --eval_fraction to write both"
-    details = f"the first is {short_path(str(images[0].image))}", f"fix: {remedy}"
+    details = [f"the first is {short_path(str(images[0].image))}", f"fix: {remedy}"]
+    if by_name:
+        details[0] += ", which has the same name there, and other bytes"
+        details.append("or: if they are different images, give --out another folder")
     stale = f"or: if it is out of date, remove it: rm -- {files}"
     return Place(str(other)).finding("error", "image-in-train-and-eval", message, *details, stale)
 

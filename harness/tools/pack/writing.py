@@ -20,6 +20,7 @@ from harness.text import short_path
 from harness.tools.pack.earlier import (
     DRAW_KEY,
     RecordOutput,
+    name_key,
     other_side,
     shared_images,
     short_digest,
@@ -61,7 +62,7 @@ def write_records(
     `for_eval` has the numbers of the samples for the second output, and `draw` how they were drawn.
     """
     forbidden = [other_side(output, outputs) for output in outputs]
-    shared: dict[tuple[int, Path], list[Sample]] = defaultdict(list)
+    shared: dict[tuple[int, Path, bool], list[Sample]] = defaultdict(list)
     # Messages that lie end to end are read as one, so this adds a feature.
     marks = [b"", serialize({DRAW_KEY: [draw]})]
     sizes = [_size(sample) for sample in samples]
@@ -84,8 +85,10 @@ def write_records(
                 sample = samples[number]
                 # A copy goes where its original went, or it would leak into evaluation.
                 first, side = firsts.setdefault(packed.digest, (sample, int(number in for_eval)))
-                if other := forbidden[side].get(short_digest(packed.digest)):
-                    shared[side, other].append(sample)
+                assert sample.image
+                same = forbidden[side].get(short_digest(packed.digest))
+                if other := same or forbidden[side].get(name_key(sample.image.name)):
+                    shared[side, other, not same].append(sample)
                     written.left_out += 1
                     continue
                 written.empty_boxes += len(sample.objects) - len(packed.classes)
@@ -95,7 +98,8 @@ def write_records(
                     written.findings.append(_duplicate(sample, first))
                 _add(packed, marks[side], outputs[side], files[side])
         written.findings += [
-            shared_images(other, outputs[side], found) for (side, other), found in shared.items()
+            shared_images(other, outputs[side], found, by_name=by_name)
+            for (side, other, by_name), found in shared.items()
         ]
         for file in (file for shards in files for file in shards):
             file.flush()  # A full disk must show before the first file takes its place.

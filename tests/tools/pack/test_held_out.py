@@ -144,6 +144,33 @@ def test_packing_again_leaves_no_evaluation_records_that_are_trained_on(tmp_path
     assert {path.name for path in tmp_path.glob("out/*")} == {"label_map.pbtxt", "train.record"}
 
 
+@pytest.mark.parametrize("suffix", [".jpg", ".JPEG"])
+@pytest.mark.parametrize("how", ["drawn", "drawn, and training's are gone", "by --split"])
+def test_images_that_are_saved_again_are_known_by_their_names(tmp_path, how, suffix):
+    add(tmp_path, [f"{'val' if n < 5 else 'train'}/{n}.jpg" for n in range(20)])
+    if how == "by --split":
+        pack(split="train")
+        count = pack("out/eval.record", split="val").records
+    else:
+        count = sum(sides(pack(eval_fraction=0.3)).values())
+    if "gone" in how:
+        (tmp_path / "out/train.record").unlink()
+    for path in list(tmp_path.glob("set/*/*.jpg")):
+        path.unlink()
+        put(path.with_suffix(suffix), photograph(f"{path.name} again"))
+    finding = refusal(overwrite=True)
+    assert finding.code == "image-in-train-and-eval"
+    assert f"has {count} images" in finding.message
+    assert pack("other/train.record").records == 20
+
+
+def test_splits_with_namesakes_can_be_packed_again(tmp_path):
+    add(tmp_path, ["train/1.jpg", "train/2.jpg", "val/1.jpg"])
+    for _ in range(2):
+        assert pack(split="train", overwrite=True).records == 2
+        assert pack("out/val.record", split="val", overwrite=True).records == 1
+
+
 def test_evaluation_records_are_known_by_any_name_that_init_adopts(tmp_path):
     add(tmp_path, numbered(30))
     pack("out/training.record", eval_fraction=0.3)
