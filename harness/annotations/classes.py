@@ -52,7 +52,7 @@ def join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> No
     renamed = {}
     for names in _grouped([*listed, *annotations.classes, *counts]).values():
         known = [name for name in names if name in listed]
-        declared = [name for name in names if name in annotations.classes]
+        declared = [n for n in names if annotations.declares_classes and n in annotations.classes]
         targets = known or declared or [max(names, key=lambda n: (counts[n], n == tidied(n)))]
         for name in (name for name in names if name not in listed):
             # A source that declares both RBC and rbc may mean two classes.

@@ -112,6 +112,7 @@ class AnnotationSet:
     samples: list[Sample] = field(default_factory=list)
     # Those that the source declares, with the ids that they should get. Any others are added.
     classes: dict[str, int | None] = field(default_factory=dict)
+    declares_classes: bool = True  # False if `classes` only lists the names that are used
     keypoints: dict[str, list[str]] = field(default_factory=dict)  # their names, by class
     split_paths: dict[str, SplitPaths] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)

@@ -55,6 +55,12 @@ def test_what_may_be_two_names_is_refused_until_a_label_map_lists_both(tmp_path,
     assert (packed.result["classes"], packed.said) == (dict.fromkeys(names, 1), "")
 
 
+def test_a_csv_declares_no_classes_so_its_spellings_are_joined(tmp_path):
+    rows = "".join(f"a.jpg,{name},1,1,9,9\n" for name in ("rbc", "RBC", "RBC"))
+    files = {"a.jpg": None, "a.csv": f"filename,class,xmin,ymin,xmax,ymax\n{rows}"}
+    assert pack_files(tmp_path, files).result["classes"] == {"RBC": 3}
+
+
 def test_signs_and_numbers_keep_names_apart(tmp_path):
     names = "1", "-1", "1-1", "11", "A", "A-", ".", ","
     assert pack_files(tmp_path, named(*names)).result["classes"] == dict.fromkeys(names, 1)

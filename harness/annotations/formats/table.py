@@ -147,7 +147,7 @@ def looks_like(start: str) -> bool:
 
 
 def read(files: Sequence[Path], request: Request) -> AnnotationSet:
-    annotations, file = AnnotationSet(), str(files[0])
+    annotations, file = AnnotationSet(declares_classes=False), str(files[0])
     header, rows = _read_rows(files[0], annotations)
     columns = [header.columns[role] for role in header.box_roles]
     texts = (row.cells[n] for row in rows for n in columns if n < len(row.cells))
