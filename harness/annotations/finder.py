@@ -4,6 +4,7 @@ An annotation gets an image only if its path can mean that image and no other. A
 wins over any other suffix. A different folder in the annotation's own path is a different image.
 """
 
+import filecmp
 import itertools
 import os
 import re
@@ -33,8 +34,12 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _UPLOAD_FOLDER = re.compile(r"(^|.*/)upload(/\d+)?$")
 _MACHINE = re.compile(r"^\w\w+:/[^/]*|^\w:")  # a URL's host, or a drive
 _ABSOLUTE = re.compile(r"/|\w+:/")
+_VERSIONED = re.compile(r"(.+)[-_. ]v(?:er|ersion)?[-_ ]?\d+(?:[._]\d+)*")  # labels_v2
 _MASK, _PREVIEW = "taken for a mask", "taken for a preview"
 _ELSEWHERE = "in another folder than the annotation means, or has another annotation"
+
+
+_ByPlace = dict[tuple[str, tuple[str, ...]], list[Path]]  # by stem and telling folders
 
 
 class Match(NamedTuple):
@@ -45,6 +50,7 @@ class Match(NamedTuple):
     context: str = ""  # Annotations that share this should find their images in one way.
     folder: str = ""  # the innermost telling folder of the annotation's path
     is_paired: bool = False  # It lies beside its annotation file, or in the parallel folder.
+    is_loose: bool = False  # It lies outside the folders that have the annotation's own name.
 
 
 class _Query(NamedTuple):
@@ -76,8 +82,20 @@ class ImageFinder:
         """The photographs that a name can mean. It has an image only if there is just one."""
         return self.match(name, annotation).paths
 
-    def match(self, name: str, annotation: Path, split: str = "", *, is_set: bool = False) -> Match:
-        """`is_set` says that the annotation file holds a whole set, and not one image."""
+    def match(
+        self,
+        name: str,
+        annotation: Path,
+        split: str = "",
+        *,
+        is_set: bool = False,
+        loosely: bool = False,
+    ) -> Match:
+        """Finds the photographs that an annotation's `name` can mean.
+
+        `is_set` says that the annotation file holds a whole set, and not one image. A caller that
+        asks `loosely` must hold each match that `is_loose` against the annotation's other matches.
+        """
         for tried, was_uploaded in self._readings(name):
             written = Path(tried.replace("\\", "/"))
             is_own = not is_set and stem_of(annotation.stem) == stem_of(tried)
@@ -85,14 +103,25 @@ class ImageFinder:
             folders = parts_of(_MACHINE.sub("", written.parent.as_posix()))
             query = _Query(written, folders, annotation, tags, is_own)
             literal = self._literal(query)
-            if paths := literal or self._search(query):
+            strict = literal or self._search(query)
+            if paths := strict or (self._outside_own_folders(query) if loosely else []):
+                paths = [*paths, *self._originals_of(paths, query)]
                 suffix = written.suffix.lower() if is_image(written) else ""
                 source = annotation if is_set else annotation.parent
                 context = sys.intern(f"{source}\0{written.parent}\0{suffix}\0{split}")
                 is_paired = is_own and paths[0] in self.in_same_place(annotation)
                 named = () if is_paired else telling_names(query.folders)
                 folder = "".join((named or telling_names(self._above(annotation)))[-1:])
-                return Match(paths, tried, bool(literal), was_uploaded, context, folder, is_paired)
+                return Match(
+                    paths,
+                    tried,
+                    bool(literal),
+                    was_uploaded,
+                    context,
+                    folder,
+                    is_paired,
+                    not strict,
+                )
         return Match([], name)
 
     def in_same_place(self, annotation: Path) -> list[Path]:
@@ -168,6 +197,43 @@ class ImageFinder:
                     return self._nearest(named, query)
         return self._nearest([path for path in paths if self._can_stand_in(path, query)], query)
 
+    def _outside_own_folders(self, query: _Query) -> list[Path]:
+        """Finds images/a.jpg for test.csv, though an unrelated test_images/ has pictures too.
+
+        It does not find train/a.jpg for test.csv, or night/a.jpg for day.csv.
+        """
+
+        def is_neutral(image: Path) -> bool:
+            tags = self._tags_of(image)
+            lacking, others = (query.own & self._known_tags) - tags, tags - query.own - {"trainval"}
+            return not {not split_kind(t) for t in lacking} & {not split_kind(t) for t in others}
+
+        if not query.own & self._known_tags:
+            return []
+        return list(filter(is_neutral, self._search(query._replace(own=set()))))
+
+    def _originals_of(self, found: list[Path], query: _Query) -> list[Path]:
+        """Lists the files in images/ that a picture beside its annotation may be a preview of."""
+        image, stem = found[0], folded(found[0].stem)
+        is_beside = not (found[1:] or query.folders) and image.parent == query.annotation.parent
+        if not is_beside or self.pictures.is_filed_as_photograph(image):
+            return []
+        own = self._place(image)
+        places = [own, tuple(filter(split_kind, own))]
+        places += [own[:n] + own[n + 1 :] for n, name in enumerate(own) if not split_kind(name)]
+        return [
+            other
+            for place in dict.fromkeys(places)
+            for other in self._filed.get((stem, place), [])
+            if (not is_image(query.written) or folded(other.name) == folded(image.name))
+            and not self._has_other_annotation(stem, place, query.annotation)
+            and not _are_copies(image, other)
+        ]
+
+    def _has_other_annotation(self, stem: str, place: tuple[str, ...], annotation: Path) -> bool:
+        files = self._other_files.get((stem, place), [])
+        return any(file != annotation and file.suffix == annotation.suffix for file in files)
+
     def _can_stand_in(self, image: Path, query: _Query) -> bool:
         """A file that only shares the stem must not look like a mask, unless its place is right."""
         if image in self.pictures.doubtful:
@@ -208,11 +274,14 @@ class ImageFinder:
         ]
         if all(kinds) and kinds[0] != kinds[1]:
             return True
+        cameras, meant = _with_cameras(folders), _with_cameras(query.folders)
+        if cameras and meant and cameras[-1] not in meant and meant[-1] not in cameras:
+            return True
         ours = telling_names(folders)
         if written := telling_names(query.folders):
             return any(a != b for a, b in zip(reversed(ours), reversed(written), strict=False))
         # The folders of annotations have all sorts of names, but cam2/a.xml is not of cam1/a.jpg.
-        located = set(telling_names(self._above(query.annotation)))
+        located = set(telling_names(map(_unversioned, self._above(query.annotation))))
         return bool(_unnumbered(located - set(ours)) & _unnumbered(set(ours) - located))
 
     def _nearest(self, paths: list[Path], query: _Query) -> list[Path]:
@@ -267,6 +336,20 @@ class ImageFinder:
         return by_stem
 
     @cached_property
+    def _filed(self) -> _ByPlace:
+        return self._by_place(filter(self.pictures.is_filed_as_photograph, self.images))
+
+    @cached_property
+    def _other_files(self) -> _ByPlace:
+        return self._by_place(path for path in self.root.files if not is_image(path))
+
+    def _by_place(self, paths: Iterable[Path]) -> _ByPlace:
+        by_place = defaultdict(list)
+        for path in paths:
+            by_place[folded(path.stem), self._place(path)].append(path)
+        return by_place
+
+    @cached_property
     def _aside_by_stem(self) -> dict[str, list[tuple[Path, str]]]:
         by_stem = defaultdict(list)
         for paths, what in ((self.pictures.masks, _MASK), (self.pictures.previews, _PREVIEW)):
@@ -277,7 +360,9 @@ class ImageFinder:
     @cached_property
     def _is_photograph(self) -> dict[str, bool]:
         aside = map(os.path.abspath, [*self.pictures.masks, *self.pictures.previews])
-        usable = map(os.path.abspath, [*self.images, *self.pictures.doubtful])
+        usable = map(
+            os.path.abspath, [*self.images, *self.pictures.doubtful, *self.pictures.named_aside]
+        )
         return dict.fromkeys(aside, False) | dict.fromkeys(usable, True)
 
     @cached_property
@@ -311,6 +396,28 @@ def _split_tags(folders: Sequence[str]) -> set[str]:
         if words := [word for word in words_of(telling_name(name)) if split_kind(word)]:
             return {*words, *filter(None, map(split_kind, words))}
     return set()
+
+
+def _with_cameras(folders: Iterable[str]) -> list[str]:
+    """Returns the telling names, and rgb and image_2 too, which are not thermal or image_3."""
+
+    def camera(name: str) -> str:
+        return "rgb" if name == "image_2" or "rgb" in words_of(name) else ""
+
+    return [own for name in folders if (own := "".join(telling_names([name])) or camera(name))]
+
+
+def _unversioned(folder: str) -> str:
+    """Returns "labels" for labels_v2, whose number is the annotations' version and no camera's."""
+    match = _VERSIONED.fullmatch(folder)
+    return match[1] if match else folder
+
+
+def _are_copies(one: Path, other: Path) -> bool:
+    try:
+        return filecmp.cmp(one, other, shallow=False)
+    except OSError:
+        return False
 
 
 def _folder_key(folder: str | Path) -> str:

@@ -50,8 +50,12 @@ def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool 
     """Gives each sample the one photograph that its path can mean, or else an error."""
     matches: dict[Sample, Match] = {}
     rivals: set[tuple[str, str]] = set()  # folders that one annotation could not choose between
+    strict: set[str] = set()  # contexts with an image in a folder of the annotation's own name
     for sample in samples:
-        match = images.match(sample.name, Path(sample.place.file), sample.split, is_set=is_set)
+        file = Path(sample.place.file)
+        match = images.match(sample.name, file, sample.split, is_set=is_set, loosely=True)
+        if not match.is_loose:
+            strict.add(match.context)
         if len(match.paths) == 1:
             matches[sample] = match
         else:
@@ -59,6 +63,7 @@ def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool 
             rivals.update((match.context, images.shelf(path)) for path in match.paths[:_LISTED])
     doubted = _in_passed_folders(matches, images) | _in_others_folders(matches)
     doubted |= _out_of_place(matches, images)
+    doubted |= {s for s, m in matches.items() if m.is_loose and m.context in strict}
     doubted |= {s for s, m in matches.items() if (m.context, images.shelf(m.paths[0])) in rivals}
     for sample, match in matches.items():
         if sample in doubted and not match.is_literal:

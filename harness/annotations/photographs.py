@@ -29,6 +29,10 @@ _MARK = r"(?:masks?|segm?|segmentation|gt|labels?|trimap|instances?|inst|matte)"
 _MASK_NAME = re.compile(rf"(.+?)(?:[-_. ]{_MARK})+(?:[-_. ]?\d+)?|{_MARK}[-_. ](.+)")
 _PREVIEW_WORD = r"previews?|thumb(?:nail)?s?|overlays?|viz|\w*visuali[sz](?:ations?|ed)"
 _PREVIEW_NAME = re.compile(rf"(.+)[-_. ](?:{_PREVIEW_WORD})")
+# Folders of pictures with boxes drawn on them, and the folders under Ultralytics' runs/.
+_DRAWN_FOLDER = re.compile(r"(.*_)?(with_?b?box(es)?|drawn|predictions)")
+_RUN_FOLDERS = ("detect", "segment", "pose", "obb", "train", "val")
+_NOT_MASKS_ALONE = (["mask"], ["ground"], ["truth"])  # A folder "mask" is often a class of faces.
 _SAMPLED_FILES = 3
 _MOST_COLOURS = 2**12
 _FEW_VALUES = 32
@@ -60,6 +64,8 @@ class Pictures:
         self.previews: list[Path] = []
         # Only their pixels speak against these, so an annotation may name one in full.
         self.doubtful: set[Path] = set()
+        # Only a folder's name speaks against these, so a path that leads to one is followed.
+        self.named_aside: set[Path] = set()
         self._sort()
 
     def is_filed_as_photograph(self, path: Path) -> bool:
@@ -72,19 +78,25 @@ class Pictures:
 
     def _sort(self) -> None:
         doubled = self._beside_another_suffix()
+        kinds = {batch: self._kind_by_folder(batch) for batch in self._batches}
         for batch, paths in self._batches.items():
-            folders = self._folders(batch)
             is_named = batch[2] and any(masked_stem(path) in self._homes for path in paths)
-            is_suspect = is_named or any(map(_may_hold_masks, folders))
+            is_suspect = is_named or any(map(_may_hold_masks, self._folders(batch)))
             if (is_suspect or batch in doubled) and self._are_masks(batch):
                 self.masks += paths
                 self.doubtful.update([] if is_suspect else paths)
-            elif (kind := self._kind_by_folder(folders, paths)) == "masks":
+            elif kinds[batch] == "masks" and not self._are_photographs(paths, kinds):
                 self.masks += paths
+                self.named_aside.update(paths)
+            elif kinds[batch] == "previews":
+                self.previews += paths
+                self.named_aside.update(paths)
+            elif self._are_copies_among_annotations(batch):
+                self.previews += paths
             else:
                 for path in paths:
                     named = _PREVIEW_NAME.fullmatch(folded(path.stem))
-                    is_preview = kind or (named and named[1] in self._homes)
+                    is_preview = named and named[1] in self._homes
                     (self.previews if is_preview else self.photographs).append(path)
         order = {path: number for number, path in enumerate(self._root.files)}
         self.photographs.sort(key=order.__getitem__)
@@ -111,23 +123,35 @@ class Pictures:
             self._verdicts[batch] = 2 * sum(map(looks_like_mask, sampled)) > len(sampled)
         return self._verdicts[batch]
 
-    def _kind_by_folder(self, folders: list[str], paths: list[Path]) -> str:
-        """ "masks" or "previews" where a folder's name says so, whatever the pixels are."""
+    def _are_photographs(self, paths: list[Path], kinds: dict[ImageGroup, str]) -> bool:
+        """Tells whether files in a folder like facemask/ have rich pixels and no other original."""
+        homes = (self._homes.get(masked_stem(path), ()) for path in paths)
+        with_original = sum(any(not kinds[batch] for batch in batches) for batches in homes)
+        return 2 * with_original < len(paths) and _has_many_colours(paths[0])
+
+    def _kind_by_folder(self, batch: ImageGroup) -> str:
+        """Returns "masks" or "previews" where a folder's name says so, whatever the pixels are."""
+        folders, paths = self._folders(batch), self._batches[batch]
         for depth, folder in enumerate(folders):
             words = [word for word in words_of(telling_name(folder)) if not split_kind(word)]
             holds_a_set = any(map(holds_photographs, folders[depth + 1 :]))
-            if words and re.fullmatch(_PREVIEW_WORD, words[-1]):
+            is_run = folder in _RUN_FOLDERS and folders[depth - 1 : depth] == ["runs"]
+            if is_run or (words and re.fullmatch(_PREVIEW_WORD, words[-1])):
                 kind = "previews"
-            elif words and words != ["mask"] and all(map(MASK_WORD.fullmatch, words)):
-                kind = "" if holds_a_set else "masks"  # A folder "mask" is often a class of faces.
+            elif _DRAWN_FOLDER.fullmatch("_".join(words_of(folder))):
+                kind = "" if holds_a_set else "previews"
+            elif words and words not in _NOT_MASKS_ALONE and all(map(MASK_WORD.fullmatch, words)):
+                kind = "" if holds_a_set else "masks"
             else:
                 continue
             # A class of that name has annotations in such a folder too.
             if kind and not any((folder, folded(p.stem)) in self._annotated for p in paths):
                 return kind
-        if _is_among_annotations(folders) and any(folded(p.stem) in self._outside for p in paths):
-            return "previews"
         return ""
+
+    def _are_copies_among_annotations(self, batch: ImageGroup) -> bool:
+        stems = (folded(path.stem) for path in self._batches[batch])
+        return _is_among_annotations(self._folders(batch)) and not self._outside.isdisjoint(stems)
 
     @cached_property
     def _annotated(self) -> set[tuple[str, str]]:
@@ -174,6 +198,14 @@ def is_mask_file(path: Path) -> bool:
     """For a file outside the data set's folder, which has no others to be judged with."""
     is_named = _MASK_NAME.fullmatch(folded(path.stem)) or _may_hold_masks(folded(path.parent.name))
     return bool(is_named) and looks_like_mask(path)
+
+
+def _has_many_colours(path: Path) -> bool:
+    try:
+        with Image.open(path) as image:
+            return image.format == "JPEG" or image.convert("RGB").getcolors() is None
+    except Exception:  # as in looks_like_mask
+        return False
 
 
 def looks_like_mask(path: Path) -> bool:

@@ -114,6 +114,47 @@ LAYOUTS = {
         ["day/a.jpg", "day/b.jpg"],
         {"day/a.xml": voc("D:\\raw\\a.jpg"), "day/b.xml": voc("b.jpg")},
     ),
+    "a folder called ground": (
+        ["images/aerial/a.jpg", "images/ground/a.jpg"],
+        {"a.csv": table("images/aerial/a.jpg", "images/ground/a.jpg")},
+    ),
+    "photographs in a folder named like masks'": (["facemask/a.jpg"], {"a.csv": table("a.jpg")}),
+    "such a folder, for YOLO": (["segmentation/a.jpg"], {"labels/a.txt": LINE}),
+    "such a folder, with namesakes elsewhere": (
+        ["facemask/train/a.jpg"],
+        {"facemask/train/_annotations.coco.json": coco("a.jpg"), "helmet/train/a.jpg": None},
+    ),
+    "an exact path to thumbnails": (
+        ["thumbnails/a.jpg"],
+        {"a.csv": table("thumbnails/a.jpg"), "images/a.jpg": None},
+    ),
+    "unrelated test images": (
+        ["images/a.jpg"],
+        {"test_labels.csv": table("a.jpg"), "test_images/demo.jpg": None},
+    ),
+    "unrelated test images, for VOC": (
+        ["raw/a.jpg"],
+        {"test_labels/a.xml": voc("a.jpg"), "test_images/demo.jpg": None},
+    ),
+    "Ultralytics' runs": (
+        ["images/a.jpg"],
+        {"annotations/instances_val2017.json": coco("a.jpg"), "runs/detect/val/a.jpg": PREVIEW},
+    ),
+    "a folder with the file's name": (
+        ["images/a.jpg"],
+        {"cats.csv": table("a.jpg"), "cats/x.jpg": None},
+    ),
+    "versions": (["images_v1/a.jpg"], {"labels_v2/a.xml": voc("a.jpg")}),
+    "versions of both": (["images_v2/a.jpg"], {"labels_v2/a.txt": LINE, "images_v1/a.jpg": None}),
+    "a camera's colour images": (["cam1/rgb/a.jpg"], {"a.csv": table("/x/cam1/a.jpg")}),
+    "a split beside the pool that it was resized from": (
+        ["train/a.jpg"],
+        {"train/a.xml": voc("a.jpg"), "images/a.jpg": None},
+    ),
+    "two parts, each with its annotations": (
+        ["extra/a.jpg", "images/a.jpg"],
+        {"extra/a.xml": voc("a.jpg"), "labels/a.xml": voc("a.jpg")},
+    ),
     "folders with a word in common": (
         ["cam2_images/a.jpg"],
         {"cam2_labels/a.xml": voc("a.jpg"), "cam1_images/a.jpg": None},
@@ -155,6 +196,30 @@ REFUSED = {
         | dict.fromkeys(["images/a.jpg", "plots/b.jpg"]),
         "plots/b.jpg",
     ),
+    "a colour camera": ({"a.csv": table("thermal/a.jpg"), "rgb/a.jpg": None}, "rgb/a.jpg"),
+    "a thermal camera": ({"a.csv": table("rgb/a.jpg"), "thermal/a.jpg": None}, "thermal/a.jpg"),
+    "KITTI's left": ({"a.csv": table("image_3/a.jpg"), "image_2/a.jpg": None}, "image_2/a.jpg"),
+    "KITTI's right": ({"a.csv": table("image_2/a.jpg"), "image_3/a.jpg": None}, "image_3/a.jpg"),
+    "another video": ({"v2/a.xml": voc("a.jpg"), "v1/a.jpg": None}, "v1/a.jpg"),
+    **{
+        f"a preview beside {name}": (
+            {f"output/{name}": text, "output/a.jpg": PREVIEW, "images/a.jpg": None},
+            "output/a.jpg or ",
+        )
+        for name, text in (("r.json", coco("a.jpg")), ("a.xml", voc("a.jpg")), ("a.txt", LINE))
+    },
+    **{
+        f"only {name}": ({"labels/a.xml": voc("a.jpg"), name: PREVIEW}, "taken for a preview")
+        for name in ("runs/detect/exp/a.jpg", "with_boxes/a.jpg")
+    },
+    "one of the split's images is gone": (
+        {"test.csv": table("a.jpg", "b.jpg"), "test/a.jpg": None, "images/b.jpg": None},
+        "images/b.jpg",
+    ),
+    "the file's name": (
+        {"day.csv": table("a.jpg"), "day/x.jpg": None, "night/a.jpg": None},
+        "night/a.jpg",
+    ),
     "two suffixes": ({"a.txt": LINE, "a.jpg": None, "a.png": None}, "a.jpg or "),
 }
 
@@ -165,6 +230,12 @@ def test_any_other_file_is_refused_and_named(tmp_path, case):
     packed, found = packed_from(tmp_path, files)
     assert not found
     assert words in packed.said
+
+
+def test_a_copy_beside_its_annotation_is_no_rival(tmp_path):
+    files = dict.fromkeys(["output/a.jpg", "images/a.jpg"], photograph("a"))
+    packed = pack_files(tmp_path, files | {"output/a.xml": voc("a.jpg")})
+    assert [record["image/encoded"] for record in packed.records] == [[photograph("a")]]
 
 
 def test_the_images_flag_settles_it(tmp_path):
