@@ -1,1 +1,1 @@
-"""Speed and memory, each as a ratio measured in one run. See docs/performance.md."""
+"""Speed and memory, each as a ratio measured in one run. See docs/contributing/measuring.md."""

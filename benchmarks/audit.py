@@ -4,9 +4,7 @@ For other configs: python -m benchmarks.audit CONFIG...
 """
 
 import gc
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
@@ -36,16 +34,11 @@ MODELS = {
 _BOXES, _SMALL_SIDE = 32, 128
 
 
-def audit(setting: Setting) -> None:
+def audit(_setting: Setting) -> None:
     for name, (path, size) in MODELS.items():
         print(name, flush=True)
         count(SHARED / "corpus" / path, size)
         gc.collect()
-    if setting.baseline:  # The reference files hold the audit as it was written for 4face22.
-        print("baseline", flush=True)
-        command = [sys.executable, SHARED / "gpu_audit.py", "--precision=float32"]
-        environment = os.environ | {"PYTHONPATH": setting.baseline}
-        subprocess.run(command, cwd=setting.baseline, env=environment, check=True)
 
 
 def count(path: Path, size: int) -> None:

@@ -1,4 +1,4 @@
-"""Runs `train` under watch, and prints its figures. It serves this checkout and 4face22 alike."""
+"""Runs `train` under watch, and prints its figures."""
 
 import json
 import os
@@ -33,8 +33,8 @@ def wrap(owner, name, wrapper):
 
 
 def is_training(thread):
-    """With the thread that launches our steps, and the one in which 4face22 waits for its input."""
-    return thread.name in ("MainThread", "harness-launch") or thread.name.endswith("(_serve)")
+    """Returns whether the thread launches steps or reads their results."""
+    return thread.name in ("MainThread", "harness-launch")
 
 
 def train(steps):

@@ -67,10 +67,7 @@ def _figures() -> Figures:
 
     import tensorflow as tf
 
-    try:
-        from harness.models.ops.postprocess import Postprocessor
-    except ImportError:  # where 4face22 has it
-        from harness.models.postprocess import Postprocessor
+    from harness.models.ops.postprocess import Postprocessor
 
     figures = {}
     for name, (side, per_cell, classes, iou_threshold) in _MODELS.items():
