@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from harness.boxes import to_xywh
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.images.masks import run_lengths
 from harness.records.dataset import Dataset
@@ -22,7 +23,7 @@ Write = Callable[[Mapping[int, ScoredImage]], int]  # It returns the number of d
 def writing(
     path: Path, dataset: Dataset, inputs: Iterable[Path] = (), *, overwrite: bool
 ) -> Iterator[Write]:
-    """The file is opened first, so that a wrong path costs no evaluation."""
+    """Opens the file before the evaluation, so that a wrong path fails early."""
     require_free([path], [*inputs, *(file.path for file in dataset.files)], overwrite=overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
@@ -42,8 +43,7 @@ def writing(
 
 def _entries(image: ScoredImage) -> Iterator[dict[str, Any]]:
     found = image.detections
-    corners = found.boxes.astype(float)[:, [1, 0, 3, 2]] * np.tile(image.size[::-1], 2)
-    boxes = np.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1).round(3)
+    boxes = to_xywh(found.boxes, image.size).round(3)
     masks = [] if found.masks is None else run_lengths(found, image.size)
     for row, box in enumerate(boxes.tolist()):
         score = float(str(found.scores[row]))  # the shortest that is still the same float32
@@ -56,7 +56,7 @@ def _entries(image: ScoredImage) -> Iterator[dict[str, Any]]:
 
 
 def _names(dataset: Dataset, record_ids: list[int]) -> list[dict[str, Any]]:
-    """An image's id is the first of its source id, file name and position that all have apart."""
+    """Names each image. Its id is the first of source id, file name and position that is unique."""
     sources, files = [], []
     for record_id in record_ids:
         file, number = dataset.locate(record_id)

@@ -29,7 +29,7 @@ _PROBED_IMAGES = 8
 
 
 class Evaluator:
-    """It has a model of its own, so scoring never disturbs a run."""
+    """Scores checkpoints with a model of its own, so that scoring never disturbs a run."""
 
     def __init__(
         self,
@@ -58,13 +58,13 @@ class Evaluator:
         self._batches = Batches(self._job.config, skips, on_gpu=self._on_gpu)
 
     def detect_records(self, skips: Skips) -> dict[int, ScoredImage]:
-        """Other records than evaluation's, with the weights that were scored last."""
+        """Runs the weights that were scored last on other records than evaluation's."""
         other = copy.copy(self)
         other._read(skips)
         return other._run_model()[0]
 
     def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
-        """With the weights that were scored last, through the function that is traced already."""
+        """Runs the weights that were scored last on images of [batch, height, width, channels]."""
         no_truth = self._spec.instances.map(
             lambda spec: tf.zeros([len(images), *(n or 1 for n in spec.shape[1:])], spec.dtype)
         )
@@ -82,7 +82,7 @@ class Evaluator:
         )
 
     def _run_model(self) -> tuple[dict[int, ScoredImage], Metrics]:
-        """Each image by its record's id, and the losses."""
+        """Returns each image by its record's id, and the losses."""
         dataset, images = self._dataset, {}
         by_image: dict[str, list[float]] = defaultdict(list)
         with self._reporter.progress("Evaluating", int(self._skips.usable.sum())) as advance:
@@ -122,7 +122,7 @@ class Evaluator:
             )
 
     def _probe_batch_norm(self, record_ids: list[int]) -> tuple[float, float] | None:
-        """These images' loss under the stored statistics, and then under their own."""
+        """Returns these images' loss under the stored statistics, and then under their own."""
         if not self._model.live_batch_norms:
             return None
         statistics = [(v, v.numpy()) for v in self._model.variables().values() if not v.trainable]

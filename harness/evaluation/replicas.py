@@ -33,7 +33,7 @@ class NamedBatch(NamedTuple):
 
 
 def batch_size_for(config: messages.Pipeline, size: Sequence[int], *, on_gpu: bool) -> int:
-    """For one replica, and images of this height and width."""
+    """Returns one replica's batch size, for images of this height and width."""
     if config.eval_config.batch_size > 1:
         return config.eval_config.batch_size
     images, pixels = _GPU_LIMITS if on_gpu else _CPU_LIMITS
@@ -60,7 +60,7 @@ class Batches:
         return batches if self._canvas else self._by_size(batches)
 
     def sample(self, record_ids: Sequence[int]) -> Batch:
-        """The first of these records, with those of the rest that have its size."""
+        """Loads the first of these records, with those of the rest that have its size."""
         singles = [self._loader.load(self._loader.plan([i])).batch for i in record_ids]
         return _joined([one for one in singles if one.images.shape == singles[0].images.shape])
 
@@ -83,7 +83,7 @@ class Batches:
 
 
 def _joined(batches: list[Batch]) -> Batch:
-    """Their objects are padded to one length, as the loader pads a batch's."""
+    """Joins batches, padding their objects to one length as the loader does."""
 
     def join(*columns: tf.Tensor) -> tf.Tensor:
         longest, rest = max(c.shape[1] for c in columns), [[0, 0]] * (columns[0].ndim - 2)
@@ -97,7 +97,7 @@ def _joined(batches: list[Batch]) -> Batch:
 
 
 def use_replicas(gpus: int | None) -> list[str]:
-    """The names of up to `gpus` GPUs, or of all. With none, as many logical CPUs stand in."""
+    """Sets up and names at most `gpus` GPUs, or all. With none, logical CPUs take their place."""
     visible = len(tf.config.get_visible_devices("GPU"))
     count = visible if gpus is None else min(gpus, visible)
     cpus = 1 if count else gpus or 1
@@ -142,13 +142,13 @@ class Replicas:
     def __init__(
         self, validate: Any, variables: Sequence[tf.Variable], devices: Sequence[str]
     ) -> None:
-        """`validate` is a concrete function. Its `variables` are on the first of `devices`."""
+        """Copies the concrete function `validate`, whose `variables` are on the first device."""
         self._replicas = [_Replica(validate, devices[0], ())]
         self._replicas += [_Replica(validate, device, variables) for device in devices[1:]]
         self.most_images: int | None = None  # at a time, once memory has run short
 
     def validate(self, batches: Iterable[NamedBatch]) -> Iterator[Validated]:
-        """With the variables' present values. Raises BatchFailed."""
+        """Runs each batch with the variables' present values. Raises BatchFailed."""
         idle: queue.SimpleQueue[_Replica] = queue.SimpleQueue()
         for replica in self._replicas:
             replica.copy_weights()
@@ -175,7 +175,7 @@ class Replicas:
             pool.shutdown(cancel_futures=True)
 
     def _in_pieces(self, replica: _Replica, named: NamedBatch) -> Iterator[Validated]:
-        """Whole, unless memory is short."""
+        """Runs the batch whole, or in pieces if memory is short."""
         done, total = 0, len(named.record_ids)
         while done < total:
             rows = slice(done, done + (self.most_images or total))

@@ -45,7 +45,7 @@ def score(
     names: dict[int, str],
     mask_matches: Sequence[Matches] = (),
 ) -> tuple[Metrics, Metrics]:
-    """The metrics that are asked for, and each class's COCO AP whether or not it is."""
+    """Returns the metrics that are asked for, and each class's COCO AP whether or not it is."""
     sets = computed_sets(settings)
     metrics: Metrics = {}
     per_class: Metrics = {}

@@ -35,12 +35,12 @@ def write_evaluation(evaluation: Evaluation) -> None:
 
 
 def as_code(lines: Iterable[str]) -> str:
-    """Markdown leaves indented lines as they are."""
+    """Indents the lines, so that Markdown leaves them as they are."""
     return "\n".join(f"    {printable(line.expandtabs())}" for line in lines)
 
 
 def write_photograph(tag: str, picture: Pixels) -> None:
-    """As a JPEG. `tf.summary.image` makes PNGs, which take far longer and far more room."""
+    """Writes a JPEG summary. `tf.summary.image` makes PNGs, which are far slower and larger."""
     height, width, _ = picture.shape
     encoded = tf.io.encode_jpeg(picture, quality=90, chroma_downsampling=False)
     about = image_metadata.create_summary_metadata(display_name=None, description=None)

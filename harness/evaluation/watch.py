@@ -26,7 +26,7 @@ STARTING_SECONDS = 10.0  # A run that resumes checks its config before it takes 
 
 
 class Watcher:
-    """It begins at the checkpoint that is the newest when it is made."""
+    """Follows a run's checkpoints, from the one that is the newest when it is made."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
@@ -38,7 +38,7 @@ class Watcher:
     def wait_for_run(self, reporter: Reporter = SILENT) -> None:
         folder, place = self._folder, str(self._folder.path)
         if folder.path.is_file() or (folder.latest_checkpoint and not folder.read_record()):
-            message = "this is not a folder that train wrote, so there is no telling when it ends"
+            message = "this is not a folder that train wrote, so its end cannot be detected"
             remedy = "fix: name the run's own --model_dir, or leave out --watch to score once"
             raise stop("run-folder-foreign", message, remedy, file=place)
         if not self._has_run():
@@ -49,7 +49,7 @@ class Watcher:
             time.sleep(POLL_SECONDS)
 
     def polls(self) -> Iterator[Path | None]:
-        """The oldest checkpoint that is not `done`, or None when there is none for now."""
+        """Yields the oldest checkpoint that is not `done`, or None when there is none for now."""
         while True:
             # Asked first, so that a checkpoint saved just before the end is still listed.
             self.is_live = self._is_training() or time.monotonic() < self._patient_until
@@ -65,7 +65,7 @@ class Watcher:
         self._next_step = step_of(checkpoint) + 1
 
     def is_past(self, step: int) -> bool:
-        """Whether the run has gone on from `step`, and so will not score it itself any more."""
+        """Returns whether the run is past `step`, and so will no longer score it itself."""
         newest = self._folder.latest_checkpoint
         if not self.is_live or (newest and step_of(newest) > step):
             return True
@@ -76,7 +76,7 @@ class Watcher:
         return bool(self._folder.read_record()) and self._folder.config_path.exists()
 
     def _is_training(self) -> bool:
-        """The system drops the lock however its holder ends. A run waits out this brief hold."""
+        """Returns whether a run holds the lock, which the system frees however that run ends."""
         try:
             with filelock.FileLock(self._folder.path / ".lock", timeout=0):
                 return False
@@ -116,9 +116,7 @@ def _attempt(
         if error.findings[0].code != "checkpoint-unreadable":
             raise
         if not Path(f"{checkpoint}.index").exists():
-            log.reporter.info(
-                f"Passed over {short_path(str(checkpoint))}, which the run has removed."
-            )
+            log.reporter.info(f"Skipped {short_path(str(checkpoint))}, which the run has removed.")
         elif checkpoint != folder.latest_checkpoint:
             log.report(replace(finding, severity="warning") for finding in error.findings)
         elif watcher.is_live:  # On a shared disk, its data may still be on the way.

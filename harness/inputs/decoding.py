@@ -36,7 +36,7 @@ class Window(NamedTuple):
         return self._replace(start=turned_size(start, turn), size=turned_size(self.size, turn))
 
     def of(self, stored: tf.Tensor) -> tf.Tensor:
-        """Its pixels, not yet mirrored."""
+        """Returns its pixels of the stored image, [height, width, 3], not yet mirrored."""
         return sliced(stored, self.start, self.size)
 
     def mirror(self, pixels: tf.Tensor) -> tf.Tensor:
@@ -71,7 +71,7 @@ def mirrored(image: tf.Tensor | Window, axis: int) -> tf.Tensor | Window:
 
 
 def sliced(image: tf.Tensor | Window, start: tf.Tensor, size: tf.Tensor) -> tf.Tensor | Window:
-    """A part that lies within the image."""
+    """Returns a part that lies within the image."""
     if not isinstance(image, Window):
         part = tf.slice(image, tf.pad(start, [[0, 1]]), tf.concat([size, [3]], 0))
         return tf.ensure_shape(part, [None, None, 3])
@@ -105,7 +105,7 @@ def decode_whole(data: tf.Tensor, needs_pillow: tf.Tensor) -> tf.Tensor:
 def decode_jpeg_window(
     data: tf.Tensor, window: Window, least_size: tf.Tensor | None, is_unchecked: tf.Tensor
 ) -> tf.Tensor:
-    """At the smallest scale that leaves `least_size`, if that is given. Not yet mirrored.
+    """Decodes a window, not yet mirrored, at the smallest scale that leaves any `least_size`.
 
     A window can miss damage, so `is_unchecked` first goes through the whole file. The pixels do
     not depend on that, or a resumed run would see other ones.
@@ -113,9 +113,7 @@ def decode_jpeg_window(
 
     def after_reading_it_all() -> tf.Tensor:
         thumbnail = tf.io.decode_jpeg(data, channels=3, ratio=_RATIOS[-1])
-        return tf.minimum(
-            window.size, tf.shape(thumbnail)[:2] * _RATIOS[-1]
-        )  # which changes nothing
+        return tf.minimum(window.size, tf.shape(thumbnail)[:2] * _RATIOS[-1])  # always the former
 
     size = tf.cond(is_unchecked, after_reading_it_all, lambda: window.size)
 
@@ -144,7 +142,7 @@ class Origins(NamedTuple):
         return cls(tf.range(size[0]), tf.range(size[1]), tf.constant(False))
 
     def window(self, start: tf.Tensor, size: tf.Tensor) -> "Origins":
-        """What lies beyond the image is padding, so this both crops and pads."""
+        """Crops to a window. What lies beyond the image is padding, so this also pads."""
 
         def along(places: tf.Tensor, axis: int) -> tf.Tensor:
             wanted = start[axis] + tf.range(size[axis])
@@ -179,14 +177,14 @@ class MaskReader:
     def __init__(
         self, record: tf.Tensor, kind: MaskKind, size: tf.Tensor, turn: tf.Tensor | None = None
     ) -> None:
-        """`size` is the upright image's, and `turn` makes the masks upright."""
+        """Parses the masks. `size` is the upright image's, and `turn` makes the masks upright."""
         self._is_png, self._size, self._turn = kind is MaskKind.PNG_MASKS, size, turn
         dtype = tf.string if self._is_png else tf.float32
         feature = tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
         self._values = tf.io.parse_single_example(record, {MASK_KEY: feature})[MASK_KEY]
 
     def sample(self, numbers: tf.Tensor, origins: Origins) -> tf.Tensor:
-        """These masks, as 0 and 1, as they lie on the example that has these origins."""
+        """Returns [masks, rows, columns] of 0 and 1, placed on the example with these origins."""
         rows, columns, is_transposed = origins
         is_image = tf.cast((rows != _PADDING)[:, None] & (columns != _PADDING), tf.uint8)
         rows, columns = tf.maximum(rows, 0), tf.maximum(columns, 0)
@@ -223,7 +221,7 @@ class MaskReader:
         return tf.debugging.Assert(tf.reduce_all(verdicts), ["a mask does not fit its box"])
 
     def _decode(self, number: tf.Tensor) -> tf.Tensor:
-        """Above 0 inside."""
+        """Returns one upright mask as [height, width], above 0 inside."""
         if self._is_png:
             mask = tf.io.decode_png(self._values[number - 1], channels=1)
         else:

@@ -42,7 +42,7 @@ _STEPS_AHEAD = 2
 
 
 def blanking_stages(stages: Sequence[Example], stored: Callable[[], tf.Tensor]) -> tf.Tensor:
-    """The first stage that leaves a flat image, and the first that leaves no box with any area.
+    """Returns [2]: the first stage that leaves a flat image, and the first that leaves no box.
 
     Most examples pass a look at a few pixels. Only the others are decoded again, by `stored`, and
     gone through stage by stage.
@@ -117,7 +117,7 @@ class Loaded(NamedTuple):
     batch: Batch
     record_ids: tf.Tensor
     failed: tf.Tensor  # A slot that failed holds an empty stand-in, so that no other slot moves.
-    blanked_by: tf.Tensor  # the stage that flattened the image, and the one that took its boxes
+    blanked_by: tf.Tensor  # [batch, 2]: the stage that flattened the image, and that took its boxes
 
 
 class Loader:
@@ -189,7 +189,7 @@ class Loader:
 
         One in which any slot fails comes as None, and is for `load` to go through.
         """
-        cores = loky.cpu_count()  # It heeds a container's limit.
+        cores = loky.cpu_count()  # It follows a container's limit.
         plans = (plan for plan in plans)  # Unlike a map, this can be held weakly.
         with tf.device("CPU:0"):
             slots = _as_dataset(plans, self._spec, count).unbatch()
@@ -207,13 +207,13 @@ class Loader:
                 yield None
 
     def load(self, slots: Slots) -> Loaded:
-        """Slower than `stream`, as it guards each slot by itself."""
+        """Loads one batch. It is slower than `stream`, as it guards each slot by itself."""
         with tf.device("CPU:0"):
             loaded: Loaded = self._load_batch(slots)
         return loaded
 
     def why_it_fails(self, record_id: int, position: int) -> str | None:
-        """TensorFlow's own reason, which the pipeline swallows."""
+        """Returns TensorFlow's own reason, which the pipeline swallows."""
         try:
             with tf.device("CPU:0"):
                 slots = self.plan([record_id], position)
@@ -266,7 +266,7 @@ class Loader:
         return Loaded(batch, slot.record_id, tf.constant(False), blanked_by)
 
     def _decode(self, data: tf.Tensor, slot: Slots, window: Window) -> tuple[tf.Tensor, Any]:
-        """The window's pixels and, if their scale may be reduced, the size to resize them to."""
+        """Returns the window's pixels and, if their scale may be reduced, the size to resize to."""
         size = least_size = None
         if self._is_reduced.any():
             size = self._preprocessor.size_for(window.size, slot.canvas)
@@ -296,7 +296,7 @@ class Loader:
     def _masks(
         self, record: tf.Tensor, slot: Slots, numbers: tf.Tensor, origins: Origins
     ) -> tf.Tensor:
-        """The first visit checks them all, so that no verdict depends on what a crop kept."""
+        """Samples the masks. The first visit checks all, so that no verdict depends on a crop."""
         turn = slot.label_turn if self._has_turns else None
         reader = MaskReader(record, self.dataset.mask_kind, slot.size, turn)
         unchecked = select(slot.instances, (slot.instances.classes > 0) & slot.is_unchecked)
@@ -312,7 +312,7 @@ class Loader:
 
 
 def _padded_batches(examples: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    """`padded_batch` takes only tuples and dicts, so the examples go through it flat."""
+    # `padded_batch` takes only tuples and dicts, so the examples go through it flat.
     plain = tf.autograph.experimental.do_not_convert
     flat = examples.map(plain(lambda *example: tuple(tf.nest.flatten(example))))
     return flat.padded_batch(size).map(
@@ -333,7 +333,7 @@ def _batched(images: Sequence[Instances], spec: Instances) -> Instances:
 
 
 def _as_dataset(plans: Iterator[Slots], slots_spec: Slots, count: int) -> tf.data.Dataset:
-    """`from_generator` would check each field in Python, which slows the whole input."""
+    # `from_generator` would check each field in Python, which slows the whole input.
     specs, latest = tf.nest.flatten(slots_spec), list[Any]()
     # TensorFlow never lets go of a numpy_function, and the plans lead to the whole data set.
     weak_plans = weakref.ref(plans)

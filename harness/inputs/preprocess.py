@@ -34,7 +34,7 @@ INSTANCES_SPEC = Instances(
 def instances_spec(
     architecture: Architecture, canvas: Size | None, num_keypoints: int
 ) -> Instances:
-    """With the optional columns that the model learns from."""
+    """Returns the spec of a batch's instances, with the optional columns that the model uses."""
     spec = INSTANCES_SPEC
     if architecture.predicts_masks:
         spec = replace(spec, masks=tf.TensorSpec([None, None, *(canvas or (None, None))], tf.uint8))
@@ -46,15 +46,15 @@ def instances_spec(
 class Batch(NamedTuple):
     """One replica's images."""
 
-    images: tf.Tensor  # resized, normalised and padded
-    true_sizes: tf.Tensor  # height and width without the padding
+    images: tf.Tensor  # [batch, height, width, channels]: resized, normalised and padded
+    true_sizes: tf.Tensor  # [batch, 2]: height and width without the padding
     instances: Instances  # with boxes as fractions of the padded image, and masks of its size
 
     def rows(self, rows: slice) -> "Batch":
         return Batch(self.images[rows], self.true_sizes[rows], self.instances[rows])
 
     def with_rows(self, count: int) -> "Batch":
-        """Its instances, padded to that many for each image."""
+        """Pads each image's instances to that many rows."""
 
         def padded(column: tf.Tensor) -> tf.Tensor:
             edges = [[0, 0], [0, count - column.shape[1]]] + [[0, 0]] * (column.shape.rank - 2)
@@ -63,7 +63,7 @@ class Batch(NamedTuple):
         return self._replace(instances=self.instances.map(padded))
 
     def on(self, device: str) -> "Batch":
-        """TensorFlow compiles a function again for each new set of devices among its inputs."""
+        """Copies it to a device. TensorFlow compiles again for each new set of input devices."""
 
         def moved(values: tf.Tensor) -> tf.Tensor:
             return values if values.device == device else tf.identity(values)
@@ -113,7 +113,7 @@ class Preprocessor:
     def __call__(
         self, pixels: tf.Tensor, canvas: tf.Tensor | None = None, size: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The model's input, and its height and width without the padding.
+        """Turns pixels of [y, x, 3] into the model's input, and its size without padding, [2].
 
         `size` is from `size_for`, where the pixels were decoded at a reduced scale.
         """
@@ -125,7 +125,9 @@ class Preprocessor:
             pixels = tf.compat.v1.image.resize(pixels, size, method, resizer.align_corners)
         if self.scale.is_bgr:
             pixels = tf.reverse(pixels, [-1])
-        image = (tf.cast(pixels, tf.float32) - _brief(self.scale.mean)) / _brief(self.scale.std)
+        image = (
+            tf.cast(pixels, tf.float32) - _scalar_if_equal(self.scale.mean)
+        ) / _scalar_if_equal(self.scale.std)
         if not isinstance(resizer, FixedShape):
             padded_size = canvas if self.bucketed else self._padded_size(size)
             image = _pad(image, padded_size - size, self._pad_colour)
@@ -138,7 +140,7 @@ class Preprocessor:
         return _fitted(resized, canvas) if self.bucketed else resized
 
     def to_pixels(self, image: npt.NDArray[Any]) -> npt.NDArray[np.uint8]:
-        """A model's input in the colours of the photograph again."""
+        """Turns a model's input back into the colours of the photograph."""
         pixels: npt.NDArray[Any] = image * self.scale.std + self.scale.mean
         pixels = pixels[..., ::-1] if self.scale.is_bgr else pixels
         return pixels.round().clip(0, 255).astype(np.uint8)
@@ -159,13 +161,13 @@ class Preprocessor:
         return size + -size % self.stride
 
 
-def _brief(by_channel: tuple[float, ...]) -> float | tuple[float, ...]:
-    """One number where that will do, as broadcasting over three channels is far slower."""
+def _scalar_if_equal(by_channel: tuple[float, ...]) -> float | tuple[float, ...]:
+    """Returns one number where that will do, as broadcasting over three channels is far slower."""
     return by_channel[0] if len(set(by_channel)) == 1 else by_channel
 
 
 def _resized_size(resizer: Resizer, size: tf.Tensor) -> tf.Tensor:
-    """`Resizer.resized`, for a size that is known only inside the graph."""
+    """Computes `Resizer.resized` for a size that is known only inside the graph."""
     if isinstance(resizer, FixedShape):
         return tf.constant(resizer.size)
     sides = tf.cast(size, tf.float32)
@@ -181,7 +183,7 @@ def _resized_size(resizer: Resizer, size: tf.Tensor) -> tf.Tensor:
 
 
 def _fitted(size: tf.Tensor, canvas: tf.Tensor) -> tf.Tensor:
-    """An image that augmentation has reshaped shrinks, undistorted, until it fits its canvas."""
+    """Shrinks a size that augmentation has changed until it fits its canvas, keeping its shape."""
     scale = tf.minimum(tf.reduce_min(canvas / size), 1)
     return tf.clip_by_value(
         tf.cast(tf.round(tf.cast(size, scale.dtype) * scale), tf.int32), 1, canvas

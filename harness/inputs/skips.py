@@ -19,7 +19,7 @@ class Sighting(NamedTuple):
 
 
 class Skips:
-    """Whoever finds a fault calls `add`. Whoever must hear of it reads `sightings`."""
+    """Tracks bad records. Code that finds a fault calls `add`, and others read `sightings`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Skips:
         self._take_in(dataset.faults, step=0)
 
     def add(self, record_id: int, fault: Fault) -> None:
-        """A fault that only reading the record shows. An error skips the record from now on."""
+        """Reports a fault that only reading the record shows. An error skips it from now on."""
         if (record_id, fault.code) not in self._sighted:
             self._sighted.add((record_id, fault.code))
             self.sightings.append(Sighting(self.step, record_id, fault))
@@ -63,7 +63,7 @@ class Skips:
             self.usable[list(suspects - self.skipped.keys())] = True
 
     def state(self) -> list[tuple[int, Fault]]:
-        """The skips that the index cannot show again."""
+        """Returns the skips that the index cannot show again."""
         return [(i, fault) for i, fault in self.skipped.items() if self.dataset.usable[i]]
 
     def restore(self, skipped: Sequence[tuple[int, Fault]], step: int) -> None:
@@ -72,7 +72,7 @@ class Skips:
     def require_usable(self) -> None:
         if not self.usable.any():
             message = f"none of the {len(self.dataset):,} records can be used"
-            remedy = "fix: mend the faults named above, and write the records again"
+            remedy = "fix: correct the faults named above, and write the records again"
             raise stop("no-usable-boxes", message, remedy, file=self.dataset.files[0].path)
 
     def summary(self) -> str:
@@ -108,8 +108,8 @@ class Skips:
                 f"{len(self.skipped):,} of the {len(self.dataset):,} {self._purpose} records "
                 f"({fraction:.1%}) are bad, which is over --max_bad_fraction "
                 f"{self._max_fraction:g}",
-                "so many usually share one cause, and a model would miss much of the data",
-                f"fix: mend the records named in {self._log.place}",
+                "this many usually share one cause, and a model would miss much of the data",
+                f"fix: correct the records named in {self._log.place}",
                 "or: raise --max_bad_fraction, and run the same command to go on without them",
                 step=step,
             )

@@ -1,4 +1,4 @@
-"""Batches for training and for evaluation, with each record that fails named and dealt with."""
+"""Batches for training and evaluation. A record that fails is named, and replaced or left out."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ class _Inspector:
         self._unexplained: Counter[tuple[int, int]] = Counter()
 
     def passes(self, loaded: Loaded, first_position: int) -> bool:
-        """If not, planning the batch again will avoid the failures."""
+        """Returns whether every slot is sound. If not, a new plan will avoid the failures."""
         ids, failed = loaded.record_ids.numpy(), loaded.failed.numpy()
         in_use = dict.fromkeys(ids[self._skips.usable[ids]].tolist())
         for record_id, fault in self._integrity.changes(in_use, first_position):
@@ -70,7 +70,7 @@ class TrainingBatches:
         self._inspector = _Inspector(loader, skips, integrity)
 
     def stream(self, firsts: Iterable[int], replicas: int = 1) -> Iterator[Loaded | None]:
-        """Loaded ahead in the background, and not yet checked."""
+        """Yields batches that are loaded ahead in the background, and not yet checked."""
         return self._loader.stream(map(self._plan, firsts), replicas=replicas)
 
     def mark_checked(self, record_ids: npt.NDArray[np.int64]) -> None:
@@ -84,7 +84,7 @@ class TrainingBatches:
         return self._loader.plan(self.record_ids(first), first)
 
     def passed(self, loaded: Loaded | None, first: int) -> Loaded:
-        """What `stream` gave if it is sound, and otherwise the batch loaded afresh."""
+        """Returns what `stream` gave if it is sound, and otherwise the batch loaded afresh."""
         while not (loaded and self._inspector.passes(loaded, first)):
             self._skips.require_usable()
             loaded = self._loader.load(self._plan(first))
@@ -92,7 +92,7 @@ class TrainingBatches:
 
 
 def evaluation_batches(loader: Loader, skips: Skips) -> Iterator[Loaded]:
-    """Every usable record once, in order. Bad records are left out, and nothing replaces them."""
+    """Yields every usable record once, in order. Nothing replaces a bad record."""
     size, usable = loader.batch_size, skips.usable
     ids = np.flatnonzero(usable).tolist()
     groups = [ids[start : start + size] for start in range(0, len(ids), size)]

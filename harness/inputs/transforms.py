@@ -20,7 +20,7 @@ _BLACK = (0.0, 0.0, 0.0)
 class Example(NamedTuple):
     """One image on its way through augmentation."""
 
-    image: tf.Tensor  # or, before decoding, a Window
+    image: tf.Tensor  # [height, width, 3] or, before decoding, a Window
     instances: Instances  # Until they are decoded, its masks are their numbers in the record.
     origins: Origins | tuple[()] = ()  # only where there are masks
 
@@ -64,7 +64,7 @@ def pad(example: Example, offset: tf.Tensor, size: tf.Tensor, colour: Sequence[f
 
 
 def pad_instances(instances: Instances, size: tf.Tensor, canvas: tf.Tensor) -> Instances:
-    """For an image that the preprocessor has padded below and on the right, in its own colours."""
+    """Moves instances to suit an image that was padded below and on the right."""
     fractions = floats(size / canvas)
     instances = _with_points(instances, lambda points: points * fractions)
     return replace(instances, boxes=instances.boxes * tf.tile(fractions, [2]))
@@ -90,7 +90,7 @@ def transpose(example: Example) -> Example:
 
 
 def resize(example: Example, size: tf.Tensor, *, align_corners: bool) -> Example:
-    """Bilinearly, and masks by the nearest pixel. Boxes are fractions, and stay as they are."""
+    """Resizes the image bilinearly, and masks by the nearest pixel. Boxes stay as they are."""
     # The OD API samples as TensorFlow 1 did, without half-pixel centres.
     images = tf.raw_ops.ResizeBilinear(
         images=example.image[None], size=size, align_corners=align_corners
@@ -100,7 +100,7 @@ def resize(example: Example, size: tf.Tensor, *, align_corners: bool) -> Example
 
 
 def renumbered(example: Example, sources: Sequence[int]) -> Example:
-    """Keypoint k becomes what keypoint `sources[k]` was, as a left eye does in a mirror."""
+    """Moves keypoint `sources[k]` to place k, as a mirror swaps the left and right eyes."""
     if not sources:
         return example
     instances = _with_points(
@@ -117,7 +117,7 @@ def visible(instances: Instances, min_overlap: float = 0, *, clip_boxes: bool = 
 
 
 def select(instances: Instances, is_kept: tf.Tensor) -> Instances:
-    """As `instances[is_kept]`, which would look for the rows again in every column."""
+    """Does `instances[is_kept]`, but looks for the rows once and not in every column."""
     rows = tf.reshape(tf.where(is_kept), [-1])
     return instances.map(lambda column: tf.gather(column, rows))
 
@@ -127,7 +127,7 @@ def floats(values: tf.Tensor) -> tf.Tensor:
 
 
 def whole_pixels(lengths: tf.Tensor) -> tf.Tensor:
-    """Rounded down, but never to an image without pixels."""
+    """Rounds lengths down, but never to 0."""
     return tf.maximum(tf.cast(lengths, tf.int32), 1)
 
 
@@ -153,7 +153,7 @@ def _with_points(instances: Instances, move: Callable[[tf.Tensor], tf.Tensor]) -
 
 
 def _on_image(points: tf.Tensor) -> tf.Tensor:
-    """The others become NaN, the mark of a keypoint that is missing."""
+    """Sets points off the image to NaN, the mark of a keypoint that is missing."""
     is_inside = tf.reduce_all((points >= 0) & (points <= 1), -1, keepdims=True)
     return tf.where(is_inside, points, float("nan"))
 

@@ -17,7 +17,7 @@ def build_model(
     *,
     trains_on_cpu: bool = False,
 ) -> Detector:
-    """For a config that lint has passed. `policy` is a Keras precision policy."""
+    """Builds the detector of a config that lint has passed. `policy` is Keras's precision."""
     spec, options = architecture_to_build(config), LayerOptions(seed, policy, trains_on_cpu)
     builder = importlib.import_module(f"harness.models.architectures.{spec.name}.build")
     detector: Detector = builder.build(spec, options, timm=uses_timm_backbone(config))

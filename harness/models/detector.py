@@ -20,17 +20,17 @@ PARTS = ("backbone", "neck", "predictor", "unused_layers")
 
 
 class Assessment(NamedTuple):
-    terms: dict[str, tf.Tensor]  # weighted, under the OD API's names
-    by_image: tf.Tensor  # the sum of the terms, if each image were alone in its batch
-    label_doubt: tf.Tensor  # for each image, that of the box whose label it doubts the most
+    terms: dict[str, tf.Tensor]  # weighted scalars, under the OD API's names
+    by_image: tf.Tensor  # [batch]: the sum of the terms, if each image were alone in its batch
+    label_doubt: tf.Tensor  # [batch]: that of the box whose label it doubts the most
 
 
 class Undecoded(NamedTuple):
     """What TFLite's post-processing op starts from."""
 
-    box_codes: tf.Tensor
-    scores: tf.Tensor  # with the background's first, if it has a slot
-    anchors: tf.Tensor  # as fractions of the image
+    box_codes: tf.Tensor  # [batch, anchors, 4]
+    scores: tf.Tensor  # [batch, anchors, slots], with the background's first, if it has a slot
+    anchors: tf.Tensor  # [anchors, 4], as fractions of the image
     coder: BoxCoder
 
 
@@ -40,7 +40,7 @@ def label_doubt(
     matches: tf.Tensor,
     classes: tf.Tensor,
 ) -> tf.Tensor:
-    """By how much another class outscores a box's own, over the anchors or proposals matched to it.
+    """Returns [batch]: the most by which another class outscores a box's own, over its matches.
 
     The loss cannot tell a wrong label from an object that is merely hard to see, and this can.
     """
@@ -78,7 +78,7 @@ class Detector(abc.ABC):
         return tf.add_n(penalties) if penalties else tf.constant(0.0)
 
     def make_variables(self, channels: int) -> None:
-        """Keras makes a layer's variables at its first call, so this makes the cheapest one."""
+        """Makes the variables by the cheapest call, since Keras waits for a layer's first call."""
         side = 2**self.extractor.backbone.top_level
         self.detect(tf.zeros([1, side, side, channels]), tf.constant([[side, side]]))
 
@@ -87,18 +87,21 @@ class Detector(abc.ABC):
 
     @abc.abstractmethod
     def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
-        """A padded batch, with boxes as fractions of each image without its padding."""
+        """Returns [batch, detections] rows, with boxes as fractions of each image less its padding.
+
+        `images` are [batch, height, width, channels], and `true_sizes` are [batch, 2].
+        """
 
     def detect_in_full(
         self, images: tf.Tensor, true_sizes: tf.Tensor
     ) -> tuple[Detections, dict[str, tf.Tensor]]:
-        """Also the other outputs of the OD API's SavedModel, by their names there."""
+        """Returns the detections, and the OD API's other SavedModel outputs by their names."""
         return self.detect(images, true_sizes), {}
 
     @property
     @abc.abstractmethod
     def max_detections(self) -> int:
-        """The rows of an export's outputs."""
+        """Returns the number of rows in an export's outputs."""
 
     def with_suppression(self, suppress: Callable[..., Any]) -> "Detector":
         """Returns the same model with other suppression, for a converter that has only some ops."""
@@ -106,7 +109,7 @@ class Detector(abc.ABC):
 
     @abc.abstractmethod
     def validate(self, batch: Batch, mode: Mode) -> tuple[Detections, dict[str, tf.Tensor]]:
-        """From one pass: the detections, and each term for each image as if it were alone."""
+        """Returns the detections and, as [batch], each term for each image as if it were alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +131,7 @@ class AnchoredDetector(Detector):
         return replace(self, postprocessor=replace(self.postprocessor, suppress=suppress))
 
     def undecoded(self, images: tf.Tensor) -> Undecoded:
-        """Only for one whose spec has `tflite_layouts`."""
+        """Returns the outputs before decoding. Only a spec with `tflite_layouts` needs it."""
         raise NotImplementedError
 
 
@@ -157,5 +160,5 @@ def padded_to(images: tf.Tensor, multiple: int) -> tf.Tensor:
 
 
 def corner_scale(sizes: tf.Tensor) -> tf.Tensor:
-    """From heights and widths to what a box's four numbers are multiplied by."""
+    """Turns heights and widths, [..., 2], into the factors for a box's four numbers, [..., 4]."""
     return tf.cast(tf.concat([sizes, sizes], -1), tf.float32)

@@ -10,8 +10,8 @@ from harness.models.layers import ConvStyle, Layer, LayerStore, Mode, chain, dro
 
 
 class RawOutputs(NamedTuple):
-    box_codes: tf.Tensor  # batch, anchor, 4
-    class_logits: tf.Tensor  # batch, anchor, slot
+    box_codes: tf.Tensor  # [batch, anchors, 4]
+    class_logits: tf.Tensor  # [batch, anchors, slots]
 
     @classmethod
     def of_maps(cls, codes: list[tf.Tensor], logits: list[tf.Tensor], slots: int) -> "RawOutputs":
@@ -30,10 +30,7 @@ class PerMapShape:
     class_bias: float = 0.0
     dropout_rate: float = 0.0
     extra_layers: int = 0
-    depth_range: tuple[int, int] = (
-        0,
-        0,
-    )  # of the extra layers, which keep the map's depth if they can
+    depth_range: tuple[int, int] = (0, 0)  # Extra layers keep the map's depth, within this.
     separable: bool = False
     style_depthwise: bool = False
 
@@ -73,7 +70,7 @@ class PerMapPredictor:
         )
 
     def _tower(self, number: int, channels: int) -> Layer:
-        """Made at the first call, which is when the map's depth is known."""
+        """Returns a map's tower. It is made at the first call, when the map's depth is known."""
         if number not in self._towers:
             lowest, highest = self._shape.depth_range
             depth, layers = max(min(channels, highest), lowest), []

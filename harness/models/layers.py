@@ -33,7 +33,7 @@ class Mode:
         return salt + tf.convert_to_tensor(self.seed, tf.int64)
 
     def uniform(self, name: str, shape: Any, dtype: tf.DType = tf.float32) -> tf.Tensor:
-        """The numbers of `stateless_uniform`, which XLA would make from other random bits."""
+        """Returns the numbers of `stateless_uniform`, and the same ones under XLA."""
         shape = tf.concat([shape, [dtype.size // 4]], 0)
         # Naming the algorithm also keeps the seed on the device.
         words = tf.random.stateless_uniform(
@@ -127,7 +127,7 @@ class LayerStore:
 
     @property
     def variables(self) -> dict[str, tf.Variable]:
-        """A layer has none until it has been called once."""
+        """Returns the variables by name. A layer has none until it has been called once."""
         return self._loose | {
             f"{layer.name}/{variable.name.rpartition('/')[2].removesuffix(':0')}": variable
             for layer in self._layers.values()
@@ -135,7 +135,7 @@ class LayerStore:
         }
 
     def regularized(self) -> Iterator[tuple[tf.Variable, Any]]:
-        """Each variable that has a regularizer, and that regularizer."""
+        """Yields each variable that has a regularizer, and that regularizer."""
         for outer in (*self._layers.values(), *self._adopted):
             for layer in (outer, *outer.submodules):
                 for kind, attribute in _REGULARIZED.items():
@@ -165,7 +165,7 @@ class LayerStore:
     def normalised_conv(
         self, name: str, norm_name: str, style: ConvStyle, *shape: int, **options: Any
     ) -> Layer:
-        """`conv`, and then `batch_norm`."""
+        """Makes a `conv` followed by a `batch_norm`."""
         apart = chain(self.conv(name, style, *shape, **options), self.batch_norm(norm_name, style))
         conv, norm = self._layers[name], self._layers.get(norm_name)
         is_local = style.batch_norm and not (
@@ -233,7 +233,7 @@ class LayerStore:
         return call
 
     def finish(self, name: str, style: ConvStyle) -> Layer:
-        """Batch norm of this name if the style has it, and then the activation."""
+        """Makes a batch norm of this name if the style has one, followed by the activation."""
         return chain(self.batch_norm(name, style), activation(style))
 
     def ones(self, name: str, shape: list[int]) -> tf.Variable:

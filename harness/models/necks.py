@@ -100,7 +100,7 @@ class FeaturePyramid:
         ]
 
     def __call__(self, backbone: dict[Tap, tf.Tensor], mode: Mode) -> list[tf.Tensor]:
-        """One map a level, the finest first."""
+        """Returns a map of [batch, y, x, depth] for each level, the finest first."""
         passed_down = self._laterals[self._top](backbone[self._top], mode)
         maps = [passed_down]
         for level in reversed(self._smoothing):
@@ -114,7 +114,7 @@ class FeaturePyramid:
 
 
 def doubled(features: tf.Tensor, like: tf.Tensor, mode: Mode) -> tf.Tensor:
-    """Each cell repeated 2 x 2, and cut to the size of `like` where that is odd."""
+    """Repeats each cell 2 x 2, and cuts the result to the size of `like` where that is odd."""
     if mode.training:  # XLA has no gradient for the resize, which is the better op to export.
         count, height, width, depth = tf.unstack(tf.shape(features))
         rows = tf.reshape(tf.concat([features, features], 3), [count * height, -1])

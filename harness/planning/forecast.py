@@ -68,7 +68,7 @@ class Footprint:
         return self.variable_bytes + self.input_bytes + self.step_bytes
 
     def images_within(self, step_bytes: int) -> int:
-        """How many a step could take at a time, if its memory were all in proportion to them."""
+        """Returns how many images would fit at a time, if memory were in proportion to them."""
         return max(step_bytes, 0) * self.at_a_time // self.step_bytes
 
     def fits(self, room: Room | None) -> bool:
@@ -97,7 +97,7 @@ class Footprint:
         details = [f"fix: {others}"]
         if fitting := self.images_within(spare):
             setting = f"--set harness.micro_batch_size={1 << fitting.bit_length() - 1}"
-            details = [f"fix: {setting} keeps the batch, and works through it in parts"]
+            details = [f"fix: {setting} keeps the batch, and processes it in parts"]
             details.append(f"or: {others}")
         return Finding(
             code="memory-too-small", severity=severity, message=message, details=(*details, *more)
@@ -114,7 +114,7 @@ class Speeds:
     on_gpu: bool
 
     def seconds_for(self, config: messages.Pipeline) -> float | None:
-        """None for a run with no last step. On the CPU, input and steps share the cores."""
+        """Estimates the time, or None with no last step. On a CPU, input and steps share cores."""
         costs = 1 / self.step, 1 / self.input
         return examples_in_run(config) * (max(costs) if self.on_gpu else sum(costs)) or None
 

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from harness.config import messages
-from harness.config.checkpoint_kinds import checkpoint_keys, has_timm_backbone
+from harness.config.checkpoint_kinds import has_timm_backbone
 from harness.config.document import parse
 from harness.config.overrides import apply_override
 from harness.config.paths import (
@@ -30,7 +30,7 @@ from harness.records.dataset import Dataset
 from harness.records.overlap import NO_IMAGES, EvalDataset, ImageDigests, image_digests
 from harness.rules.context import Context
 from harness.runs.checkpoints import checkpoints_in
-from harness.runs.migrations import lacks_input_convolutions
+from harness.runs.migrations import with_old_bifpn
 from harness.runs.provenance import trained_images
 from harness.sampling.batch_sizes import Stretch, stretches
 from harness.sampling.buckets import Buckets, BucketSampler
@@ -55,7 +55,7 @@ class Job:
 
     @cached_property
     def is_reduced(self) -> npt.NDArray[np.bool_]:
-        """For each training record, whether it may be decoded at a reduced scale."""
+        """Marks the training records that may be decoded at a reduced scale."""
         assert self.train_data is not None
         stored, places = self.train_data.size_groups()
         large = reducible_sizes(self.config, filter(all, stored))
@@ -72,7 +72,7 @@ class Job:
 
     @classmethod
     def of(cls, context: Context, checkpoint: Path | None = None) -> "Job":
-        """For a context in which the rules, reading the data, found no error.
+        """Makes the job of a context in which the rules, reading the data, found no error.
 
         `checkpoint` is the one to resume from or to score.
         """
@@ -124,7 +124,7 @@ def _training_images(context: Context) -> ImageDigests:
 
 
 def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) -> Source:
-    """Has the config name the network that the weights need: timm's, or an earlier BiFPN."""
+    """Makes the config name the network that the weights need: timm's, or an earlier BiFPN."""
     config = parse(source).message
     first_weights = str(checkpoint or config.train_config.fine_tune_checkpoint)
     if not is_download(first_weights):  # Its address tells enough, and many jobs never load it.
@@ -132,8 +132,7 @@ def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) ->
     # A run's newest checkpoint may be damaged, and it would then go on from an earlier one.
     others = checkpoints_in(checkpoint.parent) if checkpoint and resuming else []
     stored = [first_weights, *map(str, others)]
-    if any(lacks_input_convolutions(checkpoint_keys(prefix)) for prefix in stored):
-        source = apply_override(source, "harness.bifpn_skips_equal_widths=true")
+    source = with_old_bifpn(source, stored)
     is_timm = is_timm_source(first_weights) or any(map(has_timm_backbone, stored))
     if not is_timm or config.harness.HasField("backbone_variant"):
         return source
@@ -141,7 +140,7 @@ def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) ->
 
 
 def make_sampler(job: Job, seed: int, sizes: Sequence[Stretch] = ()) -> Sampler:
-    """`sizes` are those of a resumed run; by default, the config's from the start."""
+    """Makes the sampler. `sizes` are a resumed run's batch sizes, and by default the config's."""
     assert job.train_data is not None
     settings, reader, count = job.config.harness, job.config.train_input_reader, len(job.train_data)
     sizes = sizes or stretches(job.config)

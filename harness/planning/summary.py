@@ -16,7 +16,7 @@ Hyperparameters = dict[str, str | int | float]
 
 
 def describe_plan(plan: TrainPlan) -> list[str]:
-    """It is shown after every finding, so that it is what the screen holds when the user looks."""
+    """Returns the plan's summary. It comes after the findings, so that it stays on the screen."""
     job, devices, folder = plan.job, plan.devices, plan.folder
     model, train = active(job.config.model), job.config.train_config
     size = _image_size(job)
@@ -40,7 +40,7 @@ def describe_plan(plan: TrainPlan) -> list[str]:
 
 
 def hyperparameters(plan: TrainPlan) -> Hyperparameters:
-    """What runs are most often compared by."""
+    """Returns the settings that runs are most often compared by."""
     job = plan.job
     model, train = active(job.config.model), job.config.train_config
     kind = str(chosen(train.optimizer))

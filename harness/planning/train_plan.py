@@ -188,7 +188,7 @@ def _require_same_model(plan: TrainPlan, differences: list[Change]) -> None:
 
 
 def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) -> None:
-    """A finished run takes no step, so nothing would be learned from what has changed."""
+    """Stops if the config or data of a finished run has changed, since no step would use that."""
     folder, trained = plan.folder, plan.folder.provenance
     details = [str(c) for c in differences if not c.has_no_effect and c.path != _NUM_STEPS]
     if (seed := folder.read_record().get("seed", plan.seed)) != plan.seed:

@@ -87,7 +87,7 @@ def config_for(
 
 
 def _runs_config(checkpoint: Path) -> tuple[Path, str | None]:
-    """Where the run keeps its config, and the text that it last wrote there."""
+    """Returns where the run keeps its config, and the text that it last wrote there."""
     folder = RunFolder(run_folder_of(checkpoint))
     with contextlib.suppress(HarnessError):  # another tool's run.json
         return folder.config_path, folder.read_record().get("config_text")
@@ -102,7 +102,7 @@ def _model_changes(trained: messages.Pipeline, config: messages.Pipeline) -> lis
 def _with_trained_model(
     source: Source, trained: Provenance, checkpoint: Path, is_runs_own: bool, log: FindingLog
 ) -> Source:
-    """An edit of the steps after the network, such as suppression, stays."""
+    """Puts the trained model block back, keeping edits to later steps such as suppression."""
     given, own = parse(source).message, trained.config
     found = _model_changes(own, given)
     # What the user has not edited since differs only by training's patches and --set.
@@ -170,7 +170,7 @@ def _read(field: Field) -> LabelMap | None:
 
 
 def _file_with(text: str, run_folder: Path) -> Path:
-    """A label map with this text: the run's copy, or else one in the cache."""
+    """Returns a label map with this text: the run's copy, or else one in the cache."""
     for copy in sorted(run_folder.glob("label_map*.pbtxt")):
         with contextlib.suppress(HarnessError):
             if Source.read(copy).text == text:
@@ -181,7 +181,7 @@ def _file_with(text: str, run_folder: Path) -> Path:
 
 
 def _require_fit(source: Source, trained: Provenance, checkpoint: Path) -> None:
-    """Other anchors or other class ids fit the stored shapes, and give wrong detections."""
+    """Stops if `--set` changes anchors or class ids, which would fit and give wrong detections."""
     found = _model_changes(trained.config, parse(source).message)
     if any(change.is_resizer for change in found):  # These then keep the anchors' size in pixels.
         found = [change for change in found if ".base_anchor_" not in change.path]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from google.protobuf import text_format
 
 from harness.config.schema import FieldDescriptor, Message, active, chosen, is_repeated
+from harness.runs.migrations import OLD_BIFPN
 
 # What the stored weights and optimizer state were made for.
 _BINDING = re.compile(
@@ -27,7 +28,6 @@ _FREE = re.compile(
     r"|dropout_keep_probability|class_prediction_bias_init|apply_conv_hyperparams_\w+"
     r"|use_native_resize_op)$"
 )
-_OLD_BIFPN = "bifpn_skips_equal_widths"  # set from the keys of an earlier release's checkpoints
 _NORMS = {"batch_norm", "sync_batch_norm"}
 
 
@@ -46,7 +46,7 @@ class Change(NamedTuple):
 
     @property
     def block(self) -> str:
-        """For a change in the model, its field within the architecture's block."""
+        """Returns the changed field of the architecture's block, for a change in the model."""
         return re.split(r"[.[]", f"{self.path}..")[2]
 
     @property
@@ -55,7 +55,7 @@ class Change(NamedTuple):
 
     @property
     def is_backbone(self) -> bool:
-        """Whether it is one of the harness block's fields that choose the network."""
+        """Returns whether it is one of the harness block's fields that choose the network."""
         return self.path.startswith("harness.") and self.breaks_checkpoints
 
     @property
@@ -93,7 +93,7 @@ class Difference(NamedTuple):
 
 
 def side_by_side(configs: Sequence[Message | None], path: str = "") -> list[Difference]:
-    """Each field whose value is not the same in all. An unset field shows its default."""
+    """Returns each field whose value is not the same in all. An unset field shows its default."""
     found = []
     for field in next(each for each in configs if each is not None).DESCRIPTOR.fields:
         name = f"{path}.{field.name}".lstrip(".")
@@ -120,13 +120,13 @@ def _block(config: Message | None, field: FieldDescriptor) -> Message | None:
 
 
 def _was_patched(path: str, before: Any, after: Any) -> bool:
-    """A new run patches these and a resumed one does not, so the same command differs here."""
+    """Returns whether this is only a patch that a new run makes and a resumed one does not."""
     if path == "train_config.fine_tune_checkpoint":
         stem = re.sub(r"^(\.*/)+|\.(index|meta|data-\d+-of-\d+)$", "", after.replace("\\", "/"))
         return bool(stem) and f"/{stem.rstrip('/')}/" in f"/{before}/"
     if path == "harness":  # The field below may be all that the block was made for.
-        return not before.ListFields() and [f.name for f, _ in after.ListFields()] == [_OLD_BIFPN]
-    return path in ("train_config.fine_tune_checkpoint_type", f"harness.{_OLD_BIFPN}")
+        return not before.ListFields() and [f.name for f, _ in after.ListFields()] == [OLD_BIFPN]
+    return path in ("train_config.fine_tune_checkpoint_type", f"harness.{OLD_BIFPN}")
 
 
 def _shown(field: FieldDescriptor, value: Any) -> str:

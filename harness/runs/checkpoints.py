@@ -11,11 +11,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from harness.config import messages
-from harness.config.checkpoint_kinds import PROGRESS_KEY, PROVENANCE_KEY, checkpoint_keys
+from harness.config.checkpoint_kinds import PROGRESS_KEY
 from harness.findings.finding import Finding, stop
 from harness.findings.reporter import FindingLog
-from harness.records.dataset import Dataset
-from harness.runs.migrations import has_content
 from harness.storage.checkpoint_table import is_single_file, single_files_in
 from harness.storage.files import name_aside, rename_aside, replacing, write_text
 
@@ -26,13 +24,12 @@ _OWN_PARTIAL = re.compile(
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
 _STEPS_WITH_NO_END = 1000
 _TRAINED_PER_SCORED = 10
-_COCO_LIMIT = 100
 
 Rescore = Callable[[Path], float | None]  # a checkpoint's score on today's records, if it has one
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """Each checkpoint's prefix, the oldest first. The index is written last, so these are whole."""
+    """Returns each complete checkpoint's prefix, the oldest first. The index is written last."""
     matches = filter(None, (_INDEX_NAME.fullmatch(path.name) for path in folder.glob("*.index")))
     names = [match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
     return [folder / name.removesuffix(".index") for name in names]
@@ -43,12 +40,12 @@ def step_of(prefix: Path) -> int:
 
 
 def is_ours(prefix: Path) -> bool:
-    """As the first key, ours is stored whole, so this holds even for a damaged index."""
+    """Returns whether we wrote it. Our key is the first, so even a damaged index shows it."""
     return PROGRESS_KEY.encode() in Path(f"{prefix}.index").read_bytes()
 
 
 def find_checkpoint(given: Path) -> Path:
-    """The prefix that a user means by a prefix, one of its files, or a folder."""
+    """Returns the prefix that a user means by a prefix, one of its files, or a folder."""
     prefix = given.parent / re.sub(r"\.(index|data-\d+-of-\d+)$", "", given.name)
     if Path(f"{prefix}.index").is_file():
         return prefix
@@ -64,7 +61,7 @@ def find_checkpoint(given: Path) -> Path:
 
 
 def files_of(prefix: Path) -> list[Path]:
-    """The index first."""
+    """Returns the checkpoint's files, the index first."""
     return [Path(f"{prefix}.index"), *prefix.parent.glob(f"{prefix.name}.data-*")]
 
 
@@ -74,14 +71,14 @@ def remove(prefix: Path) -> None:
 
 
 def set_aside(prefix: Path, reason: str = "damaged") -> None:
-    """Renamed, so that no command takes it for a checkpoint and nothing is lost."""
+    """Renames the files, so that no command takes them for a checkpoint and nothing is lost."""
     for file in files_of(prefix):
         file.replace(file.with_name(f"{reason}-{file.name}"))
     write_state(prefix.parent)
 
 
 def clear_unfinished(folder: Path) -> None:
-    """What a kill or a full disk left half written. Only the run that holds the folder may."""
+    """Removes what a kill or a full disk left half written. Only the folder's run may call it."""
     whole = {prefix.name for prefix in checkpoints_in(folder)}
     for file in folder.glob("ckpt-*"):
         name, _, kind = file.name.partition(".")
@@ -107,7 +104,7 @@ def keep_newest(folder: Path, count: int) -> None:
 
 
 def write_state(folder: Path) -> None:
-    """The file that `tf.train.latest_checkpoint` reads."""
+    """Writes the file that `tf.train.latest_checkpoint` reads."""
     names = [prefix.name for prefix in checkpoints_in(folder)]
     lines = [f'model_checkpoint_path: "{name}"' for name in names[-1:]]
     lines += [f'all_model_checkpoint_paths: "{name}"' for name in names]
@@ -125,7 +122,7 @@ class Best:
 
 
 def default_interval(num_steps: int, batch_size: int, eval_images: int) -> int:
-    """Often enough for a curve, and seldom enough that scoring is a small part of the run."""
+    """Returns how often to evaluate: enough for a curve, and for a small part of the run's time."""
     wanted = num_steps / _EVALUATIONS if num_steps else _STEPS_WITH_NO_END
     steps = min(max(wanted, _FEWEST_STEPS), _MOST_STEPS)
     return math.ceil(max(steps, _TRAINED_PER_SCORED * eval_images / batch_size) / 100) * 100
@@ -140,7 +137,7 @@ def read_best(run_folder: Path) -> Best | None:
 
 
 def choose_checkpoint(model_dir: Path) -> tuple[Path, str]:
-    """A run's best checkpoint, else its newest, and which of the two it is."""
+    """Returns a run's best checkpoint, else its newest, and which of the two it is."""
     if kept := checkpoints_in(model_dir / "best"):
         best = read_best(model_dir)  # A kill may have left another beside it.
         named = [prefix for prefix in kept if best and step_of(prefix) == best.step]
@@ -157,18 +154,6 @@ def has_stopped_improving(
     return sum(step > best.step for step in evaluated) >= patience
 
 
-def upgrade_best(run_folder: Path, eval_data: Dataset) -> None:
-    """Rewrites an earlier format's fingerprint while it still matches, as new shards may not."""
-    best = read_best(run_folder)
-    if not best or PROVENANCE_KEY in checkpoint_keys(choose_checkpoint(run_folder)[0]):
-        return
-    # Formats 1 and 2 counted 100 detections at most, so such a score is lower than today's.
-    is_capped = eval_data.records["box_count"].max(initial=0) > _COCO_LIMIT
-    if is_capped or has_content(eval_data, best.data_fingerprint):
-        fingerprint = "" if is_capped else eval_data.fingerprint
-        _write_score(run_folder / "best", replace(best, data_fingerprint=fingerprint))
-
-
 def run_folder_of(checkpoint: Path) -> Path:
     folder = checkpoint.parent
     return folder.parent if is_best_folder(folder) else folder
@@ -179,14 +164,14 @@ def is_best_folder(folder: Path) -> bool:
 
 
 class BestCheckpoint:
-    """It deletes a checkpoint only for one that scores higher on the same records."""
+    """Keeps best/. It deletes a checkpoint only for one that scores higher on the same records."""
 
     def __init__(self, run_folder: Path, log: FindingLog) -> None:
         self.folder, self._log = run_folder / "best", log
         if self.folder.exists() and not checkpoints_in(run_folder):
             kept = rename_aside(self.folder)
             log.reporter.info(
-                f"The run starts afresh, so the best of the one before is now in {kept.name}."
+                f"The run starts fresh, so the earlier best checkpoint is now in {kept.name}."
             )
         self.best = read_best(run_folder)
         if self.best:
@@ -211,7 +196,7 @@ class BestCheckpoint:
         for file in reversed(files_of(checkpoint)):
             with open(file, "rb") as source, replacing(self.folder / file.name) as target:
                 shutil.copyfileobj(source, target)
-        _write_score(self.folder, score)
+        write_score(self.folder, score)
         self.best = score
         for prefix in checkpoints_in(self.folder):
             if best and step_of(prefix) == best.step != score.step:
@@ -225,7 +210,7 @@ class BestCheckpoint:
         if not kept or (value := rescore(kept)) is None:
             return False
         self.best = replace(score, step=step_of(kept), value=value)
-        _write_score(self.folder, self.best)
+        write_score(self.folder, self.best)
         self._log.reporter.info(
             f"The stored score of best/{kept.name} cannot be compared with new ones, so it was "
             f"scored again: {score.metric} {value:.4f}"
@@ -255,7 +240,7 @@ class BestCheckpoint:
         self._log.report([finding])
 
     def _clear_strays(self, step: int) -> None:
-        """A kill may have left a second checkpoint here, but so may the user."""
+        """Clears other checkpoints from best/. Only copies are deleted, as the user may add one."""
         for prefix in checkpoints_in(self.folder):
             if step_of(prefix) == step:
                 continue
@@ -273,5 +258,5 @@ class BestCheckpoint:
         write_state(self.folder)
 
 
-def _write_score(folder: Path, score: Best) -> None:
+def write_score(folder: Path, score: Best) -> None:
     write_text(folder / "best.json", json.dumps(asdict(score), indent=2) + "\n")

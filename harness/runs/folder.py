@@ -33,7 +33,7 @@ from harness.runs.checkpoints import (
     step_of,
 )
 from harness.runs.journal import read_entries
-from harness.runs.migrations import has_content
+from harness.runs.migrations import upgraded_record
 from harness.runs.provenance import Provenance, read_provenance
 from harness.storage.files import write_text
 
@@ -57,12 +57,12 @@ _OTHER_FOLDER = "fix: pass another --model_dir"
 
 class RunFolder:
     def __init__(self, path: Path, name: str | None = None) -> None:
-        """`name` is what the user calls it, if `path` is only a copy."""
+        """Opens nothing yet. `name` is what the user calls the folder, if `path` is only a copy."""
         self.path = path
         self.name = name or str(path)
 
     def push(self, *, only_if_due: bool = False) -> None:
-        """A local folder has nowhere to push to."""
+        """Does nothing, since only a remote folder has somewhere to push to."""
 
     @property
     def latest_checkpoint(self) -> Path | None:
@@ -74,11 +74,11 @@ class RunFolder:
 
     @property
     def provenance(self) -> Provenance | None:
-        """Of the newest checkpoint."""
+        """Returns what the newest checkpoint was trained with."""
         return read_provenance(checkpoint) if (checkpoint := self.latest_checkpoint) else None
 
     def read_record(self) -> dict[str, Any]:
-        """What run.json holds, or nothing if there is none yet."""
+        """Returns what run.json holds, or nothing if there is none yet."""
         path = self.path / "run.json"
         if not path.exists():
             return {}
@@ -97,7 +97,7 @@ class RunFolder:
         return record
 
     def changes_to(self, config: messages.Pipeline) -> list[Change]:
-        """From the config that the newest checkpoint was trained with."""
+        """Returns the changes from the config that the newest checkpoint was trained with."""
         if not (provenance := self.provenance):
             return []
         trained = provenance.config
@@ -111,7 +111,7 @@ class RunFolder:
         return list(changes(trained, config))
 
     def with_label_maps(self, source: Source, reporter: Reporter) -> Source:
-        """The config, naming this folder's copy of any label map that is gone."""
+        """Returns the config, naming this folder's copy of any label map that is gone."""
         return label_maps.with_copies(source, self._label_map_copies(), reporter)
 
     def _label_map_copies(self) -> dict[str, Path]:
@@ -172,11 +172,13 @@ class RunFolder:
             lock.release()
 
     def record(self, source: Source, train_data: Dataset, facts: dict[str, Any]) -> None:
-        """`facts` are the seed and the devices, under their keys in run.json."""
+        """Writes run.json and the config. `facts` are the seed and devices, by their keys there."""
         config = parse(source).message
         earlier, checkpoint = self.read_record(), self.latest_checkpoint
         if earlier and self.is_finished(config):
-            self._upgrade_finished(source, train_data, earlier)
+            if earlier["format_version"] < FORMAT_VERSION:
+                record = upgraded_record(earlier, train_data, FORMAT_VERSION)
+                self._write_record(record, source, earlier.get("label_maps", {}))
             return
         if checkpoint and self.changes_to(config):
             kept = self.path / f"pipeline.until-{step_of(checkpoint)}.config"
@@ -196,18 +198,8 @@ class RunFolder:
             write_text(config_path, source.text)
             write_text(self.path / "patch.diff", source.diff(str(config_path)))
 
-    def _upgrade_finished(
-        self, source: Source, train_data: Dataset, record: dict[str, Any]
-    ) -> None:
-        """No step follows, so it goes on describing what was trained."""
-        if record["format_version"] < FORMAT_VERSION:
-            if has_content(train_data, record.get("data_fingerprint", "")):
-                record["data_fingerprint"] = train_data.fingerprint
-            kept = record.get("label_maps", {})
-            self._write_record(record | {"format_version": FORMAT_VERSION}, source, kept)
-
     def _write_record(self, record: dict[str, Any], source: Source, kept: dict[str, str]) -> None:
-        """run.json comes before the copies that it names, since it marks them as ours."""
+        """Writes run.json and then the label maps' copies, since it marks them as ours."""
         contents, checkpoint = label_maps.read_label_maps(source), self.latest_checkpoint
         names = label_maps.name_copies(self.path, contents, kept)
         text = json.dumps(record | {"label_maps": kept | names}, indent=2)
@@ -217,7 +209,7 @@ class RunFolder:
             label_maps.write_copy(self.path / name, contents[path], steps_done)
 
     def _place_for_config(self, source: Source) -> Path:
-        """People keep their own pipeline.config in the run folder, and it must never change."""
+        """Returns where to write the config. A user's own pipeline.config must never change."""
         ours = self.read_record().get("config")
 
         def is_free(path: Path) -> bool:
@@ -231,7 +223,7 @@ class RunFolder:
 
 
 def fine_tuning_flags(checkpoint: Path | str) -> list[str]:
-    """The words that start a run from all of this checkpoint's weights."""
+    """Returns the words that start a run from all of this checkpoint's weights."""
     settings = f"fine_tune_checkpoint={checkpoint}", "fine_tune_checkpoint_type=full"
     return [word for setting in settings for word in ("--set", f"train_config.{setting}")]
 

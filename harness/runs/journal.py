@@ -43,7 +43,7 @@ def _append(path: Path, entries: Iterable[Entry]) -> None:
 
 class StepLog:
     def __init__(self, path: Path, steps_done: int) -> None:
-        """Steps after the checkpoint are about to be run again, so their lines go."""
+        """Removes the lines of steps after the checkpoint, which are about to be run again."""
         self._path = path
         self._keep([entry for entry in read_entries(path) if entry.get("step", 0) <= steps_done])
 
@@ -62,7 +62,7 @@ class MetricsLog(StepLog):
         self.latest: dict[str, float | None] = evaluations[-1]["metrics"] if evaluations else {}
 
     def add_evaluation(self, step: int, metrics: dict[str, float | None], **facts: Any) -> None:
-        """Of the `facts`, such as its threshold, only those that hold something are written."""
+        """Logs an evaluation, with those of the `facts` that are not empty."""
         if step in self.evaluated_steps:
             entries = read_entries(self._path)
             self._keep([e for e in entries if e.get("step") != step or "metrics" not in e])
@@ -72,7 +72,7 @@ class MetricsLog(StepLog):
 
 
 class RunFindingLog(FindingLog):
-    """It also adds each finding to findings.jsonl."""
+    """A log that also adds each finding to findings.jsonl."""
 
     def __init__(self, reporter: Reporter, folder: Path, *, resuming: bool = False) -> None:
         self._path = folder / "findings.jsonl"

@@ -18,13 +18,13 @@ from harness.text import short_path
 
 
 def read_label_maps(source: Source) -> dict[str, bytes]:
-    """By the path that the config gives, training's first."""
+    """Returns each label map's bytes by its path in the config, training's first."""
     found = ((field.value, resolve(field).files) for field in label_map_fields(source))
     return {path: Path(files[0]).read_bytes() for path, files in found if files}
 
 
 def name_copies(folder: Path, contents: dict[str, bytes], kept: dict[str, str]) -> dict[str, str]:
-    """`kept` are the copies so far. People keep their own label map here, which must stay."""
+    """Chooses each copy's name, sparing the user's own label maps. `kept` are the copies so far."""
     names: dict[bytes, str] = {}
     for content in dict.fromkeys(contents.values()):
         others = (f"label_map.run{number or ''}.pbtxt" for number in itertools.count())
@@ -61,7 +61,7 @@ def with_copies(source: Source, copies: dict[str, Path], reporter: Reporter) -> 
 
 
 def _copy_for(field: Field, copies: dict[str, Path]) -> Path | None:
-    """The run knows absolute paths, and the user's own config may give a relative one."""
+    # The run knows absolute paths, and the user's own config may give a relative one.
     resolved = resolve(field)
     paths = (field.value, resolved.absolute, *resolved.tried)
     return next((copies[path] for path in paths if path in copies), None)

@@ -47,7 +47,7 @@ def fetch(url: str, target: Path, is_wanted: Callable[[str], bool]) -> None:
 
 
 def snapshot(url: str) -> Path:
-    """For reading: a copy of a remote run, without TensorBoard's events."""
+    """Downloads a copy of a remote run for reading, without TensorBoard's events."""
     folder = scratch_folder(cache_folder())
     fetch(url, folder, lambda name: not name.startswith(("train/", "eval/", ".")))
     return folder
@@ -104,7 +104,7 @@ class Mirror:
         self.path.mkdir()
 
     def _keep_lease(self) -> None:
-        """One upload can outlast it."""
+        """Renews the lease in its own thread, since one upload can outlast the lease."""
         while not self._is_released.wait(_PUSH_SECONDS):
             with contextlib.suppress(HarnessError):  # The next push reports it.
                 self._renew_lease()
@@ -136,7 +136,7 @@ class Mirror:
                 shutil.rmtree(outbox, ignore_errors=True)
 
     def _copy_changes(self, outbox: Path) -> Stamps:
-        """The folder as it was at one moment, since the run saves and prunes during an upload.
+        """Copies the changes as of one moment, since the run saves and prunes during an upload.
 
         Logs never rest, so they are copied between two looks that agree on every other file.
         """
@@ -178,14 +178,14 @@ class Mirror:
                 del self._pushed[name]
 
     def _removed(self, stamps: Stamps) -> set[str]:
-        """A best checkpoint leaves the bucket only when best/ has another, or it was set aside."""
+        """Returns what to delete. The best goes only if best/ has another, or it was set aside."""
         gone = {name for name in self._pushed.keys() - stamps if not name.startswith("best.")}
         if any(Path(name).match("best*/*.index") for name in stamps):
             return gone
         return {name for name in gone if not name.startswith("best/")}
 
     def release(self) -> None:
-        """If the last push fails, the local copy stays."""
+        """Pushes for the last time and frees the folder. If that fails, the local copy stays."""
         self._is_closing.set()
         self.push_soon()  # which ends its thread
         try:
@@ -228,7 +228,7 @@ class Mirror:
                 raise stop(_OUTAGE, message, remedy, file=self.url) from None
 
     def _make_folder(self, system: Any, path: str) -> None:
-        """Only a disk has folders. On S3 and Azure, the call would create a mistyped bucket."""
+        """Makes a folder only on a disk. On S3 and Azure, that would create a mistyped bucket."""
         if self.url.startswith("file://"):
             system.makedirs(path, exist_ok=True)
 
@@ -238,7 +238,7 @@ def _without_logs(stamps: Stamps) -> Stamps:
 
 
 def _upload_order(name: str) -> tuple[int, int, str]:
-    """run.json marks the folder as ours; an index, and then a list of them, vouch for the rest.
+    """Orders run.json first, as it marks the folder as ours, then data, indexes and their list.
 
     A best that was set aside is whole before best/ is overwritten, and best/ is whole before
     metrics.jsonl says that its evaluation is done.
@@ -254,7 +254,7 @@ class _MirroredFolder(RunFolder):
         self._mirror = mirror
 
     def push(self, *, only_if_due: bool = False) -> None:
-        """It waits for nothing, and reports what earlier pushes met. Those due go unasked."""
+        """Asks for a push without waiting, unless `only_if_due`, and reports earlier failures."""
         if not only_if_due:
             self._mirror.push_soon()
         while not self._mirror.failures.empty():
@@ -288,7 +288,7 @@ def opened_folder(
 
 
 def _release(mirror: Mirror) -> None:
-    """A signal waits for the last push, as the bucket may not have the last checkpoint yet."""
+    """Releases the folder. A signal waits, as the bucket may not have the last checkpoint yet."""
     with signals.held_back(unless_repeated=True):
         try:
             mirror.reporter.info(f"Bringing {mirror.url} up to date.")

@@ -92,7 +92,7 @@ def _from_slurm(environment: Mapping[str, str]) -> Cluster:
 
 
 def _has_own_gpus(environment: Mapping[str, str]) -> bool:
-    """Whether Slurm, or a script around this one, has shown each task only its own."""
+    """Returns whether Slurm, or a script around this one, has shown each task only its own."""
     shown = environment.get("CUDA_VISIBLE_DEVICES")
     if shown and shown.count(",") + 1 < int(environment.get("SLURM_GPUS_ON_NODE", 0)):
         return True

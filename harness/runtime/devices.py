@@ -78,7 +78,7 @@ def find_hardware(pci_devices: Path = Path("/sys/bus/pci/devices")) -> Hardware:
 
 
 def choose_devices(hardware: Hardware, wanted: int | None, *, require_gpus: bool) -> Devices:
-    """`wanted` is the value of --gpus: None for all of them, and 0 for the CPU."""
+    """Chooses the devices. `wanted` is the value of --gpus: None for all, and 0 for the CPU."""
     count = hardware.visible if wanted is None else wanted
     if wanted == 0 or (count == 0 and not require_gpus and not hardware.present):
         return Devices(1, on_gpu=False)
@@ -105,7 +105,7 @@ def choose_devices(hardware: Hardware, wanted: int | None, *, require_gpus: bool
 def in_cluster(
     devices: Devices, cluster: Cluster, hardware: Hardware, wanted: int | None
 ) -> Devices:
-    """Unless told otherwise, Slurm shows every task all of a node's GPUs, so they divide them."""
+    """Divides a node's GPUs among its tasks, since Slurm shows all of them to each by default."""
     devices, nodes = replace(devices, cluster=cluster), cluster.slurm
     if not (devices.on_gpu and nodes and nodes.sharing_tasks > 1 and hardware.visible > 1):
         return devices
@@ -137,7 +137,7 @@ def _too_few(hardware: Hardware, wanted: int) -> HarnessError:
 
 
 def unseen_gpus(hardware: Hardware, wanted: int, seen: int, *, cuda_build: bool) -> HarnessError:
-    """The error for GPUs that are in the machine, and that TensorFlow does not see."""
+    """Returns the error for GPUs that are in the machine, and that TensorFlow does not see."""
     if not hardware.with_driver:
         cause = "nvidia-smi lists no GPU, so the NVIDIA driver is missing or not loaded"
         remedy = "install the driver; in a container, start it with --gpus all"

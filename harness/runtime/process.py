@@ -36,14 +36,14 @@ class SharedChange:
 
 
 def own() -> None:
-    """For the command line. TensorFlow may then be set up in ways that cannot be undone."""
+    """Marks the process as the command line's. TensorFlow may then be set up for good."""
     global _is_owned
     _is_owned = True
 
 
 @contextlib.contextmanager
 def borrowed() -> Iterator[None]:
-    """Around one call of the Python API. It loads no TensorFlow.
+    """Lends the process to one call of the Python API. It loads no TensorFlow.
 
     Inside, `use_devices` hides no GPU, and the options that it changes are put back at the end.
     """
@@ -57,7 +57,7 @@ def is_borrowed() -> bool:
 
 
 def apply(change: SharedChange) -> None:
-    """Until the end of `borrowed`. Outside it, the change stays."""
+    """Makes the change until the end of `borrowed`. Outside that, the change stays."""
     if stack := _undoing.get():
         stack.enter_context(change)
     else:
@@ -65,7 +65,7 @@ def apply(change: SharedChange) -> None:
 
 
 def undoing() -> contextlib.ExitStack:
-    """Unwound at the end of `borrowed`."""
+    """Returns the stack that is unwound at the end of `borrowed`."""
     stack = _undoing.get()
     assert stack, "only a borrowed process is put back"
     return stack

@@ -45,7 +45,7 @@ def raising() -> Iterator[None]:
         raise Interrupted(number)
 
     def remember(unraisable: Any) -> None:
-        """Python drops an exception that is raised inside a `__del__`, and TensorFlow has many."""
+        """Keeps a signal that Python would drop inside one of TensorFlow's many `__del__`s."""
         if isinstance(unraisable.exc_value, Interrupted):
             _dropped.append(unraisable.exc_value.number)
         else:
@@ -65,7 +65,7 @@ def raising() -> Iterator[None]:
 
 @contextlib.contextmanager
 def fatal() -> Iterator[None]:
-    """For a long wait inside TensorFlow, where no handler can run, with nothing yet to save."""
+    """Lets signals kill the process, for a long wait in TensorFlow with nothing yet to save."""
     with _handled_by(signal.SIG_DFL):
         if os.getpid() == 1 and _gets_signals():
             # A container's first process is spared a signal's default action. C's _exit serves as
@@ -81,7 +81,7 @@ def fatal() -> Iterator[None]:
 
 @contextlib.contextmanager
 def held_back(*, unless_repeated: bool = False) -> Iterator[None]:
-    """A signal waits for the end of the block, so that a step or a save is never half done.
+    """Delays signals until the end of the block, so that a step or a save is never half done.
 
     `unless_repeated` lets a second Ctrl-C through. Schedulers repeat SIGTERM, so that still waits.
     """

@@ -35,18 +35,18 @@ _BROKEN_PEERS = "the usual cause is an IOMMU or ACS that breaks peer-to-peer cop
 
 
 class TrialFailed(Exception):
-    """It gave a wrong result."""
+    """A trial gave a wrong result."""
 
 
 class TrialStuck(Exception):
-    """It has not ended in time, and still holds its devices."""
+    """A trial has not ended in time, and still holds its devices."""
 
 
 def try_kernels(names: Sequence[str]) -> None:
-    """With no time limit, since the driver may be compiling TensorFlow's kernels for a new card."""
+    """Tests each device, with no time limit, since the driver may be compiling kernels for it."""
     for name in names:
         try:
-            _aside(functools.partial(_compute_on, name))
+            _run_in_thread(functools.partial(_compute_on, name))
         except tf.errors.OpError as error:
             raise _failed(name, cause_of(error), gpu_advice(error.message)) from None
         except TrialFailed as error:
@@ -54,7 +54,7 @@ def try_kernels(names: Sequence[str]) -> None:
 
 
 def _compute_on(name: str) -> None:
-    """It uses cuDNN, cuBLAS and TensorFlow's own kernels, on numbers that TF32 holds exactly."""
+    """Runs cuDNN, cuBLAS and TensorFlow's own kernels, on numbers that TF32 holds exactly."""
     with tf.device(name), tf.GradientTape() as tape:
         kernel = tf.ones([2, 2, 4, 4])
         tape.watch(kernel)
@@ -93,11 +93,11 @@ def try_all_reduce(strategy: tf.distribute.Strategy, seconds: float) -> None:
             if not np.array_equal(each, pattern * (count * (count + 1) // 2)):
                 raise TrialFailed("a trial sum came back wrong")
 
-    _aside(trial, seconds)
+    _run_in_thread(trial, seconds)
 
 
-def _aside(work: Callable[[], None], seconds: float | None = None) -> None:
-    """In a thread, since no signal's handler can run while this one is inside TensorFlow."""
+def _run_in_thread(work: Callable[[], None], seconds: float | None = None) -> None:
+    """Runs `work` in a thread, since no signal handler can run while this one is in TensorFlow."""
     future: Future[None] = Future()
 
     def serve() -> None:
@@ -149,7 +149,7 @@ def _mirrored(devices: Devices, log: FindingLog) -> tf.distribute.Strategy:
 def mirrored_with(
     names: list[str], all_reduce: tf.distribute.CrossDeviceOps, report: ReportFindings
 ) -> tf.distribute.Strategy:
-    """If `all_reduce` fails a trial on these devices, they add up by plain copies."""
+    """Returns a strategy with `all_reduce`, or with plain copies if that fails a trial."""
     by_copies = tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
     if len(names) == 1:
         return by_copies
@@ -207,7 +207,7 @@ def all_reduce_for(devices: Devices, platform: str) -> tf.distribute.CrossDevice
 
 
 def addresses_of(cluster: Cluster) -> list[str]:
-    """TensorFlow's own Slurm resolver sorts the names, and so puts node10 before node9."""
+    """Returns the workers' addresses. TensorFlow's Slurm resolver puts node10 before node9."""
     if not (nodes := cluster.slurm):
         return list(cluster.addresses)
     hosts = zip(tf_compat.slurm_hosts(nodes.names), nodes.tasks, strict=True)
@@ -235,7 +235,7 @@ def _across_workers(cluster: Cluster, gpus: int, reporter: Reporter) -> tf.distr
     except tf.errors.OpError as error:
         raise stop(
             "worker-lost",
-            f"the workers could not join up: {cause_of(error)}",
+            f"the workers could not connect: {cause_of(error)}",
             f"fix: check that the port of {addresses[cluster.rank]} is free and open to the others",
         ) from None
     if gpus:

@@ -22,7 +22,7 @@ def split_running_cpu(count: int) -> None:
 
 
 def assume_whole_batches(strategy: tf.distribute.Strategy) -> None:
-    """Otherwise Keras traces a second branch of each batch norm, for a replica with no images."""
+    """Stops Keras from tracing a second branch of each batch norm, for a replica with no images."""
     strategy.extended.experimental_enable_get_next_as_optional = False
 
 
@@ -33,8 +33,9 @@ def unchecked(concrete: Any) -> Callable[[list[tf.Tensor]], Any]:
 
 @contextlib.contextmanager
 def without_grappler() -> Iterator[None]:
-    """For this thread's calls; the public switch is the whole process's. Trace nothing inside it,
-    or the functions that the trace calls go without Grappler too.
+    """Turns Grappler off for this thread's calls. The public switch is for the whole process.
+
+    Trace nothing inside it, or the functions that the trace calls go without Grappler too.
     """
     from tensorflow.python.eager import context
 
@@ -51,19 +52,19 @@ def without_grappler() -> Iterator[None]:
 
 
 def slurm_hosts(compressed: str) -> list[str]:
-    """The names in a list such as node[01-04], in its order."""
+    """Returns the names in a list such as node[01-04], in its order."""
     from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver
 
     return list(slurm_cluster_resolver.expand_hostlist(compressed))
 
 
 def step_trace(step: int) -> tf.profiler.experimental.Trace:
-    """`_r` marks the root of a step's events, by which the profiler groups them."""
+    """Marks a step for the profiler, which groups events under a root marked `_r`."""
     return tf.profiler.experimental.Trace("train", step_num=step, _r=1)
 
 
 def lite_schema() -> Any:
-    """The classes that read a TFLite file."""
+    """Returns the classes that read a TFLite file."""
     from tensorflow.lite.python import schema_py_generated
 
     return schema_py_generated
@@ -76,7 +77,7 @@ def converter_error() -> Any:
 
 
 def calibrated_model(converter: tf.lite.TFLiteConverter, inputs: Callable[[], Any]) -> Any:
-    """A float TFLite model that holds each tensor's range, as an object that can be edited."""
+    """Returns a float TFLite model that holds each tensor's range, as an editable object."""
     from tensorflow.lite.tools import flatbuffer_utils
 
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -86,7 +87,7 @@ def calibrated_model(converter: tf.lite.TFLiteConverter, inputs: Callable[[], An
 
 
 def quantized(model: Any, *, float_ops: list[str], float_nodes: list[str]) -> bytes:
-    """The file of a `calibrated_model` in int8. A node is named by its first output."""
+    """Returns the file of a `calibrated_model` in int8. A node is named by its first output."""
     from tensorflow.lite.python import convert
     from tensorflow.lite.tools import flatbuffer_utils
 

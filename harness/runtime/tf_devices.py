@@ -54,7 +54,7 @@ def use_devices(
 
 
 def device_names(kind: str, count: int) -> list[str]:
-    """The first `count` devices of this kind, "CPU" or "GPU", after `use_devices`."""
+    """Returns the first `count` devices of this kind, "CPU" or "GPU", after `use_devices`."""
     names = [device.name for device in tf.config.list_logical_devices(kind)]
     if len(names) < count:
         found = plural(len(names), f"{kind} device")
@@ -66,7 +66,7 @@ def device_names(kind: str, count: int) -> list[str]:
 
 
 def cards_for(devices: Devices) -> list[GpuCard]:
-    """Before `use_devices`. If TensorFlow misses any, these are all that the driver lists."""
+    """Returns the run's cards, or all if TensorFlow misses any. Call it before `use_devices`."""
     listed = listed_cards()
     gpus = tf.config.get_visible_devices("GPU")[devices.first_gpu :][: devices.replicas]
     if len(gpus) < devices.replicas:
@@ -88,9 +88,7 @@ def cuda_libraries() -> Libraries:
 
 
 def on_copies(function: Any, copies: Iterable[tuple[tf.Variable, tf.Variable]]) -> Any:
-    """A concrete function that uses each variable's copy in its place. Tracing takes seconds, and
-    so every device can share one graph.
-    """
+    """Returns the function with each variable's copy in its place, so devices share one trace."""
     handles = {id(variable.handle): own.handle for variable, own in copies}
     twin = copy.copy(function)
     twin.set_external_captures([handles.get(id(each), each) for each in function.captured_inputs])
@@ -109,7 +107,7 @@ def already_started(message: str, *remedies: str) -> HarnessError:
 
 @process.SharedChange
 def _errors_only(undo: contextlib.ExitStack) -> None:
-    """TensorFlow's warnings are for us, not for the user."""
+    """Hides TensorFlow's warnings, which the user cannot act on."""
     logger = tf.get_logger()
     undo.callback(logger.setLevel, logger.level)
     logger.setLevel(logging.ERROR)
@@ -117,7 +115,7 @@ def _errors_only(undo: contextlib.ExitStack) -> None:
 
 @process.SharedChange
 def _no_remapping(undo: contextlib.ExitStack) -> None:
-    """oneDNN runs a convolution fused with batch norm far slower than the two apart."""
+    """Turns fusing off. oneDNN runs a convolution fused with batch norm far more slowly."""
     before = tf.config.optimizer.get_experimental_options().get("remapping")
     undo.callback(tf.config.optimizer.set_experimental_options, {"remapping": before})
     tf.config.optimizer.set_experimental_options({"remapping": False})
@@ -136,7 +134,7 @@ def _split_cpu(count: int) -> None:
 
 
 def best_half_precision(capabilities: list[tuple[int, int]]) -> str:
-    """For GPUs of these CUDA compute capabilities."""
+    """Returns the best precision for GPUs of these CUDA compute capabilities."""
     lowest = min(capabilities, default=(0, 0))
     return "bfloat16" if lowest >= (8, 0) else "float16" if lowest >= (7, 0) else "float32"
 

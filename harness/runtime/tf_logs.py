@@ -1,4 +1,4 @@
-"""TensorFlow's own words: silencing what it prints from C++, and reading its errors."""
+"""Silencing what TensorFlow prints from C++, and reading its errors."""
 
 import contextlib
 import io
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def quietly() -> contextlib.AbstractContextManager[None]:
-    """Unless the user has asked for TensorFlow's own log."""
+    """Silences all output in a block, unless the user has asked for TensorFlow's own log."""
     return contextlib.nullcontext() if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0" else _silence
 
 
@@ -41,7 +41,7 @@ def _silence(undo: contextlib.ExitStack) -> None:
 
 
 def cause_of(error: "tf.errors.OpError") -> str:
-    """The line of a TensorFlow error that says what happened, without the graph's stack."""
+    """Returns the line of a TensorFlow error that says what happened, without the graph's stack."""
     lines = [line.strip() for line in error.message.splitlines()]
     noise = re.compile(r"\[\[|\d+ (successful|derived)|Registered |device=|$")
     cause = next((line for line in reversed(lines) if not noise.match(line)), "unknown")

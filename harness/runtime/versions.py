@@ -81,7 +81,7 @@ class Libraries:
 
 
 def listed_cards() -> list[GpuCard]:
-    """All that nvidia-smi lists. An old driver does not know the last field, and refuses it."""
+    """Returns all cards that nvidia-smi lists. An old driver refuses the last field."""
     for last in (",compute_cap", ""):
         query = f"--query-gpu=name,memory.total,driver_version{last}"
         with contextlib.suppress(OSError, subprocess.SubprocessError):
@@ -95,13 +95,13 @@ def listed_cards() -> list[GpuCard]:
 
 
 def _card(name: str, mebibytes: str, driver: str, capability: str = "") -> GpuCard:
-    """A figure that the driver lacks reads [N/A], or the like."""
+    # A figure that the driver lacks reads [N/A], or the like.
     memory = int(mebibytes) * 2**20 if mebibytes.isdecimal() else None
     return GpuCard(name, _numbers(capability) or None, memory, driver if _numbers(driver) else None)
 
 
 def mismatches(cards: Sequence[GpuCard], libraries: Libraries) -> list[Finding]:
-    """One finding for each fault, however many cards share it."""
+    """Returns one finding for each fault, however many cards share it."""
     return list(dict.fromkeys(f for card in cards for f in _mismatches(card, libraries)))
 
 

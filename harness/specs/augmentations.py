@@ -29,7 +29,7 @@ _FAR_LARGER = 4  # times the resized image, on each side
 
 @dataclass(frozen=True)
 class Fields:
-    """Those of one message."""
+    """The ranges of one message's fields."""
 
     ranges: Mapping[str, Range | None] = field(default_factory=dict)  # each one that is honoured
     ordered: Sequence[Pair] = ()  # The first of a pair may not exceed the second.
@@ -52,7 +52,7 @@ class AugmentationSpec:
     gives_one_size: bool = False
 
     def by_message(self) -> Iterator[tuple[str, Fields]]:
-        """By their names in the schema."""
+        """Returns the entries by their names in the schema."""
         own = _CHOICES[self.name].message_type
         yield own.name, self.fields
         if self.operation:
@@ -300,12 +300,12 @@ AUGMENTATIONS = {spec.name: spec for spec in _SPECS}
 
 
 def spec_of(augmentation: messages.PreprocessingStep) -> AugmentationSpec:
-    """For one that lint has passed."""
+    """Returns the spec of an augmentation that lint has passed."""
     return AUGMENTATIONS[str(chosen(augmentation))]
 
 
 def _statuses() -> Table:
-    """An augmentation with no spec is refused."""
+    # An augmentation with no spec is refused.
     table = refused("PreprocessingStep", " ".join(_CHOICES))
     for spec in _SPECS:
         if f"PreprocessingStep.{spec.name}" not in spec.statuses:  # Else that covers its fields.
@@ -327,12 +327,12 @@ RANGES = {
 
 
 def count_before_decoding(augmentations: Sequence[messages.PreprocessingStep]) -> int:
-    """How many of the first augmentations only choose and mirror a window."""
+    """Returns how many of the first augmentations only choose and mirror a window."""
     return len(list(itertools.takewhile(lambda each: spec_of(each).is_window, augmentations)))
 
 
 def reducible_sizes(config: messages.Pipeline, sizes: Iterable[Size]) -> set[Size]:
-    """The stored sizes at which a JPEG may be decoded at a half, a quarter or an eighth."""
+    """Returns the stored sizes at which a JPEG may be decoded at a half, a quarter or an eighth."""
     resizer = build_resizer(active(config.model).image_resizer)
     augmentations = config.train_config.data_augmentation_options
     on_pixels = augmentations[count_before_decoding(augmentations) :]

@@ -30,7 +30,7 @@ class PixelScale:
     is_bgr: bool = False  # The channels are reversed first.
 
     def then(self, second: "PixelScale") -> "PixelScale":
-        """The one scale that does what this one and then the second do."""
+        """Returns the one scale that does what this one and then the second do."""
         step = -1 if second.is_bgr else 1
         means, stds = self.mean[::step], self.std[::step]
         a, b, c = (means[n] + second.mean[n] * stds[n] for n in range(3))
@@ -81,7 +81,7 @@ class BackboneSpec:
 
     @property
     def widths(self) -> dict[int, int]:
-        """By level. Level n has a stride of 2 to the n."""
+        """Returns each level's channels. Level n has a stride of 2 to the n."""
         return {tap: output.width for tap, output in self.outputs.items() if isinstance(tap, int)}
 
     @property
@@ -104,17 +104,17 @@ class Extractor:
 
     @property
     def takes_hyperparams(self) -> bool:
-        """Whether the config's conv_hyperparams can replace the backbone's own."""
+        """Returns whether the config's conv_hyperparams can replace the backbone's own."""
         return self.backbone.takes_hyperparams and self.neck != "none"
 
     @property
     def takes_depth_multiplier(self) -> bool:
-        """A BiFPN is built for the widths that the backbone declares."""
+        """Returns False under a BiFPN, which is built for the widths that the backbone declares."""
         return self.backbone.takes_depth_multiplier and self.neck != "bifpn"
 
 
 def by_level(*widths: int, first: int = 1) -> dict[Tap, FeatureMap]:
-    """One map for each level in a row."""
+    """Returns one map for each level in a row."""
     return {level: FeatureMap(2**level, width) for level, width in enumerate(widths, first)}
 
 
@@ -335,12 +335,12 @@ LACKING_EXTRACTORS = {
 
 
 def families() -> dict[str, BackboneSpec]:
-    """One backbone of each family, for what its sizes have in common."""
+    """Returns one backbone of each family, for what its sizes have in common."""
     return {row.backbone.family: row.backbone for row in EXTRACTORS.values()}
 
 
 def extractor_of(model: messages.DetectionModel) -> Extractor | None:
-    """None if it cannot be trained."""
+    """Returns the model's extractor, or None if it cannot be trained."""
     if not ((name := chosen(model)) and hasattr(active(model), "feature_extractor")):
         return None
     found = EXTRACTORS.get(active(model).feature_extractor.type)

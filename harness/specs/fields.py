@@ -46,7 +46,7 @@ def honoured(owner: str, names: str) -> Table:
 
 
 def same_either_way(owner: str, names: str) -> Table:
-    """Fields that pick between two ways to one result, which any value therefore gets."""
+    """Marks fields that pick between two ways to one result, so that any value works."""
     return honoured(owner, names)
 
 
@@ -61,5 +61,5 @@ def changed(owner: str, names: str, reason: str, agreeing: tuple[Any, ...] = ())
 
 
 def refused(owner: str, names: str) -> Table:
-    """Unless it has its default value."""
+    """Marks fields that are refused unless they have their default value."""
     return _each(owner, names, Status(REFUSED, severity="error"))

@@ -18,7 +18,7 @@ INSTALL = "install tf-models-official, on a platform that docs/reference/install
 
 
 class GardenBackbone(NamedTuple):
-    """As Model Garden's own experiments set it up, so that their checkpoints fit."""
+    """A network as Model Garden's experiments set it up, so that their checkpoints fit."""
 
     kind: str  # a `type` of its `backbone` config
     settings: Mapping[str, object]  # that type's fields
@@ -67,7 +67,7 @@ for _size in (50, 101, 152, 200, 270, 350, 420):
 
 
 def with_backbone(extractor: Extractor | None, name: str) -> Extractor | None:
-    """The same neck over Model Garden's network. Unchanged where lint refuses the two together."""
+    """Returns the same neck over Model Garden's network, unless lint refuses the two together."""
     if not (extractor and extractor.neck == "fpn" and name in NETWORKS):
         return extractor
     backbone = BackboneSpec(

@@ -15,7 +15,7 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def _f32(value: float) -> float:
-    """The OD API sizes images in float32, and float64 rounds some sizes differently."""
+    """Rounds to float32, in which the OD API sizes images. float64 gives some other sizes."""
     return float(struct.unpack("f", struct.pack("f", value))[0])
 
 
@@ -34,11 +34,11 @@ class Resizer:
 
     @property
     def canvas(self) -> Size | None:
-        """The output size, if it is the same for every image."""
+        """Returns the output size, if it is the same for every image."""
         return None
 
     def resized(self, size: Size) -> Size:
-        """The image's own size after resizing, without padding."""
+        """Returns the image's own size after resizing, without padding."""
         return size
 
     def padded(self, size: Size) -> Size:

@@ -12,7 +12,7 @@ _Value = TypeVar("_Value")
 
 
 class Background:
-    """With one thread, the work is done in order.
+    """Runs work on daemon threads. With one thread, the work is done in order.
 
     An executor would do, but that the process could not exit while a thread is stuck on a mount.
     """
@@ -30,7 +30,7 @@ class Background:
         return future
 
     def close(self) -> None:
-        """The threads end once they have done what is submitted."""
+        """Ends the threads, once they have done the work that was submitted."""
         for _ in range(self._threads):
             self._work.put(None)
 

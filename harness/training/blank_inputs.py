@@ -1,4 +1,4 @@
-"""What a run says of examples that reach the model with a flat image, or with no box left."""
+"""The findings for examples that reach the model with a flat image, or with no box left."""
 
 import math
 from collections import Counter
@@ -34,9 +34,9 @@ class _Window:
 
 
 class BlankInputs:
-    """A crop may land on plain sky or miss every box by chance, so crops are judged by their rate.
+    """Warns of blank examples. A crop may make one by chance, so crops are judged by their rate.
 
-    No other stage has that excuse, and each record that one spoils is named at once.
+    Any other stage should never make one, so its record is named at once.
     """
 
     def __init__(self, config: messages.Pipeline, dataset: Dataset) -> None:
@@ -95,9 +95,9 @@ class BlankInputs:
                 message=f"{now:.0%} of the examples of epoch {window.first_epoch} reach the model "
                 f"{_HARM[kind]}{jump}",
                 details=(
-                    f"most are so after {self._stages[key[1]]}, "
+                    f"most become so after {self._stages[key[1]]}, "
                     f"such as {self._dataset.describe(window.samples[key])}",
-                    "fix: make that stage milder; harness replay draws any step's batch",
+                    "fix: make that augmentation weaker; harness replay shows any step's batch",
                 ),
                 step=step,
             )

@@ -29,8 +29,8 @@ from harness.runs.journal import Progress
 from harness.runs.migrations import has_content, has_order
 from harness.runtime.tf_logs import cause_of
 from harness.sampling.batch_sizes import stretches
-from harness.training.flat import value_of
 from harness.training.hardest import RecordLosses
+from harness.training.optimizer import value_of
 from harness.training.progress import StepResult
 from harness.training.step import Learner
 
@@ -54,7 +54,7 @@ class StoredState(NamedTuple):
 
 
 def provenance_tensors(plan: TrainPlan) -> dict[str, Any]:
-    """What each checkpoint of this run will say of itself, as bytes that need no TensorFlow."""
+    """Returns what each checkpoint says of itself, as bytes that need no TensorFlow to read."""
     return {
         PROVENANCE_KEY: np.frombuffer(plan.provenance.to_json().encode(), np.uint8),
         TRAINED_IMAGES_KEY: plan.trained_images.astype("<u8").view(np.uint8),
@@ -74,7 +74,7 @@ def read_checkpoint(prefix: Path, learner: Learner) -> StoredState:
 
 
 def weight_tensors(learner: Learner, step: int) -> dict[str, Any]:
-    """The model's and the optimizer's, by key in a checkpoint. Raises if any is not finite."""
+    """Returns the model's and optimizer's values by checkpoint key. Stops if one is not finite."""
     variables = learner.model.variables()
     tensors = {MODEL_PREFIX + name: value_of(v) for name, v in variables.items()}
     if learner.optimizer.keeps_averages:
@@ -116,7 +116,7 @@ def write_checkpoint(prefix: Path, tensors: dict[str, Any], step: int) -> None:
 
 class TrainState:
     def __init__(self, plan: TrainPlan, learner: Learner, skips: Skips) -> None:
-        """As it is before the first step."""
+        """Makes the state before the first step."""
         self._config, self._dataset, self.seed = plan.job.config, plan.train_data, plan.seed
         self._provenance = provenance_tensors(plan)
         self.learner = learner
@@ -153,7 +153,7 @@ class TrainState:
         return prefix
 
     def restore(self, stored: StoredState, log: FindingLog) -> None:
-        """After `read_checkpoint` has set the learner's variables."""
+        """Restores all but the weights, which `read_checkpoint` has set already."""
         old = stored.progress
         self._move_to(old.step, old.examples)
         self.batch_sizes = stretches(self._config, old.step, old.examples, old.batch_sizes)
@@ -167,7 +167,7 @@ class TrainState:
         self.skips.step = step + 1
 
     def _restore_records(self, stored: StoredState, log: FindingLog) -> None:
-        """What the run knows of each record follows it to its id of today."""
+        """Moves what the run knows of each record to that record's id of today."""
         old, checks, losses = stored.progress, stored.integrity, stored.record_losses
         dataset, skipped = self._dataset, old.skipped
         is_same_data = has_content(dataset, old.data_fingerprint)

@@ -37,7 +37,7 @@ class RunOver(Exception):
 
 
 class Coordinator:
-    """It also passes on each worker's findings, and the faults that it finds in records."""
+    """Keeps the workers in step, and passes on their findings and the bad records they find."""
 
     def __init__(self, cluster: Cluster, log: FindingLog, skips: Skips) -> None:
         self.cluster = cluster
@@ -46,7 +46,7 @@ class Coordinator:
         self._is_open = False
 
     def open(self) -> None:
-        """Once the variables are made, since that takes collectives of its own."""
+        """Starts the exchanges. Call it after making the variables, which uses collectives."""
         self._is_open = self.cluster.workers > 1
 
     def close(self) -> None:
@@ -76,13 +76,13 @@ class Coordinator:
         if differences:
             raise stop(
                 "workers-disagree",
-                "the workers would not train one run",
+                "the workers differ, so they cannot train one run",
                 *differences,
                 _SAME_COMMAND,
             )
 
     def all_gather(self, value: Any = None) -> list[Any]:
-        """Every worker's value, by rank. Raises whatever another worker has stopped with."""
+        """Returns every worker's value by rank, or raises what another worker stopped with."""
         if not self._is_open:
             return [value]
         messages = self._exchange({"value": value})
@@ -92,7 +92,7 @@ class Coordinator:
 
     @contextlib.contextmanager
     def announcing_failure(self) -> Iterator[None]:
-        """If the block fails, the other workers stop too, and for the same reason."""
+        """Makes the other workers stop too, and for the same reason, if the block fails."""
         try:
             yield
         except RunOver:
@@ -190,7 +190,7 @@ def _from_plain(fields: dict[str, Any], rank: int) -> Finding:
 
 
 def _endings(messages: list[dict[str, Any]]) -> list[BaseException]:
-    """The gravest first."""
+    """Returns why workers have stopped, with failures first."""
     endings = {rank: m["ending"] for rank, m in enumerate(messages) if "ending" in m}
     failures: list[BaseException] = [
         HarnessError(*(_from_plain(fields, rank) for fields in ending["findings"]))

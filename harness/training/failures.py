@@ -1,4 +1,4 @@
-"""What a run says of a step that went wrong, ran out of memory, or does not suit XLA."""
+"""The findings for a step that went wrong, ran out of memory, or does not suit XLA."""
 
 import shlex
 from collections.abc import Iterator
@@ -140,7 +140,7 @@ def _in_batch(record_ids: list[int], dataset: Dataset) -> list[str]:
 def halve_micro_batch(
     current: int, step: int, inputs: StepInput, model: Detector, dataset: Dataset, workers: int
 ) -> tuple[int, Finding]:
-    """The size to try next, and the warning that says so. Raises if there is none to try."""
+    """Returns the next size to try and its warning. Raises if there is none to try."""
     _, height, width, _ = max(tuple(batch.images.shape) for batch in inputs.batches)
     images = f"{plural(current, 'image')} of {height} x {width}"
     message = f"step {step} ran out of memory on {images} at a time"
@@ -156,9 +156,9 @@ def halve_micro_batch(
     setting = f"--set harness.micro_batch_size={half}"
     norms = model.live_batch_norms
     if workers > 1 or any(norm.synchronized for norm in norms):
-        why = "it is not retried with several workers or synchronised batch norm, which move as one"
+        why = "it is not retried with several workers or synchronised batch norm"
         raise stop("out-of-memory", message, why, f"fix: run it again with {setting}", step=step)
-    details = [f"the batch stays as it is, and is now worked through {half} at a time"]
+    details = [f"the batch stays as it is, and is now processed {half} at a time"]
     if norms and half < FEWEST_FOR_BATCH_NORM:
         details.append(
             "batch norm sees only that many, which is too few: freeze it, or use more GPUs"
@@ -169,7 +169,7 @@ def halve_micro_batch(
     )
 
 
-def findings(plan: TrainPlan, learner: Learner) -> Iterator[Finding]:
+def xla_findings(plan: TrainPlan, learner: Learner) -> Iterator[Finding]:
     if learner.norms_are_synchronised and plan.devices.all_replicas > 1:
         raise stop(
             "xla-unsuited",
@@ -179,15 +179,15 @@ def findings(plan: TrainPlan, learner: Learner) -> Iterator[Finding]:
         )
     preprocessor = Preprocessor.for_config(plan.job.config, training=True)
     if not (preprocessor.resizer.canvas or preprocessor.bucketed):
-        yield _warning(
+        yield _xla_warning(
             "XLA compiles the step again for each size of image, and this resizer allows any",
             "fix: give the images one size with pad_to_max_dimension, or a few with aspect_buckets",
             f"or: {_LEAVE_OUT}",
         )
     if not plan.devices.on_gpu:
         message = "on a CPU, XLA's step is many times slower, and has given a wrong gradient"
-        yield _warning(message, f"fix: {_LEAVE_OUT}")
+        yield _xla_warning(message, f"fix: {_LEAVE_OUT}")
 
 
-def _warning(message: str, *details: str) -> Finding:
+def _xla_warning(message: str, *details: str) -> Finding:
     return Finding(code="xla-unsuited", severity="warning", message=message, details=details)

@@ -49,7 +49,7 @@ class Fetched(NamedTuple):
 
 
 class Feed:
-    """A step is named by the steps and the examples that came before it."""
+    """Loads the input of any step, which is named by the steps and examples before it."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Feed:
             return StepInput(self._place([each.batch for each in loaded]), ids, blanked_by)
 
     def fetches(self, step: int, examples: int) -> Generator[Fetched, None, None]:
-        """From that step on. It names no fault, as it runs ahead of the training."""
+        """Yields each step's input from that step on. It runs ahead, so it reports no fault."""
         replicas = self._devices.replicas
         while True:
             size = batch_size_at(self._job.config, step)
@@ -111,7 +111,7 @@ class Feed:
         )
 
     def _firsts(self, position: int, size: int) -> list[int]:
-        """The position at which each replica's batch starts."""
+        """Returns the position at which each replica's batch starts."""
         devices = self._devices
         each = size // devices.all_replicas
         own = range(devices.replicas)
@@ -133,21 +133,21 @@ class Feed:
 
 
 class Prefetch:
-    """Its threads only look. Whatever they doubt is gone through when its step comes, so that a
-    fault is named at that step, and no earlier one is touched by it.
+    """Fetches and checks input ahead, and reports nothing. A doubtful batch is examined when its
+    step comes, so that a fault is named at that step and affects no earlier one.
     """
 
     def __init__(
         self, feed: Feed, step: int, examples: int, patience: float, report: ReportFindings
     ) -> None:
-        """It says what it waits for after `patience` seconds, and each time that they double."""
+        """Reports a stall after `patience` seconds, and each time that the wait doubles."""
         self._feed, self._patience, self._report = feed, patience, report
         self._fetches = feed.fetches(step, examples)
         self._fetcher, self._checkers = Background("fetch"), Background("check", _CHECKERS)
         self._coming = deque(self._fetcher.submit(self._fetch) for _ in range(_STEPS_AHEAD))
 
     def take(self, step: int, examples: int) -> StepInput:
-        """For each step in turn."""
+        """Waits for the next step's input and returns it. Call it for each step in turn."""
         self._wait([self._coming[0]], step, examples)
         fetched, checks = self._coming[0].result()
         self._wait(checks, step, examples)
@@ -160,7 +160,7 @@ class Prefetch:
         return inputs
 
     def peek(self) -> StepInput | None:
-        """What `take` will give next, if it is ready and nothing about it is in doubt."""
+        """Returns what `take` will give next, if it is ready and nothing about it is in doubt."""
         if not self._coming[0].done() or self._coming[0].exception():
             return None
         (_, inputs), checks = self._coming[0].result()

@@ -23,7 +23,6 @@ from harness.training import failures
 from harness.training.background import Background
 from harness.training.checkpoints import TrainState
 from harness.training.coordinator import Coordinator
-from harness.training.failures import halve_micro_batch
 from harness.training.feed import Feed, StepInput
 from harness.training.progress import StepResult
 from harness.training.step import GRADIENT_NORM, TOTAL_LOSS, Learner, Outcome
@@ -34,7 +33,7 @@ _NORMS_SHOWN = 8
 
 
 class PendingSteps:
-    """For one worker. While any is under way, nothing else may use the learner."""
+    """Runs one worker's steps ahead. While one is pending, nothing else may use the learner."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
@@ -42,14 +41,14 @@ class PendingSteps:
 
     @cached_property
     def _launcher(self) -> Background:
-        """A run that fails before its first step leaves no thread behind."""
+        """Starts the thread late, so that a run that fails before its first step leaves none."""
         return Background("launch")
 
     def __len__(self) -> int:
         return len(self._under_way)
 
     def launch(self, inputs: StepInput, step: int, examples: int, micro_batch_size: int) -> None:
-        """`step` and `examples` count those that have finished."""
+        """Queues a step. `step` and `examples` count only the steps that have finished."""
         step += len(self)
         examples += sum(len(earlier.record_ids) for earlier, _ in self._under_way)
         before = self._under_way[-1][1] if self._under_way else None
@@ -84,7 +83,7 @@ class PendingSteps:
         return result
 
     def has_updated_at(self, examples: int) -> bool:
-        """Whether a step that raised may have got as far as the weights."""
+        """Returns whether a step that raised may have got as far as the weights."""
         try:
             return self._learner.rollback.has_updated_at(examples)
         except tf.errors.OpError:  # The device no longer answers.
@@ -124,7 +123,7 @@ class Guard:
             return self._take_in_halves(inputs)
 
     def next_result(self) -> StepResult | None:
-        """The first step under way, if it goes well. If not, none that was launched counts."""
+        """Returns the oldest pending step's result. If it failed, no launched step counts."""
         if not self.pending:
             return None
         try:
@@ -156,7 +155,7 @@ class Guard:
         return result
 
     def _settle(self, inputs: StepInput, rate: float) -> tuple[Outcome | None, StepResult]:
-        """A suspect is skipped only once the step has gone well without it."""
+        """Tries the step, replacing suspects. One is skipped only if the step then goes well."""
         skips, suspects = self._state.skips, dict[int, Fault]()
         with skips.on_trial() as leave_out:
             for tries in range(_TRIES):
@@ -185,7 +184,7 @@ class Guard:
 
     @property
     def _most(self) -> int:
-        """Images that a replica works on at a time."""
+        """Returns how many images a replica works on at a time, or 0 for all."""
         return self._state.micro_batch_size or self._plan.job.config.harness.micro_batch_size
 
     @property
@@ -238,7 +237,7 @@ class Guard:
                     self._coordinator.close()  # The others are in a collective, and cannot hear.
                 self._learner.restore()
             size, workers = len(inputs.batches[0].images), self._coordinator.cluster.workers
-            state.micro_batch_size, warning = halve_micro_batch(
+            state.micro_batch_size, warning = failures.halve_micro_batch(
                 min(most or size, size),
                 self._number,
                 inputs,
@@ -249,7 +248,7 @@ class Guard:
             self._log.report([warning])
 
     def _survivable(self, error: tf.errors.OpError) -> str:
-        """Its cause, unless it has left other workers inside a collective."""
+        """Returns the error's cause. Raises if it has left other workers inside a collective."""
         if self._coordinator.cluster.workers > 1 and self._learner.norms_are_synchronised:
             raise self._coordinator.lost(error) from None
         return cause_of(error)

@@ -35,7 +35,7 @@ class Hard(NamedTuple):
 
 
 class RecordLosses:
-    """Losses are kept as multiples of the running mean, or early visits would always rank first."""
+    """Keeps each record's loss relative to the running mean, so early visits do not rank first."""
 
     def __init__(self, count: int) -> None:
         self.state = np.zeros((count, 2), np.float32)  # as in Hard
@@ -52,7 +52,7 @@ class RecordLosses:
         self.state[record_ids] = np.where(old.any(1, keepdims=True), mixed, now)
 
     def hardest(self, count: int, usable: npt.NDArray[np.bool_]) -> list[Hard]:
-        """By doubt and by loss in turn: a wrong label, and missing ones."""
+        """Returns records by label doubt and by loss in turn, to find wrong and missing labels."""
         seen = np.flatnonzero(usable & self.state.any(1))
         doubted = seen[self.state[seen, 1] > 0]  # With one class, there are none.
         by_doubt = doubted[np.argsort(-self.state[doubted, 1])[:count]]
@@ -74,7 +74,7 @@ def list_hardest(folder: Path, step: int, hardest: list[Hard], dataset: Dataset)
 
 
 def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: DetectBatch, job: Job) -> None:
-    """Under the current summary writer and step."""
+    """Writes their list and pictures to the current summary writer, at its step."""
     lines = [
         f"{dataset.describe(hard.record_id)}: loss {hard.times_typical:.1f} x typical"
         + (f", label doubt {hard.label_doubt:.2f}" if len(job.class_names) > 1 else "")

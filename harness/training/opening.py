@@ -7,13 +7,13 @@ from harness.findings.finding import HarnessError
 from harness.findings.reporter import FindingLog, Reporter
 from harness.inputs.skips import Skips
 from harness.planning.train_plan import TrainPlan, check_resume
-from harness.runs.checkpoints import upgrade_best
 from harness.runs.journal import RunFindingLog
+from harness.runs.migrations import upgrade_best
 
 
 @contextlib.contextmanager
 def opened_log(plan: TrainPlan, reporter: Reporter, *, writes: bool) -> Iterator[FindingLog]:
-    """With `writes`, it first claims the folder and records the plan there."""
+    """Opens the run's log. With `writes`, it first claims the folder and records the plan there."""
     job, folder = plan.job, plan.folder
     differences = check_resume(plan) if plan.devices.cluster.is_chief else []
     if not writes:

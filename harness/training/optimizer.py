@@ -1,7 +1,9 @@
-"""Which variables train, their weight decay, the update rule, and their moving averages."""
+"""The state that an update changes: the trained variables as one flat tensor, their weight decay,
+the update rule, the moving averages, and the copies that let a device take back a bad step.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +17,101 @@ from harness.findings.finding import stop
 from harness.models.detector import PARTS, Detector
 from harness.models.weights.naming import architecture_names, tf1_name
 from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
-from harness.training.flat import copies_of, flatten, unflatten, value_of
 
 _STEPS_TO_DOUBLE = 2000
+
+
+def flatten(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    rows = [tensor if len(tensor.shape) == 1 else tf.reshape(tensor, [-1]) for tensor in tensors]
+    return tf.concat([tf.zeros([0]), *rows], 0)
+
+
+def unflatten(flat: tf.Tensor, variables: Sequence[tf.Variable]) -> list[tf.Tensor]:
+    _, *parts = tf.split(flat, [0, *(variable.shape.num_elements() for variable in variables)])
+    return [
+        part if variable.shape.rank == 1 else tf.reshape(part, variable.shape)
+        for part, variable in zip(parts, variables, strict=True)
+    ]
+
+
+def copies_of(variable: tf.Variable) -> Sequence[tf.Variable]:
+    """Returns the variable's copy on each of this worker's replicas."""
+    return getattr(variable, "values", [variable])
+
+
+def value_of(variable: tf.Variable) -> Any:
+    """Reads a variable from this worker's replicas alone, so that no other worker must join in."""
+    copies = copies_of(variable)
+    if variable.synchronization != tf.VariableSynchronization.ON_READ:
+        return copies[0].numpy()
+    return np.mean([copy.numpy() for copy in copies], 0)
+
+
+class Rollback:
+    """Lets each replica take back a bad step. Make it inside the strategy's scope.
+
+    The forward pass moves batch norm's statistics, so it keeps them as the last good step left
+    them. And the next step is under way before the host hears of a bad one, so a bad step halts
+    the replica: no later one is good until `resume`.
+    """
+
+    def __init__(self, model: Detector) -> None:
+        def own(first_value: tf.Tensor) -> tf.Variable:
+            on_read = tf.VariableSynchronization.ON_READ
+            return tf.Variable(first_value, trainable=False, synchronization=on_read)
+
+        self._statistics = [v for v in model.variables().values() if not v.trainable]
+        self._kept = own(tf.zeros([sum(v.shape.num_elements() for v in self._statistics)]))
+        self._is_halted = own(tf.constant(False))
+        self._updated_at = own(tf.constant(-1, tf.int64))  # the position of the latest good step
+        self.variables = [self._kept, self._is_halted, self._updated_at]
+
+    def statistics(self) -> tf.Tensor:
+        """Returns batch norm's statistics, flat. It and the next three run on one replica."""
+        return flatten([variable.read_value() for variable in self._statistics])
+
+    def decide(self, is_finite: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        """Records whether the step is good, and only then returns that as a scalar."""
+        is_good = is_finite & ~self._is_halted.read_value()
+        updated_at = tf.where(is_good, position, self._updated_at.read_value())
+        with tf.control_dependencies(
+            [self._is_halted.assign(~is_good), self._updated_at.assign(updated_at)]
+        ):
+            return tf.identity(is_good)
+
+    def average_statistics(self) -> None:
+        """Averages them over all replicas, so that the chief can save the mean by itself."""
+        if self._statistics:
+            self._write(tf.distribute.get_replica_context().all_reduce("MEAN", self.statistics()))
+
+    def settle(self, is_good: tf.Tensor) -> None:
+        """Keeps the statistics of a good step, and otherwise puts back those before it."""
+        flat = tf.where(is_good, self.statistics(), self._kept.read_value())
+        self._kept.assign(flat)
+        self._write(flat)
+
+    def adopt_statistics(self) -> None:
+        """Keeps a first copy of the statistics. Call it once they have their first values."""
+        for replica, kept in enumerate(copies_of(self._kept)):
+            kept.assign(flatten([copies_of(v)[replica].numpy() for v in self._statistics]))
+
+    def has_updated_at(self, position: int) -> bool:
+        """Returns whether any replica has begun the update of the step that starts there."""
+        return any(copy.numpy() == position for copy in copies_of(self._updated_at))
+
+    def resume(self) -> None:
+        for copy in copies_of(self._is_halted):
+            copy.assign(False)
+
+    def _write(self, flat: tf.Tensor) -> None:
+        for variable, part in zip(self._statistics, unflatten(flat, self._statistics), strict=True):
+            variable.assign(part, read_value=False)
 
 
 def trained_variables(
     model: Detector, train_config: messages.TrainConfig
 ) -> dict[str, tf.Variable]:
-    """As on TensorFlow 1, a pattern must match from the start of one of a variable's names."""
+    """Returns the variables that train. As on TensorFlow 1, patterns match from a name's start."""
     variables = {name: v for name, v in model.variables().items() if v.trainable}
     names = {
         name: _known_as(model, part, name)
@@ -90,7 +178,7 @@ class WeightDecay:
         self._rest = sum(v.shape.num_elements() for n, v in trained.items() if n not in decayed)
 
     def __call__(self, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """On one replica: the loss times `weight`, and the flat gradient of that."""
+        """Returns one replica's scalar loss times `weight`, and its gradient as [parameters]."""
         penalties, gradients = [tf.constant(0.0)], []
         for group in self._groups:
             values = flatten(list(group.kernels.values()))
@@ -103,7 +191,7 @@ class WeightDecay:
 
 
 class Optimizer:
-    """Make it inside the strategy's scope.
+    """Updates the trained variables. Make it inside the strategy's scope.
 
     It updates one flat copy of the trained variables, and then hands the values out. Each rule
     works element by element, so the numbers are the same, and it is traced once and not for each.
@@ -140,14 +228,14 @@ class Optimizer:
         self.variables = [self._weights, *self._slots.values(), *self._counters.values()]
 
     def adopt_weights(self) -> None:
-        """Once they have their first values, and before the first update."""
+        """Copies the weights in. Call it once they are loaded, and before the first update."""
         self._weights.assign(flatten([value_of(v) for v in self._trained.values()]))
 
     def rate_at(self, steps_done: int) -> float:
         return rate_at(self._schedule, steps_done)
 
     def set_rate(self, rate: tf.Tensor) -> None:
-        """Outside the replicas."""
+        """Sets the learning rate. Call it outside the replicas."""
         self._rate.assign(rate)
 
     def scaled(self, loss: tf.Tensor) -> tf.Tensor:
@@ -157,13 +245,13 @@ class Optimizer:
         return gradient * (1 / self._loss_scale.scale) if self._loss_scale else gradient
 
     def expects_overflow(self) -> Any:
-        """Whether a gradient that is not finite may only mean that the loss scale is too high."""
+        """Returns whether a gradient that is not finite may only mean too high a loss scale."""
         return self._loss_scale.scale > 1 if self._loss_scale else False
 
     def apply(
         self, gradient: tf.Tensor, replica: int = 0, is_good: Any = True, overflows: Any = False
     ) -> None:
-        """On each replica, with the sum of their flat gradients. A bad step changes nothing.
+        """Updates one replica with the summed gradient, [parameters]. A bad step changes nothing.
 
         The rule always runs, and is then undone if need be: a branch would make a GPU wait.
         """
@@ -187,14 +275,14 @@ class Optimizer:
             average.assign_sub(tf.where(is_good, 1 - decay, 0.0) * (average - moved[0]))
 
     def copy_to_model(self) -> None:
-        """After `apply`, to the first replica. A `SharedTrace` of it serves the others."""
+        """Copies the flat weights to the first replica's model. `SharedTrace` serves the rest."""
         variables = [copies_of(variable)[0] for variable in self._trained.values()]
         values = unflatten(copies_of(self._weights)[0], variables)
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value, read_value=False)
 
     def state(self) -> dict[str, Any]:
-        """By key in a checkpoint."""
+        """Returns the optimizer's state, by key in a checkpoint."""
         state = {key: value_of(counter) for key, counter in self._counters.items()}
         for pattern, slot in self._slots.items():
             parts = np.split(value_of(slot), np.cumsum(self._sizes)[:-1])
@@ -203,7 +291,7 @@ class Optimizer:
         return state
 
     def restore(self, read: Callable[[str], Any]) -> None:
-        """`read` gives None for a key that is not stored, as for a variable that was frozen."""
+        """Sets the state. `read` gives None for a missing key, as for a frozen variable."""
         for key, counter in self._counters.items():
             if (value := read(key)) is not None:
                 counter.assign(value)
@@ -237,7 +325,7 @@ def _keep_if(condition: Any, variable: tf.Variable, new: tf.Tensor, old: tf.Tens
 
 
 def _update_rule(config: messages.Optimizer, rate: tf.Variable) -> tuple[Any, list[str]]:
-    """The rule, and the names of the slots in which it keeps its state."""
+    """Returns the rule, and the names of the slots in which it keeps its state."""
     kind = chosen(config)
     if kind == "adam_optimizer":
         return legacy.Adam(rate, epsilon=config.adam_optimizer.epsilon), ["m", "v"]

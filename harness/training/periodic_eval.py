@@ -61,7 +61,7 @@ class PeriodicEval:
             self._interval = default_interval(train.num_steps, train.batch_size, eval_images)
 
     def is_due(self, step: int) -> bool:
-        """Midway. The last step is always evaluated."""
+        """Returns whether to evaluate during the run. The last step is always evaluated."""
         is_on_interval = bool(self._interval and step and step % self._interval == 0)
         return is_on_interval and step not in self._metrics.evaluated_steps
 
@@ -71,7 +71,7 @@ class PeriodicEval:
 
     @property
     def latest_score(self) -> float | None:
-        """Also from before a resume."""
+        """Returns the latest mAP, which may be from before a resume."""
         return headline(self._metrics.latest)[1]
 
     @property
@@ -134,7 +134,7 @@ class PeriodicEval:
         return (evaluation.metrics.get(metric) or 0.0) if _is_finite(evaluation) else None
 
     def has_diverged(self, checkpoint: Path) -> bool:
-        """Its weights are finite, but they can be so large that its outputs are not."""
+        """Returns whether its outputs are not finite, as happens with finite but huge weights."""
         if self._diverged != checkpoint and not self._gives_finite_outputs(checkpoint):
             self._diverged = checkpoint
         return self._diverged == checkpoint
@@ -167,7 +167,7 @@ class PeriodicEval:
 
     @cached_property
     def _own_model(self) -> tuple[Detector, hardest.DetectBatch]:
-        """Not the learner's, whose statistics cannot be read without the other workers."""
+        """Builds a second model, since reading the learner's statistics needs every worker."""
         model = build_model(self._job.config)
         spec = Preprocessor.for_config(self._job.config).batch_spec
         signature = spec.images, spec.true_sizes

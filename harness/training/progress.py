@@ -1,4 +1,4 @@
-"""A step that has been taken, how fast the steps go, and what the progress bar says of them."""
+"""A step's result, and following a run's progress: its speed, its profile and its status line."""
 
 import contextlib
 import datetime
@@ -18,24 +18,23 @@ from harness.inputs.preprocess import Batch
 from harness.training.step import GRADIENT_NORM, STATISTICS, TOTAL_LOSS
 
 _WINDOW_STEPS = 20
-
 _PROFILED_STEPS = 5
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """Its figures and rows cover every worker."""
+    """A step that was taken. Its figures and rows cover every worker."""
 
     batches: list[Batch]  # this worker's
     figures: dict[str, float]
     learning_rate: float
     record_ids: npt.NDArray[np.int64]
-    record_losses: npt.NDArray[np.float32]
-    blanked_by: npt.NDArray[np.int32]
+    record_losses: npt.NDArray[np.float32]  # [batch, 2]: loss and label doubt
+    blanked_by: npt.NDArray[np.int32]  # [batch, 2], as `blanking_stages` gives them
 
     @property
     def losses(self) -> dict[str, float]:
-        """Each term and the total, as means over the replicas."""
+        """Returns each term and the total, as means over the replicas."""
         return {n: v for n, v in self.figures.items() if n not in (GRADIENT_NORM, STATISTICS)}
 
     @property
@@ -44,7 +43,7 @@ class StepResult:
 
     @property
     def task_loss(self) -> float:
-        """The total, less regularization."""
+        """Returns the total, less regularization."""
         return self.loss - self.figures.get("regularization_loss", 0.0)
 
     @property
@@ -61,7 +60,7 @@ class Pace:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
-        """Around the wait for a step's input, which begins that step."""
+        """Times the wait for a step's input, which begins that step."""
         self._started = time.perf_counter()
         yield
         self._waited = time.perf_counter() - self._started
@@ -74,7 +73,7 @@ class Pace:
         self._timings.append((self._waited, time.perf_counter() - self._started - self._waited))
 
     def outlook(self, step: int, last: int | None) -> str:
-        """The speed and the time left, once a step without compiling has shown them."""
+        """Returns the speed and the time left, once a step without compiling has shown them."""
         if self._steps < 2:
             return ""
         speed = f"  {self.images_per_second:,.1f} images/s"
@@ -123,7 +122,7 @@ class Profiler:
 
 
 class StatusLine:
-    """It shows the task loss too, since regularization can be most of the total and barely move."""
+    """Shows progress with the task loss, since regularization can be most of the total."""
 
     def __init__(self) -> None:
         self._losses: deque[float] = deque(maxlen=_WINDOW_STEPS)
@@ -131,7 +130,7 @@ class StatusLine:
     def after(
         self, step: int, result: StepResult, score: float | None, outlook: str, *, is_logged: bool
     ) -> StepStatus:
-        """`score` is the latest mAP."""
+        """Returns the status after this step. `score` is the latest mAP."""
         if math.isfinite(result.task_loss):
             self._losses.append(result.task_loss)
         mean = sum(self._losses) / len(self._losses) if self._losses else math.nan

@@ -1,4 +1,4 @@
-"""Sizing a run up without training it: its memory from a trace, and its speed from a few steps.
+"""Estimating a run without training it: its memory from a trace, and its speed from a few steps.
 
 Operations are taken in the order that they were traced, and a tensor lives until its last use. It
 knows nothing of any model. It leaves out what a kernel, a loop or a branch borrows while it runs.
@@ -50,7 +50,7 @@ _WARM_STEPS, _TIMED_STEPS, _TIMED_FETCHES, _TIMED_SECONDS = 2, 3, 8, 2.0
 
 
 def peak_bytes(graph: tf.Graph) -> int:
-    """Beyond its arguments and the variables. `graph` is a concrete function's."""
+    """Returns a concrete function's peak memory, without its arguments and the variables."""
     operations = _needed(graph)
     sizes = _sizes(operations)
     owner: dict[str, str] = {}  # the tensor whose memory each one is
@@ -80,7 +80,7 @@ def peak_bytes(graph: tf.Graph) -> int:
 
 
 def _needed(graph: tf.Graph) -> list[tf.Operation]:
-    """TensorFlow runs only what leads to an output or a side effect."""
+    """Returns the operations that will run: those that lead to an output or a side effect."""
     needed = {tensor.op for tensor in graph.outputs} | set(graph.control_outputs)
     waiting = list(needed)
     while waiting:
@@ -92,7 +92,7 @@ def _needed(graph: tf.Graph) -> list[tf.Operation]:
 
 
 def _sizes(operations: list[tf.Operation]) -> dict[str, int]:
-    """A length that depends on the data is taken at its most: all that a `Where` could select."""
+    """Returns each tensor's bytes. An unknown length counts as all that a `Where` could select."""
     sizes, open_lengths = dict[str, int](), dict[str, int]()
     for op in operations:
         length = max((open_lengths.get(tensor.name, 1) for tensor in op.inputs), default=1)
@@ -111,12 +111,12 @@ def _sizes(operations: list[tf.Operation]) -> dict[str, int]:
 def footprint(
     plan: TrainPlan, precision: str, *, for_gpu: bool, log: FindingLog | None = None
 ) -> Footprint:
-    """It makes the model's variables, on the CPU, and no batch or activation."""
+    """Estimates a replica's memory. It makes variables on the CPU, and no batch or activation."""
     config = plan.job.config
     # Only a step for the CPU without XLA has layers of its own.
     learner = Learner(_one_cpu(), config, plan.seed, precision, xla=for_gpu)
     if plan.options.xla and log:
-        log.keep(failures.findings(plan, learner))
+        log.keep(failures.xla_findings(plan, learner))
     size = max(stretch.batch_size for stretch in stretches(config)) // plan.devices.all_replicas
     pieces = math.ceil(size / (config.harness.micro_batch_size or size))
     at_a_time, canvas, boxes = math.ceil(size / pieces), _largest_canvas(plan), _most_boxes(plan)
@@ -140,7 +140,7 @@ def footprint(
 
 
 def _one_cpu() -> tf.distribute.Strategy:
-    """`make_strategy` would also set the process up to do without its GPUs."""
+    """Returns a strategy for one CPU. `make_strategy` would also hide the process's GPUs."""
     strategy = tf.distribute.MirroredStrategy(device_names("CPU", 1))
     assume_whole_batches(strategy)
     return strategy
@@ -152,7 +152,7 @@ def _bytes(tensors: Iterable[Any]) -> int:
 
 def _sized(spec: Batch, size: int, canvas: Size, boxes: int) -> Batch:
     def filled(column: tf.TensorSpec, *lengths: int) -> tf.TensorSpec:
-        """Its open sides, in turn. Those after the images' and the objects' are the canvas's."""
+        """Fills in its unknown sides: the batch size, then `lengths`, then the canvas."""
         left = iter((size, *lengths, *canvas))
         return tf.TensorSpec([side or next(left) for side in column.shape], column.dtype)
 
@@ -161,7 +161,7 @@ def _sized(spec: Batch, size: int, canvas: Size, boxes: int) -> Batch:
 
 
 def _largest_canvas(plan: TrainPlan) -> Size:
-    """Where the resizer leaves sizes free, it goes by the records as they are stored."""
+    """Returns the largest input size. For free sizes, it follows the records as stored."""
     if plan.job.buckets:
         return max(plan.job.buckets.canvases, key=math.prod)
     preprocessor = Preprocessor.for_config(plan.job.config)
@@ -181,7 +181,7 @@ def _most_boxes(plan: TrainPlan) -> int:
 def speeds(
     plan: TrainPlan, precision: str, strategy: tf.distribute.Strategy, most_on_cpu: int
 ) -> Speeds | None:
-    """None if memory runs out. The CPU is timed as one replica, on up to `most_on_cpu` images."""
+    """Times steps and input; None if memory runs out. A CPU takes at most `most_on_cpu` images."""
     config, devices = copy.deepcopy(plan.job.config), plan.devices
     start = Progress(seed=plan.seed, data_fingerprint="", batch_sizes=stretches(config))
     size = max(stretch.batch_size for stretch in start.batch_sizes)
@@ -195,7 +195,7 @@ def speeds(
     feed = Feed(replace(plan.job, config=config), devices, start, skips, place=learner.placed)
 
     def step() -> None:
-        """At the learner's first rate of 0, so that nothing diverges."""
+        # At the learner's first rate of 0, so that nothing diverges.
         learner.step(batches, 0, config.harness.micro_batch_size).read()
 
     try:

@@ -33,7 +33,7 @@ def start(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
 
 
 def rehearse(run: Provenance, reporter: Reporter, *, fine_tunes: bool) -> None:
-    """Only building the model shows whether a checkpoint and the freezing patterns fit it."""
+    """Builds the model, to check that the checkpoint and the freezing patterns fit it."""
     use_devices(gpus=0)
     model = build_model(run.config)
     if fine_tunes:
@@ -42,7 +42,7 @@ def rehearse(run: Provenance, reporter: Reporter, *, fine_tunes: bool) -> None:
 
 
 def _resume(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
-    """From the newest checkpoint that is whole."""
+    """Resumes from the newest undamaged checkpoint, and returns the damaged ones after it."""
     damaged: dict[Path, HarnessError] = {}
     for prefix in reversed(checkpoints_in(plan.folder.path)):
         try:

@@ -22,8 +22,14 @@ from harness.models.layers import Mode
 from harness.runtime.tf_compat import NOT_INLINED, unchecked, without_grappler
 from harness.runtime.tf_devices import POLICIES, on_copies
 from harness.sampling.batch_sizes import rate_factor
-from harness.training.flat import Rollback, copies_of, flatten
-from harness.training.optimizer import Optimizer, WeightDecay, trained_variables
+from harness.training.optimizer import (
+    Optimizer,
+    Rollback,
+    WeightDecay,
+    copies_of,
+    flatten,
+    trained_variables,
+)
 
 GRADIENT_NORM = "gradient_norm"  # before clipping, summed over the replicas and micro-batches
 STATISTICS = "batch_norm_statistics"  # their sum, which matters only if it is not finite
@@ -50,7 +56,7 @@ class SharedTrace:
         self.traces: dict[tuple[tf.TensorSpec, ...], Any] = {}  # by its arguments' shapes
 
     def __call__(self, replica: int, *arguments: Any) -> Any:
-        """On this worker's replica of that number, and on the first one first."""
+        """Calls the function on this worker's replica of that number. Call replica 0 first."""
         if tf.config.functions_run_eagerly():
             return self._function(*arguments)
         specs = tuple(tf.TensorSpec(t.shape, t.dtype) for t in tf.nest.flatten(arguments))
@@ -62,11 +68,11 @@ class SharedTrace:
 
 
 class _Part(NamedTuple):
-    """One replica's, on its device."""
+    """One replica's results, on its device."""
 
-    gradient: Any
+    gradient: Any  # [parameters]
     figures: Any  # Summed over every replica, they are the step's.
-    record_losses: Any  # for each image: its loss, and its label doubt
+    record_losses: Any  # [batch, 2]: each image's loss and label doubt
 
 
 @dataclass(frozen=True)
@@ -144,12 +150,12 @@ class Learner:
         return any(norm.synchronized for norm in self.model.live_batch_norms)
 
     def set_rate(self, steps_done: int, batch_size: int) -> float:
-        """For the updates from now on."""
+        """Sets the learning rate of the updates from now on, and returns it."""
         self._rate = self.optimizer.rate_at(steps_done) * rate_factor(self._config, batch_size)
         return self._rate
 
     def placed(self, batches: Sequence[Batch]) -> list[Batch]:
-        """Each on its replica's device, in a shape that XLA has likely compiled already."""
+        """Copies each batch to its replica's device, in a shape that XLA has probably compiled."""
         if self._xla:
             most = max(batch.instances.classes.shape[1] for batch in batches)
             rows = max(_FEWEST_ROWS, 2 ** math.ceil(math.log2(most)))
@@ -157,7 +163,7 @@ class Learner:
         return [batch.on(device) for batch, device in zip(batches, self._devices, strict=True)]
 
     def step(self, batches: list[Batch], position: int = 0, micro_batch_size: int = 0) -> Outcome:
-        """`batches` are `placed`, and the step starts at `position` in the stream.
+        """Takes one step on `placed` batches, which start at `position` in the stream.
 
         If anything is not finite it changes nothing, and nor does any step until `restore`.
         """
@@ -171,7 +177,7 @@ class Learner:
     def attempt(
         self, batches: list[Batch], position: int = 0, micro_batch_size: int = 0
     ) -> Outcome:
-        """The first half of a step. It has no collective, and moves only the statistics."""
+        """Computes a step's gradients. It has no collective, and changes only the statistics."""
         self._adopt()
         batches, size = self.placed(batches), len(batches[0].images)
         pieces = math.ceil(size / (micro_batch_size or size))
@@ -187,7 +193,7 @@ class Learner:
         return Outcome(self._names, packed, total, position)
 
     def update(self, attempt: Outcome) -> Outcome:
-        """The second half."""
+        """Sums an attempt's gradients over the replicas, and updates the weights."""
         position, rate = np.array(attempt.position, np.int64), np.array(self._rate, np.float32)
         return Outcome(self._names, self._update(attempt.parts, position, rate))
 
@@ -198,7 +204,7 @@ class Learner:
         self.rollback.resume()
 
     def traced_gradients(self, spec: Batch) -> Any:
-        """As a concrete function, to be studied and not run. For a learner with one replica."""
+        """Returns the gradients' concrete function for study. The learner must have one replica."""
 
         def on_one() -> None:
             function = tf.function(self._gradients, autograph=False)
@@ -216,7 +222,7 @@ class Learner:
             self._has_adopted = True
 
     def _call(self, function: Callable[..., Any], batches: list[Batch], *rest: tf.Tensor) -> Any:
-        """It is traced for each batch size, so that the host has few shapes to work out."""
+        """Calls `function`, traced for each batch size so that the host computes few shapes."""
         if tf.config.functions_run_eagerly():
             return function(batches, *rest)
         size = len(batches[0].images)
@@ -262,7 +268,7 @@ class Learner:
         return parts, self._packed(parts)
 
     def _gradients(self, batch: Batch, seed: tf.Tensor, fraction: tf.Tensor) -> _Part:
-        """For one replica or micro-batch, which makes up `fraction` of the global batch."""
+        """Computes one replica's or micro-batch's part, which is `fraction` of the global batch."""
         config = self._config.train_config
         with tf.GradientTape() as tape:
             terms, by_image, doubt = self.model.assess(batch, Mode(training=True, seed=seed))

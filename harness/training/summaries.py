@@ -53,7 +53,7 @@ class Summaries:
             tf.summary.image("train_input_images", tile(pictures, min(2, len(pictures)))[None])
 
     def add_findings(self, step: int, all_so_far: Sequence[Finding]) -> None:
-        """All of them each time, because TensorBoard keeps only a few steps of a tag."""
+        """Writes all findings each time, because TensorBoard keeps only a few steps of a tag."""
         if len(all_so_far) > self._findings_shown:
             self._findings_shown = len(all_so_far)
             with self.writing("train", step):
@@ -61,7 +61,7 @@ class Summaries:
                 tf.summary.text("findings", as_code(lines))
 
     def close(self, *names: str) -> None:
-        """These writers, or else all. One that is used again starts a new file."""
+        """Closes these writers, or else all. One that is used again starts a new file."""
         for name in names or list(self._writers):
             with contextlib.suppress(tf.errors.OpError):  # `writing` has flushed, or said why not.
                 self._writers.pop(name).close()
@@ -93,7 +93,7 @@ def step_scalars(result: StepResult, pace: Pace, blanks: dict[str, float]) -> di
 
 
 def input_picture(job: Job, batch: Batch, row: int) -> Pixels:
-    """An image as the model gets it, augmentation and padding included."""
+    """Returns an image as the model gets it, augmentation and padding included."""
     pixels = Preprocessor.for_config(job.config).to_pixels(batch.images[row].numpy())
     return draw_boxes(pixels, batch.instances.numpy()[row].unpadded(), job.class_names)
 

@@ -125,7 +125,7 @@ class Trainer:
             self.writers.log_step(result, pace)
 
     def _may_run_ahead(self, profiler: Profiler) -> bool:
-        """Whether the step after this one may start before this one has been read."""
+        """Returns whether the step after this one may start before this one has been read."""
         step = self.state.step + 1
         is_wanted = self.writers and self.writers.needs_weights_at(step)
         is_last = not has_steps_left(self._plan.job.config, step)
@@ -133,7 +133,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def _counting_pending_steps(self, pace: Pace) -> Iterator[None]:
-        """A run that stops has a step under way. It is counted, so that it can be saved."""
+        """Counts the steps that are under way when a run stops, so that they can be saved."""
         try:
             yield
         finally:
@@ -162,12 +162,12 @@ class Trainer:
             except tf.errors.OpError as error:
                 raise self._coordinator.lost(error) from None
         if plan.options.xla:
-            self._log.report(failures.findings(plan, learner))
+            self._log.report(failures.xla_findings(plan, learner))
         return learner
 
     @contextlib.contextmanager
     def _on_divergence(self) -> Iterator[None]:
-        """A checkpoint with the diverged weights must not be the one that others take up."""
+        """Sets aside a checkpoint with diverged weights, so that no other command takes it."""
         try:
             yield
         except HarnessError as error:

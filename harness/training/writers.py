@@ -81,7 +81,7 @@ class Writers:
             self._write(self._summaries.add_findings, step, list(self._log.new))
 
     def needs_weights_at(self, step: int) -> bool:
-        """If so, no later step may start before `do_what_is_due`."""
+        """Returns whether that step is saved. If so, later ones wait for `do_what_is_due`."""
         return self.evaluations.is_due(step) or step % self._plan.options.checkpoint_every_n == 0
 
     def do_what_is_due(self) -> None:
@@ -118,7 +118,7 @@ class Writers:
             self._has_spare = False
 
     def save(self, *, is_stopping: bool = False) -> Path:
-        """A run that `is_stopping` has no later chance, so a log that fails does not hinder it."""
+        """Saves any unsaved steps. If the run `is_stopping`, it saves even if a log fails."""
         folder, excused = self._plan.folder, (HarnessError, OSError) if is_stopping else ()
         if self.has_unsaved_steps:
             with signals.held_back():

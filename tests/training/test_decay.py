@@ -3,8 +3,7 @@ import pytest
 import tensorflow as tf
 
 from harness.models.build import build_model
-from harness.training.flat import flatten
-from harness.training.optimizer import WeightDecay
+from harness.training.optimizer import WeightDecay, flatten
 from tests.model_blocks import EFFICIENTDET, QUICKEST
 from tests.support import small_config
 

@@ -21,7 +21,7 @@ _MARGIN = 12
 
 
 def count_confusion(images: Iterable[ScoredImage], threshold: float) -> Confusion:
-    """Each detection over `threshold`, best first, takes the nearest free object of any class."""
+    """Counts pairs of classes. Detections over `threshold` take the nearest free object in turn."""
     counts: Confusion = Counter()
     for image in images:
         confident = int((image.detections.scores > threshold).sum())
@@ -57,7 +57,7 @@ def as_matrix(counts: Confusion, names: dict[int, str]) -> Matrix:
 
 
 def draw_confusion(counts: Confusion, names: dict[int, str], threshold: float) -> Pixels:
-    """A cell's shade is its fraction of its row."""
+    """Draws the matrix. A cell's shade is its fraction of its row."""
     shown, hidden, table = as_matrix(counts, names)
     # The number tells apart names that are cut short, or that the font has no letters for.
     labels = [f"{class_id}: {_shortened(names[class_id])}" for class_id in shown]

@@ -59,12 +59,12 @@ def diagnose(
 
 
 def _best_guesses(image: ScoredImage) -> ScoredImage:
-    """As many detections as there are objects, so that no threshold has to be right."""
+    """Keeps as many detections as there are objects, so that no threshold has to be right."""
     return image._replace(detections=image.detections[: int(image.is_required.sum())])
 
 
 def _located(counts: Confusion) -> tuple[Confusion, int]:
-    """The objects that have a box on them, of whatever class, and how many there are in all."""
+    """Returns the objects with a box of any class on them, and the count of all objects."""
     objects = sum(count for (true, _), count in counts.items() if true != NOTHING)
     return Counter({pair: count for pair, count in counts.items() if NOTHING not in pair}), objects
 
@@ -89,7 +89,8 @@ def _mislabelled(counts: Confusion, names: dict[int, str]) -> Cause:
         for (true, detected), count in wrong.most_common(3)
     )
     return (
-        "the boxes are right and their classes wrong, so the labels are probably not training's",
+        "the boxes are right and their classes wrong, "
+        "so the label map probably differs from the one used in training",
         f"the best detections lie on {located.total():,} of {plural(objects, 'object')}, "
         f"and give {wrong.total():,} of them another class",
         *examples,

@@ -2,7 +2,7 @@
 
 The kinds and their costs are those of TIDE (Bolya et al., 2020).
 
-A kind's cost is the mAP at IoU 0.5 that would be gained if those errors alone were mended.
+A kind's cost is the mAP at IoU 0.5 that would be gained if those errors alone were fixed.
 """
 
 import enum
@@ -43,7 +43,7 @@ class Judged(NamedTuple):
     scores: npt.NDArray[np.float32]
     classes: Int32s
     verdicts: Int32s
-    rescued_classes: Int32s  # of the object that it would find once mended, or else 0
+    rescued_classes: Int32s  # of the object that it would find once fixed, or else 0
     object_classes: Int32s  # 0 for a crowd, which need not be found
     found_at: npt.NDArray[np.float32]  # the score of the detection that found it, or else -inf
     is_missed: Flags  # and no wrong class or poor box came near it
@@ -53,7 +53,7 @@ class Judged(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def mistakes(self, min_score: float) -> tuple[Flags, Flags]:
-        """At this threshold: the detections that are wrong, and the objects that are not found."""
+        """Returns the wrong detections and the missed objects at this threshold."""
         is_wrong = (self.scores >= min_score) & (self.verdicts > Verdict.IN_CROWD)
         return is_wrong, (self.object_classes > 0) & (self.found_at < min_score)
 
@@ -105,24 +105,24 @@ def judge(image: ScoredImage) -> Judged:
 
 
 def error_costs(judged: Judged) -> dict[str, float]:
-    """By kind. They overlap, so they do not add up to what mAP lacks of 1."""
+    """Returns each kind's cost in mAP. The kinds overlap, so the costs do not add up."""
     order = np.argsort(-judged.scores, kind="stable")
     verdicts, rescued = judged.verdicts[order], judged.rescued_classes[order]
     classes = judged.classes[order] * (verdicts != Verdict.IN_CROWD)
     is_right, objects = verdicts == Verdict.RIGHT, judged.object_classes
-    mended = {
+    fixed = {
         kind.name.lower(): _mean_precision(
             np.where(verdicts == kind, rescued, classes), is_right | (verdicts == kind), objects
         )
         for kind in ERRORS
     }
-    mended[MISSED] = _mean_precision(classes, is_right, objects[~judged.is_missed])
+    fixed[MISSED] = _mean_precision(classes, is_right, objects[~judged.is_missed])
     as_it_is = _mean_precision(classes, is_right, objects)
-    return {kind: max(0.0, value - as_it_is) for kind, value in mended.items()}
+    return {kind: max(0.0, value - as_it_is) for kind, value in fixed.items()}
 
 
 def _mean_precision(classes: Int32s, is_right: Flags, objects: Int32s) -> float:
-    """COCO's, for detections by falling score. Class 0 is left out. With no object, it is 1."""
+    """Returns COCO's mean AP for detections by falling score, less class 0. No object gives 1."""
     outcomes = np.where(is_right, RIGHT, WRONG).astype(np.int8)
     counts = zip(*np.unique(objects[objects > 0], return_counts=True), strict=True)
     values = [precisions(outcomes[classes == class_id], count) for class_id, count in counts]
@@ -153,7 +153,7 @@ def at_score(judged: Judged, score: float, class_id: int | None = None) -> Thres
 
 
 def best_threshold(judged: Judged) -> Threshold:
-    """The one with the highest F1. If no detection is right, it is the default."""
+    """Returns the threshold with the highest F1, or the default if no detection is right."""
     counted = np.flatnonzero(judged.verdicts != Verdict.IN_CROWD)
     counted = counted[np.argsort(-judged.scores[counted], kind="stable")]
     right = np.cumsum(judged.verdicts[counted] == Verdict.RIGHT)
@@ -167,6 +167,6 @@ def best_threshold(judged: Judged) -> Threshold:
 
 
 def _between(low: float, high: float) -> float:
-    """A short number in the gap, so that an export's rounding errors move nothing across it."""
+    """Returns a short number in the gap, so that an export's rounding moves nothing across it."""
     rounded = (round(float(low + high) / 2, digits) for digits in range(2, 12))
     return next((value for value in rounded if low < np.float32(value) < high), float(high))

@@ -29,7 +29,7 @@ class Suspect(NamedTuple):
 def find_suspects(
     images: Mapping[int, ScoredImage], judged: Judged, threshold: Threshold
 ) -> list[Suspect]:
-    """The most doubtful first. `judged` and `threshold` show how far the model can be trusted."""
+    """Returns suspect labels, worst first. `judged` and `threshold` show which scores to trust."""
     if threshold.f1 < TRUSTED_F1:
         return []
     confident = _confident_score(judged, threshold)
@@ -48,7 +48,7 @@ def find_suspects(
 
 
 def _confident_score(judged: Judged, threshold: Threshold) -> float:
-    """From here up it is seldom wrong. Wrong labels look like mistakes, so the median caps it."""
+    """Returns the score above which the model is seldom wrong, capped as labels may be wrong."""
     is_right = (judged.verdicts == Verdict.RIGHT) & (judged.scores >= threshold.score)
     scores = np.quantile(judged.scores[is_right], np.linspace(0.25, 0.5, 6)).tolist()
     precise = (s for s in scores if at_score(judged, s).precision >= _TRUSTED_PRECISION)

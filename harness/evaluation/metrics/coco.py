@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 from pycocotools.mask import iou
 
-from harness.boxes import Flags, Floats
+from harness.boxes import Flags, Floats, to_xywh
 from harness.evaluation.metrics.names import MAP, Metrics
 from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.images.masks import patches
@@ -53,7 +53,7 @@ def detection_limit(image: ScoredImage, usual: int = _COCO_LIMIT) -> int:
 
 
 def match(image: ScoredImage) -> Matches:
-    """By their boxes."""
+    """Matches an image's detections to its objects by their boxes."""
     found, true = (_in_pixels(each.boxes, image.size) for each in (image.detections, image.truth))
     overlaps = np.zeros((len(found), len(true)))
     if overlaps.size:
@@ -69,7 +69,7 @@ def match_by(
     is_ignored: Flags | bool = False,
     limit: int | None = None,
 ) -> Matches:
-    """For every object size and IoU threshold at once.
+    """Matches by `overlaps`, of [detections, objects], for every size and IoU threshold at once.
 
     Both arrays have a row for each detection. An object's size is its box's, unless it is given.
     """
@@ -92,7 +92,7 @@ def match_by(
 def _claim(
     overlaps: Floats, counts: Flags, is_crowd: Flags, outcomes: npt.NDArray[np.int8]
 ) -> None:
-    """Each detection takes the nearest free object that counts, or else one that does not."""
+    """Gives each detection the nearest free object that counts, or else one that does not."""
     is_free = np.ones((len(is_crowd), *outcomes.shape[1:]), bool)
     for row in np.flatnonzero(overlaps.max(1) >= THRESHOLDS[0]):
         near = np.flatnonzero(overlaps[row] >= THRESHOLDS[0])
@@ -112,9 +112,8 @@ def _places(classes: npt.NDArray[np.int32]) -> npt.NDArray[np.intp]:
 
 
 def _in_pixels(boxes: npt.NDArray[np.float32], size: Size) -> Floats:
-    """Left, top, width and height, row after row in memory: pycocotools reads no strides."""
-    corners = (boxes * np.tile(size, 2))[:, [1, 0, 3, 2]]
-    return np.ascontiguousarray(np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]))
+    """Returns COCO's boxes, row after row in memory, because pycocotools reads no strides."""
+    return np.ascontiguousarray(to_xywh(boxes, size))
 
 
 def _has_size(areas: Floats) -> Flags:
@@ -131,7 +130,7 @@ class CocoScorer:
         return len(self._matches)
 
     def add(self, image: ScoredImage) -> None:
-        """Its real size decides which objects count as small, medium or large."""
+        """Adds an image. Its real size decides which objects count as small, medium or large."""
         self._matches.append(match(image))
 
     def metrics(self) -> Metrics:
@@ -158,7 +157,7 @@ def mean_over_classes(by_class: dict[int, Metrics]) -> Metrics:
 
 
 def class_metrics(by_class: dict[int, Metrics], names: dict[int, str], *, every: bool) -> Metrics:
-    """Each class's AP and, with `every`, each of its twelve metrics too."""
+    """Returns each class's AP and, with `every`, each of its twelve metrics too."""
     named: Metrics = {}
     for class_id, metrics in by_class.items():
         named[f"DetectionBoxes_PerformanceByCategory/mAP/{names[class_id]}"] = metrics[MAP]
@@ -194,7 +193,7 @@ def _score(matches: Matches, class_id: int) -> Metrics:
 
 
 def precisions(outcomes: npt.NDArray[np.int8], objects: int) -> Floats:
-    """The best precision at each of 101 recalls or beyond, and 0 where that is never reached."""
+    """Returns the best precision at or beyond each of 101 recalls, or 0 if it is never reached."""
     ranks = np.flatnonzero(outcomes[outcomes != IGNORED] == RIGHT) + 1
     right = np.arange(1, len(ranks) + 1)
     best_from_here = np.maximum.accumulate(np.append(right / ranks, 0)[::-1])[::-1]
@@ -202,7 +201,7 @@ def precisions(outcomes: npt.NDArray[np.int8], objects: int) -> Floats:
 
 
 def match_masks(image: ScoredImage, stored: Iterable[Mask], resizer: Resizer) -> Matches:
-    """`stored` has each object's mask. As in the OD API, it counts as the model was given it."""
+    """Matches by masks. As in the OD API, each `stored` one is first resized as the input was."""
     truth, found = image.truth, patches(image.detections, image.size)
     areas = np.array([np.count_nonzero(patch.pixels) for patch in found], float)
     rows, columns = (
@@ -226,7 +225,7 @@ def _there_and_back(side: int, resized: int, *, align_corners: bool) -> npt.NDAr
 
 
 def _nearest(old: int, new: int, *, align_corners: bool) -> npt.NDArray[np.intp]:
-    """The pixel that each new one reads, by TensorFlow's sums in float32."""
+    """Returns the pixel that each new one reads, by TensorFlow's sums in float32."""
     places = np.arange(new, dtype=np.float32)
     if align_corners and new > 1:
         places = places * np.float32((old - 1) / (new - 1)) + np.float64(0.5)

@@ -31,7 +31,7 @@ def keypoint_metrics(
     points: KeypointSet,
     config: messages.CocoKeypointMetrics,
 ) -> Metrics:
-    """Each image comes with its objects' areas in pixels, which are 0 where they are not known."""
+    """Returns COCO's keypoint metrics. Each image has its objects' areas in pixels, or else 0."""
     sigmas = np.array(
         [config.keypoint_label_to_sigmas.get(n, DEFAULT_SIGMA) for n in points.labels]
     )

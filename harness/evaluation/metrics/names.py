@@ -9,7 +9,7 @@ TOTAL_LOSS = "Loss/total_loss"
 
 
 def headline(metrics: Metrics) -> tuple[str, float | None]:
-    """The metric that picks the best checkpoint: COCO's mAP, or Pascal's if only that is asked."""
+    """Returns the metric that picks the best checkpoint: COCO's mAP, or else Pascal's."""
     name = next((name for name in (MAP, PASCAL_MAP, WEIGHTED_PASCAL_MAP) if name in metrics), MAP)
     return name, metrics.get(name)
 

@@ -30,7 +30,7 @@ class Ranking:
 
 
 def rank(images: Sequence[ScoredImage], *, crowds: bool) -> Ranking:
-    """Difficult objects count neither way. With `crowds`, nor do those, as in COCO."""
+    """Ranks all detections. Difficult objects are ignored, and with `crowds` so are crowds."""
     columns = zip(*(_judge(image, crowds) for image in images), strict=True)
     scores, classes, is_right, objects = map(np.concatenate, columns)
     order = np.argsort(-scores, kind="stable")
@@ -57,7 +57,7 @@ def _judge(image: ScoredImage, crowds: bool) -> tuple[npt.NDArray[np.generic], .
 
 
 def pascal_metrics(ranking: Ranking, names: dict[int, str], *, weighted: bool = False) -> Metrics:
-    """`weighted` ranks all classes together, so that each counts by its number of objects."""
+    """Returns Pascal's metrics. `weighted` ranks all classes as one, so larger ones count more."""
     by_class = {class_id: _average_precision(ranking.of(class_id)) for class_id in names}
     present = {class_id: value for class_id, value in by_class.items() if value is not None}
     if weighted:
@@ -77,7 +77,7 @@ def _average_precision(ranking: Ranking) -> float | None:
 
 
 def precision_recall(ranking: Ranking, names: dict[int, str]) -> dict[str, Floats]:
-    """By tag. The commonest classes get one each, so every step has the same curves."""
+    """Returns curves by tag. The commonest classes get one each, the same at every step."""
     commonest = Counter(ranking.objects.tolist()).most_common(_MOST_CLASSES)
     return {"PR/all classes": _table(ranking)} | {
         f"PR/class/{names[class_id]}": _table(ranking.of(class_id)) for class_id, _ in commonest
@@ -85,7 +85,7 @@ def precision_recall(ranking: Ranking, names: dict[int, str]) -> dict[str, Float
 
 
 def _table(ranking: Ranking) -> Floats:
-    """True and false positives, true and false negatives, precision and recall, by threshold."""
+    """Returns [6, thresholds]: true and false positives and negatives, precision and recall."""
     steps = (ranking.scores.clip(0, 1) * (THRESHOLDS - 1)).astype(int)
     right, wrong = (
         np.bincount(steps[chosen], minlength=THRESHOLDS)[::-1].cumsum()[::-1]

@@ -18,10 +18,10 @@ class ScoredImage(NamedTuple):
 
     @property
     def is_required(self) -> Flags:
-        """The objects that neither COCO nor Pascal VOC excuses a model from finding."""
+        """Marks the objects that a model must find: neither crowds nor difficult ones."""
         return np.asarray(~(self.truth.is_crowd | self.truth.is_difficult))
 
     def overlaps(self, *, crowds: bool = False) -> Floats:
-        """IoU by detection and object. With `crowds`, how much of a detection is in a crowd."""
+        """Returns IoU as [detections, objects]. With `crowds`, a crowd's is the share inside it."""
         is_crowd = self.truth.is_crowd & crowds
         return iou(self.detections.boxes[:, None], self.truth.boxes[None], is_crowd)

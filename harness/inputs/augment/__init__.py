@@ -29,7 +29,7 @@ def stages_of(
     position: tf.Tensor,
     first: int = 0,
 ) -> list[Example]:
-    """The example as it is given, and after each augmentation from `first` on."""
+    """Returns the example as it is given, and after each augmentation from `first` on."""
     stages = [example]
     for number, augmentation in enumerate(augmentations[first:], first):
         own_seed = tf.stack([tf.constant(number << 32 | seed, tf.int64), position])

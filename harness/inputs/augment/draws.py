@@ -20,7 +20,7 @@ def uniform(seed: tf.Tensor, low: float = 0, high: float = 1, shape: tf.Tensor =
 
 
 def integers(seed: tf.Tensor, low: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
-    """From `low` to just before `end`, element by element. An empty range gives `low`."""
+    """Draws integers from `low` to just before `end`, by element. An empty range gives `low`."""
     count = tf.maximum(end - low, 1)
     return low + tf.random.stateless_uniform(tf.shape(count), seed, 0, 2**31 - 1, tf.int32) % count
 

@@ -65,7 +65,7 @@ def scale_into_square(
 
 
 def ssd_operation(kind: str, overlap: float) -> Message:
-    """One of the default operations, as a message of the class `kind`."""
+    """Returns one of the default operations, as a message of the class `kind`."""
     return message_class(kind)(
         min_object_covered=overlap,
         overlap_thresh=overlap,
@@ -80,7 +80,7 @@ def ssd_operation(kind: str, overlap: float) -> Message:
 def crop(
     example: Example, config: Message, seed: tf.Tensor, aspect_ratio: float | None = None
 ) -> Example:
-    """`config` is any message with the fields of `random_crop_image`."""
+    """Crops at random. `config` is any message with the fields of `random_crop_image`."""
     coin_seed, window_seed = split(seed, 2)
 
     def cropped() -> Example:
@@ -208,7 +208,7 @@ def _listed_operation(
 def _pad_between(
     example: Example, least: tf.Tensor, limit: tf.Tensor, colour: Sequence[float], seed: tf.Tensor
 ) -> Example:
-    """The canvas is never smaller than the image, and `limit` wins over `least`."""
+    """Pads to a random canvas, never smaller than the image. `limit` wins over `least`."""
     size_seed, offset_seed = split(seed, 2)
     size = example.size
     canvas = integers(size_seed, tf.maximum(tf.minimum(least, limit), size), limit)

@@ -93,7 +93,7 @@ def black_patches(
 def gaussian_patch(
     example: Example, config: messages.RandomPatchGaussian, seed: tf.Tensor
 ) -> Example:
-    coin_seed, side_seed, centre_seed, spread_seed, noise_seed = split(seed, 5)
+    coin_seed, side_seed, centre_seed, std_seed, noise_seed = split(seed, 5)
     example = example._replace(image=floats(example.image))
 
     def patched() -> Example:
@@ -101,8 +101,8 @@ def gaussian_patch(
         side = integers(side_seed, config.min_patch_size, config.max_patch_size)
         start = integers(centre_seed, 0, size) - side // 2
         first, end = tf.maximum(start, 0), tf.minimum(start + side, size)
-        spread = 255 * uniform(spread_seed, config.min_gaussian_stddev, config.max_gaussian_stddev)
-        noise = spread * tf.random.stateless_normal([*tf.unstack(end - first), 3], noise_seed)
+        std = 255 * uniform(std_seed, config.min_gaussian_stddev, config.max_gaussian_stddev)
+        noise = std * tf.random.stateless_normal([*tf.unstack(end - first), 3], noise_seed)
         edges = [[first[0], size[0] - end[0]], [first[1], size[1] - end[1]], [0, 0]]
         return with_pixels(example, example.image + tf.pad(noise, edges))
 

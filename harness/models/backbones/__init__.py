@@ -43,7 +43,7 @@ def run(backbone: Backbone, images: tf.Tensor, mode: Mode) -> dict[Tap, tf.Tenso
 
 
 def make_divisible(channels: float) -> int:
-    """The nearest multiple of 8 that loses at most a tenth."""
+    """Returns the nearest multiple of 8 that loses at most a tenth."""
     nearest = max(8, int(channels + 4) // 8 * 8)
     return nearest + 8 if nearest < 0.9 * channels else nearest
 

@@ -134,7 +134,7 @@ def _keras_order(depth: float) -> KerasOrder:
 
 
 def _size(stored: VariableShapes) -> int:
-    """B0 and B1 are as wide as each other, and B0 alone has one block in its first stack."""
+    # B0 and B1 are as wide as each other, and B0 alone has one block in its first stack.
     if not stored.filters("stack_0/block_1/project_conv2d"):
         return 0
     sizes = {

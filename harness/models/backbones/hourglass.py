@@ -104,7 +104,7 @@ def _hourglass(store: LayerStore, name: str, depths: Sequence[tuple[int, int]]) 
 
 
 def _size(stored: VariableShapes) -> int:
-    """A size of 20 and one of 32 share their stem, and differ in the first depth's blocks."""
+    # A size of 20 and one of 32 share their stem, and differ in the first depth's blocks.
     blocks = stored.count("hourglass/hourglass_network/0/encoder_block1/{}/conv")
     shape = stored.filters(f"{_STEM}/conv"), blocks
     return next((size for size, (stem, d) in _SHAPES.items() if (stem, d[0][1]) == shape), 0)

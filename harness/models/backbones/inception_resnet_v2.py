@@ -98,7 +98,7 @@ def _branch(
     padding: str = "SAME",
     dilation: int = 1,
 ) -> Layer:
-    """`stride` and `padding` are for the layer that halves, and `dilation` for all but the 1x1."""
+    """Builds a branch. Only its halving layer gets `stride` and `padding`. No 1x1 is dilated."""
     layers = []
     for end, width in widths.items():
         name = f"{scope}/Conv2d_{end}"
@@ -124,7 +124,7 @@ def _unit(
 
 def _keras_order() -> KerasOrder:
     def side_by_side(*branches: list[str]) -> Iterator[tuple[str, str]]:
-        """Keras numbers by distance from the output, so branches interleave from their ends."""
+        """Interleaves branches from their ends, since Keras numbers by distance from the output."""
         for distance in range(max(map(len, branches)), 0, -1):
             names = [branch[-distance] for branch in branches if len(branch) >= distance]
             yield from (("conv", name) for name in names)

@@ -60,7 +60,7 @@ def _keras_order() -> KerasOrder:
 
 
 def _lite_mark(layout: VariableShapes) -> InferredFields:
-    """Under an FPN, use_depthwise narrows the last level."""
+    # Under an FPN, use_depthwise narrows the last level.
     last, earlier = layout.filters("conv_pw_13"), layout.filters("conv_pw_11")
     return {"feature_extractor.use_depthwise": last and earlier and last < earlier}
 

@@ -98,7 +98,7 @@ def build(options: BackboneOptions) -> Backbone:
 
 
 def _style(options: BackboneOptions) -> ConvStyle:
-    """The config can change neither its activations, nor that it has a whole batch norm."""
+    # The config can change neither its activations, nor that it has a whole batch norm.
     own = options.own(OWN_STYLE)
     style = options.override or own
     norm = style.batch_norm or own.batch_norm

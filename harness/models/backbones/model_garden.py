@@ -39,7 +39,7 @@ def build(options: BackboneOptions) -> Backbone:
 
 
 def _style(options: BackboneOptions) -> ConvStyle:
-    """The config can give its weight decay, its first weights and its batch norm's decay."""
+    """Returns its style. The config gives only weight decay, initializer and batch norm's decay."""
     spec = options.extractor.backbone
     own = ConvStyle(initializer=initializers.VarianceScaling, regularizer=regularizers.L2(2e-5))
     style = options.override or own
@@ -51,7 +51,7 @@ def _style(options: BackboneOptions) -> ConvStyle:
 def _by_level(
     options: BackboneOptions, style: ConvStyle, channels: int
 ) -> dict[int, tf_keras.Model]:
-    """The network, cut at each level. What follows the last is a classifier's, and is dropped."""
+    """Cuts the network at each level. What follows the last is a classifier's, and is dropped."""
     store, parts = options.store, {}
     with _policy(store.options.policy):
         network = _network(options.extractor.backbone.variant, style, channels)
@@ -92,7 +92,7 @@ def _network(name: str, style: ConvStyle, channels: int) -> tf_keras.Model:
 
 
 def _checkpoint_keys(network: tf_keras.Model) -> Iterator[tuple[str, tf.Variable]]:
-    """Each variable with its shortest path, as a checkpoint finds it."""
+    """Returns each variable with its shortest path, as a checkpoint finds it."""
     queue, seen = deque([("backbone", network)]), {id(network)}
     while queue:
         path, owner = queue.popleft()
@@ -107,7 +107,7 @@ def _checkpoint_keys(network: tf_keras.Model) -> Iterator[tuple[str, tf.Variable
 
 @contextlib.contextmanager
 def _policy(name: str) -> Iterator[None]:
-    """Its layers take their precision from Keras's global policy alone."""
+    """Sets Keras's global precision policy, which is the only one that its layers follow."""
     before = mixed_precision.global_policy()
     mixed_precision.set_global_policy(name)
     try:

@@ -11,14 +11,16 @@ IGNORED = -2
 
 
 def pairwise_iou(boxes: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:
-    """For boxes of shape (batch, box, 4) and anchors of (anchor, 4) or (batch, 1, anchor, 4)."""
+    """Returns [batch, boxes, anchors], for anchors of [anchors, 4] or [batch, 1, anchors, 4]."""
     top, left, bottom, right = tf.unstack(boxes[:, :, None, :], 4, axis=-1)
     anchor_top, anchor_left, anchor_bottom, anchor_right = tf.unstack(anchors, 4, axis=-1)
     heights = tf.nn.relu(tf.minimum(bottom, anchor_bottom) - tf.maximum(top, anchor_top))
     widths = tf.nn.relu(tf.minimum(right, anchor_right) - tf.maximum(left, anchor_left))
-    shared = heights * widths
+    intersection = heights * widths
     anchor_areas = (anchor_bottom - anchor_top) * (anchor_right - anchor_left)
-    return tf.math.divide_no_nan(shared, (bottom - top) * (right - left) + anchor_areas - shared)
+    return tf.math.divide_no_nan(
+        intersection, (bottom - top) * (right - left) + anchor_areas - intersection
+    )
 
 
 def _centres_and_sizes(boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -55,7 +57,7 @@ class ArgMaxMatcher:
     force_match: bool = False
 
     def __call__(self, overlaps: tf.Tensor, is_real: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """For overlaps of shape (batch, box, anchor): each anchor's box, NEGATIVE or IGNORED.
+        """Turns overlaps, [batch, boxes, anchors], into each anchor's box, NEGATIVE or IGNORED.
 
         They are int64, because TensorFlow does arithmetic in int32 on the host.
         """
@@ -77,5 +79,5 @@ class ArgMaxMatcher:
 
 
 def matched(values: tf.Tensor, matches: tf.Tensor) -> tf.Tensor:
-    """For each anchor, its box's row of `values`; the first row where it has no box."""
+    """Turns [batch, boxes, ...] into [batch, anchors, ...]. Unmatched anchors get the first box."""
     return tf.gather(values, tf.maximum(matches, 0), batch_dims=1)

@@ -1,8 +1,4 @@
-"""Convolutions worked out in a cheaper way, with the same numbers.
-
-Both are linear. So each of the kernel's nine taps is applied to the small map, and only the
-results are enlarged, each shifted as its tap is.
-"""
+"""Convolutions of [batch, y, x, channels], computed in cheaper ways with the same numbers."""
 
 import numpy as np
 import tensorflow as tf
@@ -29,7 +25,7 @@ def is_worth_folding(features: tf.Tensor, conv: Conv2D) -> bool:
 
 
 def normalised_product(features: tf.Tensor, conv: Conv2D, norm: BatchNormalization) -> tf.Tensor:
-    """`norm(conv(features), training=True)`, without any pass of its own over the wide output.
+    """Computes `norm(conv(features), training=True)` with no extra pass over the wide output.
 
     The output's mean and variance follow from the narrow input's mean and covariance, so the batch
     norm can be folded into the kernel beforehand.
@@ -64,7 +60,11 @@ def _as_map(rows: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
 
 
 def resized_conv(features: tf.Tensor, kernel: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """The corners are aligned, and the padding is SAME."""
+    """Resizes [n, y, x, channels] to `size` with aligned corners, then convolves 3x3 as SAME.
+
+    Both are linear. So each of the kernel's nine taps is applied to the small map, and only the
+    results are enlarged, each shifted as its tap is.
+    """
     (_, rows, columns, channels), (height, width) = features.shape, size
     depth = kernel.shape[-1]
     taps = tf.reshape(tf.transpose(tf.cast(kernel, features.dtype), [2, 1, 0, 3]), [channels, -1])
@@ -78,7 +78,7 @@ def resized_conv(features: tf.Tensor, kernel: tf.Tensor, size: tuple[int, int]) 
 
 
 def _shifted_resize(old: int, new: int) -> list[list[float]]:
-    """Along one axis: how much each new cell takes from each old cell's three taps."""
+    """Returns [new, old x 3]: how much each new cell takes from each old cell's three taps."""
     weights = np.maximum(1 - np.abs(np.linspace(0, old - 1, new)[:, None] - np.arange(old)), 0)
     padded = np.pad(weights, [[1, 1], [0, 0]])
     shifted = np.stack([padded[tap : tap + new] for tap in range(3)], -1)

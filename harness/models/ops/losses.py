@@ -1,4 +1,4 @@
-"""Loss functions. Each gives one value for every anchor or proposal."""
+"""Loss functions. Each turns [..., values] into [...]: one loss for each anchor or proposal."""
 
 import functools
 from collections.abc import Callable
@@ -13,7 +13,7 @@ ClassLoss: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # logits and
 
 
 def summed(values: tf.Tensor, axis: int | list[int]) -> tf.Tensor:
-    """`reduce_sum`, whose own gradient would copy a shape from the GPU to the host, and wait."""
+    """Sums as `reduce_sum` does, whose gradient would copy a shape to the host and wait for it."""
     return tf.squeeze(tf.reduce_sum(values, axis, keepdims=True), axis)
 
 
@@ -30,7 +30,7 @@ def half_squared(errors: tf.Tensor) -> tf.Tensor:
 def sigmoid_focal(
     logits: tf.Tensor, targets: tf.Tensor, gamma: float = 0.0, alpha: float | None = None
 ) -> tf.Tensor:
-    """For targets of 0 or 1. With a gamma of 0 and no alpha, it is plain cross-entropy."""
+    """Returns [...] for [..., slots] of 0 or 1. With no gamma or alpha, it is cross-entropy."""
     agreement = logits * (2 * targets - 1)
     losses = tf.math.softplus(-agreement)
     if gamma:
@@ -46,7 +46,7 @@ def softmax(logits: tf.Tensor, targets: tf.Tensor, logit_scale: float = 1.0) -> 
 
 
 def build_class_loss(config: messages.ClassificationLoss) -> ClassLoss:
-    """Softmax if the block chooses nothing, as in Faster R-CNN."""
+    """Returns the block's loss, or softmax if it chooses nothing, as in Faster R-CNN."""
     if chosen(config) == "weighted_sigmoid_focal":
         focal = config.weighted_sigmoid_focal
         alpha = focal.alpha if focal.HasField("alpha") else None

@@ -15,7 +15,7 @@ _SCORE_CONVERTERS = {"IDENTITY": tf.identity, "SIGMOID": tf.sigmoid, "SOFTMAX": 
 
 
 def suppress_class_by_class(boxes: tf.Tensor, scores: tf.Tensor, limits: Limits) -> tf.Tensor:
-    """`suppression.suppress` for one image, with no loop, in ops that converters have built in."""
+    """Does `suppression.suppress` for one image, with no loop, in ops that converters have."""
     most, classes, picks, ranks = limits.max_per_class, scores.shape[-1], [], []
     by_slot = tf.unstack(tf.squeeze(boxes, 0), axis=1)
     for number, class_scores in enumerate(tf.unstack(tf.transpose(tf.squeeze(scores, 0)))):
@@ -50,20 +50,20 @@ class Postprocessor:
     suppress: Callable[[tf.Tensor, tf.Tensor, Limits], tf.Tensor] = suppression.suppress
 
     def class_scores(self, logits: tf.Tensor) -> tf.Tensor:
-        """Without the background's."""
+        """Turns logits of [..., slots] into scores of [..., classes], without the background."""
         scaled = logits if self.logit_scale == 1 else logits / self.logit_scale
         return self.to_scores(scaled)[..., int(self.has_background_slot) :]
 
     def __call__(
         self, boxes: tf.Tensor, logits: tf.Tensor, is_candidate: tf.Tensor | None = None
     ) -> Detections:
-        """`boxes` are (batch, candidate, 1 or class, 4), as fractions of the image itself."""
+        """Returns detections for fractional boxes of [batch, candidates, 1 or classes, 4]."""
         return self.select(boxes, logits, is_candidate)[0]
 
     def select(
         self, boxes: tf.Tensor, logits: tf.Tensor, is_candidate: tf.Tensor | None = None
     ) -> tuple[Detections, tf.Tensor]:
-        """The detections, and the candidate that each came from, which is 0 in the padding."""
+        """Returns the detections, and their candidates as [batch, detections], 0 in the padding."""
         scores = self.class_scores(logits)
         if is_candidate is not None:
             scores = tf.where(is_candidate[..., None], scores, scores.dtype.min)
@@ -102,14 +102,14 @@ def build_postprocessor(
 
 
 def slot_scores(postprocessor: Postprocessor, logits: tf.Tensor) -> tf.Tensor:
-    """With the background's first, if it has a slot."""
+    """Returns scores of [..., slots], with the background's first if it has a slot."""
     return postprocessor.to_scores(logits / postprocessor.logit_scale)
 
 
 def candidate_outputs(
     boxes: tf.Tensor, scores: tf.Tensor, found: Detections, chosen: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    """From every candidate's box and `slot_scores`, and the candidate of each detection."""
+    """Returns the OD API's raw outputs. `chosen` has the candidate of each detection."""
     own_scores = tf.gather(scores, chosen, batch_dims=1)
     return {
         "detection_anchor_indices": chosen,

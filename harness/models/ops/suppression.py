@@ -34,17 +34,17 @@ class Limits:
 
 
 class _Kept(NamedTuple):
-    """Floats throughout, because a GPU has no segment sum of integers."""
+    """The boxes kept so far. All are floats, because a GPU has no segment sum of integers."""
 
-    boxes: tf.Tensor  # (batch, class, max_per_class, 4), with zeros in the free places
-    counts: tf.Tensor  # (batch, class)
-    found: tf.Tensor  # (batch, max_total): one more than each pair's number, and then zeros
+    boxes: tf.Tensor  # [batch, classes, max_per_class, 4], with zeros in the free places
+    counts: tf.Tensor  # [batch, classes]
+    found: tf.Tensor  # [batch, max_total]: one more than each pair's number, and then zeros
 
 
 def suppress(boxes: tf.Tensor, scores: tf.Tensor, limits: Limits) -> tf.Tensor:
-    """Each image's kept pairs by falling score, and then NO_PAIR.
+    """Returns [batch, max_total]: each image's kept pairs by falling score, and then NO_PAIR.
 
-    `boxes` are (batch, candidate, 1 or class, 4), and `scores` are (batch, candidate, class).
+    `boxes` are [batch, candidates, 1 or classes, 4], and `scores` [batch, candidates, classes].
     """
     boxes, scores = tf.stop_gradient(boxes), tf.stop_gradient(scores)
     images, (_, candidates, classes) = tf.shape(scores)[0], scores.shape
@@ -64,31 +64,35 @@ def suppress(boxes: tf.Tensor, scores: tf.Tensor, limits: Limits) -> tf.Tensor:
 
 
 def has_area(boxes: tf.Tensor) -> tf.Tensor:
-    """Within the image, of which they are fractions."""
+    """Marks the fractional boxes of [..., 4] that have some area within the image."""
     boxes = tf.clip_by_value(boxes, 0.0, 1.0)
     return tf.reduce_all(boxes[..., 2:] > boxes[..., :2], -1)
 
 
 def boxes_of(pairs: tf.Tensor, boxes: tf.Tensor, classes: int) -> tf.Tensor:
-    """For pairs other than NO_PAIR."""
+    """Returns [batch, n, 4] for pairs of [batch, n], none of which may be NO_PAIR."""
     rows = pairs // classes if boxes.shape[2] == 1 else pairs
     return tf.gather(tf.reshape(boxes, [tf.shape(boxes)[0], -1, 4]), rows, batch_dims=1)
 
 
 def _queue_by_queue(boxes: tf.Tensor, scores: tf.Tensor, kept: _Kept, limits: Limits) -> _Kept:
-    """Sorting every pair would take far longer than the walk, which seldom needs a second queue."""
+    """Walks one sorted queue at a time. Sorting every pair is slow, and one queue usually does."""
 
     def next_queue(kept: _Kept, scores: tf.Tensor) -> tuple[Any, ...]:
         queue = _best_pairs(scores, limits)
         kept = _walk(queue, boxes, kept, limits)
         goes_on = tf.reduce_any(_has_room(kept) & (queue[:, -1] >= 0))
-        return goes_on, kept, tf.cond(goes_on, lambda: _left(scores, queue, kept), lambda: scores)
+        return (
+            goes_on,
+            kept,
+            tf.cond(goes_on, lambda: _remaining_scores(scores, queue, kept), lambda: scores),
+        )
 
     return _loop(next_queue, kept, scores)
 
 
 def _best_pairs(scores: tf.Tensor, limits: Limits) -> tf.Tensor:
-    """The best n pairs are among those of the n candidates whose own best pairs are best."""
+    """Returns the best n pairs, which are among those of the n candidates with the best scores."""
     images, candidates, classes = tf.shape(scores)[0], tf.shape(scores)[1], scores.shape[2]
     best = tf.reduce_max(scores, 2)
     best = tf.cond(  # A NaN must not hide the other scores of its candidate.
@@ -100,9 +104,7 @@ def _best_pairs(scores: tf.Tensor, limits: Limits) -> tf.Tensor:
     values, rows = tf.math.top_k(best, count)
     # A whole queue of pairs reach the last of these values, and the rest are slow to rank.
     floor = tf.where(candidates >= _QUEUE, values[:, -1:], -math.inf)
-    rows = -tf.math.top_k(
-        -tf.cast(rows, tf.int64), count
-    ).values  # In their own order, for equal scores.
+    rows = -tf.math.top_k(-tf.cast(rows, tf.int64), count).values  # in order, for equal scores
     flat = tf.reshape(tf.gather(scores, rows, batch_dims=1), [images, -1])
     ranked = _ranked(flat, tf.minimum(count * classes, _QUEUE), limits, floor)
     pairs = tf.gather(rows, tf.maximum(ranked, 0) // classes, batch_dims=1) * classes
@@ -112,14 +114,14 @@ def _best_pairs(scores: tf.Tensor, limits: Limits) -> tf.Tensor:
 def _ranked(
     scores: tf.Tensor, count: tf.Tensor, limits: Limits, floor: Any = -math.inf
 ) -> tf.Tensor:
-    """The places of the best `count` scores, with NO_PAIR for those not over the threshold."""
+    """Returns the places of the best `count` scores, and NO_PAIR where not over the threshold."""
     best = tf.math.top_k(tf.where(scores >= floor, scores, -math.inf), count)
     is_over = best.values > limits.score_threshold
     return tf.where(is_over, tf.cast(best.indices, tf.int64), NO_PAIR)
 
 
-def _left(scores: tf.Tensor, queue: tf.Tensor, kept: _Kept) -> tf.Tensor:
-    """Without the pairs of this queue, nor any of a class that is full."""
+def _remaining_scores(scores: tf.Tensor, queue: tf.Tensor, kept: _Kept) -> tf.Tensor:
+    """Returns the scores without the pairs of this queue, or any pair of a class that is full."""
     ceilings = tf.where(_is_open(kept), math.inf, -math.inf)[:, None]
     scores = tf.cond(
         tf.reduce_all(_is_open(kept)), lambda: scores, lambda: tf.minimum(scores, ceilings)
@@ -134,7 +136,7 @@ def _left(scores: tf.Tensor, queue: tf.Tensor, kept: _Kept) -> tf.Tensor:
 
 
 def _walk(queue: tf.Tensor, boxes: tf.Tensor, kept: _Kept, limits: Limits) -> _Kept:
-    """Down the queue, until it ends or no image has room."""
+    """Goes down the queue, until it ends or no image has room."""
     images, end = tf.shape(queue)[0], _length(queue, 1)
     queue = tf.concat([queue, tf.fill([images, 1], np.int64(NO_PAIR))], 1)
 
@@ -156,7 +158,7 @@ def _walk(queue: tf.Tensor, boxes: tf.Tensor, kept: _Kept, limits: Limits) -> _K
 def _sifted(
     window: tf.Tensor, all_boxes: tf.Tensor, kept: _Kept, limits: Limits
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """A block of the window's first pairs that may be kept, and how far into the window it reaches.
+    """Returns a block of the window's first pairs that may be kept, and how far it reaches.
 
     This only saves time. A class's first few kept boxes are cheap to try, and in a trained model
     they suppress most of its other pairs.
@@ -191,14 +193,16 @@ def _take_block(pairs: tf.Tensor, all_boxes: tf.Tensor, kept: _Kept, limits: Lim
     places += tf.cumsum(_ones(is_found), 1, exclusive=True)
     is_found &= places < tf.cast(_length(kept.found, 1), tf.float32)
     return _Kept(
-        added(kept.boxes, boxes, own_class * most + tf.cast(ranks, tf.int64), is_kept),
-        added(kept.counts, _ones(is_kept), own_class, is_kept),
-        added(kept.found, tf.cast(pairs + 1, tf.float64), tf.cast(places, tf.int64), is_found),
+        scatter_add(kept.boxes, boxes, own_class * most + tf.cast(ranks, tf.int64), is_kept),
+        scatter_add(kept.counts, _ones(is_kept), own_class, is_kept),
+        scatter_add(
+            kept.found, tf.cast(pairs + 1, tf.float64), tf.cast(places, tf.int64), is_found
+        ),
     )
 
 
 def _survivors(is_free: tf.Tensor, threats: tf.Tensor) -> tf.Tensor:
-    """Those that no survivor threatens. Each pass settles one more link of every chain."""
+    """Marks the boxes that no survivor suppresses. Each pass settles one link of each chain."""
 
     def settle(before: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         after = is_free & ~tf.reduce_any(threats & before[:, None], 2)
@@ -208,7 +212,7 @@ def _survivors(is_free: tf.Tensor, threats: tf.Tensor) -> tf.Tensor:
 
 
 def _overlap(boxes: tf.Tensor, others: tf.Tensor, limits: Limits) -> tf.Tensor:
-    """In the order of TensorFlow's own arithmetic, so that it rounds alike at the threshold."""
+    """Marks IoU over the threshold, in TensorFlow's order of arithmetic so that it rounds alike."""
     top, left, bottom, right = tf.unstack(boxes, 4, axis=-1)
     other_top, other_left, other_bottom, other_right = tf.unstack(others, 4, axis=-1)
     heights = tf.nn.relu(tf.minimum(bottom, other_bottom) - tf.maximum(top, other_top))
@@ -216,8 +220,8 @@ def _overlap(boxes: tf.Tensor, others: tf.Tensor, limits: Limits) -> tf.Tensor:
     areas = (bottom - top) * (right - left) + (other_bottom - other_top) * (
         other_right - other_left
     )
-    shared = heights * widths
-    return shared / (areas - shared) > limits.iou_threshold
+    intersection = heights * widths
+    return intersection / (areas - intersection) > limits.iou_threshold
 
 
 def _is_open(kept: _Kept) -> tf.Tensor:
@@ -228,7 +232,7 @@ def _has_room(kept: _Kept) -> tf.Tensor:
     return tf.equal(kept.found[:, -1], 0) & tf.reduce_any(_is_open(kept), 1)
 
 
-def added(table: tf.Tensor, rows: tf.Tensor, places: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+def scatter_add(table: tf.Tensor, rows: tf.Tensor, places: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Adds those of each image's `rows` that are in `mask`, at `places` among its own rows."""
     length = tf.size(table) // tf.shape(table)[0] // rows.shape[2:].num_elements()
     segments = tf.where(mask, _starts(places, length) + places, -1)  # which is left out
@@ -237,7 +241,7 @@ def added(table: tf.Tensor, rows: tf.Tensor, places: tf.Tensor, mask: tf.Tensor)
 
 
 def _starts(batch: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-    """Of each image's `length` rows, in a flat table."""
+    """Returns [batch, 1]: where each image's `length` rows start in a flat table."""
     return tf.cast(tf.range(tf.shape(batch)[0]), tf.int64)[:, None] * tf.cast(length, tf.int64)
 
 
@@ -250,7 +254,7 @@ def _ones(mask: tf.Tensor) -> tf.Tensor:
 
 
 def _loop(body: Callable[..., tuple[Any, ...]], result: _Result, *rest: Any) -> _Result:
-    """`body` gives whether to go on, which is all that the host is told, and then the next state.
+    """Repeats `body`, which returns whether to go on (all that the host reads) and the next state.
 
     The state is `result` and the `rest`.
     """
@@ -263,7 +267,5 @@ def _loop(body: Callable[..., tuple[Any, ...]], result: _Result, *rest: Any) -> 
         return goes_on, *after
 
     first = tf.constant(True), *state
-    final: _Result = tf.while_loop(lambda goes_on, *_: goes_on, step, first, parallel_iterations=1)[
-        1
-    ]
-    return final
+    _, result, *_ = tf.while_loop(lambda goes_on, *_: goes_on, step, first, parallel_iterations=1)
+    return result

@@ -1,23 +1,30 @@
-"""Setting a model's variables from stored weights. Nothing is left out silently."""
+"""Setting a model's variables from stored weights. Class heads are matched by name where known.
+
+Nothing is left out silently.
+"""
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from harness.config import messages
+from harness.config.label_map import LabelMap
 from harness.config.paths import checkpoint_type, is_timm_source, local_weights
+from harness.config.schema import active, chosen
 from harness.findings.finding import HarnessError, stop
 from harness.models.detector import Detector
-from harness.models.weights.classes import NO_HEADS, heads_by_name
 from harness.models.weights.naming import (
+    ClassAxis,
     VariableShapes,
     architecture_names,
     backbone_names,
 )
 from harness.models.weights.readers import AVERAGE_SUFFIX, StoredWeights, TimmWeights
 from harness.models.weights.recognition import backbone_of, changes
-from harness.runs.provenance import Provenance
+from harness.runs.provenance import Provenance, read_provenance
 from harness.specs import model_garden
 from harness.specs.backbones import families
 from harness.text import plural
@@ -41,6 +48,7 @@ _OPTIONAL_LAYERS = {
 _MOST_NAMED = 5
 _KERNEL = r"(\w+_)?(kernel|weights)"
 _QUANTIZATION_RANGE = r"\w+_quant/(min|max)"
+_CLASS_WEIGHTS = ("kernel", "pointwise_kernel", "bias")
 
 
 def assign(weights: Weights, variables: Variables, *remedies: str) -> None:
@@ -69,7 +77,7 @@ def open_checkpoint(prefix: str, model: Detector, kind: str = "full") -> StoredW
     if kind == "classification":
         return stored
     extractor = model.extractor
-    if backbone_of(_layout(stored, model)) not in (None, extractor.backbone.family):
+    if backbone_of(stored.layout) not in (None, extractor.backbone.family):
         return stored  # None of it will fit, and the advice then is to change the extractor.
     names = architecture_names(extractor.architecture)
     is_other_version = stored.is_tf1_network != extractor.tf1
@@ -114,7 +122,7 @@ def load_for_fine_tuning(
     heads = NO_HEADS
     has_predictor = model.variables(("predictor",)).keys() <= variables.keys() | optional.keys()
     if run and has_predictor and isinstance(weights, StoredWeights):
-        heads = heads_by_name(weights, model, run)
+        heads = _heads_by_name(weights, model, run)
     fitting = {name for name, v in optional.items() if not _misfit(weights, name, v)}
     fitting = (fitting - heads.variables) | heads.values.keys()
     variables |= {name: v for name, v in optional.items() if name in fitting}
@@ -147,7 +155,7 @@ def load_for_fine_tuning(
 
 
 def _is_unscaled(weights: Weights, name: str) -> bool:
-    """Slim's batch norm has no gamma unless asked, which is the same as a gamma of 1."""
+    """Returns whether this is a gamma that Slim left out, which is the same as a gamma of 1."""
     layer, _, weight = name.rpartition("/")
     if weight != "gamma" or not (isinstance(weights, StoredWeights) and weights.is_tf1):
         return False
@@ -155,7 +163,7 @@ def _is_unscaled(weights: Weights, name: str) -> bool:
 
 
 def _unused_weights(stored: StoredWeights, model: Detector, part: str) -> list[str]:
-    """The stored names of what this part of the model would leave out of the middle of a network.
+    """Returns the stored names that this part of the model would leave out of a network's middle.
 
     A deeper network holds every variable of a shallower one, so no shape shows the difference. A
     classifier, optimizer slots and maps coarser than the model's last do not count.
@@ -175,7 +183,7 @@ def _unused_weights(stored: StoredWeights, model: Detector, part: str) -> list[s
 
 
 def _failing(weights: Weights, model: Detector, variables: Variables, unused: ByPart) -> ByPart:
-    """For each part that has any: its variables that do not fit, and stored ones with no place."""
+    """Returns, by part, the variables that do not fit and the stored ones that have no place."""
     misfits = {name for name, variable in variables.items() if _misfit(weights, name, variable)}
     by_part = {
         part: [name for name in model.variables((part,)) if name in misfits] + names
@@ -185,24 +193,13 @@ def _failing(weights: Weights, model: Detector, variables: Variables, unused: By
 
 
 def _fields_to_change(weights: Weights, model: Detector, failing: ByPart) -> list[str]:
-    """One remedy that holds every change, or none if no field explains the failure."""
+    """Returns one remedy that holds every change, or none if no field explains the failure."""
     if not failing:
         return []
     own = VariableShapes.of({name: v.shape.as_list() for name, v in model.variables().items()})
-    found = changes(_layout(weights, model), own, model.extractor, failing)
+    stored = weights.layout if isinstance(weights, StoredWeights) else weights.layout_for(own)
+    found = changes(stored, own, model.extractor, failing)
     return ["; ".join(found)] if found else []
-
-
-def _layout(weights: Weights, model: Detector) -> VariableShapes:
-    def shape(name: str) -> list[int]:
-        return weights.shape(key) if (key := weights.key_of(name)) else []
-
-    def names(pattern: str) -> list[str]:
-        if isinstance(weights, StoredWeights):
-            return [name for name, _ in weights.matching(pattern)]
-        return [name for name in model.variables() if re.fullmatch(pattern, name) and shape(name)]
-
-    return VariableShapes(shape, names)
 
 
 def _offered(remedies: Iterable[str]) -> list[str]:
@@ -235,7 +232,7 @@ def _fresh(model: Detector, loaded: Variables, new_classes: list[str]) -> str:
 
 
 def _depthwise_advice(stored: StoredWeights, model: Detector) -> str | None:
-    """The zoo's ssd_mobilenet_v2 has depthwise extra maps, though its stock config has not."""
+    # The zoo's ssd_mobilenet_v2 has depthwise extra maps, though its stock config has not.
     depthwise = r".*_3x3_s2_\d+_depthwise.*"
     names = model.variables(("neck",))
     if model.extractor.neck != "extra_maps" or not (names and stored.matching(".*_3x3_s2_.*")):
@@ -262,3 +259,61 @@ def _misfit(weights: Weights, name: str, variable: tf.Variable) -> str | None:
 
 def _mismatch(weights: Weights, message: str, *details: str) -> HarnessError:
     return stop("checkpoint-mismatch", message, *details, file=weights.source)
+
+
+class ClassHeads(NamedTuple):
+    variables: set[str]  # all of the model's that have an entry for each class
+    values: dict[str, Any]  # for those that the checkpoint fits, whatever its classes
+    summary: str  # empty if the classes are the same, in the same order
+    new_classes: list[str]
+
+
+NO_HEADS = ClassHeads(set(), {}, "", [])
+
+
+def _heads_by_name(stored: StoredWeights, model: Detector, run: Provenance) -> ClassHeads:
+    """Returns the model's class heads, with the stored entries of each class whose name matches.
+
+    Another tool's checkpoint has no names, so its heads can only be loaded by id.
+    """
+    trained = read_provenance(Path(stored.source)) if stored.is_ours else None
+    config, classes = run.config, run.classes
+    if not (trained and trained.classes and classes):
+        return NO_HEADS
+    if chosen(trained.config.model) != chosen(config.model):
+        return NO_HEADS
+    names, own = architecture_names(model.extractor.architecture), model.variables(("predictor",))
+    layers = {name.rpartition("/")[0] for name in own}
+    axes, old_axes = (names.class_axes(c.model, layers) for c in (config, trained.config))
+    old_ids = _old_ids(classes, trained.classes, active(trained.config.model).num_classes)
+    variables = {f"{layer}/{weight}" for layer in axes for weight in _CLASS_WEIGHTS} & own.keys()
+    values: dict[str, Any] = {}
+    for name in variables:
+        layer, key = name.rpartition("/")[0], stored.key_of(name)
+        if key and layer in old_axes:
+            value = _merged(own[name], axes[layer], stored.read(key), old_axes[layer], old_ids)
+            values |= {} if value is None else {name: value}
+    new = [name for number, name in classes.names.items() if number not in old_ids]
+    moved = sum(new_id != old_id for new_id, old_id in old_ids.items())
+    summary = f"{plural(len(old_ids), 'class')} matched by name" if new or moved else ""
+    summary += f", {moved} of them under another id" if moved else ""
+    return ClassHeads(variables, values, summary, new)
+
+
+def _old_ids(classes: LabelMap, trained: LabelMap, old_count: int) -> dict[int, int]:
+    return {new: old for new, old in classes.ids_in(trained).items() if old <= old_count}
+
+
+def _merged(
+    variable: tf.Variable, axis: ClassAxis, stored: Any, old_axis: ClassAxis, ids: dict[int, int]
+) -> Any:
+    """Copies matched classes' entries in. Returns None if more differs, such as the anchors."""
+    fresh = variable.numpy()
+    new, old = axis.split(fresh), old_axis.split(stored)
+    if new is None or old is None or new.shape[:-2] != old.shape[:-2]:
+        return None
+    if axis.has_background and old_axis.has_background:
+        new[..., 0, :] = old[..., 0, :]
+    for new_id, old_id in ids.items():
+        new[..., axis.slot(new_id), :] = old[..., old_axis.slot(old_id), :]
+    return new.reshape(fresh.shape)

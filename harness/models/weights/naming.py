@@ -44,7 +44,7 @@ class VariableShapes:
         )
 
     def filters(self, *layers: str) -> int | None:
-        """Of the first of these layers that is there."""
+        """Returns the output channels of the first of these layers that is there."""
         names = (f"{layer}/{kind}" for layer in layers for kind in ("pointwise_kernel", "kernel"))
         return next((shape[-1] for shape in map(self.shape, names) if shape), None)
 
@@ -53,7 +53,7 @@ class VariableShapes:
         return next((shape[0] for shape in map(self.shape, names) if shape), None)
 
     def count(self, *templates: str, start: int = 0) -> int:
-        """How many layers there are in a row, with a number in place of {}."""
+        """Counts the layers in a row, with a number in place of {}."""
         numbers = itertools.count(start)
         missing = (n for n in numbers if not self.filters(*(t.format(n) for t in templates)))
         return next(missing) - start
@@ -91,7 +91,7 @@ class ClassAxis:
         return class_id - 1 + self.has_background
 
     def split(self, values: Any) -> Any:
-        """From [..., outputs] to [..., anchors, slots, width]. None if that does not divide."""
+        """Reshapes [..., outputs] to [..., anchors, slots, width], or returns None if it cannot."""
         slots = self.classes + self.has_background
         if values.shape[-1] % (slots * self.width):
             return None
@@ -113,11 +113,11 @@ class ArchitectureNames:
         return {}
 
     def differs_by_version(self, is_stored: Callable[[str], object], extractor: Extractor) -> bool:
-        """Whether both hold a part that TensorFlow 1 builds otherwise from the same variables."""
+        """Returns whether both hold a part that TensorFlow 1 builds differently."""
         return False
 
     def extractor_scope(self, name: str, extractor: Extractor) -> str:
-        """On TensorFlow 1, for a variable of the backbone or the neck."""
+        """Returns the TensorFlow 1 scope of a variable of the backbone or the neck."""
         return "FeatureExtractor"
 
 
@@ -133,7 +133,7 @@ def architecture_names(name: str) -> ArchitectureNames:
 
 
 def tf1_name(name: str, extractor: Extractor) -> str:
-    """Without the scopes before it, such as FeatureExtractor/."""
+    """Returns a variable's name on TensorFlow 1, without scopes such as FeatureExtractor/."""
     layer, _, weight = name.rpartition("/")
     layer, is_norm = _NORM.subn("", layer)
     backbone = backbone_names(extractor.backbone.family)

@@ -1,10 +1,7 @@
 """Stored weights, found by our variables' names: TensorFlow checkpoints, and timm's safetensors."""
 
 import contextlib
-import glob
-import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,9 +11,10 @@ from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectG
 from harness.config.checkpoint_kinds import OBJECT_GRAPH_KEY, PROGRESS_KEY, TF1_KEY, TIMM_KEY
 from harness.config.paths import local_weights
 from harness.findings.finding import stop
-from harness.models.weights.naming import backbone_names, tf1_name
+from harness.models.weights.naming import VariableShapes, backbone_names, tf1_name
 from harness.models.weights.tf2_keys import names_by_key
 from harness.specs.backbones import Extractor
+from harness.storage.files import without_wildcards
 
 MODEL_PREFIX = "model/"
 AVERAGE_SUFFIX = "/average"
@@ -40,8 +38,10 @@ class StoredWeights:
     def __init__(self, prefix: str, extractor: Extractor) -> None:
         self.source = prefix
         self._extractor = extractor
+        self._links = contextlib.ExitStack()  # They must last as long as the reader.
         with self._reading():
-            self._reader = tf.train.load_checkpoint(self._without_wildcards(prefix))
+            readable = self._links.enter_context(without_wildcards(prefix))
+            self._reader = tf.train.load_checkpoint(readable)
             self._shapes: dict[str, list[int]] = self._reader.get_variable_to_shape_map()
         self.is_ours = PROGRESS_KEY in self._shapes
         self.is_timm = TIMM_KEY in self._shapes
@@ -67,8 +67,15 @@ class StoredWeights:
         return self._keys.get(name)
 
     def matching(self, pattern: str) -> list[tuple[str, str]]:
-        """Names as the writer had them, less any leading scopes, each with its key."""
+        """Returns names as the writer had them, less any leading scopes, each with its key."""
         return [entry for entry in self._keys.items() if re.fullmatch(pattern, entry[0])]
+
+    @property
+    def layout(self) -> VariableShapes:
+        return VariableShapes(
+            lambda name: self.shape(key) if (key := self.key_of(name)) else [],
+            lambda pattern: [name for name, _ in self.matching(pattern)],
+        )
 
     def shape(self, key: str) -> list[int]:
         return self._shapes[key]
@@ -76,15 +83,6 @@ class StoredWeights:
     def read(self, key: str) -> Any:
         with self._reading():
             return self._reader.get_tensor(key)
-
-    def _without_wildcards(self, prefix: str) -> str:
-        """TensorFlow takes a prefix for a pattern, and has no way to escape one."""
-        if not re.search(r"[][*?]", prefix):
-            return prefix
-        self._links = tempfile.TemporaryDirectory()
-        for file in glob.glob(glob.escape(prefix)) + glob.glob(f"{glob.escape(prefix)}.*"):
-            os.symlink(os.path.abspath(file), f"{self._links.name}/ckpt{file[len(prefix) :]}")
-        return f"{self._links.name}/ckpt"
 
     def _keras_names(self) -> Iterator[tuple[str, str]]:
         graph = TrackableObjectGraph.FromString(self.read(OBJECT_GRAPH_KEY))
@@ -120,7 +118,7 @@ class StoredWeights:
 
 
 def _by_every_ending(named_keys: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """What comes before a layer's own name varies with the model and with the writer."""
+    """Indexes keys by every ending of their names, since the scopes vary with model and writer."""
     keys, whole = {}, {}
     for name, key in named_keys:
         whole[name] = key
@@ -146,6 +144,13 @@ class TimmWeights:
             layer = f"layer{int(level) - 1}.{int(block) - 1}.{inner}"
         return key if (key := f"{layer}.{_WEIGHTS[weight]}") in self.tensors else None
 
+    def layout_for(self, model: VariableShapes) -> VariableShapes:
+        """Returns its layout. It can list only those of its variables that the model has too."""
+        return VariableShapes(
+            lambda name: self.shape(key) if (key := self.key_of(name)) else [],
+            lambda pattern: list(filter(self.key_of, model.names(pattern))),
+        )
+
     def shape(self, key: str) -> list[int]:
         return list(self.read(key).shape)
 
@@ -154,7 +159,7 @@ class TimmWeights:
         return values.transpose(2, 3, 1, 0) if values.ndim == 4 else values
 
     def unused_layers(self, loaded: Iterable[str]) -> list[str]:
-        """A deeper ResNet holds all of a shallower one, so only this shows a wrong depth."""
+        """Returns the keys that were not loaded. Only they show that this is a deeper ResNet."""
         keys = (
             key for key in self.tensors if key.endswith(".weight") and not key.startswith("fc.")
         )
@@ -168,5 +173,7 @@ def _read(source: str) -> dict[str, Any]:
     try:
         return load_file(local_weights(source))
     except (SafetensorError, TypeError) as error:
-        message, remedy = f"this is no whole safetensors file: {error}", "fix: download it again"
-        raise stop("checkpoint-unreadable", message, remedy, file=source) from None
+        message = f"this safetensors file is incomplete or damaged: {error}"
+        raise stop(
+            "checkpoint-unreadable", message, "fix: download it again", file=source
+        ) from None

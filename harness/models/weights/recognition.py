@@ -45,14 +45,14 @@ _HYPERPARAMS = {
 
 
 def recognise(prefix: str) -> RecognizedModel | None:
-    """None if no extractor here has its backbone. It reads no weights, and starts no device."""
+    """Identifies a checkpoint's extractor, or returns None. It reads no weights."""
     first = next(iter(EXTRACTORS.values()))
-    if not (family := backbone_of(_layout(StoredWeights(prefix, first)))):
+    if not (family := backbone_of(StoredWeights(prefix, first).layout)):
         return None
     # TensorFlow 1's names follow from the extractor, so each guess reads them better.
     of_family = {name: row for name, row in EXTRACTORS.items() if row.backbone.family == family}
     stored = StoredWeights(prefix, next(iter(of_family.values())))
-    layout, has_neck = _layout(stored), checkpoint_kind(prefix) is not Kind.CLASSIFIER
+    layout, has_neck = stored.layout, checkpoint_kind(prefix) is not Kind.CLASSIFIER
     backbone, neck = backbone_in(layout, family), neck_of(layout)
     rows = {name: row for name, row in of_family.items() if backbone_in_spec(row) == backbone}
     necks = {row.neck for row in rows.values()}
@@ -71,7 +71,7 @@ def recognise(prefix: str) -> RecognizedModel | None:
     if not (name := min(rows, key=distance, default=None)):
         return None
     extractor = rows[name]
-    layout = _layout(StoredWeights(prefix, extractor))
+    layout = StoredWeights(prefix, extractor).layout
     marks = _width_marks(layout, extractor)
     if has_neck:
         marks |= _neck_marks(layout, extractor, marks)
@@ -80,15 +80,8 @@ def recognise(prefix: str) -> RecognizedModel | None:
     return RecognizedModel(name, has_neck, is_grayscale, fields)
 
 
-def _layout(stored: StoredWeights) -> VariableShapes:
-    return VariableShapes(
-        lambda name: stored.shape(key) if (key := stored.key_of(name)) else [],
-        lambda pattern: [name for name, _ in stored.matching(pattern)],
-    )
-
-
 def backbone_of(layout: VariableShapes) -> str | None:
-    """A later family may have an earlier one's names too, as ResNet v2 has those of v1."""
+    """Returns the family. A later one wins, since ResNet v2 has the names of v1 too."""
     marked = (name for name in reversed(families()) if layout.names(backbone_names(name).mark))
     return next(marked, None)
 
@@ -107,7 +100,7 @@ def neck_of(layout: VariableShapes) -> Neck:
 
 
 def stored_architecture(layout: VariableShapes, neck: Neck) -> str:
-    """The one that left its mark, or else the first that can have this neck."""
+    """Returns the architecture that left its mark, or else the first that can have this neck."""
     with_neck = {row.architecture for row in EXTRACTORS.values() if row.neck == neck}
     return _marked_architecture(layout) or next(n for n in ARCHITECTURES if n in with_neck)
 
@@ -190,7 +183,7 @@ def changes(
     extractor: Extractor,
     failing: Mapping[str, list[str]],
 ) -> list[str]:
-    """What to change. `failing` has, by part, the variables that misfit or have no place."""
+    """Returns what to change. `failing` has, by part, variables that misfit or have no place."""
     if other := _other_extractor(stored, extractor, with_neck=bool(failing.get("neck"))):
         return [other]
     # The backbone's widths reach every later part, whose own fields may well be right.
@@ -248,7 +241,7 @@ def _neck(stored: VariableShapes, own: VariableShapes, extractor: Extractor) -> 
     top = extractor.backbone.top_level
 
     def lacks_maps(pattern: str) -> int | None:
-        """How many it has, if that is too few. More do no harm."""
+        """Returns how many maps the checkpoint has, if that is too few. More do no harm."""
         theirs, ours = count_maps(stored, pattern), count_maps(own, pattern)
         return theirs if theirs < ours else None
 
@@ -285,7 +278,7 @@ def _neck(stored: VariableShapes, own: VariableShapes, extractor: Extractor) -> 
 
 
 def _norms(stored: VariableShapes, own: VariableShapes, part: str, names: list[str]) -> list[str]:
-    """For weights that only one side has."""
+    """Returns the batch-norm and bias fields to change, for weights that only one side has."""
     lone = {
         name.rpartition("/")[2]: bool(stored.shape(name))
         for name in names

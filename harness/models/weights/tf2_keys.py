@@ -81,7 +81,7 @@ def _numbers(path: str) -> list[int]:
 
 
 def _lists(layers: list[_Layer], pattern: str) -> dict[tuple[str, ...], list[_Layer]]:
-    """The layers of each list whose path fits, in order, under the pattern's groups."""
+    """Returns the layers of each list whose path fits, in order, under the pattern's groups."""
     lists = defaultdict(list)
     for layer in layers:
         if match := re.fullmatch(rf"(?:{pattern})/(?:{_NUMBERED})?\d+", layer.path):
@@ -94,14 +94,14 @@ def _list(layers: list[_Layer], pattern: str) -> list[_Layer]:
 
 
 def _by_kind(layers: list[_Layer], **names: str) -> _Named:
-    """For a list that has at most one layer of each kind."""
+    """Names the layers of a list that has at most one of each kind."""
     kinds = [layer.kind for layer in layers]
     if len(set(kinds)) == len(kinds):
         yield from ((layer, names[layer.kind]) for layer in layers if layer.kind in names)
 
 
 def _backbone(layers: list[_Layer]) -> tuple[BackboneSpec | None, dict[str, _Layer]]:
-    """The family whose every layer is of the stored kind, and the layers by name."""
+    """Returns the family whose every layer is of the stored kind, and the layers by name."""
     # EfficientNet's layers lie under two attributes, in one numbering.
     attributes = f"classification_backbone|_efficientnet|_base_model|_network/{_NUMBERED}0"
     stored = _list(layers, rf"{_EXTRACTOR}(?:/(?:{attributes}))?|feature_extractor")
@@ -133,7 +133,7 @@ def _extra_maps(layers: list[_Layer], backbone: BackboneSpec | None) -> _Named:
 
 
 def _with_norms(layers: list[_Layer], units: list[str], conv_end: str, norm_end: str) -> _Named:
-    """For a list of convolutions, one for each unit, that may each be followed by a batch norm."""
+    """Names a list of convolutions, one for each unit, and the batch norm after any of them."""
     place = -1
     for layer in layers:
         place += layer.kind != "norm"
@@ -216,7 +216,7 @@ def _bifpn(layers: list[_Layer], backbone: dict[str, _Layer]) -> _Named:
 
 
 def _bifpn_nodes(levels: range, rounds: int) -> list[tuple[str, list[str]]]:
-    """Each node's place, and those of its inputs."""
+    """Returns each node's place, and those of its inputs."""
     latest = {level: f"0_up_lvl_{level}" for level in levels}
     nodes = [(latest[level], [latest[level - 1]]) for level in range(6, levels.stop)]
     for number in range(1, rounds + 1):
@@ -296,7 +296,7 @@ def _mask_head(layers: list[_Layer]) -> _Named:
 
 
 def _upsampling(layers: list[_Layer]) -> _Named:
-    """Either neck that leads back to a stride of 4. Each repeats a run of layers three times."""
+    """Names either neck that leads back to a stride of 4. Each repeats its layers three times."""
     neck = _list(layers, f"{_EXTRACTOR}/(?:_feature_extractor_model|_network)")
     pyramid = ["lateral_{}", "smoothing_{}", "smoothing_{}_bn"]
     deconvolution = ["conv_{}", "conv_{}_bn", "transposed_{}", "transposed_{}_bn"]
@@ -310,7 +310,7 @@ def _upsampling(layers: list[_Layer]) -> _Named:
 
 
 def _by_path(layers: list[_Layer]) -> _Named:
-    """An hourglass's layers and the heads of a heat-map detector, which we name by their paths."""
+    """Names an hourglass's layers and the heads of a heat-map detector by their paths."""
     for layer in layers:
         if match := re.fullmatch(f"{_EXTRACTOR}/_network/(?!{_NUMBERED})(.+)", layer.path):
             yield layer, f"hourglass/{match[1]}"

@@ -16,12 +16,12 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
 
 
 def architecture_of(model: messages.DetectionModel) -> Architecture:
-    """For a `model` block that chooses one of ARCHITECTURES, as any does that lint has passed."""
+    """Returns the spec of a `model` block that lint has passed."""
     return ARCHITECTURES[str(chosen(model))](model)
 
 
 def architecture_to_build(config: messages.Pipeline) -> Architecture:
-    """The same, with what the `harness` block says of the network."""
+    """Returns the model's spec, with what the `harness` block says of the network."""
     kind = ARCHITECTURES[str(chosen(config.model))]
     skips = config.harness.bifpn_skips_equal_widths
     return kind(config.model, config.harness.model_garden_backbone, bifpn_skips_equal_widths=skips)

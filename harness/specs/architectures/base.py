@@ -32,7 +32,7 @@ class KeypointSet(NamedTuple):
 
 
 def keypoint_sets(label_map: LabelMap, names: Sequence[str], num_classes: int) -> list[KeypointSet]:
-    """For the named classes, which lint has found in the label map."""
+    """Returns the keypoints of the named classes, which lint has found in the label map."""
     sets = []
     for class_id in (label_map.ids[name] for name in names):
         ids, labels = zip(*label_map.keypoints[class_id], strict=True)
@@ -50,12 +50,12 @@ def read_keypoint_sets(path: str, names: Sequence[str], num_classes: int) -> lis
 
 
 def detection_width(sets: Sequence[KeypointSet]) -> int:
-    """How many keypoints each detection has."""
+    """Returns how many keypoints each detection has."""
     return max((place + 1 for one in sets for place in one.places), default=0)
 
 
 def layer_name(task_name: str) -> str:
-    """As much of a task's name as TensorFlow allows in a layer's."""
+    """Returns as much of a task's name as TensorFlow allows in a layer's."""
     return re.sub(r"[^A-Za-z0-9_.-]", "_", task_name)
 
 
@@ -74,7 +74,7 @@ class UnsupportedVariant(NamedTuple):
 
 
 class Architecture(abc.ABC):
-    """Methods that take `model` are for lint: it is the architecture's block, with its places."""
+    """An architecture's spec. Methods that take `model`, its block in the config, are for lint."""
 
     name: ClassVar[str]  # its field in the `model` block, and its package in models/architectures
     title: ClassVar[str]
@@ -120,17 +120,17 @@ class Architecture(abc.ABC):
 
     @property
     def unsupported(self) -> UnsupportedVariant | None:
-        """The variant that the config asks for, if this version cannot train it."""
+        """Returns the variant that the config asks for, if this version cannot train it."""
         return None
 
     @property
     def predicts_masks(self) -> bool:
-        """Only then are the records' masks read."""
+        """Returns whether it predicts masks. Only then are the records' masks read."""
         return False
 
     @property
     def predicts_keypoints(self) -> bool:
-        """The same for their keypoints."""
+        """Returns whether it predicts keypoints. Only then are the records' keypoints read."""
         return False
 
     @property
@@ -147,44 +147,44 @@ class Architecture(abc.ABC):
 
     @property
     def keypoint_sets(self) -> list[KeypointSet]:
-        """Those that it predicts. For a config that lint has passed, with its paths resolved."""
+        """Returns the keypoints that it predicts. Lint must have passed, and paths be resolved."""
         return []
 
     @abc.abstractmethod
     def live_batch_norms(self) -> dict[str, bool]:
-        """Each part whose batch norms take a batch's statistics, and if they are synchronised."""
+        """Maps each part that takes a batch's statistics to whether they are synchronised."""
 
     # Maps and sizes.
 
     @property
     @abc.abstractmethod
     def levels(self) -> range:
-        """Of the maps that it predicts from. Level n has a stride of 2 to the n."""
+        """Returns the levels of the maps that it predicts from. Level n has a stride of 2**n."""
 
     @property
     def pad_to_multiple(self) -> int:
-        """What the config has the model pad its input to."""
+        """Returns the multiple that the config makes the model pad its input to."""
         return 1
 
     @property
     def pyramid_stride(self) -> int:
-        """A number whose multiples are always valid sides for this model."""
+        """Returns a number whose multiples are always valid sides for this model."""
         return int(2**self.extractor.backbone.top_level) if self.extractor.neck == "fpn" else 1
 
     @property
     def canvas_stride(self) -> int:
-        """What aspect buckets are rounded to: a multiple of the stride of the backbone's maps."""
+        """Returns what aspect buckets are rounded to, a multiple of the backbone's stride."""
         return max(self.pyramid_stride, int(2**self.extractor.backbone.top_level))
 
     def takes_side(self, side: int) -> bool:
-        """Whether each doubled map comes out the size of the map that it is added to."""
+        """Returns whether each doubled map comes out the size of the map that it is added to."""
         return True
 
     # Anchors.
 
     @property
     def matching(self) -> Matching | None:
-        """None if it has no anchors."""
+        """Returns how boxes get their anchors, or None if it has no anchors."""
         return None
 
     @property
@@ -193,11 +193,11 @@ class Architecture(abc.ABC):
 
     @property
     def anchors_always_centred(self) -> bool:
-        """If not, multiscale anchors are centred only where the stride divides the canvas."""
+        """Returns False if multiscale anchors are centred only when the stride divides the size."""
         return True
 
     def anchors_need_canvas(self, canvas: Size) -> bool:
-        """Whether anchors would lie differently on aspect buckets than on this canvas."""
+        """Returns whether anchors would lie differently on aspect buckets than on this canvas."""
         return False
 
     def anchor_generator(self, model: Field) -> Field | None:
@@ -206,23 +206,23 @@ class Architecture(abc.ABC):
     # Findings that only this architecture can have.
 
     def conflicts(self, model: Field) -> Iterator[Finding]:
-        """Settings that cannot both hold."""
+        """Yields a finding for settings that cannot both hold."""
         yield from ()
 
     def anchor_conflicts(self, anchors: Field) -> Iterator[Finding]:
-        """The same for the anchor generator, once it and the extractor are sound."""
+        """Yields conflicts in the anchor generator, once it and the extractor are sound."""
         yield from ()
 
     def checkpoint_conflicts(self, model: Field, keys: Sequence[str]) -> Iterator[Finding]:
-        """The same between a setting and the keys of the checkpoint to fine-tune."""
+        """Yields conflicts between a setting and the keys of the checkpoint to fine-tune."""
         yield from ()
 
     def unread_fields(self, model: Field) -> Iterator[Finding]:
-        """Fields that are honoured in general, and that this model, as it is set up, skips."""
+        """Yields the supported fields that this model, as it is set up, does not read."""
         yield from ()
 
     def changed_fields(self, model: Field) -> Iterator[Finding]:
-        """Fields that train otherwise than in the OD API, as this model is set up."""
+        """Yields the fields that train differently from the OD API, as this model is set up."""
         yield from ()
 
 
@@ -233,7 +233,7 @@ def extractor_norms(
     features: messages.SsdFeatureExtractor | messages.FasterRcnnFeatureExtractor,
     extractor: Extractor,
 ) -> dict[str, str | None]:
-    """The kind of batch norm in the backbone and in the neck."""
+    """Returns the kind of batch norm in the backbone and in the neck."""
     kind = chosen(features.conv_hyperparams) if extractor.neck != "none" else None
     has_own = not (getattr(features, OVERRIDE) and extractor.takes_hyperparams)
     return {"backbone": kind or ("batch_norm" if has_own else None), "neck": kind}

@@ -207,7 +207,7 @@ class CenterNetSpec(Architecture):
 
     @property
     def pixel_scale(self) -> PixelScale:
-        """The config's normalisation comes first, and then also the backbone's own."""
+        """Returns the config's normalisation, followed by the backbone's own."""
         features = self.config.feature_extractor
         first = PixelScale(
             _by_channel(features.channel_means, 0.0),
@@ -292,7 +292,7 @@ class CenterNetSpec(Architecture):
                 return
 
     def checkpoint_conflicts(self, model: Field, keys: Sequence[str]) -> Iterator[Finding]:
-        """Under this type, some versions of the OD API build a separable neck and some do not."""
+        """Checks the neck, which only some versions of the OD API make separable for this type."""
         block = model / "feature_extractor"
         neck = "model/_feature_extractor/_feature_extractor_model/layer_with_weights-3/kernel/"
         is_full = any(key.startswith((neck, "model/upsampling/smoothing_1/kernel")) for key in keys)
@@ -342,6 +342,6 @@ def _one_of(field: Field, choices: Sequence[str]) -> Iterator[Finding]:
         yield field.finding(
             "error",
             "field-not-supported",
-            f'"{field.value}" is no {field.name}',
+            f'"{field.value}" is not a valid {field.name}',
             f"fix: use {' or '.join(choices)}",
         )

@@ -220,7 +220,7 @@ class FasterRcnnSpec(Architecture):
 
     @property
     def is_atrous(self) -> bool:
-        """Whether the map that proposals come from keeps the stride of the level before."""
+        """Returns whether the map that proposals come from keeps the stride of the level before."""
         extractor = self.extractor
         can_be = extractor.neck == "none" and extractor.tf1 and extractor.backbone.can_be_atrous
         return can_be and self.config.feature_extractor.first_stage_features_stride == 8

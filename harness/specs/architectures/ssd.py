@@ -298,7 +298,7 @@ class SsdSpec(Architecture):
             yield missing(bifpn, "bifpn { num_iterations: 3 num_filters: 64 }")
         elif (method := bifpn / "combine_method").value not in _COMBINE_METHODS:
             remedy = f"use one of {', '.join(_COMBINE_METHODS)}"
-            yield conflict(method, f'"{method.value}" is no way to combine maps', remedy)
+            yield conflict(method, f'"{method.value}" is not a way to combine maps', remedy)
 
     def anchor_conflicts(self, anchors: Field) -> Iterator[Finding]:
         if anchors.name == "multiscale_anchor_generator":

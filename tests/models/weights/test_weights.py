@@ -359,5 +359,5 @@ def test_timm_weights_of_another_network_are_refused(project):
     [finding] = grave(project.lint(f"train_config.fine_tune_checkpoint={path}"))
     assert finding.code == "timm-backbone"
     path.write_text("<html>")
-    with pytest.raises(HarnessError, match="no whole safetensors file"):
+    with pytest.raises(HarnessError, match="safetensors file is incomplete or damaged"):
         fine_tuned(path, *RESNET_18)

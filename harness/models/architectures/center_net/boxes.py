@@ -20,10 +20,10 @@ def _counts(objects: Instances) -> tf.Tensor:
 
 
 class Peaks(NamedTuple):
-    """By falling score."""
+    """Each image's peaks, by falling score."""
 
-    scores: tf.Tensor
-    cells: tf.Tensor
+    scores: tf.Tensor  # [batch, peaks]
+    cells: tf.Tensor  # [batch, peaks, 2]
     classes: tf.Tensor  # from 1
 
 
@@ -38,11 +38,11 @@ class CentreTask:
 
     def targets(self, logits: tf.Tensor, objects: Instances) -> tf.Tensor:
         images, height, width, classes = maps.sides(logits)
-        spreads = maps.spread(objects.boxes, self.overlap)
-        drawn = maps.gaussians(logits, tf.floor(centres_of(objects)), spreads, objects.weights)
+        stds = maps.gaussian_std(objects.boxes, self.overlap)
+        drawn = maps.gaussians(logits, tf.floor(centres_of(objects)), stds, objects.weights)
         # Rows of padding draw zeros, so it does no harm that they fall to the first class.
         channels = tf.maximum(tf.cast(objects.classes, tf.float32) - 1, 0)
-        places = tf.cast(maps.counting(images)[:, None] * classes + channels, tf.int64)
+        places = tf.cast(maps.float_range(images)[:, None] * classes + channels, tf.int64)
         highest = tf.maximum(tf.math.unsorted_segment_max(drawn, places, images * classes), 0.0)
         return tf.transpose(tf.reshape(highest, [images, classes, height, width]), [0, 2, 3, 1])
 
@@ -63,7 +63,7 @@ class CentreTask:
 
 
 def label_doubt(logits: tf.Tensor, objects: Instances) -> tf.Tensor:
-    """For each image, by how much another class outscores a box's own at its centre, at most."""
+    """Returns [batch]: the most by which another class outscores a box's own at its centre."""
     scores = tf.sigmoid(maps.read(tf.stop_gradient(logits), tf.floor(centres_of(objects))))
     is_own = tf.one_hot(tf.cast(objects.classes, tf.int64) - 1, logits.shape[-1])
     doubts = tf.reduce_max(scores, -1) - tf.reduce_sum(scores * is_own, -1)
@@ -95,7 +95,7 @@ class BoxTask:
         }
 
     def decode(self, features: tf.Tensor, cells: tf.Tensor, mode: Mode) -> tf.Tensor:
-        """From the last stack. The boxes are clipped to the map."""
+        """Returns the last stack's boxes, [batch, peaks, 4], at cells of [batch, peaks, 2]."""
         centres = cells + self.offset_heads[-1].at(features, cells, mode)
         halves = tf.maximum(self.size_heads[-1].at(features, cells, mode), 0.0) / 2
         boxes = tf.concat([centres - halves, centres + halves], -1)

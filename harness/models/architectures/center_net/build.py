@@ -72,7 +72,7 @@ class _Heads:
     def __call__(
         self, name: str, task: Message, kind: str, channels: int, bias: float = 0.0
     ) -> list[Head]:
-        """One for each stack, with the layers of the task's KIND_head_params."""
+        """Builds a head for each stack, with the layers of the task's KIND_head_params."""
         hidden, separable = _HIDDEN, self._spec.config.use_depthwise
         if task.HasField(field := f"{kind}_head_params"):
             listed = getattr(task, field)
@@ -112,7 +112,7 @@ def _keypoint_task(
     return KeypointTask(
         config=config,
         points=points,
-        spreads=[config.keypoint_label_to_std.get(label, 1.0) for label in points.labels],
+        stds=[config.keypoint_label_to_std.get(label, 1.0) for label in points.labels],
         heads=list(zip(*kinds, strict=True)),
         loss=_focal_loss(config.loss.classification_loss),
     )

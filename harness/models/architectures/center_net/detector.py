@@ -24,7 +24,7 @@ STRIDE = 4
 
 
 class Outputs(NamedTuple):
-    """Each list has an entry for each stack. The box heads run later, at objects alone."""
+    """Maps of [batch, y, x, channels] for each stack. The box heads run later, at objects."""
 
     features: list[tf.Tensor]
     logits: list[tf.Tensor]
@@ -60,7 +60,7 @@ class CenterNet(Detector):
         )
 
     def make_variables(self, channels: int) -> None:
-        """Detection alone would leave out the heads of every stack but the last."""
+        """Runs every head once. Detection alone would run only those of the last stack."""
         side = self.extractor.backbone.coarsest_stride
         features = self.predict(tf.zeros([1, side, side, channels]), INFERENCE).features
         for heads in (self.boxes.size_heads, self.boxes.offset_heads):
@@ -102,7 +102,7 @@ class CenterNet(Detector):
     def decode(
         self, outputs: Outputs, true_sizes: tf.Tensor
     ) -> tuple[Detections, dict[str, tf.Tensor]]:
-        """From the last stack: the detections, and the OD API's other outputs for the same rows."""
+        """Returns the last stack's detections, and the OD API's other outputs for the same rows."""
         logits, extents = outputs.logits[-1], _extents(true_sizes)
         scores, cells, classes = self.centres.peaks(logits, maps.on_image(logits, extents))
         strided = self.boxes.decode(outputs.features[-1], cells, INFERENCE)
@@ -138,7 +138,7 @@ class CenterNet(Detector):
         strided: tf.Tensor,
         extents: tf.Tensor,
     ) -> Detections:
-        """Each detection has the keypoints of every task, and those of other classes are zeros."""
+        """Adds every task's keypoints to each detection. Those of other classes are zeros."""
         width = detection_width([task.points for task in self.keypoints])
         scores, all_points, all_scores = found.scores, [], []
         for task, stacks in zip(self.keypoints, outputs.keypoints, strict=True):
@@ -168,7 +168,7 @@ def _extents(true_sizes: tf.Tensor) -> tf.Tensor:
 
 
 def _zeroed(column: tf.Tensor, is_kept: tf.Tensor) -> tf.Tensor:
-    """`is_kept` is by image and detection."""
+    """Zeroes the rows of [batch, detections, ...] that `is_kept`, of [batch, detections], omits."""
     for _ in range(column.shape.rank - 2):
         is_kept = is_kept[..., None]
     return tf.where(is_kept, column, tf.zeros([], column.dtype))

@@ -34,7 +34,7 @@ class KeypointMaps(NamedTuple):
 class KeypointTask:
     config: messages.CenterNet_KeypointEstimation
     points: KeypointSet
-    spreads: list[float]  # as multiples of the object's
+    stds: list[float]  # as multiples of the object's
     heads: list[tuple[Head, Head, Head]]  # in the order of KeypointMaps
     loss: FocalLoss
 
@@ -43,10 +43,10 @@ class KeypointTask:
         shape = maps.sides(logits)[:3]
         return KeypointMaps(logits, *(tf.reshape(p, [*shape, p.shape[-1] // 2, 2]) for p in pairs))
 
-    # Training. Points are (image, object, keypoint, 2), and weights (image, object, keypoint).
+    # Training. Points are [batch, objects, keypoints, 2], and weights lack the last axis.
 
     def labelled(self, objects: Instances) -> tuple[tf.Tensor, tf.Tensor]:
-        """Its points, and their weights, which are 0 for missing ones and for other classes'."""
+        """Returns this class's points and weights. Missing points and other classes weigh 0."""
         points = tf.gather(objects.keypoints, self.points.ids, axis=2)
         is_own = tf.equal(tf.cast(objects.classes, tf.float32), self.points.class_id)
         is_there = tf.reduce_all(tf.math.is_finite(points), -1) & is_own[..., None]
@@ -54,15 +54,15 @@ class KeypointTask:
         return tf.where(is_there[..., None], points, 0.0), weights
 
     def targets(self, logits: tf.Tensor, objects: Instances) -> tuple[tf.Tensor, tf.Tensor]:
-        """The heat map, and its weights: 0 inside each box that lacks that keypoint."""
+        """Returns targets and weights, [batch, y, x, keypoints]. A box lacking one weighs 0."""
         points, weights = self.labelled(objects)
-        spreads = maps.spread(objects.boxes, _OVERLAP)
+        stds = maps.gaussian_std(objects.boxes, _OVERLAP)
         channels: list[tf.Tensor] = []
-        for k, multiple in enumerate(self.spreads):
+        for k, multiple in enumerate(self.stds):
             # One at a time, since each takes a whole map for every object.
             with tf.control_dependencies(channels[-1:]):
                 cells = tf.floor(points[:, :, k])
-                drawn = maps.gaussians(logits, cells, multiple * spreads, weights[:, :, k])
+                drawn = maps.gaussians(logits, cells, multiple * stds, weights[:, :, k])
                 channels.append(tf.reduce_max(drawn, 1))
 
         edges = tf.unstack(objects.boxes[..., None], 4, 2)
@@ -101,7 +101,7 @@ class KeypointTask:
     def _pointing(
         self, stacks: list[tf.Tensor], sources: tf.Tensor, points: tf.Tensor, weights: tf.Tensor
     ) -> Term:
-        """How well the cells of a disc around each source point to its keypoint."""
+        """Returns the loss of pointing to each keypoint from the cells around its source."""
         radius = self.config.offset_peak_radius
         span = range(-radius, radius + 1)
         disc = [[y, x] for y in span for x in span if y * y + x * x <= radius * radius]
@@ -116,7 +116,7 @@ class KeypointTask:
     def decode(
         self, outputs: KeypointMaps, cells: tf.Tensor, boxes: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The points and their scores, for every detection as if it were of this class."""
+        """Returns points, [batch, detections, keypoints, 2], and scores, ignoring the class."""
         config = self.config
         guesses = cells[:, :, None] + maps.read(outputs.regressions, cells)
         peak_scores, peaks = self._peaks(outputs)
@@ -146,12 +146,12 @@ class KeypointTask:
         )
 
     def rescoring(self, scores: tf.Tensor) -> tf.Tensor:
-        """What rescore_instances multiplies a detection's score by."""
+        """Returns [batch, detections]: what rescore_instances multiplies each score by."""
         counts = tf.cast(scores > self.config.rescoring_threshold, tf.float32)
         return tf.reduce_sum(scores * counts, -1) / tf.maximum(tf.reduce_sum(counts, -1), 1.0)
 
     def _peaks(self, outputs: KeypointMaps) -> tuple[tf.Tensor, tf.Tensor]:
-        """Their scores and places, by image, keypoint and peak."""
+        """Returns the peaks' scores, [batch, keypoints, peaks], and their places, [..., 2]."""
         images, height, width, count = maps.sides(outputs.logits)
         peaks = maps.peaks_only(tf.sigmoid(outputs.logits), self.config.peak_max_pool_kernel_size)
         flat = tf.transpose(tf.reshape(peaks, [images, height * width, count]), [0, 2, 1])
@@ -168,11 +168,11 @@ class KeypointTask:
         if mode == "score_scaled_distance_ratio":
             longer = tf.reduce_max(boxes[..., 2:] - boxes[..., :2], -1)[..., None, None]
             return scores / (distances + config.score_distance_multiplier * longer)
-        multiples = tf.constant(self.spreads)[:, None] * config.std_dev_multiplier
-        spreads = maps.spread(boxes, _OVERLAP)[..., None, None] * multiples
-        return scores * tf.exp(-0.5 * tf.square(distances / spreads))
+        multiples = tf.constant(self.stds)[:, None] * config.std_dev_multiplier
+        stds = maps.gaussian_std(boxes, _OVERLAP)[..., None, None] * multiples
+        return scores * tf.exp(-0.5 * tf.square(distances / stds))
 
 
 def _pairs_at(pairs: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
-    """Each keypoint's own pair, or the one for all. `cells` are (image, ..., keypoint, cell, 2)."""
-    return maps.read(pairs, cells, maps.counting(pairs.shape[3])[:, None])
+    """Reads each keypoint's pair, or the shared one, at cells of [batch, ..., keypoints, n, 2]."""
+    return maps.read(pairs, cells, maps.float_range(pairs.shape[3])[:, None])

@@ -1,4 +1,4 @@
-"""Maps of (image, row, column, channel): reading and drawing them, and the heads that give them.
+"""Maps of [batch, y, x, channels]: reading and drawing them, and the heads that give them.
 
 A place is a row and a column, as floats: TensorFlow keeps int32 arithmetic on the host.
 """
@@ -39,7 +39,7 @@ def over_stacks(sums: list[tf.Tensor]) -> tf.Tensor:
 
 
 def sides(maps: tf.Tensor) -> list[int | tf.Tensor]:
-    """Plain numbers where they are known, so that what follows has static shapes."""
+    """Returns the shape, in plain numbers where it is known, so that later shapes are static."""
     return [side or tf.shape(maps)[axis] for axis, side in enumerate(maps.shape)]
 
 
@@ -48,12 +48,12 @@ def map_size(maps: tf.Tensor) -> tf.Tensor:
 
 
 def axes(maps: tf.Tensor) -> list[tf.Tensor]:
-    """The numbers of the rows, and of the columns."""
-    return [counting(side) for side in sides(maps)[1:3]]
+    """Returns the numbers of the rows, and of the columns."""
+    return [float_range(side) for side in sides(maps)[1:3]]
 
 
-def counting(count: int | tf.Tensor) -> tf.Tensor:
-    """From 0. A range of floats would copy its limit from the GPU to the host."""
+def float_range(count: int | tf.Tensor) -> tf.Tensor:
+    """Returns 0 to `count` - 1 as floats. `tf.range` would copy its limit to the host."""
     if isinstance(count, int):
         return tf.constant([*range(count)], tf.float32)
     return tf.cumsum(tf.ones([count]), exclusive=True)
@@ -64,7 +64,7 @@ def on_map(maps: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
 
 
 def on_image(maps: tf.Tensor, extents: tf.Tensor) -> tf.Tensor:
-    """0 on the padding, and else 1. `extents` are each image's height and width, in cells."""
+    """Returns [batch, y, x, 1], 0 on the padding and else 1. `extents` are [batch, 2], in cells."""
     rows, columns = (
         tf.cast(numbers < extent[:, None], tf.float32)
         for numbers, extent in zip(axes(maps), tf.unstack(extents, 2, 1), strict=True)
@@ -73,26 +73,26 @@ def on_image(maps: tf.Tensor, extents: tf.Tensor) -> tf.Tensor:
 
 
 def read(maps: tf.Tensor, cells: tf.Tensor, channels: tf.Tensor | None = None) -> tf.Tensor:
-    """At `cells`, which are (image, ..., 2). One that is off the map reads the nearest on it."""
+    """Reads the maps at cells of [batch, ..., 2]. A cell off the map reads the nearest on it."""
     cells = tf.clip_by_value(cells, 0.0, map_size(maps) - 1)
     zeros = tf.zeros_like(cells[..., :1])
-    images = tf.reshape(counting(sides(maps)[0]), [-1] + [1] * (cells.shape.rank - 1))
+    images = tf.reshape(float_range(sides(maps)[0]), [-1] + [1] * (cells.shape.rank - 1))
     index = [zeros + images, cells] + ([] if channels is None else [zeros + channels[..., None]])
     return tf.gather_nd(maps, tf.cast(tf.concat(index, -1), tf.int32))
 
 
-def spread(boxes: tf.Tensor, overlap: float) -> tf.Tensor:
-    """The standard deviation of each box's Gaussian, from CornerNet's radius for that overlap."""
+def gaussian_std(boxes: tf.Tensor, overlap: float) -> tf.Tensor:
+    """Returns [...] for boxes of [..., 4], from CornerNet's radius for that overlap."""
     height, width = tf.unstack(boxes[..., 2:] - boxes[..., :2], 2, -1)
     linear = overlap * (height + width)
     radius = tf.sqrt(tf.square(linear) + 4 * overlap * (1 - overlap) * height * width) - linear
     return (2 * tf.maximum(tf.floor(radius), 0.0) + 1) / 6
 
 
-def gaussians(maps: tf.Tensor, cells: tf.Tensor, spreads: tf.Tensor, peaks: tf.Tensor) -> tf.Tensor:
-    """One map of (row, column) for each cell, as the product of a row's and a column's."""
+def gaussians(maps: tf.Tensor, cells: tf.Tensor, stds: tf.Tensor, peaks: tf.Tensor) -> tf.Tensor:
+    """Draws [batch, objects, y, x]: a Gaussian around each of the cells, [batch, objects, 2]."""
     rows, columns = (
-        tf.exp(-0.5 * tf.square((numbers - centre[..., None]) / spreads[..., None]))
+        tf.exp(-0.5 * tf.square((numbers - centre[..., None]) / stds[..., None]))
         for numbers, centre in zip(axes(maps), tf.unstack(cells, 2, -1), strict=True)
     )
     return (rows * peaks[..., None])[..., :, None] * columns[..., None, :]
@@ -100,13 +100,13 @@ def gaussians(maps: tf.Tensor, cells: tf.Tensor, spreads: tf.Tensor, peaks: tf.T
 
 @dataclass(frozen=True)
 class FocalLoss:
-    """CornerNet's, which is mild on the cells around a peak."""
+    """CornerNet's focal loss, which is mild on the cells around a peak."""
 
     alpha: float
     beta: float
 
     def __call__(self, logits: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        """Summed by image."""
+        """Returns the loss of each image, [batch], for maps of [batch, y, x, channels]."""
         scores = tf.clip_by_value(tf.sigmoid(logits), _LEAST_SCORE, 1 - _LEAST_SCORE)
         is_peak = tf.equal(targets, 1.0)
         misses = tf.abs(scores - tf.cast(is_peak, scores.dtype))
@@ -115,14 +115,14 @@ class FocalLoss:
 
 
 def _power(values: tf.Tensor, exponent: float) -> tf.Tensor:
-    """The usual exponents are 2 and 4, and squaring is far quicker than tf.pow."""
+    # The usual exponents are 2 and 4, and squaring is far quicker than tf.pow.
     if exponent in (2, 4):
         return tf.square(values if exponent == 2 else tf.square(values))
     return tf.pow(values, exponent)
 
 
 def l1(predicted: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """Over both coordinates, and summed by image."""
+    """Returns the L1 loss of each image, [batch], for pairs of [batch, ..., 2]."""
     return sum_by_image(weights[..., None] * tf.abs(predicted - targets))
 
 
@@ -134,14 +134,14 @@ def peaks_only(scores: tf.Tensor, window: int) -> tf.Tensor:
 
 
 def best(scores: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The highest along the last axis, and their places on it. A small map may have fewer."""
+    """Returns the highest scores on the last axis, and their places. A small map may have fewer."""
     length = sides(scores)[-1]
     most = min(count, length) if isinstance(length, int) else tf.minimum(count, length)
     return tuple(tf.math.top_k(scores, most))
 
 
 def cells_at(places: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
-    """From places in a map that was laid out row after row."""
+    """Turns places in a flattened map, [...], into rows and columns, [..., 2]."""
     width = sides(maps)[2]
     rows = places // width
     return tf.cast(tf.stack([rows, places - rows * width], -1), tf.float32)
@@ -172,7 +172,7 @@ class Head:
         return tf.cast(self._layers(features, mode), tf.float32)
 
     def at(self, features: tf.Tensor, cells: tf.Tensor, mode: Mode) -> tf.Tensor:
-        """Its outputs at (image, object, 2) cells, worked out around those cells alone."""
+        """Returns [batch, objects, channels], computed only around cells of [batch, objects, 2]."""
         size, *later = self._sizes
         if any(one > 1 for one in later):  # Those see the map's edge, which a patch does not have.
             return read(self(features, mode), cells)

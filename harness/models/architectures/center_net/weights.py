@@ -55,7 +55,7 @@ def _marks(layout: VariableShapes) -> InferredFields:
 
 
 def _tasks(layout: VariableShapes) -> dict[str, int | None]:
-    """How many keypoints each has."""
+    """Returns the number of keypoints of each task."""
     ending = "/keypoint/heatmap/0/layer_0/bias"
     heads = sorted(name.removesuffix(ending) for name in layout.names(f"head/.+{ending}"))
     return {

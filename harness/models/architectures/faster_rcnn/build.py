@@ -77,7 +77,7 @@ def build(spec: FasterRcnnSpec, options: LayerOptions, *, timm: bool) -> FasterR
 
 
 def _split_parts(backbone: Backbone) -> tuple[FeatureMaps, Layer]:
-    """The backbone runs on the image up to its last level, and that level on each crop."""
+    """Splits the backbone into what runs on the image, and the last level, which runs on crops."""
     *early, last = backbone.values()
     return lambda images, mode: [chain(*early)(images, mode)], last
 

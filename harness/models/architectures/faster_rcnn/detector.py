@@ -81,7 +81,7 @@ class FasterRcnn(AnchoredDetector):
     def detect_in_full(
         self, images: tf.Tensor, true_sizes: tf.Tensor
     ) -> tuple[Detections, dict[str, tf.Tensor]]:
-        """A proposal's raw box is that of its best class, as clipped fractions of the image."""
+        """Also returns each proposal's best class's box, as clipped fractions of the image."""
         _, _, proposals, second = self.predict(images, true_sizes, INFERENCE)
         boxes, logits = _refined(proposals, second, true_sizes), second.class_logits
         found, chosen = self.postprocessor.select(boxes, logits, proposals.is_real)
@@ -114,7 +114,7 @@ class FasterRcnn(AnchoredDetector):
     def _with_masks(
         self, found: Detections, images: tf.Tensor, true_sizes: tf.Tensor, second: BoxOutputs
     ) -> tuple[Detections, tf.Tensor, Proposals]:
-        """A second pass, over the detections. Also their logits, and their boxes in pixels."""
+        """Adds masks in a second pass. Also returns their logits, and the boxes in pixels."""
         assert self.mask_stage
         boxes = Proposals(found.boxes * corner_scale(true_sizes)[:, None], found.classes > 0)
         features = self.second_stage.features(images, second.maps, boxes.boxes, INFERENCE)

@@ -25,26 +25,28 @@ class BalancedSampler:
     positive_fraction: float  # at most; negatives fill the rest
 
     def __call__(
-        self, is_positive: tf.Tensor, is_negative: tf.Tensor, luck: tf.Tensor
+        self, is_positive: tf.Tensor, is_negative: tf.Tensor, priorities: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """For each image, the places drawn, and which of them are real rather than filler.
+        """Samples places from [batch, n]. Returns [batch, size], and which of those are not filler.
 
-        `luck` has a uniform float64 for each place. Positives come first.
+        `priorities` has a uniform float64 for each place. Positives come first.
         """
         count = is_positive.shape[1] or tf.shape(is_positive)[1]
-        priority = tf.where(is_negative, 1 + luck, tf.zeros_like(luck))
+        priority = tf.where(is_negative, 1 + priorities, tf.zeros_like(priorities))
         if quota := int(self.size * self.positive_fraction):
-            luckiest = tf.math.top_k(
-                tf.where(is_positive, luck, luck - 1), tf.minimum(quota, count)
+            chosen = tf.math.top_k(
+                tf.where(is_positive, priorities, priorities - 1), tf.minimum(quota, count)
             )
-            priority = tf.where(is_positive & (luck >= luckiest.values[:, -1:]), 2 + luck, priority)
+            priority = tf.where(
+                is_positive & (priorities >= chosen.values[:, -1:]), 2 + priorities, priority
+            )
         drawn = tf.math.top_k(priority, tf.minimum(self.size, count))
         return tf.cast(drawn.indices, tf.int64), drawn.values >= 1
 
 
 class Proposals(NamedTuple):
-    boxes: tf.Tensor  # zeros where not real
-    is_real: tf.Tensor
+    boxes: tf.Tensor  # [batch, proposals, 4], with zeros where not real
+    is_real: tf.Tensor  # [batch, proposals]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,7 @@ class FirstStage:
     def predict(
         self, images: tf.Tensor, maps: list[tf.Tensor], mode: Mode
     ) -> tuple[RawOutputs, tf.Tensor]:
-        """The raw outputs and the anchors, clipped to the image.
+        """Returns the raw outputs, and the anchors as [anchors, 4], clipped to the image.
 
         An anchor that is left out, as one that crosses the border in training is, has no area.
         """
@@ -75,7 +77,7 @@ class FirstStage:
         return raw, clipped
 
     def propose(self, raw: RawOutputs, anchors: tf.Tensor, true_sizes: tf.Tensor) -> Proposals:
-        """The best boxes, clipped to each image so that none lies in its padding."""
+        """Returns the best boxes, clipped to each image so that none lies in its padding."""
         codes, logits = map(tf.stop_gradient, raw)
         scale = corner_scale(true_sizes)[:, None]
         boxes = (CODER.decode(codes, anchors) / scale)[:, :, None]
@@ -85,13 +87,15 @@ class FirstStage:
     def losses(
         self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances, mode: Mode
     ) -> dict[str, tf.Tensor]:
-        """Each term, for each image."""
+        """Returns each term as [batch]."""
         used = is_used(anchors)
         overlaps = tf.minimum(pairwise_iou(truth.boxes, anchors), tf.where(used, math.inf, -1.0))
         matches = _MATCHER(overlaps, truth.classes > 0, truth.weights)
         is_positive = (matches >= 0) & (matched(truth.weights, matches) > 0)
         is_negative = used & tf.equal(matches, NEGATIVE)
-        drawn, is_real = self.sampler(is_positive, is_negative, _luck(used, matches, mode))
+        drawn, is_real = self.sampler(
+            is_positive, is_negative, _random_priorities(used, matches, mode)
+        )
         matches = tf.gather(matches, drawn, batch_dims=1)
         codes, logits = (_rows(values, drawn) for values in raw)
 
@@ -107,19 +111,19 @@ class FirstStage:
 
 
 def is_used(boxes: tf.Tensor) -> tf.Tensor:
-    """An anchor that is left out has no area, nor has a proposal that only fills a row."""
+    """Marks the boxes of [..., 4] with an area. Unused anchors and filler proposals have none."""
     return tf.reduce_all(boxes[..., 2:] > boxes[..., :2], -1)
 
 
 def _rows(values: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    """A gather with `batch_dims=1`, whose own gradient has shapes that XLA cannot know."""
+    """Gathers with `batch_dims=1`, in a way whose gradient has shapes that XLA can know."""
     images, count = tf.unstack(tf.shape(values)[:2])
     starts = tf.cast(tf.range(images) * count, tf.int64)[:, None]
     return tf.gather(tf.reshape(values, [-1, values.shape[2]]), starts + places)
 
 
-def _luck(used: tf.Tensor, matches: tf.Tensor, mode: Mode) -> tf.Tensor:
-    """Only the anchors in use take a number from the stream, image after image."""
+def _random_priorities(used: tf.Tensor, matches: tf.Tensor, mode: Mode) -> tf.Tensor:
+    """Returns [batch, anchors]. Only the anchors in use take a number from the random stream."""
     stream = mode.uniform("anchors", [tf.size(matches)], tf.float64)
     takes = tf.broadcast_to(tf.cast(used, tf.int64), tf.shape(matches))
     turns = tf.cumsum(tf.reshape(takes, [-1]), exclusive=True)

@@ -27,7 +27,7 @@ class MaskStage:
     rows_in_training: int  # The sampler puts positives first, and no other row has a loss.
 
     def predict(self, features: tf.Tensor, mode: Mode) -> tf.Tensor:
-        """Features (batch, box, y, x, depth) give logits (batch, box, y, x, channel)."""
+        """Turns features, [batch, boxes, y, x, depth], into logits, [batch, boxes, y, x, slots]."""
         logits = self.head(tf.reshape(features, [-1, *features.shape[2:]]), mode)
         batch, count = tf.unstack(tf.shape(features)[:2])
         return tf.reshape(tf.cast(logits, tf.float32), [batch, count, *logits.shape[1:]])
@@ -35,7 +35,7 @@ class MaskStage:
     def losses(
         self, logits: tf.Tensor, boxes: Proposals, truth: Instances
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The batch's, which is a mean over all of its objects, and each image's by itself."""
+        """Returns the mean loss over all the batch's objects, and each image's own as [batch]."""
         matches = match_proposals(boxes, truth)
         weights = tf.where(boxes.is_real & (matches >= 0), matched(truth.weights, matches), 0.0)
         own = of_class(logits, matched(tf.cast(truth.classes, tf.int64), matches))
@@ -49,7 +49,7 @@ class MaskStage:
 
 
 def of_class(logits: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
-    """Each box's channel. Unlike a gather, a product has a dense gradient."""
+    """Returns each box's own channel, [batch, boxes, y, x], by a product for a dense gradient."""
     if logits.shape[-1] == 1:
         return logits[..., 0]
     chosen = tf.one_hot(tf.maximum(classes - 1, 0), logits.shape[-1])
@@ -59,7 +59,7 @@ def of_class(logits: tf.Tensor, classes: tf.Tensor) -> tf.Tensor:
 def crop_masks(
     masks: tf.Tensor, objects: tf.Tensor, boxes: tf.Tensor, size: tuple[int, int]
 ) -> tf.Tensor:
-    """Each box, as fractions of the image, out of its object's mask, as features are cropped.
+    """Crops masks of [batch, objects, y, x] to [batch, boxes, *size]. Boxes are fractions.
 
     Only the pixels that are sampled become floats, never whole masks.
     """
@@ -81,7 +81,7 @@ def crop_masks(
 def _neighbours(
     start: tf.Tensor, end: tf.Tensor, pixels: tf.Tensor, side: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Along one axis: the pixel before each sample, then the one after each, and their weights."""
+    """Returns, on one axis, the pixels before the samples, then those after, and their weights."""
     steps = tf.linspace(0.0, 1.0, side) if side > 1 else tf.constant([0.5])
     samples = (start[..., None] + steps * (end - start)[..., None]) * tf.cast(pixels - 1, "float32")
     before = tf.clip_by_value(tf.cast(samples, tf.int64), 0, pixels - 1)
@@ -91,7 +91,7 @@ def _neighbours(
 
 
 def build_mask_stage(store: LayerStore, spec: FasterRcnnSpec, channels: int) -> MaskStage:
-    """`channels` are those of a box's features."""
+    """Builds the mask head, for box features with this many `channels`."""
     config = spec.config
     predictor = config.second_stage_box_predictor.mask_rcnn_box_predictor
     style = conv_style(predictor.conv_hyperparams, spec.extractor)
@@ -148,7 +148,7 @@ def _resizing_conv(
 
 
 def _repeated(features: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
-    """Each cell, as many whole times as fit into `size`."""
+    """Repeats each cell as many whole times as fit into `size`."""
     _, rows, columns, depth = features.shape
     down, across = max(1, size[0] // rows), max(1, size[1] // columns)
     cells = tf.tile(tf.reshape(features, [-1, 1, columns, depth]), [1, down, 1, across])

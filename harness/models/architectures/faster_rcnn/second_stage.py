@@ -19,8 +19,8 @@ _PRETRAINING_SIDE = 224
 
 
 class BoxOutputs(NamedTuple):
-    box_codes: tf.Tensor  # (batch, proposal, box slot, 4)
-    class_logits: tf.Tensor
+    box_codes: tf.Tensor  # [batch, proposals, box slots, 4]
+    class_logits: tf.Tensor  # [batch, proposals, classes + 1]
     # For a mask head: each proposal's features, and the maps that they were cropped from.
     features: tf.Tensor
     maps: list[tf.Tensor]
@@ -39,7 +39,7 @@ class SecondStage:
     classification_weight: float
 
     def sample(self, proposals: Proposals, truth: Instances, mode: Mode) -> Proposals:
-        """The ground truth itself is not added to them, as it is in Model Garden."""
+        """Samples the proposals to train on. Unlike Model Garden, it adds no ground truth."""
         matches = match_proposals(proposals, truth)
         is_positive = (matches >= 0) & (matched(truth.weights, matches) > 0)
         drawn, is_real = self.sampler(
@@ -70,7 +70,7 @@ class SecondStage:
     def features(
         self, images: tf.Tensor, maps: list[tf.Tensor], boxes: tf.Tensor, mode: Mode
     ) -> tf.Tensor:
-        """Boxes (batch, box, 4) give (batch, box, y, x, depth)."""
+        """Returns [batch, boxes, y, x, depth] for boxes of [batch, boxes, 4]."""
         size, (batch, count) = tf.shape(images)[1:3], tf.unstack(tf.shape(boxes)[:2])
         crops = crop_features(maps, boxes / corner_scale(size), size, self.crop_size)
         features = self.body(crops, mode)
@@ -79,7 +79,7 @@ class SecondStage:
     def losses(
         self, raw: BoxOutputs, proposals: Proposals, truth: Instances
     ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """Each term for each image, and each proposal's box."""
+        """Returns each term as [batch], and each proposal's object as [batch, proposals]."""
         matches = match_proposals(proposals, truth)
         classes = tf.where(matches >= 0, matched(tf.cast(truth.classes, tf.int64), matches), 0)
         counts = tf.cast(proposals.is_real, tf.float32)
@@ -108,7 +108,7 @@ def match_proposals(proposals: Proposals, truth: Instances) -> tf.Tensor:
 def crop_features(
     maps: list[tf.Tensor], boxes: tf.Tensor, image_size: tf.Tensor, side: int
 ) -> tf.Tensor:
-    """Boxes (batch, box, 4), as fractions of the image, give (batch x box, side, side, depth).
+    """Crops to [batch x boxes, side, side, depth], for fractional boxes of [batch, boxes, 4].
 
     It is bilinear, with the corners aligned. tf.image.crop_and_resize does this for one map. But it
     gives zeros when rounding puts a sample just past the edge, and XLA cannot compile it.
@@ -139,7 +139,7 @@ def crop_features(
 
 
 def _levels(boxes: tf.Tensor, image_size: tf.Tensor, count: int) -> tf.Tensor:
-    """A box of 224 pixels goes to the last map but one, and each halving to the next finer."""
+    """Picks each box's map: the last but one at 224 pixels, and a finer one for each halving."""
     pixels = tf.reduce_prod((boxes[:, 2:] - boxes[:, :2]) * tf.cast(image_size, tf.float32), 1)
     octaves = tf.math.log(tf.sqrt(pixels) / _PRETRAINING_SIDE) / math.log(2)
     levels = tf.cast(tf.clip_by_value(tf.floor(octaves) + count - 2, 0, count - 1), tf.int64)
@@ -149,7 +149,7 @@ def _levels(boxes: tf.Tensor, image_size: tf.Tensor, count: int) -> tf.Tensor:
 def _neighbours(
     start: tf.Tensor, end: tf.Tensor, cells: tf.Tensor, side: int
 ) -> list[tuple[tf.Tensor, tf.Tensor]]:
-    """Along one axis, the cell before and the cell after each sample, each with its weight."""
+    """Returns, on one axis, the cells before and after the samples, each with their weights."""
     steps = tf.linspace(0.0, 1.0, side) if side > 1 else tf.constant([0.5])
     last = cells[:, None] - 1
     samples = (start[:, None] + steps * (end - start)[:, None]) * tf.cast(last, tf.float32)

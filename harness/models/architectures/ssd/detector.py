@@ -23,7 +23,7 @@ from harness.models.ops.anchors import Anchors
 from harness.models.ops.boxes import NEGATIVE, ArgMaxMatcher, BoxCoder, matched, pairwise_iou
 from harness.models.ops.losses import ClassLoss, summed
 from harness.models.ops.postprocess import candidate_outputs, slot_scores
-from harness.models.ops.suppression import Limits, added, suppress
+from harness.models.ops.suppression import Limits, scatter_add, suppress
 from harness.specs.backbones import Tap
 from harness.structures import Detections, Instances
 
@@ -44,7 +44,7 @@ class HardExampleMiner:
         classification: tf.Tensor,
         matches: tf.Tensor,
     ) -> tf.Tensor:
-        """1 for each anchor that counts, and 0 for the rest. `boxes` are the predicted ones."""
+        """Returns [batch, anchors]: 1 where an anchor counts. `boxes` are the predicted ones."""
         hardness = localization * self.localization_weight
         hardness += classification * self.classification_weight
         anchors = hardness.shape[1] or tf.shape(hardness)[1]
@@ -64,7 +64,7 @@ class HardExampleMiner:
             allowed = tf.maximum(self.negatives_per_positive * positives, self.min_negatives)
             negatives_so_far = tf.cumsum(tf.cast(tf.equal(kinds, NEGATIVE), tf.float32), 1)
             is_kept &= (kinds >= 0) | (negatives_so_far <= allowed)
-        return added(tf.zeros_like(hardness), tf.cast(is_kept, tf.float32), hardest, is_kept)
+        return scatter_add(tf.zeros_like(hardness), tf.cast(is_kept, tf.float32), hardest, is_kept)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ class SsdLoss:
     def assess(
         self, raw: RawOutputs, anchors: tf.Tensor, truth: Instances, matches: tf.Tensor
     ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """The terms, and the loss that each image would have alone."""
+        """Returns the scalar terms, and as [batch] the loss that each image would have alone."""
         is_positive, is_negative = matches >= 0, tf.equal(matches, NEGATIVE)
         box_weights = tf.where(is_positive, matched(truth.weights, matches), 0.0)
         errors = raw.box_codes - self.coder.encode(matched(truth.boxes, matches), anchors)
@@ -133,7 +133,7 @@ class Ssd(AnchoredDetector):
     loss: SsdLoss
 
     def predict(self, images: tf.Tensor, mode: Mode) -> tuple[RawOutputs, tf.Tensor]:
-        """The raw outputs, and the anchors that they refer to as fractions of the padded image."""
+        """Returns the raw outputs, and anchors of [anchors, 4] as fractions of the padded image."""
         maps = self.neck(run(self.backbone, padded_to(images, self.pad_to_multiple), mode), mode)
         anchors = self.anchors(images, maps) * (1 / corner_scale(tf.shape(images)[1:3]))
         return self.predictor(maps, mode), anchors
@@ -152,7 +152,7 @@ class Ssd(AnchoredDetector):
     def detect_in_full(
         self, images: tf.Tensor, true_sizes: tf.Tensor
     ) -> tuple[Detections, dict[str, tf.Tensor]]:
-        """As in the OD API, the raw boxes are unclipped fractions of the padded image."""
+        """Also returns the OD API's raw boxes: unclipped fractions of the padded image."""
         raw, anchors = self.predict(images, INFERENCE)
         found, chosen = self._detections(raw, anchors, images, true_sizes)
         boxes = self.loss.coder.decode(raw.box_codes, anchors)
@@ -174,7 +174,7 @@ class Ssd(AnchoredDetector):
     def _detections(
         self, raw: RawOutputs, anchors: tf.Tensor, images: tf.Tensor, true_sizes: tf.Tensor
     ) -> tuple[Detections, tf.Tensor]:
-        """And the anchor of each."""
+        """Returns the detections, and the anchor of each as [batch, detections]."""
         # Divided as floats, since whole numbers would give float64, which TFLite lacks.
         true_fractions = corner_scale(true_sizes) / corner_scale(tf.shape(images)[1:3])
         boxes = self.loss.coder.decode(raw.box_codes, anchors) / true_fractions[:, None]
