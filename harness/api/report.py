@@ -26,8 +26,8 @@ from harness.runs.journal import read_entries
 from harness.storage.files import require_free, write_text
 from harness.tools.report.advice import next_steps
 from harness.tools.report.analysis import Analysis, Split
-from harness.tools.report.result import Curves, Report, RunReport
-from harness.tools.report.text import report_lines
+from harness.tools.report.result import Curves, RunReport
+from harness.tools.report.text import Report, report_lines
 
 TRAINING_SAMPLE = 500  # images
 

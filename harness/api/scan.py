@@ -13,8 +13,6 @@ from harness.storage.files import require_free, write_text
 from harness.tools.scan.reading import ScanPlan, plan_files, plan_pipeline
 from harness.tools.scan.survey import ScanReport, Survey, take_survey
 
-_MARK = "harness scan"
-
 
 def scan(
     files: PathLike | Iterable[PathLike],
@@ -74,7 +72,7 @@ def scan_records(
         from harness.tools.scan.page import render_page
 
         html.parent.mkdir(parents=True, exist_ok=True)
-        write_text(html, render_page(survey, anchors, _MARK))
+        write_text(html, render_page(survey, anchors))
         reporter.info(f"Wrote {html}")
     return survey.report()
 

@@ -1,7 +1,5 @@
 """A report as one HTML page, which loads nothing and runs nothing."""
 
-import base64
-import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from harness.boxes import to_xywh
 from harness.evaluation.analysis.confusion import as_matrix
 from harness.evaluation.analysis.errors import Verdict
-from harness.tools.pages import render
+from harness.tools.pages import jpeg_url, render
 from harness.tools.report import text
 from harness.tools.report.analysis import Analysis, BadImage, Doubt, RecordPlace, Split
-from harness.tools.report.result import Report, RunReport
+from harness.tools.report.result import RunReport
+from harness.tools.report.text import Report
 
 Points = Sequence[tuple[float, float]]
 
@@ -51,7 +51,7 @@ class Chart(NamedTuple):
     lines: list[Line]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    marker: float | None  # an upright line
+    marker: float | None  # an vertical line
 
 
 def chart(
@@ -116,7 +116,7 @@ class DrawnBox(NamedTuple):
 class ImageCard(NamedTuple):
     place: RecordPlace
     message: str
-    jpeg: str  # in base64
+    url: str
     size: tuple[int, int]  # width and height
     boxes: list[DrawnBox]
 
@@ -155,7 +155,7 @@ def _curves(run: RunReport) -> list[Chart | None]:
     curves = run.curves
     losses = {"training": curves.training_loss, "evaluation": curves.evaluation_loss}
     return [
-        chart("mAP", "by step; the upright line is this checkpoint", {"": curves.map}, run.step),
+        chart("mAP", "by step; the vertical line is this checkpoint", {"": curves.map}, run.step),
         chart("Loss", "by step; compare trends, not levels", losses, zooms=True),
         chart("Learning rate", "by step", {"": curves.learning_rate}),
     ]
@@ -168,7 +168,7 @@ def _scores(found: Analysis) -> Chart | None:
         "recall": [(row.score, row.recall) for row in rows],
         "F1": [(row.score, row.f1) for row in rows],
     }
-    note = "by the lowest score kept, at IoU 0.5; the upright line is the best F1"
+    note = "by the lowest score kept, at IoU 0.5; the vertical line is the best F1"
     return chart("Precision, recall and F1", note, series, found.threshold.score)
 
 
@@ -212,7 +212,7 @@ def _worst(found: Analysis, bad: BadImage) -> ImageCard:
     ]
     boxes = [*detected("right", is_right), *detected("wrong", is_wrong), *missed]
     message = f"{bad.wrong:,} wrong, {bad.not_found:,} not found"
-    return ImageCard(bad.place, message, _jpeg(picture), size, boxes)
+    return ImageCard(bad.place, message, jpeg_url(picture), size, boxes)
 
 
 def _close_up(doubt: Doubt) -> ImageCard:
@@ -226,7 +226,7 @@ def _close_up(doubt: Doubt) -> ImageCard:
     picture = picture.resize((width, height), box=(left, top, right, bottom))
     kind = "wrong" if doubt.suspect.kind == "unlabelled" else "missed"
     box = _box(kind, "", ((corners - start) / sides).ravel(), picture.size)
-    return ImageCard(doubt.place, doubt.message, _jpeg(picture), picture.size, [box])
+    return ImageCard(doubt.place, doubt.message, jpeg_url(picture), picture.size, [box])
 
 
 def _picture(split: Split, record_id: int) -> Image.Image:
@@ -234,10 +234,4 @@ def _picture(split: Split, record_id: int) -> Image.Image:
 
 
 def _box(kind: str, caption: str, corners: np.ndarray, size: tuple[int, int]) -> DrawnBox:
-    top, left, bottom, right = (corners * np.tile(size[::-1], 2)).tolist()
-    return DrawnBox(kind, caption, *(round(n, 1) for n in (left, top, right - left, bottom - top)))
-
-
-def _jpeg(picture: Image.Image) -> str:
-    picture.save(output := io.BytesIO(), "JPEG", quality=80)
-    return base64.b64encode(output.getvalue()).decode()
+    return DrawnBox(kind, caption, *to_xywh(corners, size[::-1]).round(1).tolist())

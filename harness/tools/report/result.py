@@ -1,4 +1,4 @@
-"""What `harness report` finds, as Python objects and as JSON."""
+"""What `harness report` finds in one run, as Python objects and as JSON."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from harness.boxes import to_xyxy
 from harness.config import messages
 from harness.config.source import Source
 from harness.evaluation.analysis.errors import Threshold
 from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics, headline
 from harness.findings.finding import Finding
-from harness.runs.changes import Difference
 from harness.runs.journal import Entry
 from harness.tools.report.analysis import Analysis, ClassScore
 
@@ -119,7 +119,9 @@ class RunReport:
                 {
                     **place._asdict(),
                     "kind": suspect.kind,
-                    "box": _in_pixels(suspect.box, split.images[suspect.record_id].size),
+                    "box": to_xyxy(suspect.box, split.images[suspect.record_id].size)
+                    .round(1)
+                    .tolist(),
                     "labelled": suspect.labelled or None,
                     "detected": suspect.detected or None,
                     "score": suspect.score,
@@ -129,35 +131,4 @@ class RunReport:
             ],
             "next_steps": [step._asdict() for step in self.next_steps],
             "curves": self.curves._asdict(),
-        }
-
-
-def _in_pixels(box: tuple[float, ...], size: tuple[int, int]) -> list[float]:
-    """xmin, ymin, xmax and ymax, as predict gives them."""
-    (top, left, bottom, right), (height, width) = box, size
-    return [round(n, 1) for n in (left * width, top * height, right * width, bottom * height)]
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Report:
-    runs: list[RunReport]
-    differences: list[Difference]  # between the runs' configs
-    findings: list[Finding]
-
-    @property
-    def is_comparable(self) -> bool:
-        """Whether every run was scored on the same images and labels."""
-        scored = [run.analysis.evaluation.dataset for run in self.runs if run.analysis]
-        return len(scored) == len(self.runs) and len({data.fingerprint for data in scored}) == 1
-
-    def __repr__(self) -> str:
-        from harness.tools.report.text import report_lines
-
-        return "\n".join(report_lines(self))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "runs": [run.to_json() for run in self.runs],
-            "differences": [difference._asdict() for difference in self.differences],
-            "findings": [finding.to_json() for finding in self.findings],
         }

@@ -1,15 +1,18 @@
-"""A report as tables and sentences, for the terminal and the page."""
+"""The report on one or more runs, and its tables and sentences for the terminal and the page."""
 
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from harness.evaluation.analysis.confusion import as_matrix
 from harness.evaluation.metrics.names import MAP, headline
-from harness.text import plural, printable, short_path
+from harness.findings.finding import Finding
+from harness.runs.changes import Difference
+from harness.text import plural, printable, short_path, table
 from harness.tools.report.analysis import MAP_50, Analysis, ClassScore, RecordPlace
-from harness.tools.report.result import Curve, Report, RunReport
+from harness.tools.report.result import Curve, RunReport
 
 # By their keys in JSON.
 ERROR_KINDS = {
@@ -26,6 +29,29 @@ _MOST_ROWS = 30
 _LISTED = 5
 _CURVE_POINTS = 8
 _LONGEST_NAME = 32
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Report:
+    runs: list[RunReport]
+    differences: list[Difference]  # between the runs' configs
+    findings: list[Finding]
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether every run was scored on the same images and labels."""
+        scored = [run.analysis.evaluation.dataset for run in self.runs if run.analysis]
+        return len(scored) == len(self.runs) and len({data.fingerprint for data in scored}) == 1
+
+    def __repr__(self) -> str:
+        return "\n".join(report_lines(self))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "runs": [run.to_json() for run in self.runs],
+            "differences": [difference._asdict() for difference in self.differences],
+            "findings": [finding.to_json() for finding in self.findings],
+        }
 
 
 class Row(NamedTuple):
@@ -118,10 +144,10 @@ def _several(report: Report) -> Iterator[list[str]]:
         ]
         for row in side_by_side(report)
     ]
-    table = _table([["", *(f"{n} " for n in numbers)], *rows[:_MOST_ROWS]])
+    scores = _table([["", *(f"{n} " for n in numbers)], *rows[:_MOST_ROWS]])
     yield [
         f"Scores ({ranking(report, '* is the best')})",
-        *table,
+        *scores,
         *_rest(len(rows) - _MOST_ROWS, "class"),
     ]
     lines = ["Config lines that differ" if report.differences else "The configs are the same."]
@@ -207,12 +233,12 @@ def _confusion(found: Analysis) -> list[str]:
             f'  {count:>5,}  "{found.names[true]}" taken for "{found.names[detected]}"'
             for true, detected, count in found.mix_ups[:_MOST_CLASSES]
         ]
-        return ["Confusion: the commonest mix-ups at the threshold", *(lines or ["  none"])]
-    shown, _, table = as_matrix(found.confusion, present)
+        return ["Confusion: the most common mix-ups at the threshold", *(lines or ["  none"])]
+    shown, _, matrix = as_matrix(found.confusion, present)
     labels = [*(f"{n} {_short(present[n])}" for n in shown), "no object"]
     rows = [
         [label, *(str(count or ".") for count in counts)]
-        for label, counts in zip(labels, table, strict=True)
+        for label, counts in zip(labels, matrix, strict=True)
     ]
     title = "Confusion at the threshold: the truth by row, and the detected class by column"
     return [title, *_table([["", *map(str, shown), "missed"], *rows])]
@@ -259,8 +285,4 @@ def _short(name: str) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [
-        "  ".join(["", label.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
-        for label, *cells in rows
-    ]
+    return table(rows, indent="  ")

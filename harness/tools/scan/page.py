@@ -1,7 +1,5 @@
 """A scan as one HTML page, which loads nothing and runs nothing."""
 
-import base64
-import io
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,7 +13,7 @@ from harness.records.codes import EXPLANATIONS
 from harness.rules.anchor_fit import Coverage, place_boxes
 from harness.specs.resizers import Resizer
 from harness.text import plural, short_path
-from harness.tools.pages import render
+from harness.tools.pages import jpeg_url, render
 from harness.tools.scan.previews import preview
 from harness.tools.scan.survey import Survey, SurveyedSplit
 from harness.tools.scan.tables import class_table, describe_coverage
@@ -38,7 +36,7 @@ class RecordCard(NamedTuple):
     place: str
     filename: str
     message: str
-    picture: str | None  # a JPEG in base64
+    picture: str | None  # its address
     caveat: str
 
 
@@ -68,11 +66,10 @@ class Histogram(NamedTuple):
     bars: list[Bar]
 
 
-def render_page(survey: Survey, coverage: Coverage | None, generator: str) -> str:
+def render_page(survey: Survey, coverage: Coverage | None) -> str:
     report, datasets = survey.report(), [split.dataset for split in survey.splits]
     return render(
         "scan/page.html",
-        generator=generator,
         paths=survey.plan.paths,
         report=report,
         tally=tally(survey.grouped()),
@@ -127,10 +124,7 @@ def _card(survey: Survey, path: str, number: int, message: str) -> RecordCard:
     file = survey.files[path]
     reader = next(reader for reader in survey.plan.readers if path in reader.paths)
     drawn = preview(file.frame(number), reader.label_map, longest_side=_THUMBNAIL_SIDE)
-    picture = None
-    if drawn:
-        drawn.picture.save(output := io.BytesIO(), "JPEG", quality=85)
-        picture = base64.b64encode(output.getvalue()).decode()
+    picture = jpeg_url(drawn.picture) if drawn else None
     place = f"{short_path(path)}, record {number}"
     return RecordCard(
         place, file.index.filename(number), message, picture, drawn.caveat if drawn else ""

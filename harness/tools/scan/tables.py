@@ -4,14 +4,13 @@ import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from rich.cells import cell_len
 
 from harness.rules.anchor_fit import Coverage
-from harness.text import printable
+from harness.text import table
 from harness.tools.scan.survey import Survey, SurveyedSplit, is_made_up
 
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
@@ -55,7 +54,7 @@ class ClassTable(NamedTuple):
         totals = [sum(row.counts[n] for row in self.rows) for n in range(len(self.columns))]
         rows = [*self.rows, ClassRow("", "all", totals)]
         cells = [[row.id, row.name, *(f"{count:,}" for count in row.counts)] for row in rows]
-        return aligned([["id", "class", *self.columns], *cells]) if self.rows else []
+        return table([["id", "class", *self.columns], *cells], left=[1]) if self.rows else []
 
 
 def class_table(survey: Survey) -> ClassTable:
@@ -80,30 +79,17 @@ def _counts(split: SurveyedSplit) -> dict[str, Counter[int]]:
     return counts
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """The second column to the left, and the numbers to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def padded(column: int, cell: str) -> str:
-        space = " " * (widths[column] - cell_len(cell))
-        return cell + space if column == 1 else space + cell
-
-    return ["  ".join(padded(*entry) for entry in enumerate(row)) for row in rows]
-
-
 def feature_lines(features: dict[str, list[Any]]) -> list[str]:
     """The lists that have a value per box as a table, and the other features one to a line."""
     count = len(features.get(f"{_OBJECTS}bbox/xmin", []))
     keys = dict.fromkeys([*(_OBJECTS + name for name in _FIRST_COLUMNS), *features])
     columns = [k for k in keys if k.startswith(_OBJECTS) and len(features.get(k, [])) == count > 0]
     others = {key: values for key, values in features.items() if key not in columns}
-    width = max(map(len, others), default=0)
-    lines = [f"{key:<{width}}  {_listed(values)}" for key, values in others.items()]
+    lines = table([(key, _listed(values)) for key, values in others.items()], left=2)
     if columns:
         heads = [key.removeprefix(_OBJECTS).removeprefix("bbox/") for key in columns]
         rows = [[str(n), *(_cell(features[key][n]) for key in columns)] for n in range(count)]
-        lines += ["", *aligned([["box", *heads], *rows])]
+        lines += ["", *table([["box", *heads], *rows], left=[1])]
     return [*lines, ""] if lines else []
 
 

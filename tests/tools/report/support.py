@@ -11,7 +11,8 @@ from harness.runs.changes import side_by_side
 from harness.structures import Detections
 from harness.tools.report.advice import next_steps
 from harness.tools.report.analysis import Analysis, Split
-from harness.tools.report.result import Curves, Report, RunReport
+from harness.tools.report.result import Curves, RunReport
+from harness.tools.report.text import Report
 
 
 def perfect(truth, _record_id=0):
