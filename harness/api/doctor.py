@@ -22,7 +22,7 @@ from harness.runs.folder import RunFolder
 from harness.runtime import versions
 from harness.runtime.devices import Devices, choose_devices, find_hardware
 from harness.runtime.versions import GpuCard, dotted, listed_cards
-from harness.text import plural
+from harness.text import plural, table
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -52,7 +52,7 @@ class Checkup:
         return public | {"findings": [finding.to_json() for finding in self.findings]}
 
     def __repr__(self) -> str:
-        rows = [f"{name:<9} {text}" for name, text in self._rows]
+        rows = table(self._rows, left=2)
         return "\n".join([*rows, "", f"{tally(self.findings).capitalize()}."])
 
 

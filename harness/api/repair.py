@@ -60,14 +60,14 @@ def repair(
     command, classes = _command(names, out, label_map, choices), plan.readers[0].label_map
     if doubt := doubtful_ids(opened, classes, choices):
         command += ["--overwrite"] * overwrite
-        raise HarnessError(*findings, copies.about_ids(*doubt, command))
+        raise HarnessError(*findings, copies.ask_about_ids(*doubt, command))
     policies, doubts = choose_policies(opened, classes, choices)
     results = repair_files(opened, policies, out, workers, reporter)
     for result in (result for result in results if not result.kept):
         message = "none of its records can be repaired, so there is no copy of it"
         remedy = "fix: see the causes above, and write the records again"
         findings += stop("no-usable-boxes", message, remedy, file=result.path).findings
-    doubts += [asked for result in results for asked in copies.about_copy(result, command)]
+    doubts += [asked for result in results for asked in copies.ask_about_copy(result, command)]
     return findings + doubts, results
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness.api import arguments
 from harness.api.lint import lint_configs
 from harness.cli import flags
-from harness.findings.finding import Finding, annotation, fix_line, grouped_lines, tally
+from harness.findings.finding import Finding, fix_line, github_annotation, grouped_lines, tally
 from harness.reporters.terminal import TERMINAL
 from harness.text import plural
 
@@ -41,7 +41,7 @@ def run(configs: list[str], format: str, strict: bool = False, **options: Any) -
         TERMINAL.info(*(fix_line("would fix", finding) for finding in fixes), _summary(findings))
     elif format == "github":
         TERMINAL.info(*(fix_line("fixed", finding) for finding in fixes))
-        TERMINAL.result(*map(annotation, findings))
+        TERMINAL.result(*map(github_annotation, findings))
     else:
         if fixes:
             TERMINAL.result(*(fix_line("fixed", finding) for finding in fixes), "")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from harness.api.scope import forwarding_logs, tuned_process
 from harness.findings.finding import HarnessError, WrongArgument, WrongCall
 from harness.findings.system import system_failure
-from harness.reporters.terminal import TERMINAL, Outlet, guarded_streams
+from harness.reporters.terminal import TERMINAL, GuardedStream, guarded_streams
 from harness.runtime import process, signals
 
 _COMMANDS = {
@@ -61,7 +61,7 @@ def _answer(name: str) -> int:
     return 2
 
 
-def _run(name: str, prog: str, words: Sequence[str], output: Outlet) -> int:
+def _run(name: str, prog: str, words: Sequence[str], output: GuardedStream) -> int:
     from harness.cli.flags import Parser  # Imports are quicker once the collector is tuned.
 
     parser = Parser(prog, _COMMANDS[name])
@@ -77,7 +77,7 @@ def _run(name: str, prog: str, words: Sequence[str], output: Outlet) -> int:
             raise WrongCall(f"{parser.name_of(error.name)} {error.problem}") from None
 
 
-def _exit_code(prog: str, command: Callable[[Outlet], int]) -> int:
+def _exit_code(prog: str, command: Callable[[GuardedStream], int]) -> int:
     prepare_process()
     with guarded_streams() as output:
         try:

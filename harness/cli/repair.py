@@ -8,7 +8,7 @@ from harness.api.repair import DRAWN_AS, DRAWN_SIZES, repair
 from harness.cli import flags
 from harness.findings.finding import HarnessError, WrongCall, errors_in, grouped_lines
 from harness.reporters.terminal import TERMINAL
-from harness.text import plural, short_path
+from harness.text import plural, short_path, table
 from harness.tools.repair.copies import Repaired
 
 _LISTED_CHANGES = 20  # of each code in each file
@@ -66,9 +66,11 @@ def _lines(result: Repaired) -> Iterator[str]:
             yield f"and {count - _LISTED_CHANGES:,} more for {code}"
     yield (
         f"{short_path(result.path)}: kept {plural(result.kept, 'record')}, "
-        f"{result.mended:,} of them fixed; quarantined {result.quarantined:,}"
+        f"{result.fixed:,} of them fixed; quarantined {result.quarantined:,}"
     )
-    yield from (f"  {kind:<11} {path}" for kind, path in _written(result).items() if path)
+    yield from table(
+        ((k, path) for k, path in _written(result).items() if path), left=2, indent="  "
+    )
     if result.remaining:
         left = ", ".join(f"{count:,} {code}" for code, count in result.remaining.items())
         yield f"  left as they are, for you to check: {left}"
@@ -83,5 +85,5 @@ def _written(result: Repaired) -> dict[str, str | None]:
 
 
 def _as_json(result: Repaired) -> dict[str, Any]:
-    counts = {"kept": result.kept, "mended": result.mended, "quarantined": result.quarantined}
+    counts = {"kept": result.kept, "mended": result.fixed, "quarantined": result.quarantined}
     return {"file": result.path, **counts, **_written(result)}

@@ -1,4 +1,4 @@
-"""What can be wrong with one record, how grave it is, and what to do about it."""
+"""What can be wrong with one record, how serious it is, and what to do about it."""
 
 import re
 from collections.abc import Iterable
@@ -8,9 +8,9 @@ from harness.findings.finding import Severity
 
 _COPY_AGAIN = "copy or write the file again"
 _REPLACE_IMAGE = "replace or remove that image, and write the records again"
-_MEND_LABELS = "correct that image's annotations, and write the records again"
+_FIX_LABELS = "correct that image's annotations, and write the records again"
 _ONE_MASK_EACH = "write one mask per box in image/object/mask, as harness pack --masks does"
-_ALL_KEYPOINTS = "write num_keypoints values per box, with visibility 0 for those that it lacks"
+_ALL_KEYPOINTS = "write num_keypoints values per box, with visibility 0 for those that are missing"
 
 # A record with an error is skipped. With a warning or a note, it trains.
 _KINDS: dict[str, tuple[Severity, str]] = {
@@ -38,14 +38,17 @@ _KINDS: dict[str, tuple[Severity, str]] = {
     "image-size-mismatch": (
         "warning",
         "look at its boxes with harness show, then give harness repair --drawn_size declared if "
-        "they sit right, or --drawn_size real if not",
+        "they fit the objects, or --drawn_size real if not",
     ),
     "box-lists-ragged": ("error", "write one value per box in every image/object/ list"),
     "box-not-finite": ("error", "look for a division by a width or height of 0"),
     "box-not-normalized": ("error", "divide x by the image's width and y by its height"),
     "box-inverted": ("error", "swap the two values, or write x + width rather than width"),
-    "box-empty": ("warning", _MEND_LABELS),
-    "box-out-of-range": ("warning", "clip the box to the image, or check the size divided by"),
+    "box-empty": ("warning", _FIX_LABELS),
+    "box-out-of-range": (
+        "warning",
+        "clip the box to the image, or check the size that x and y were divided by",
+    ),
     "too-many-boxes": ("warning", "raise max_number_of_boxes in train_input_reader"),
     "difficult-flags-unused": ("note", "for Pascal VOC scores, write one integer per box"),
     "mask-missing": ("error", _ONE_MASK_EACH),
@@ -65,7 +68,10 @@ _KINDS: dict[str, tuple[Severity, str]] = {
     "keypoint-transposed": ("error", "write x to image/object/keypoint/x, and y to y"),
     "keypoint-placeholder": ("warning", "write visibility 0 for a keypoint that is unlabelled"),
     "keypoint-outside-box": ("warning", "write the keypoints box by box, in the boxes' order"),
-    "keypoint-out-of-range": ("warning", "write visibility 0 for it, or check the size divided by"),
+    "keypoint-out-of-range": (
+        "warning",
+        "write visibility 0 for it, or check the size that x and y were divided by",
+    ),
     "keypoint-visibility-unused": ("warning", "write a 0, 1 or 2 for each keypoint of each box"),
     "label-missing": ("error", "write image/object/class/text, and set label_map_path"),
     "label-out-of-range": ("error", "number the classes from 1 to num_classes"),

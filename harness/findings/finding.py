@@ -14,13 +14,12 @@ _NAMED_REPEATS = {"error": 20, "warning": 5, "note": 3}
 _NAMED_REMARKS = 20  # Each `annotation-` finding stands for a whole kind, so fewer would hide some.
 _EXCERPT_WIDTH = 160
 ALL_FINDINGS = "harness lint CONFIG --data --format json"  # where to see those that are cut short
-
-_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+_GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
 @dataclass(frozen=True)
 class Edit:
-    """Replace the characters from `start` up to `end` with `text`."""
+    """Replaces the characters from `start` up to `end` with `text`."""
 
     start: int
     end: int
@@ -93,8 +92,7 @@ class Finding:
         return fields
 
     def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
-        """For IPython, which shows a list of findings through this too."""
-
+        """Prints it for IPython, alone or in a list."""
         first, *rest = render(self)
         printer.text(first)
         for line in rest:
@@ -113,11 +111,10 @@ class HarnessError(Exception):
         self.findings = findings
 
     def __str__(self) -> str:
-
         return "\n".join(GroupingRenderer(ALL_FINDINGS).lines(self.findings)[:-1])
 
     def _render_traceback_(self) -> list[str]:
-        """For IPython. The findings say where the mistake is, and our frames do not."""
+        """Gives IPython the findings in place of our frames, which do not show the mistake."""
         return [f"HarnessError: {self}"]
 
 
@@ -141,7 +138,7 @@ class WrongArgument(WrongCall):
 
 
 def stop(code: str, message: str, *details: str, **place: Any) -> HarnessError:
-    """The exception for a single error. `place` takes a finding's `file`, `step` and so on."""
+    """Returns the exception for one error. `place` takes its `file`, `step` and so on."""
     finding = Finding(code=code, severity="error", message=message, details=details, **place)
     return HarnessError(finding)
 
@@ -151,7 +148,7 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _detail_lines(finding: Finding) -> list[str]:
-    """What a finding costs and what to do, with its fix before the other remedies."""
+    """Returns what a finding costs and what to do, with its fix before the other remedies."""
     notes = list(finding.details)
     if finding.fix:
         first_other = next((i for i, n in enumerate(notes) if n.startswith("or: ")), len(notes))
@@ -165,7 +162,7 @@ def fix_line(verb: str, finding: Finding) -> str:
 
 
 def render(finding: Finding, *, brief: bool = False) -> list[str]:
-    """The lines of one finding. `brief` leaves out the advice, for a fault seen before."""
+    """Returns the lines of one finding. `brief` leaves out the advice, for a fault seen before."""
     head = f"{finding.severity}[{finding.code}]: "
     file = short_path(finding.file) if finding.file else ""
     notes = [] if brief else _detail_lines(finding)
@@ -268,7 +265,7 @@ def tally(findings: Iterable[Finding]) -> str:
     return ", ".join(parts) or "no findings"
 
 
-def annotation(finding: Finding) -> str:
+def github_annotation(finding: Finding) -> str:
     place = {
         "file": finding.file and short_path(finding.file),
         "line": None if finding.set_by else finding.line,
@@ -283,7 +280,7 @@ def annotation(finding: Finding) -> str:
     record = "" if finding.record is None else f"record {finding.record}: "
     origin = f"from {finding.set_by}: " if finding.set_by else record
     message = "%0A".join(map(_escaped, [origin + finding.message, *_detail_lines(finding)]))
-    return f"::{_LEVELS[finding.severity]} {properties}::{message}"
+    return f"::{_GITHUB_LEVELS[finding.severity]} {properties}::{message}"
 
 
 def _escaped(text: str) -> str:

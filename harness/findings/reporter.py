@@ -15,13 +15,13 @@ class StepStatus(NamedTuple):
 
 
 class Reporter:
-    """This one shows nothing. A subclass needs only `info` and `result`."""
+    """Receives all output, and shows nothing. A subclass needs only `info` and `result`."""
 
     def info(self, *lines: str) -> None:
-        """Progress, logs and findings."""
+        """Shows progress, logs and findings."""
 
     def result(self, *lines: str) -> None:
-        """What the command was run for."""
+        """Shows what the command was run for."""
 
     def findings(self, findings: Iterable[Finding], rest_are_in: str = ALL_FINDINGS) -> None:
         self.info(*GroupingRenderer(rest_are_in).lines(findings))
@@ -32,12 +32,12 @@ class Reporter:
 
     @contextlib.contextmanager
     def progress(self, label: str, total: int) -> Iterator[Callable[[int], None]]:
-        """A bar that vanishes when done. Yields a function that advances it."""
+        """Shows a bar until the work is done. Yields a function that advances it."""
         yield lambda _amount: None
 
     @contextlib.contextmanager
     def steps(self, done: int, total: int | None) -> Iterator[Callable[[StepStatus], None]]:
-        """Training's progress. `total` is None for a run that goes on until it is stopped."""
+        """Shows training's progress. `total` is None for a run that goes on until it is stopped."""
 
         def update(status: StepStatus) -> None:
             if status.is_logged:
@@ -60,7 +60,7 @@ class FindingLog:
         place: str = ALL_FINDINGS,
         earlier: Iterable[dict[str, Any]] = (),
     ) -> None:
-        """`place` is where a user finds the whole list. `earlier` are reported already, as JSON."""
+        """Starts a log. `place` has the whole list, and `earlier` were reported already."""
         self.reporter, self.place = reporter, place
         self.new: list[Finding] = []  # those that are not among `earlier`
         self._earlier = set(map(_identity, earlier))

@@ -48,7 +48,7 @@ _ADVICE = {
     errno.EISDIR: "name a file: this is a folder",
     errno.EEXIST: "choose another path, or move what is there",
     errno.ENAMETOOLONG: "use a shorter name or path",
-    errno.ELOOP: "mend the symbolic links in the path, which lead in a circle",
+    errno.ELOOP: "fix the symbolic links in the path, which form a loop",
     errno.ENOLCK: "use a disk that supports file locks",
     errno.EIO: _MOUNT,
     errno.ESTALE: _MOUNT,
@@ -71,13 +71,13 @@ def is_gpu_memory_short(text: str) -> bool:
 
 
 def gpu_advice(text: str) -> str | None:
-    """None if the error does not seem to be a GPU's."""
+    """Returns the fix for a GPU's error, or None if it does not seem to be one."""
     found = (remedy for sign, remedy in _GPU_ADVICE.items() if re.search(sign, text, re.IGNORECASE))
     return next(found, None)
 
 
 def errno_of(error: BaseException) -> int | None:
-    """TensorFlow's errors have no number, but they quote the system's words."""
+    """Returns the system's error number. TensorFlow's errors have only its words."""
     if isinstance(error, OSError) and error.errno:
         return error.errno
     quoted = (number for number in _ADVICE if os.strerror(number) in str(error))
@@ -89,7 +89,7 @@ def advice(error: BaseException) -> str:
 
 
 def system_failure(error: Exception, command: str) -> HarnessError | None:
-    """The finding for an error that nothing else has handled. None if it is not the system's."""
+    """Returns the finding for an unhandled error, or None if it is not the system's."""
     if isinstance(error, HarnessError):
         return None
     if isinstance(error, MemoryError):
@@ -117,7 +117,7 @@ def system_failure(error: Exception, command: str) -> HarnessError | None:
         return stop("gpu-failed", f"{command} failed on a GPU: {cause}", f"fix: {remedy}")
     else:
         return None
-    message = message if file else f"{command} cannot go on: {message}"
+    message = message if file else f"{command} cannot continue: {message}"
     return stop("file-unwritable", message, f"fix: {advice(error)}; then run this again", file=file)
 
 
@@ -138,14 +138,14 @@ def _broken(package: str, error: BaseException) -> HarnessError:
     return stop(
         "tensorflow-broken",
         f"{package} cannot be imported: {type(error).__name__}: {reason}",
-        "it is missing or damaged, or a package that it uses, such as NumPy, does not suit it",
+        "it is missing or damaged, or a package that it uses, such as NumPy, is not compatible",
         "fix: install detection-harness again in a new virtual environment",
-        "or: run pip check, which names the packages that do not go together",
+        "or: run pip check, which names the packages that are not compatible",
     )
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
-    """Libraries wrap it, as when an import fails for lack of memory."""
+    """Looks through the causes too, since an import can fail for lack of memory."""
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
         return True
     if any(sign in str(error).lower() for sign in _MEMORY_SIGNS):

@@ -22,7 +22,7 @@ class NotebookReporter(Reporter):
         self._passing = _Output()
 
     def info(self, *lines: str) -> None:
-        """On standard output, since a notebook shows standard error as an alarm."""
+        """Prints to standard output, since a notebook shows standard error as an alarm."""
         console = Console(
             file=sys.stdout, force_terminal=True, force_jupyter=False, color_system="standard"
         )

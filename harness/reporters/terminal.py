@@ -26,7 +26,7 @@ _STYLES = {
 }
 
 
-class Outlet:
+class GuardedStream:
     """Stands for a standard stream. Once that fails, what is written to it is dropped."""
 
     def __init__(self, stream: TextIO, name: str) -> None:
@@ -56,10 +56,13 @@ class Outlet:
 
 
 @contextlib.contextmanager
-def guarded_streams() -> Iterator[Outlet]:
+def guarded_streams() -> Iterator[GuardedStream]:
     """Yields standard output. This covers what libraries and progress bars write, too."""
     _open_closed_streams()
-    out, err = Outlet(sys.stdout, "standard output"), Outlet(sys.stderr, "standard error")
+    out, err = (
+        GuardedStream(sys.stdout, "standard output"),
+        GuardedStream(sys.stderr, "standard error"),
+    )
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
             yield out
@@ -70,7 +73,7 @@ def guarded_streams() -> Iterator[Outlet]:
 
 
 def _open_closed_streams() -> None:
-    """As after `>&-`. The next file opened would take the number, and with it C++'s log lines."""
+    """Opens streams closed by `>&-`, or the next file opened would get C++'s log lines."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -88,7 +91,7 @@ class TerminalReporter(Reporter):
     """Colours and bars on a terminal, and plain lines in a pipe or a file."""
 
     def __init__(self, *, shows_results: bool = True) -> None:
-        """A command that prints JSON keeps standard output to itself."""
+        """Leaves results out unless `shows_results`, for a command that prints JSON."""
         self._shows_results = shows_results
 
     def info(self, *lines: str) -> None:
@@ -158,7 +161,7 @@ def _is_terminal(stream: TextIO | None) -> bool:
 
 
 def _write(lines: Iterable[str], stream: TextIO | None) -> None:
-    """A run outlives the terminal or the pipe that it writes to."""
+    """Writes the lines if it can, since a run outlives its terminal or pipe."""
     if stream is None or stream.closed:
         return
     try:
@@ -169,5 +172,5 @@ def _write(lines: Iterable[str], stream: TextIO | None) -> None:
                 print(printable(line), file=stream)
         stream.flush()
     except OSError:
-        if isinstance(stream, Outlet):  # It raises only to end a command that just prints.
+        if isinstance(stream, GuardedStream):  # It raises only to end a command that just prints.
             raise

@@ -1,4 +1,4 @@
-"""The demo's data set of shapes, with a few records spoiled in the ways that real ones are."""
+"""The demo's data set of shapes, with a few records damaged in the ways that real ones are."""
 
 import io
 import random
@@ -92,12 +92,12 @@ def _as_png(features: Features, mode: str) -> bytes:
 
 
 def damaged_inside(features: Features) -> Features:
-    """Its start and end are whole, so the fault shows only when training reaches it."""
+    """Damages the middle of an image, so the fault shows only when training reaches it."""
     data = _as_png(features, "RGB")
     return {IMAGE_KEY: [data[:200] + bytes(100) + data[300:]]}
 
 
-# By record number: the features that take the place of the sound ones.
+# By record number: the features that take the place of the correct ones.
 PLANTED: dict[int, Callable[[Features], Features]] = {
     17: lambda _: {IMAGE_KEY: [b"<!DOCTYPE html><title>404 Not Found</title>"]},
     101: damaged_inside,
@@ -108,7 +108,7 @@ PLANTED: dict[int, Callable[[Features], Features]] = {
 
 
 def write_records(path: Path, count: int, *, plant_faults: bool) -> None:
-    """The file's name seeds the pictures, so writing it again changes nothing."""
+    """Writes drawn records. The file's name is their seed, so they are the same each time."""
     random_source = random.Random(path.stem)
     with replacing(path) as file:
         for number in range(count):

@@ -52,13 +52,13 @@ def refit(
 
 
 def misses_classes(spec: Architecture | None, data: Dataset) -> bool:
-    """Whether lint would name too many classes for a model to keep these anchors."""
+    """Returns whether lint would name too many classes for a model to keep these anchors."""
     found = coverage(data, spec, thinned=True)
     return bool(found and are_many(missed_classes(found), found.by_class()))
 
 
 def anchors_of(model: messages.DetectionModel) -> Message | None:
-    """The block of its anchor generator, if it has anchors."""
+    """Returns the block of its anchor generator, if it has anchors."""
     field = architecture_of(model).anchor_field
     return getattr(active(model), field) if field else None
 
@@ -73,7 +73,7 @@ def _fits(found: Coverage) -> bool:
 
 
 def _score(found: Coverage) -> float:
-    """The fraction of boxes that an anchor fits, with each class counting alike."""
+    """Returns the fraction of boxes that an anchor fits, with each class counting alike."""
     return 1 - float(np.mean([fit.missed for fit in found.by_class()]))
 
 
@@ -95,7 +95,7 @@ def _larger_inputs(
 def _other_anchors(
     model: messages.DetectionModel, found: Coverage, levels: Sequence[range]
 ) -> Iterator[messages.DetectionModel]:
-    """Copies of the model with other anchors of the same kind, the most usual first."""
+    """Yields copies of the model with other anchors of the same kind, the most usual first."""
     classes = found.by_class()
     sides = [math.sqrt(fit.height * fit.width) for fit in classes]
     powers = np.round(np.log2([fit.width / fit.height for fit in classes]))

@@ -49,7 +49,7 @@ _KEYPOINT_FIELDS = r"keypoint_estimation_task|keypoint_label_map_path"
 
 
 def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: Reporter) -> Draft:
-    """`network` is what the checkpoint's keys show, if they are of a known backbone."""
+    """Drafts a config for a checkpoint. `network` is what its keys show, if they are known."""
     own = read_provenance(prefix)
     trained = own.config if own else _config_beside(prefix, network, reporter)
     model = trained.model if trained else None
@@ -62,9 +62,7 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
         reporter.info(f"The model is the one {origin}, with your classes.")
     else:
         if not network:
-            message = (
-                "its keys are of no backbone that this version has, and it has no usable config"
-            )
+            message = "its keys match no supported backbone, and it has no usable config"
             remedy = "fix: put the pipeline.config that it was trained with in its folder"
             raise stop("checkpoint-mismatch", message, remedy, file=str(prefix))
         reporter.info(
@@ -101,7 +99,7 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
 def _config_beside(
     prefix: Path, network: RecognizedModel | None, reporter: Reporter
 ) -> messages.Pipeline | None:
-    """The config that the checkpoint was trained with, unless its keys say otherwise."""
+    """Returns the config that the checkpoint was trained with, unless its keys say otherwise."""
     folders = [prefix.parent]
     if prefix.parent.name == "checkpoint" or is_best_folder(prefix.parent):
         folders.append(prefix.parent.parent)
@@ -125,7 +123,7 @@ def _config_beside(
         return None
     extractor = extractor_of(model)
     if network and extractor and _shape(extractor) != _shape(EXTRACTORS[network.type]):
-        reporter.info(f"{name} is not used, as it describes another network than the checkpoint's.")
+        reporter.info(f"{name} is not used, as it describes a network other than the checkpoint's.")
         return None
     if not extractor:
         if network:
@@ -203,7 +201,7 @@ def _side_multiple(model: messages.DetectionModel) -> int:
 
 
 def _blocks(message: Message, kind: str | None = None) -> list[Message]:
-    """This one and every block within it, or those of one kind."""
+    """Returns this block and every block within it, or those of one kind."""
     inner = [value for _, value in message.ListFields() if hasattr(value, "ListFields")]
     found = [message] if kind in (None, message.DESCRIPTOR.name) else []
     return found + [block for each in inner for block in _blocks(each, kind)]
@@ -258,7 +256,7 @@ def _choose(model: messages.DetectionModel, task: Task) -> Choices:
 
 
 def _adapt(model: messages.DetectionModel, num_classes: int, choices: Choices) -> None:
-    """None of these changes what a stored weight means."""
+    """Adapts the model to the data, without changing what a stored weight means."""
     active(model).num_classes = num_classes
     for norm in _blocks(model, "BatchNorm"):
         norm.decay = min(norm.decay, choices.batch_norm_decay)

@@ -141,7 +141,7 @@ def detections_to_keep(data: Dataset) -> int:
 def choose_size(
     data: Dataset, sides: Sequence[int], multiple: int, small_box: float
 ) -> tuple[Size, PlacedBoxes]:
-    """The first of `sides` at which all but a tenth of the boxes reach `small_box` pixels."""
+    """Returns the first of `sides` at which nine boxes in ten reach `small_box` pixels."""
     records = data.records[data.usable]
     stored_side = float(np.median(np.sqrt(records["width"].astype(float) * records["height"])))
     for side in sides:
@@ -153,18 +153,18 @@ def choose_size(
 
 
 def useful_levels(size: Size) -> range:
-    """Those whose maps have more than one cell each way."""
+    """Returns the levels whose maps have more than one cell each way."""
     return _LEVELS[: max(FEWEST_LEVELS, sum(2 ** (level + 1) <= min(size) for level in _LEVELS))]
 
 
 def fit_batch(batch_size: int, data: Dataset, replicas: int) -> int:
-    """No more than a quarter of the images, and enough for batch norm on every replica."""
+    """Returns a batch of at most a quarter of the images, but enough for each batch norm."""
     batch_size = min(batch_size, 2 ** int(math.log2(max(2, data.usable.sum() / 4))))
     return round_up(max(batch_size, min(4, batch_size) * replicas), replicas)
 
 
 def choose_schedule(data: Dataset, batch_size: int, epochs: int | None, usual: int) -> Schedule:
-    """Exactly `epochs` if they are given, or else `usual` epochs within sensible limits."""
+    """Returns a schedule of `epochs` if they are given, or else of about `usual` epochs."""
     epoch = int(data.usable.sum()) / batch_size
     if epochs:
         return Schedule(math.ceil(epochs * epoch), epochs)
@@ -173,12 +173,12 @@ def choose_schedule(data: Dataset, batch_size: int, epochs: int | None, usual: i
 
 
 def settling_decay(steps: int) -> float:
-    """Batch norm's statistics then average over about the last 3% of the run."""
+    """Returns a decay at which batch norm's statistics average over about the last 3% of the run."""
     return round(min(max(1 - 30 / steps, 0.5), 0.99), 2)
 
 
 def _size(side: float, aspect: float, multiple: int) -> Size:
-    """About the area of a square of that side, in the shape of the images."""
+    """Returns a size in the images' shape, with about the area of a square of that side."""
     root = math.sqrt(min(max(aspect, 1 / _MOST_OBLONG), _MOST_OBLONG))
     height, width = (
         max(_SMALLEST_SIDE, round(length / multiple) * multiple)
@@ -190,7 +190,7 @@ def _size(side: float, aspect: float, multiple: int) -> Size:
 def choose_anchors(
     placed: PlacedBoxes, levels: range, scales: Sequence[float] = _ANCHOR_SCALES
 ) -> Multiscale:
-    """The most usual anchors that match nearly as many boxes as the best do."""
+    """Returns the most usual anchors that match nearly as many boxes as the best do."""
     candidates = [Multiscale(levels, s, ratios, 2) for ratios in _ASPECT_RATIOS for s in scales]
     overlaps = (best_overlaps(placed.corners, each.grids(placed.canvases)) for each in candidates)
     fractions = [float((found >= MATCHED).mean()) for found in overlaps]
@@ -227,7 +227,7 @@ def fill_template(name: str, values: dict[str, Any]) -> str:
 
 
 def input_paths(files: Sequence[str]) -> list[str]:
-    """Absolute, with one pattern for each set of shards that is given in full."""
+    """Returns absolute paths, with one pattern for each set of shards that is given in full."""
     paths = list(map(os.path.abspath, files))
     by_pattern: dict[str, list[str]] = {}
     for path in paths:

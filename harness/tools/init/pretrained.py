@@ -14,6 +14,7 @@ from harness.rules.anchor_fit import Multiscale, PlacedBoxes
 from harness.specs.backbones import EXTRACTORS
 from harness.storage.downloads import ZOO_NAMES
 from harness.storage.files import is_archive, is_url
+from harness.text import table
 from harness.tools.init import first_config
 from harness.tools.init.first_config import FEWEST_LEVELS, FINE_TUNING_EPOCHS, Choices, Draft, Task
 
@@ -45,7 +46,7 @@ PRETRAINED = (
 
 
 def source_of(name: str) -> str:
-    """What `fine_tune_checkpoint` calls the weights of this name, address or file."""
+    """Returns what `fine_tune_checkpoint` calls the weights of this name, address or file."""
     sources = {model.name: model.source for model in PRETRAINED}
     sources |= {each: f"zoo://{each}" for each in ZOO_NAMES}
     if name in sources:
@@ -58,19 +59,21 @@ def source_of(name: str) -> str:
     hint = f"did you mean {near[0]}?" if near else "--list_models lists the names"
     if os.path.exists(name):
         hint = "records go before --pretrained, and a checkpoint after --checkpoint"
-    raise WrongCall(f"--pretrained knows no model {name!r}; {hint}")
+    raise WrongCall(f"--pretrained has no model {name!r}; {hint}")
 
 
 def timm_extractor(path: str, shown_as: str) -> str:
-    """The `feature_extractor.type` for a safetensors file, from its keys."""
+    """Returns the `feature_extractor.type` for a safetensors file, from its keys."""
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, "numpy") as file:
             shapes = {key: file.get_slice(key).get_shape() for key in list(file.keys())}
     except SafetensorError as error:
-        message, remedy = f"this is no whole safetensors file: {error}", "fix: download it again"
-        raise stop("checkpoint-unreadable", message, remedy, file=shown_as) from None
+        message = f"this safetensors file is incomplete or damaged: {error}"
+        raise stop(
+            "checkpoint-unreadable", message, "fix: download it again", file=shown_as
+        ) from None
     # A ResNet is named for its convolutions, shortcuts apart, plus its classifier.
     depth = 1 + sum(bool(re.fullmatch(r"(layer\d\.\d+\.)?conv\d\.weight", key)) for key in shapes)
     is_plain = shapes.get("layer1.0.conv2.weight") == [64, 64, 3, 3]  # no ResNeXt, nor a wide one
@@ -85,13 +88,13 @@ def listing() -> Iterator[str]:
     def figure(value: float | None, digits: int) -> str:
         return "not measured" if value is None else f"{value:.{digits}f}"
 
-    row = "{:<10}{:>10}{:>14}{:>14}{:>14}  {}".format
-    yield row("name", "download", "images/s", "mAP, chess", "mAP, BCCD", "").rstrip()
+    rows = [["name", "download", "images/s", "mAP, chess", "mAP, BCCD"]]
     for model in PRETRAINED:
         scores = figure(model.chess_map, 2), figure(model.bccd_map, 2)
         speed = figure(model.images_per_second, 1)
         mark = "(default)" if model is PRETRAINED[0] else ""
-        yield row(model.name, f"{model.megabytes} MB", speed, *scores, mark).rstrip()
+        rows.append([model.name, f"{model.megabytes} MB", speed, *scores, mark])
+    yield from table(rows)
     yield ""
     yield "These are ImageNet weights from timm, under a RetinaNet. The speed is training's on two"
     yield "CPU cores, and mAP is after 20 epochs."
@@ -137,7 +140,7 @@ def _choose(task: Task) -> Choices:
 
 
 def _anchors(placed: PlacedBoxes, levels: range) -> Multiscale:
-    """They span the boxes' sizes. A level that no box reaches would learn only the background."""
+    """Returns anchors that span the boxes' sizes. A level with no box learns only background."""
     smallest, largest = np.quantile(placed.sides, [0.02, 0.995])
     scale = min(max(round(2 * smallest / 2**levels.start) / 2, 1.5), 4.0)
     needed = sum(scale * 2**level <= _LARGEST_ZOOM * largest for level in levels)

@@ -1,1 +1,1 @@
-"""Writing mended copies of record files."""
+"""Writing fixed copies of record files."""

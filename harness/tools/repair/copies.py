@@ -19,7 +19,7 @@ from harness.records.framing import HEADER_BYTES, Frame, compressed_like, frame,
 from harness.records.workers import map_in_order, workers_for
 from harness.storage.files import replacing
 from harness.text import plural
-from harness.tools.repair.mending import RepairChunk, RepairOutcome, mend_chunk
+from harness.tools.repair.fixes import RepairChunk, RepairOutcome, fix_chunk
 from harness.tools.repair.policy import Policy
 
 _COPY_BYTES = 2**20
@@ -47,7 +47,7 @@ class Repaired:
     path: str
     targets: Targets
     kept: int = 0
-    mended: int = 0
+    fixed: int = 0
     quarantined: int = 0
     changes: list[Finding] = field(default_factory=list)
     remaining: Counter[str] = field(default_factory=Counter)  # faults in the copy, by code
@@ -69,7 +69,7 @@ def repair_files(
                     yield RepairChunk(number, frames, policy)
                     advance(sum(frame.size for frame in frames))
 
-        results = map_in_order(mend_chunk, chunks(), workers_for(total, workers))
+        results = map_in_order(fix_chunk, chunks(), workers_for(total, workers))
         with contextlib.closing(results):
             return [
                 _write(files[number], (o for _, outcomes in parts for o in outcomes), folder)
@@ -145,8 +145,8 @@ def _note(result: Repaired, number: int, outcome: RepairOutcome) -> None:
         result.changes += [change("warning", error, "quarantined") for error in errors]
         return
     result.kept += 1
-    result.mended += bool(outcome.changes)
-    result.changes += [change("note", done, "mended") for done in outcome.changes]
+    result.fixed += bool(outcome.changes)
+    result.changes += [change("note", done, "fixed") for done in outcome.changes]
     result.remaining.update(f.code for f in outcome.faults if f.severity == "warning")
     result.remaining.update(f.code for f in outcome.other_faults if f.severity != "note")
 
@@ -161,7 +161,7 @@ def _write_if(path: Path, is_needed: bool, write: Callable[[BinaryIO], None]) ->
 
 
 def _copy(file: RecordFile, frames: list[Frame], target: BinaryIO) -> None:
-    """Byte for byte, so that a damaged record gets no fresh checksum."""
+    """Copies records byte for byte, so that a damaged record gets no fresh checksum."""
     with open(file.plain_path, "rb") as source:
         for offset, size, *_ in frames:
             source.seek(offset)
@@ -169,31 +169,31 @@ def _copy(file: RecordFile, frames: list[Frame], target: BinaryIO) -> None:
                 target.write(source.read(min(_COPY_BYTES, size - done)))
 
 
-def about_ids(file: str, highest: int, command: Sequence[str]) -> Finding:
+def ask_about_ids(file: str, highest: int, command: Sequence[str]) -> Finding:
     return Finding(
         code="label-out-of-range",
         severity="error",
         message=f"class ids run from 0 to {highest}, so all may be off by one; nothing was written",
         file=file,
         details=(
-            "a copy without the records of id 0 would look sound, and train the wrong names",
+            "a copy without the records of id 0 would look correct, and train the wrong names",
             f"fix: if they are, run: {_answer(command, '--shift_class_ids', '1')}",
             f"or: to set those records aside, run: {_answer(command, '--shift_class_ids', '0')}",
         ),
     )
 
 
-def about_copy(result: Repaired, command: Sequence[str]) -> Iterator[Finding]:
+def ask_about_copy(result: Repaired, command: Sequence[str]) -> Iterator[Finding]:
     again = [*command, "--overwrite"]
     if count := result.remaining["image-size-mismatch"]:
         yield Finding(
             code="image-size-mismatch",
             severity="error",
-            message=f"the declared size is wrong in {plural(count, 'record')}, and was left so",
+            message=f"the declared size is wrong in {plural(count, 'record')}, and was not changed",
             file=result.path,
             details=(
                 "it is the only sign that the boxes may be wrong; look at them with harness show",
-                "fix: if they sit right, the images were resized after labelling; run: "
+                "fix: if they fit the objects, the images were resized after labelling; run: "
                 + _answer(again, "--drawn_size", "declared"),
                 "or: if not, they were drawn at the real size and divided by the declared; run: "
                 + _answer(again, "--drawn_size", "real"),

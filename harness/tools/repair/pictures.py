@@ -1,4 +1,4 @@
-"""Mending a record's image and masks, and fitting its labels to the image."""
+"""Fixing a record's image and masks, and fitting its labels to the image."""
 
 import contextlib
 import hashlib
@@ -32,7 +32,7 @@ from harness.tools.scan.whole_file import PIXELS_FROM, WRONG_SIDES
 
 
 def labelled_size(features: Any) -> Size | None:
-    """Gives the size of the picture that was labelled, or None if there is no image."""
+    """Returns the size of the picture that was labelled, or None if there is no image."""
     if not (header := _image(features)[1]).format:
         return None
     size, is_turned = header[1:3], is_shaped_as_turned(header, declared_size(features))
@@ -44,7 +44,7 @@ def is_turn_in_doubt(features: Any, boxes: list[Box], policy: Policy) -> bool:
     return bool(errors_among(faults)) and not policy.choices.drawn_as
 
 
-def mend_image(features: Any, policy: Policy) -> Iterator[Fault]:
+def fix_image(features: Any, policy: Policy) -> Iterator[Fault]:
     data, header, faults = _image(features)
     if data and not header.format:
         rescued, errors = rescue(data)
@@ -52,23 +52,23 @@ def mend_image(features: Any, policy: Policy) -> Iterator[Fault]:
             _replace(features, rescued)
             what = identify(data) or "an image in another format"
             yield Fault("image-undecodable", f"transcoded {what} to {_name(rescued)}")
-            yield from mend_image(features, policy)
+            yield from fix_image(features, policy)
         return
     is_evident = is_shaped_as_turned(header, declared_size(features))
     turns = is_evident or (header.orientation != UPRIGHT and policy.choices.drawn_as == "turned")
     odd_format = next((fault for fault in faults if fault.code == "image-converted"), None)
     if not (turns or odd_format) or _is_damaged(data):
         return
-    _replace(features, mended := to_rgb(data, upright=turns))
+    _replace(features, fixed := to_rgb(data, upright=turns))
     if turns:
         why = "which gives the declared size" if is_evident else "and left its labels as they were"
         yield Fault("image-exif-rotation", f"turned the image as its EXIF tag says, {why}")
     if odd_format:
         stored = odd_format.message.partition(";")[0]
-        yield Fault("image-converted", f"transcoded to 8-bit RGB {_name(mended)}; it was {stored}")
+        yield Fault("image-converted", f"transcoded to 8-bit RGB {_name(fixed)}; it was {stored}")
 
 
-def mend_size(features: Any, policy: Policy) -> Iterator[Fault]:
+def fix_size(features: Any, policy: Policy) -> Iterator[Fault]:
     """Corrects a wrong declared size, once it is known which size the boxes were drawn at."""
     declared, real, boxes = declared_size(features), labelled_size(features), stored_boxes(features)
     if not (declared and real) or declared == real:
@@ -89,7 +89,7 @@ def mend_size(features: Any, policy: Policy) -> Iterator[Fault]:
     yield Fault("image-size-mismatch", message.format(*declared, *real))
 
 
-def mend_masks(features: Any) -> Iterator[Fault]:
+def fix_masks(features: Any) -> Iterator[Fault]:
     masks = values_of(features, MASK_KEY, "bytes_list")
     for row, png in enumerate(masks):
         if hidden := hidden_mask(png):
@@ -140,7 +140,7 @@ def _image(features: Any) -> tuple[bytes, Header, list[Fault]]:
 
 
 def _is_damaged(data: bytes) -> bool:
-    """Such an image is left as it is, since writing it again would hide the damage."""
+    """Returns whether an image is damaged. Writing such an image again would hide that."""
     return any(f.code == "image-damaged" or f.severity == "error" for f in check_pixels(data))
 
 
@@ -170,7 +170,7 @@ def _store_boxes(features: Any, boxes: Any) -> None:
 
 
 def _stored_points(features: Any) -> Any:
-    """Gives [keypoints, 2], and none if their lists do not line up."""
+    """Returns [keypoints, 2], and none if their lists do not line up."""
     ys, xs = (values_of(features, key, "float_list") for key in (Y_KEY, X_KEY))
     return np.array([ys, xs] if len(ys) == len(xs) else [[], []]).T
 

@@ -49,7 +49,7 @@ def id_shift(
 def doubtful_ids(
     files: Sequence[RecordFile], label_map: LabelMap | None, choices: RepairChoices
 ) -> tuple[str, int] | None:
-    """Gives a file and its highest id, if ids seem to start at 0 and nothing settles that."""
+    """Returns a file and its highest id, if ids seem to start at 0 and nothing settles that."""
     if choices.shift_class_ids is not None or id_shift(files, label_map, choices):
         return None
     by_id = [file for file in files if not (label_map and file.index.texts)]
@@ -62,7 +62,7 @@ def doubtful_ids(
 def choose_policies(
     files: Sequence[RecordFile], label_map: LabelMap | None, choices: RepairChoices
 ) -> tuple[list[Policy], list[Finding]]:
-    """A policy for each file, and a warning for each mistake that has no one clear reading."""
+    """Returns a policy for each file, and a warning for each mistake with no one clear reading."""
     shift = id_shift(files, label_map, choices)
     policies, doubts = [], []
     for file in files:

@@ -1,16 +1,24 @@
-"""What to do next. Each step names its evidence, and the three with most at stake are given."""
+"""What to do next: the three steps that may gain most, each with its evidence and a command."""
 
-from collections.abc import Callable, Iterator
+import copy
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from google.protobuf import text_format
 
-from harness.config.schema import active
+from harness.config.schema import Message, active, chosen
 from harness.evaluation.analysis.errors import DEFAULT_SCORE, MISSED, at_score
+from harness.findings.finding import Finding, HarnessError, errors_in
+from harness.rules import engine
+from harness.rules.context import LintOptions
+from harness.runs.folder import fine_tuning_flags
 from harness.specs.architectures import architecture_of
-from harness.specs.resizers import Resizer, build_resizer
+from harness.specs.resizers import Resizer, build_resizer, round_up
+from harness.storage.files import is_url, unused_name
 from harness.text import plural
-from harness.tools.report import commands
 from harness.tools.report.analysis import Analysis
 from harness.tools.report.result import NextStep, RunReport
 
@@ -30,6 +38,12 @@ _HOLD_OUT = (
     "and train in a new folder."
 )
 _LARGER = "Train a new run from these weights, with a larger image_resizer."
+_SIDES = {
+    "fixed_shape_resizer": ("height", "width"),
+    "keep_aspect_ratio_resizer": ("min_dimension", "max_dimension"),
+}
+_ENLARGEMENTS = 1.5, 1.25
+_STEPS = "total_steps", "hold_base_rate_steps", "decay_steps"  # A warm-up keeps its length.
 
 
 def next_steps(run: RunReport) -> list[NextStep]:
@@ -106,7 +120,7 @@ def _length(run: RunReport, found: Analysis) -> Candidates:
         action = f"Train a new run from these weights, with a schedule of {steps:,} steps."
         yield (
             min(last - before, (1 - found.map) / 4),
-            NextStep("Train for longer", evidence, action, commands.train_longer(run, steps)),
+            NextStep("Train for longer", evidence, action, longer_run_command(run, steps)),
         )
 
 
@@ -133,7 +147,7 @@ def _labels(_run: RunReport, found: Analysis) -> Candidates:
         f"The model doubts {plural(held_out, 'evaluation label')} and "
         f"{plural(len(doubts) - held_out, 'training label')}. In {name}, {first.message}."
     )
-    action = "The HTML report shows each one. Mend those that are wrong, and pack again."
+    action = "The HTML report shows each one. Fix those that are wrong, and pack again."
     splits = filter(None, (found.evaluation, found.training))
     objects = sum(len(image.truth) for split in splits for image in split.images.values())
     yield 2 * len(doubts) / max(objects, 1), NextStep("Check the labels", evidence, action)
@@ -144,7 +158,7 @@ def _mix_ups(_run: RunReport, found: Analysis) -> Candidates:
         true, detected, count = found.mix_ups[0]
         first, second = found.names[true], found.names[detected]
         evidence = (
-            f'Wrong classes cost {cost:.3f} of mAP@.50. The commonest is "{first}" taken for '
+            f'Wrong classes cost {cost:.3f} of mAP@.50. The most common is "{first}" taken for '
             f'"{second}", {count:,} of {plural(found.classes[true - 1].objects, "time")}.'
         )
         action = "Label more of both, and check that they are labelled consistently, or merge them."
@@ -161,7 +175,9 @@ def _rare_class(_run: RunReport, found: Analysis) -> Candidates:
             f"{plural(weak[0].training_boxes or 0, 'training box')} where the median class has "
             f"{usual:,.0f}."
         )
-        evidence += f" So it is with {plural(len(weak) - 1, 'more class')}." if weak[1:] else ""
+        evidence += (
+            f" This is also true of {plural(len(weak) - 1, 'more class')}." if weak[1:] else ""
+        )
         action = (
             "Add images of it. Until then, harness { repeat_factor_threshold: 0.1 } repeats them."
         )
@@ -194,7 +210,7 @@ def _small_objects(run: RunReport, found: Analysis) -> Candidates:
         action = f"{_LARGER} harness scan --pipeline shows whether the anchors reach them."
         yield (
             (large - small) * is_small.mean(),
-            NextStep("Make small objects larger", evidence, action, commands.train_larger(run)),
+            NextStep("Make small objects larger", evidence, action, larger_run_command(run)),
         )
 
 
@@ -204,14 +220,14 @@ def _loose_boxes(run: RunReport, found: Analysis) -> Candidates:
         return
     evidence = f"mAP is {found.map_50:.2f} at IoU 0.5, and {found.map:.2f} over the stricter IoUs."
     if cost >= _NOTICEABLE:
-        evidence += f" Boxes that fall short even of 0.5 cost {cost:.3f}."
+        evidence += f" Boxes with an IoU under 0.5 cost {cost:.3f}."
     size = next(iter(found.evaluation.images.values())).size
     height, width = _resizer(run).resized(size)
     action = "Check that the labels fit their objects tightly, and all in the same way."
     command = ""
     if height * width < 0.8 * size[0] * size[1]:
         evidence += f" The resizer shrinks {size[1]} x {size[0]} pixels to {width} x {height}."
-        action, command = f"{action} {_LARGER}", commands.train_larger(run)
+        action, command = f"{action} {_LARGER}", larger_run_command(run)
     # Labels are themselves loose, so most of the gap stays whatever is done.
     yield gap / 8 + cost / 2, NextStep("Tighten the boxes", evidence, action, command)
 
@@ -229,7 +245,7 @@ def _post_processing(run: RunReport, found: Analysis) -> Candidates:
             f"Lower batch_non_max_suppression's iou_threshold from {nms.iou_threshold:.2g} to "
             f"{lower:g}. It needs no training."
         )
-        command = commands.with_suppression(run, iou_threshold=lower)
+        command = suppression_command(run, iou_threshold=lower)
         yield cost, NextStep("Suppress more duplicates", evidence, action, command)
     if missed < _NOTICEABLE:
         return
@@ -238,14 +254,14 @@ def _post_processing(run: RunReport, found: Analysis) -> Candidates:
     if nms and fullest > (limit := nms.max_total_detections):
         evidence += f", and one image has {fullest:,} objects where {limit:,} detections are kept."
         action = "Raise max_total_detections and max_detections_per_class. It needs no training."
-        command = commands.with_suppression(
+        command = suppression_command(
             run, max_total_detections=2 * fullest, max_detections_per_class=2 * fullest
         )
         yield missed, NextStep("Keep more detections", evidence, action, command)
     elif nms and nms.score_threshold >= 0.05:
         evidence += f", and the model drops every score under {nms.score_threshold:.2g}."
         action = "Set score_threshold to 0.001, and filter when you use it. It needs no training."
-        command = commands.with_suppression(run, score_threshold=0.001)
+        command = suppression_command(run, score_threshold=0.001)
         yield missed, NextStep("Keep unsure detections", evidence, action, command)
     else:
         action = "See what the worst images have in common, and label more like them."
@@ -273,7 +289,7 @@ def _threshold(_run: RunReport, found: Analysis) -> Candidates:
 def _last_resorts(run: RunReport, found: Analysis) -> Iterator[NextStep]:
     kept, images = found.threshold, len(found.by_image)
     objects = sum(row.objects for row in found.classes)
-    evidence = f"These scores rest on {plural(objects, 'object')} in {plural(images, 'image')}."
+    evidence = f"These scores come from {plural(objects, 'object')} in {plural(images, 'image')}."
     if images < _FEW_IMAGES:
         action = "Hold out more images before you trust a small difference between two runs."
         yield NextStep("Evaluate on more images", evidence, action)
@@ -282,7 +298,7 @@ def _last_resorts(run: RunReport, found: Analysis) -> Iterator[NextStep]:
         f"finds {kept.recall:.0%} of the objects."
     )
     action = "Export it, and give the export to harness predict."
-    yield NextStep("Try it on new images", rates, action, commands.export(run))
+    yield NextStep("Try it on new images", rates, action, export_command(run))
     action = "Score it once on images that chose neither the checkpoint nor the threshold."
     yield NextStep("Confirm the scores", evidence, action)
 
@@ -303,3 +319,87 @@ _ADVISERS: tuple[Adviser, ...] = (
     _background,
     _threshold,
 )
+
+
+def export_command(run: RunReport) -> str:
+    words = "--model_dir", run.model_dir, *_given(run), "--out", unused_name("exported")
+    return shlex.join(["harness", "export", *words])
+
+
+def suppression_command(run: RunReport, **values: float) -> str:
+    """Returns the report on the same checkpoint, with other values in its suppression."""
+    block = architecture_of(run.config.model).post_processing_field
+    path = f"model.{chosen(run.config.model)}.{block}.batch_non_max_suppression"
+    changes = _sets(*(f"{path}.{name}={value:g}" for name, value in values.items()))
+    return shlex.join(["harness", "report", run.model_dir, *_given(run), *changes])
+
+
+def larger_run_command(run: RunReport) -> str:
+    """Returns a new run at the largest of a few sizes that the anchors suit, or nothing."""
+    model = run.config.model
+    resizer, stride = active(model).image_resizer, architecture_of(model).canvas_stride
+    if not (sides := _SIDES.get(str(chosen(resizer)))):
+        return ""
+    for factor in _ENLARGEMENTS:
+        block = active(larger := copy.deepcopy(resizer))
+        for name in sides:
+            setattr(block, name, round_up(int(getattr(block, name) * factor), stride))
+        change = f"model.{chosen(model)}.image_resizer={_block(larger)}"
+        if command := _new_run(run, "larger", change):
+            return command
+    return ""
+
+
+def longer_run_command(run: RunReport, steps: int) -> str:
+    """Returns a new run of that many steps, with its schedule stretched to match."""
+    optimizer = run.config.train_config.optimizer
+    rate, factor = copy.deepcopy(active(optimizer).learning_rate), steps / run.last_step
+    schedule = active(rate)
+    for name in _STEPS:
+        if getattr(schedule, name, 0):
+            setattr(schedule, name, round(getattr(schedule, name) * factor))
+    for stage in getattr(schedule, "schedule", ()):
+        stage.step = round(stage.step * factor)
+    path = f"train_config.optimizer.{chosen(optimizer)}.learning_rate"
+    return _new_run(run, "longer", f"train_config.num_steps={steps}", f"{path}={_block(rate)}")
+
+
+def _new_run(run: RunReport, ending: str, *changes: str) -> str:
+    """Returns a run from these weights, as a finished one takes no change, if lint passes it."""
+    if is_url(run.model_dir) or not _passes_lint(run, changes):
+        return ""
+    folder = Path(run.model_dir)
+    folder = folder.resolve() if folder.name in ("", "..") else folder
+    words = "--pipeline", run.source.path, "--model_dir", unused_name(f"{folder}-{ending}")
+    sets = _sets(*run.overrides, *changes)
+    return shlex.join(["train", *words, *sets, *fine_tuning_flags(run.checkpoint)])
+
+
+def _passes_lint(run: RunReport, changes: Sequence[str]) -> bool:
+    """Returns whether train takes the changes, and they do not make the anchors miss the boxes."""
+    try:
+        before, after = _lint(run, ()), _lint(run, changes)
+    except HarnessError:
+        return False
+    new_codes = {finding.code for finding in after} - {finding.code for finding in before}
+    return not errors_in(after) and "anchors-miss-boxes" not in new_codes
+
+
+def _lint(run: RunReport, changes: Sequence[str]) -> list[Finding]:
+    no_weights = 'train_config.fine_tune_checkpoint=""'  # The run's first ones may be gone.
+    source = engine.load(run.source.path, [*run.overrides, *changes, no_weights])
+    options = LintOptions(read_data=True, resizer_fix="best")
+    return engine.check(source, options, patch=True).findings
+
+
+def _given(run: RunReport) -> list[str]:
+    pipeline = ["--pipeline", str(run.pipeline)] if run.pipeline else []
+    return [*pipeline, *_sets(*run.overrides)]
+
+
+def _sets(*overrides: str) -> list[str]:
+    return [word for override in overrides for word in ("--set", override)]
+
+
+def _block(message: Message) -> str:
+    return f"{{ {text_format.MessageToString(message, as_one_line=True)} }}"

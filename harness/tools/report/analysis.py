@@ -103,10 +103,8 @@ class Analysis:
             trained = np.bincount(classes, minlength=slots).tolist()
         rows = []
         for number, name in self.names.items():
-            scores, kept = (
-                self._by_class[number],
-                at_score(self.judged, self.threshold.score, number),
-            )
+            scores = self._by_class[number]
+            kept = at_score(self.judged, self.threshold.score, number)
             rates = (kept.precision, kept.recall) if objects[number] else (None, None)
             counts = objects[number], trained[number]
             rows.append(ClassScore(number, name, *counts, scores[MAP], scores[MAP_50], *rates))
@@ -114,7 +112,7 @@ class Analysis:
 
     @cached_property
     def error_counts(self) -> dict[str, int]:
-        """At the threshold. An object that only an unsure detection finds is missed there."""
+        """Counts errors at the threshold. An object found only at a lower score is missed."""
         is_wrong, not_found = self.judged.mistakes(self.threshold.score)
         verdicts = self.judged.verdicts[is_wrong]
         counts = {kind.name.lower(): int((verdicts == kind).sum()) for kind in ERRORS}
@@ -132,7 +130,7 @@ class Analysis:
 
     @property
     def mix_ups(self) -> list[tuple[int, int, int]]:
-        """The true class, the detected one and how often, the commonest first."""
+        """Returns each true class, detected class and count, the most common first."""
         pairs = self.confusion.most_common()
         return [(*pair, n) for pair, n in pairs if NOTHING not in pair and pair[0] != pair[1]]
 

@@ -62,7 +62,7 @@ def chart(
     *,
     zooms: bool = False,
 ) -> Chart | None:
-    """None if there is nothing to draw. With `zooms`, values far above 0 fill the height."""
+    """Lays out a chart, if it has points. With `zooms`, values far above 0 fill the height."""
     thinned = {label: _thinned(points) for label, points in series.items()}
     if not (every := [point for points in thinned.values() for point in points]):
         return None
@@ -87,14 +87,14 @@ def chart(
 
 
 def _thinned(points: Points) -> Points:
-    """Means of neighbours, so that a long run's page is small and its loss is readable."""
+    """Returns means of neighbours, so that a long run's page is small and its loss is readable."""
     if len(points) <= _MOST_POINTS:
         return points
     return [tuple(part.mean(0)) for part in np.array_split(np.array(points), _MOST_POINTS)]
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round numbers, from at most `low` to at least `high`."""
+    """Returns round numbers, from at most `low` to at least `high`."""
     if high - low <= 1e-6 * abs(high):
         low, high = min(low, 0), max(high, 0) or 1
     least = (high - low) / (_TICKS + 1)
@@ -173,7 +173,7 @@ def _scores(found: Analysis) -> Chart | None:
 
 
 def _matrix(found: Analysis) -> tuple[list[str], list[list[Cell]], int]:
-    """The classes' names, the cells, and how many classes share the last name."""
+    """Returns the classes' names, the cells, and how many classes share the last name."""
     present = {n: found.names[n] for pair in found.confusion for n in pair if n}
     shown, hidden, table = as_matrix(found.confusion, present)
     names = [present[n] for n in shown] + ([f"the other {hidden}"] if hidden else [])

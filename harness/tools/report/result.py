@@ -26,7 +26,7 @@ class Curves(NamedTuple):
 
     @classmethod
     def of(cls, entries: list[Entry]) -> "Curves":
-        """From the lines of metrics.jsonl."""
+        """Reads the curves from the lines of metrics.jsonl."""
 
         def curve(points: list[tuple[Any, Any]]) -> Curve:
             return sorted(p for p in points if all(map(_is_finite, p)))
@@ -83,7 +83,7 @@ class RunReport:
 
     @property
     def errors(self) -> dict[str, float]:
-        """What each kind costs in mAP at IoU 0.5."""
+        """Returns what each kind of error costs in mAP at IoU 0.5."""
         return self.analysis.errors if self.analysis else {}
 
     @property

@@ -39,7 +39,7 @@ class Report:
 
     @property
     def is_comparable(self) -> bool:
-        """Whether every run was scored on the same images and labels."""
+        """Returns whether every run was scored on the same images and labels."""
         scored = [run.analysis.evaluation.dataset for run in self.runs if run.analysis]
         return len(scored) == len(self.runs) and len({data.fingerprint for data in scored}) == 1
 
@@ -79,7 +79,7 @@ def heading(run: RunReport) -> str:
 
 
 def figures(run: RunReport) -> dict[str, float | None]:
-    """Without records, they are those that the run logged."""
+    """Returns the main scores. Without records, they are those that the run logged."""
     if not (found := run.analysis):
         name, value = headline(run.metrics)
         return {"mAP" if name == MAP else name: value, "mAP@.50": run.metrics.get(MAP_50)}
@@ -87,7 +87,7 @@ def figures(run: RunReport) -> dict[str, float | None]:
 
 
 def weakest_first(found: Analysis) -> list[ClassScore]:
-    """Of the classes that have objects to find."""
+    """Returns the classes that have objects to find, in order of AP."""
     return sorted((row for row in found.classes if row.objects), key=lambda row: row.ap or 0)
 
 
@@ -97,7 +97,7 @@ def ranking(report: Report, mark: str) -> str:
 
 
 def side_by_side(report: Report) -> list[Row]:
-    """A row's best is None if its values are all alike, or if they cannot be ranked."""
+    """Returns a row for each score. Its best is None if all are alike or cannot be ranked."""
     columns, signs = [], {"threshold": 0, "mAP on training images": 0}
     for run in report.runs:
         column = figures(run)
@@ -167,7 +167,7 @@ def _curves(run: RunReport) -> list[str]:
     steps = sorted(step for step, _ in logged[::-spacing])
 
     def means(curve: Curve) -> Iterator[str]:
-        """One step's loss is mostly noise."""
+        """Yields each span's mean, since one step's loss is mostly noise."""
         for start, end in zip([0, *steps], steps, strict=False):
             values = [value for step, value in curve if start < step <= end]
             yield number(sum(values) / len(values) if values else None)

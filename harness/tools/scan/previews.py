@@ -50,7 +50,7 @@ def features_of(frame: Frame) -> Any:
 
 
 def readable_features(frame: Frame) -> dict[str, list[Any]]:
-    """Each feature's values, with bytes as text or, if they are no text, as their length."""
+    """Returns each feature's values, with bytes as text or else as their length."""
     features = features_of(frame)
     return {
         key: [_readable(key, value) for value in stored_values(features, key)]
@@ -76,7 +76,7 @@ def preview(
     max_boxes: int | None = None,
     longest_side: int | None = None,
 ) -> Preview | None:
-    """None if there is no image that can be decoded."""
+    """Draws a record with its labels. Returns None if no image can be decoded."""
     record = read_record(frame.payload)
     if frame.fault or not record.header.format or errors_among(check_pixels(record.image)):
         return None
@@ -115,7 +115,7 @@ def preview(
 def _masks(
     record: Record, most: int | None, canvas: tuple[int, int], filled: tuple[float, float]
 ) -> npt.NDArray[np.bool_] | None:
-    """On the canvas. One that misses its box is drawn too, so that it can be looked at."""
+    """Returns [boxes, height, width] on the canvas, even for masks that miss their boxes."""
     is_damaged = any(fault.code == "mask-undecodable" for fault in record.check_masks())
     if not record.masks.kind or record.mask_faults or is_damaged:
         return None
@@ -156,7 +156,7 @@ def _class_of(label: int | None, text: str | None, label_map: LabelMap | None) -
 
 
 def _resized(image: Image.Image, resizer: Resizer) -> tuple[Image.Image, list[float]]:
-    """The image on the resizer's canvas, and the fractions of its sides that it fills."""
+    """Returns the image on the resizer's canvas, and the fractions of its sides that it fills."""
     size = image.height, image.width
     (height, width), canvas_size = resizer.resized(size), resizer.padded(size)
     if (height, width) != size:

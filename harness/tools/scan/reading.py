@@ -45,7 +45,7 @@ class _Chunk(NamedTuple):
 
 
 def find_files(names: Iterable[str | os.PathLike[str]]) -> tuple[list[str], list[Finding]]:
-    """Each file once, with patterns expanded, and a finding for each name that gives none."""
+    """Returns each file once, with patterns expanded, and a finding for each name with none."""
     found: dict[str, str] = {}
     findings: list[Finding] = []
     for name in (os.fspath(name) for name in names):
@@ -78,7 +78,7 @@ def read_files(
     *,
     with_masks: bool = False,
 ) -> tuple[dict[str, RecordFile], list[Finding]]:
-    """By path, the files that hold records; and why the others were refused.
+    """Returns the files that hold records, by path, and why the others were refused.
 
     The cached index is never trusted here: finding damage that the dates do not show is the point.
     """
@@ -153,7 +153,7 @@ class ScanPlan:
 
 
 def require_label_map(path: str | os.PathLike[str] | None) -> tuple[LabelMap | None, list[Finding]]:
-    """Raises HarnessError if it has errors, since every class would then be judged wrongly."""
+    """Reads a label map. Its errors raise, since every class would then be judged wrongly."""
     label_map, findings = read_label_map(os.fspath(path)) if path else (None, [])
     if errors_in(findings):
         raise HarnessError(*findings)

@@ -72,7 +72,7 @@ class Survey:
     single: list[Finding] = field(default_factory=list)  # of records, and not part of a shared one
 
     def grouped(self) -> list[Finding]:
-        """For a person: each shared fault once."""
+        """Returns the findings, with each shared fault only once."""
         return [*self.general, *(fault.summary for fault in self.shared), *self.single]
 
     def report(self) -> ScanReport:
@@ -116,7 +116,7 @@ def _usual_masks(files: Sequence[RecordFile]) -> MaskKind:
 
 
 def _usual_keypoints(files: Sequence[RecordFile]) -> int:
-    """Where every record's are unreadable, any count will do to have that reported."""
+    """Returns the usual count of keypoints. If none can be read, any count gets that reported."""
     counts = np.concatenate([file.index.keypoint_counts for file in files])
     values, records = np.unique(counts[counts > 0], return_counts=True)
     return int(values[records.argmax()]) if len(values) else int(counts.any())
@@ -157,7 +157,7 @@ def _without_boxes(split: SurveyedSplit) -> Iterator[Finding]:
 
 
 def _with_own_classes(files: Sequence[RecordFile]) -> tuple[list[RecordFile], dict[int, str]]:
-    """The files with an id for every box that has text, and the commonest text of each id."""
+    """Returns the files with an id for each box with text, and each id's most common text."""
     pairs: Counter[tuple[str, int]] = Counter()
     for index in (file.index for file in files):
         for start in range(0, len(index.boxes), _BOXES_AT_ONCE):

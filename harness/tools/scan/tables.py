@@ -64,7 +64,7 @@ def class_table(survey: Survey) -> ClassTable:
 
 
 def _counts(split: SurveyedSplit) -> dict[str, Counter[int]]:
-    """A column for a config's reader. For a few named files, one each, with shards together."""
+    """Counts boxes by class, for a config's reader or for each of a few named files."""
     files = split.dataset.files
     columns = [_SHARD_NUMBER.sub("", os.path.basename(file.path)) for file in files]
     if split.reader.name or not 1 < len(set(columns)) <= _MOST_COLUMNS:
@@ -80,7 +80,7 @@ def _counts(split: SurveyedSplit) -> dict[str, Counter[int]]:
 
 
 def feature_lines(features: dict[str, list[Any]]) -> list[str]:
-    """The lists that have a value per box as a table, and the other features one to a line."""
+    """Returns a line for each feature, and a table of those that have a value per box."""
     count = len(features.get(f"{_OBJECTS}bbox/xmin", []))
     keys = dict.fromkeys([*(_OBJECTS + name for name in _FIRST_COLUMNS), *features])
     columns = [k for k in keys if k.startswith(_OBJECTS) and len(features.get(k, [])) == count > 0]

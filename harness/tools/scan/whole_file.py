@@ -71,7 +71,7 @@ _READINGS = [
     ),
     BoxReading(
         "the four numbers are a centre, a width and a height, as in YOLO",
-        "write the centre less and plus half the size",
+        "write the centre minus and plus half the size",
         lambda y, x, h, w, _: (y - h / 2, x - w / 2, y + h / 2, x + w / 2),
     ),
 ]
@@ -87,9 +87,7 @@ class BoxMistake(NamedTuple):
     records: list[int]  # those that show it
     among: int  # how many records have boxes
     in_pixels: bool
-    readings: list[
-        BoxReading
-    ]  # the best fits: none, one, or several that the boxes cannot tell apart
+    readings: list[BoxReading]  # the best fits, which the boxes cannot tell apart
 
 
 class SharedFault(NamedTuple):
@@ -101,7 +99,7 @@ class SharedFault(NamedTuple):
 def shared_faults(
     file: RecordFile, findings: list[Finding], label_map: LabelMap | None, files: list[RecordFile]
 ) -> list[SharedFault]:
-    """`findings` are those of this file's records, and `files` are all that are scanned with it."""
+    """Finds the faults that many of a file's `findings` share. `files` are all that are scanned."""
     by_code: dict[str, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_code[finding.code].append(finding)
@@ -135,7 +133,9 @@ def _in_every_record(file: RecordFile, members: list[Finding], is_about_boxes: b
     details = first.details
     if first.code == "image-missing" and _is_from_tfds(file, first.record or 0):
         message += "; they have the features of TensorFlow Datasets (TFDS), not the OD API's"
-        details = ("fix: run harness pack on the data set's own download, which TFDS was made of",)
+        details = (
+            "fix: run harness pack on the data set's own download, which TFDS was made from",
+        )
     elif cause := _CAUSES.get(first.code):
         message += f"; most likely {cause}"
     return SharedFault(_summary(first, message, *details), members, is_universal=True)
@@ -172,12 +172,12 @@ def _explain(mistake: BoxMistake) -> list[str]:
         causes.append(", or ".join(reading.mistake for reading in others))
         remedies.insert(0, ", or ".join(dict.fromkeys(reading.remedy for reading in others)))
     elif not mistake.readings:
-        causes.append("they do not fit their images" if causes else "the corners are in no order")
+        causes.append("they do not fit their images" if causes else "the corners are not in order")
         remedies.append("check the order of the columns against one image")
     lines = [f"most likely {', and '.join(causes)}"]
     lines.append(f"fix: in the converter, {', then '.join(remedies)}")
     if len(mistake.readings) == 1:
-        lines.append("or: harness repair mends this")
+        lines.append("or: harness repair fixes this")
     return lines
 
 
@@ -218,7 +218,7 @@ def box_mistake(file: RecordFile) -> BoxMistake | None:
     counts = Counter(code for _, code in faults)
     sample = _sample(file, showing)
     in_pixels = bool(sample) and statistics.median(max(box) for box, *_ in sample) > PIXELS_FROM
-    if not in_pixels:  # The records that look sound would be just as wrong, so they must fit too.
+    if not in_pixels:  # The records that look correct would be just as wrong, so they must fit too.
         sample = _sample(file, boxed.tolist())
     readings = _best_readings(sample, in_pixels=in_pixels)
     if not in_pixels and readings in ([], [AS_WRITTEN]):

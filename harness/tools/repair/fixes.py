@@ -1,4 +1,4 @@
-"""Mending records, then checking them as a scan would, so that no error is passed on."""
+"""Fixing records, then checking them as a scan would, so that no error is passed on."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -49,7 +49,7 @@ class RepairChunk(NamedTuple):
 
 
 class RepairOutcome(NamedTuple):
-    frame: Frame  # where it was, with the mended payload
+    frame: Frame  # where it was, with the fixed payload
     filename: str
     changes: list[Fault]  # the code of what was wrong, and what was done about it
     faults: list[Fault]  # what is still wrong
@@ -57,12 +57,12 @@ class RepairOutcome(NamedTuple):
     other_faults: list[Fault]
 
 
-def mend_chunk(chunk: RepairChunk) -> tuple[int, list[RepairOutcome]]:
-    mended = [_mend(frame, chunk.policy) for frame in chunk.frames]
-    index = index_frames((frame for frame, _ in mended), with_pixels=True, with_masks=True)
+def fix_chunk(chunk: RepairChunk) -> tuple[int, list[RepairOutcome]]:
+    fixed = [_fix(frame, chunk.policy) for frame in chunk.frames]
+    index = index_frames((frame for frame, _ in fixed), with_pixels=True, with_masks=True)
     outcomes = [
         RepairOutcome(frame, index.filename(number), changes, [], [])
-        for number, (frame, changes) in enumerate(mended)
+        for number, (frame, changes) in enumerate(fixed)
     ]
     for number, fault in [*index.faults, *_label_faults(index, chunk.policy)]:
         outcomes[number].faults.append(fault)
@@ -75,14 +75,14 @@ def mend_chunk(chunk: RepairChunk) -> tuple[int, list[RepairOutcome]]:
 
 
 def _doubts(index: FileIndex, number: int, policy: Policy) -> list[Fault]:
-    """Gives the errors of a record that looks sound, and whose file shows that it may not be."""
+    """Returns the errors of a record that looks correct, if its file shows that it may not be."""
     if policy.doubts_every_box and index.records["box_count"][number]:
         return [_SHARES_MISTAKE]
     seems_as_stored = index.details["label_orientation"][number] != UPRIGHT
     return [LIKE_THE_OTHERS] if policy.doubts_every_turn and seems_as_stored else []
 
 
-def _mend(frame: Frame, policy: Policy) -> tuple[Frame, list[Fault]]:
+def _fix(frame: Frame, policy: Policy) -> tuple[Frame, list[Fault]]:
     if frame.fault:
         return frame, []
     try:
@@ -91,15 +91,15 @@ def _mend(frame: Frame, policy: Policy) -> tuple[Frame, list[Fault]]:
         return frame, []
     features = example.features.feature
     changes = [
-        *_mend_types(features),
-        *pictures.mend_image(features, policy),
-        *pictures.mend_size(features, policy),
-        *_mend_boxes(features, policy),
-        *pictures.mend_masks(features),
+        *_fix_types(features),
+        *pictures.fix_image(features, policy),
+        *pictures.fix_size(features, policy),
+        *_fix_boxes(features, policy),
+        *pictures.fix_masks(features),
         *pictures.turn_with_labels(features, policy),
-        *_mend_labels(features, policy),
+        *_fix_labels(features, policy),
     ]
-    if changes:  # A sound record keeps its very bytes.
+    if changes:  # A correct record keeps its exact bytes.
         frame = frame._replace(payload=example.SerializeToString(deterministic=True))
     return frame, changes
 
@@ -113,8 +113,8 @@ def _label_faults(index: FileIndex, policy: Policy) -> list[tuple[int, Fault]]:
     return resolve_labels(replace(index, boxes=boxes), None, ANY_CLASS)[1]
 
 
-def _mend_types(features: Any) -> Iterator[Fault]:
-    """Numbers that were stored as another kind of number, or as text."""
+def _fix_types(features: Any) -> Iterator[Fault]:
+    """Converts numbers that were stored as another kind of number, or as text."""
     for key, kind in OBJECT_KINDS.items():
         values = stored_values(features, key)
         if kind == "bytes_list" or not values or (was := features[key].WhichOneof("kind")) == kind:
@@ -132,7 +132,7 @@ def _mend_types(features: Any) -> Iterator[Fault]:
         yield Fault("feature-wrong-type", f"converted {key} from {was} to {kind}")
 
 
-def _mend_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
+def _fix_boxes(features: Any, policy: Policy) -> Iterator[Fault]:
     boxes, size = stored_boxes(features), pictures.labelled_size(features)
     if not (boxes and size and all(math.isfinite(value) for box in boxes for value in box)):
         return
@@ -212,7 +212,7 @@ def _box(number: int, box: Box) -> str:
     return f"box {number} (x {box[1]:.4g} to {box[3]:.4g}, y {box[0]:.4g} to {box[2]:.4g})"
 
 
-def _mend_labels(features: Any, policy: Policy) -> Iterator[Fault]:
+def _fix_labels(features: Any, policy: Policy) -> Iterator[Fault]:
     labels = values_of(features, LABEL_KEY, "int64_list")
     stored = values_of(features, TEXT_KEY, "bytes_list")
     texts = [text.decode(errors="backslashreplace") for text in stored]
@@ -228,7 +228,7 @@ def _mend_labels(features: Any, policy: Policy) -> Iterator[Fault]:
         if len({ids[name] for name in alike}) == 1:
             texts = [alike[0] if other == text else other for other in texts]
             store(features[TEXT_KEY], texts)
-            yield Fault("label-unknown-text", f'respelt "{text}" as "{alike[0]}"')
+            yield Fault("label-unknown-text", f'changed "{text}" to "{alike[0]}"')
     if texts and len(labels) == len(texts) and all(text in ids for text in texts):
         store(features[LABEL_KEY], [ids[text] for text in texts])
         for text, label in dict.fromkeys(zip(texts, labels, strict=True)):
