@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -34,20 +35,19 @@ def refit(
     if not (own := _judge(model, data)) or _fits(own):
         return model
     best, best_score = model, _score(own)
-    for grown in _larger_inputs(model, multiple):
-        if not (found := _judge(grown, data)):
-            continue
-        if math.sqrt(np.median(found.placed.canvases.prod(1))) > LARGEST_SIDE and grown != model:
-            break
-        tried = [(one, _judge(one, data)) for one in _other_anchors(grown, found, levels)]
-        judged = [(grown, found), *((one, result) for one, result in tried if result)]
-        fitting = [entry for entry in judged if _fits(entry[1])]
-        scores = [(one, _score(result)) for one, result in fitting or judged]
-        highest = max(score for _, score in scores)
-        if fitting:
-            return next(one for one, score in scores if score >= highest - _WORTHWHILE)
-        if highest > best_score + _WORTHWHILE:
-            best, best_score = max(scores, key=lambda entry: entry[1])
+    # The classes' own shapes are a last resort, tried only where the usual ratios fit at no size.
+    for ratios_for in (_usual_ratios, _own_ratios):
+        for grown, found in _inputs_to_try(model, data, multiple):
+            others = _other_anchors(grown, found, levels, ratios_for(found))
+            tried = [(one, _judge(one, data)) for one in others]
+            judged = [(grown, found), *((one, result) for one, result in tried if result)]
+            fitting = [entry for entry in judged if _fits(entry[1])]
+            scores = [(one, _score(result)) for one, result in fitting or judged]
+            highest = max(score for _, score in scores)
+            if fitting:
+                return next(one for one, score in scores if score >= highest - _WORTHWHILE)
+            if highest > best_score + _WORTHWHILE:
+                best, best_score = max(scores, key=lambda entry: entry[1])
     return best
 
 
@@ -77,6 +77,30 @@ def _score(found: Coverage) -> float:
     return 1 - float(np.mean([fit.missed for fit in found.by_class()]))
 
 
+def _usual_ratios(found: Coverage) -> list[float]:
+    powers = np.round(np.log2([fit.width / fit.height for fit in found.by_class()]))
+    return [2.0**n for n in sorted({-1, 0, 1, *powers.clip(-_MOST_OBLONG, _MOST_OBLONG)})]
+
+
+def _own_ratios(found: Coverage) -> list[float]:
+    """Returns each class's width over height. Those within half a power of 2 share a ratio."""
+    alike = defaultdict(list)
+    for fit in found.by_class():
+        alike[round(2 * math.log2(ratio := fit.width / fit.height))].append(ratio)
+    return sorted({float(f"{np.median(ratios):.2g}") for ratios in alike.values()})
+
+
+def _inputs_to_try(
+    model: messages.DetectionModel, data: Dataset, multiple: int
+) -> Iterator[tuple[messages.DetectionModel, Coverage]]:
+    for grown in _larger_inputs(model, multiple):
+        if found := _judge(grown, data):
+            side = math.sqrt(np.median(found.placed.canvases.prod(1)))
+            if side > LARGEST_SIDE and grown != model:
+                return
+            yield grown, found
+
+
 def _larger_inputs(
     model: messages.DetectionModel, multiple: int
 ) -> Iterator[messages.DetectionModel]:
@@ -93,13 +117,10 @@ def _larger_inputs(
 
 
 def _other_anchors(
-    model: messages.DetectionModel, found: Coverage, levels: Sequence[range]
+    model: messages.DetectionModel, found: Coverage, levels: Sequence[range], ratios: list[float]
 ) -> Iterator[messages.DetectionModel]:
     """Yields copies of the model with other anchors of the same kind, the most usual first."""
-    classes = found.by_class()
-    sides = [math.sqrt(fit.height * fit.width) for fit in classes]
-    powers = np.round(np.log2([fit.width / fit.height for fit in classes]))
-    ratios = [2.0**n for n in sorted({-1, 0, 1, *powers.clip(-_MOST_OBLONG, _MOST_OBLONG)})]
+    sides = [math.sqrt(fit.height * fit.width) for fit in found.by_class()]
 
     def with_anchors(**values: object) -> messages.DetectionModel:
         changed = copy.deepcopy(model)

@@ -173,7 +173,7 @@ def choose_schedule(data: Dataset, batch_size: int, epochs: int | None, usual: i
 
 
 def settling_decay(steps: int) -> float:
-    """Returns a decay at which batch norm's statistics average over about the last 3% of the run."""
+    """Returns a decay at which batch norm's statistics average over about the last 3% of a run."""
     return round(min(max(1 - 30 / steps, 0.5), 0.99), 2)
 
 

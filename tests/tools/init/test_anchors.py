@@ -60,6 +60,13 @@ def test_most_boxes_of_every_class_match_an_anchor(project, sizes, pretrained):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.parametrize("thin", [(400, 10), (8, 560)], ids=["pole", "wire"])
+def test_very_thin_objects_get_anchors_of_their_own_shape(project, thin):
+    write_boxes(project, {"circle": (200, 300), "square": (200, 200), "triangle": thin}, side=640)
+    assert min(matched_by_class(init(project))) >= 0.5
+
+
+@pytest.mark.tensorflow
 def test_a_checkpoints_anchors_give_way_to_a_new_class(project):
     write_boxes(project, {"circle": (28, 28), "square": (32, 32), "triangle": (48, 8)})
     beside = project.config.rename(project.folder / "pipeline.config")
