@@ -285,8 +285,10 @@ few `--max_detections`. Nothing is written, unless `--accept_accuracy_loss` is g
 or less counts as noise.""",
     "export-not-scored": """Export could not measure the accuracy of what it wrote.
 
-It needs the records and the label map of `eval_input_reader`. Each file was only compared with the
-checkpoint under the export's own config, which cannot show what a change to that config costs.""",
+It needs the records and the label map of `eval_input_reader`. If the records are there and none of
+their boxes can be used, nothing is written unless you pass `--accept_accuracy_loss`. After renaming
+classes, name the new label map with `--label_map`. If the records are not there, this is a warning,
+and each file is only compared with the checkpoint.""",
     "int8-loses-accuracy": """An int8 model that could not be scored disagrees with the checkpoint.
 
 Without evaluation records they are compared on drawn patterns, which proves little, so the file is

@@ -209,6 +209,10 @@ def fit_each_class(
     resizer = fitted.image_resizer.fixed_shape_resizer
     size = resizer.height, resizer.width
     anchors = Multiscale.of(fitted.anchor_generator.multiscale_anchor_generator)
+    # The config holds them as float32, whose last digits would show.
+    anchors = anchors._replace(
+        aspect_ratios=tuple(float(f"{n:.6g}") for n in anchors.aspect_ratios)
+    )
     placed = place_boxes(data, FixedShape(size=size))
     overlaps = best_overlaps(placed.corners, anchors.grids(placed.canvases))
     return size, anchors, float((overlaps >= MATCHED).mean())
