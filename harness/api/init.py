@@ -120,7 +120,7 @@ def init(
             return list(PRETRAINED)
         if not (files := arguments.paths("files", files)):
             where = ", before --pretrained" if isinstance(pretrained, str) else ""
-            raise WrongCall(f"name at least one record file to train on{where}")
+            raise WrongArgument("files", f"must name at least one record file to train on{where}")
 
         weights = _first_weights(checkpoint, pretrained)
         train = _files("files", files)
