@@ -219,6 +219,7 @@ class Accuracy:
         with self._log.reporter.progress(f"Scoring {name}", len(self._samples.readers)) as advance:
             for pixels, truth in self._samples:
                 assert truth is not None
+                truth = truth[truth.classes <= self._num_classes]  # --label_map may have more.
                 found = detect(pixels)  # Its masks are left behind, as they are large.
                 found = Detections(boxes=found.boxes, classes=found.classes, scores=found.scores)
                 images.append(ScoredImage(pixels.shape[:2], truth, found))

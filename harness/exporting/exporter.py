@@ -23,7 +23,7 @@ from harness.evaluation.analysis.errors import Threshold
 from harness.exporting import publishing, resizing
 from harness.exporting.checks import Accuracy, Checks, Written
 from harness.exporting.plan import ExportPlan
-from harness.exporting.samples import for_checking, for_scoring
+from harness.exporting.samples import for_checking
 from harness.findings.finding import Finding, stop
 from harness.findings.reporter import FindingLog
 from harness.images.drawing import Pixels
@@ -55,7 +55,6 @@ class Exporter:
         self.scratch, self.folder = scratch, scratch / "export"
         self.preprocessor = Preprocessor.for_config(plan.job.config)
         self.model = restore(plan.job.config, plan.checkpoint)
-        self._held_out = for_scoring(plan.context, plan.checkpoint)
 
     @functools.cached_property
     def checks(self) -> Checks:
@@ -64,11 +63,11 @@ class Exporter:
     @functools.cached_property
     def accuracy(self) -> Accuracy:
         plan, model = self.plan, self.model
-        if plan.changes and self._held_out:
+        if plan.changes and plan.held_out:
             model = restore(plan.trained, plan.checkpoint)
         return Accuracy(
             _op_by_op(model, Preprocessor.for_config(plan.trained)),
-            self._held_out,
+            plan.held_out,
             active(plan.job.config.model).num_classes,
             self.log,
             accept_loss=plan.options.accept_accuracy_loss,
@@ -81,7 +80,7 @@ class Exporter:
 
     def checks_against(self, checkpoint: Detect) -> Checks:
         """For a format that is meant to detect otherwise than evaluation does."""
-        return Checks(checkpoint, for_checking(self._held_out))
+        return Checks(checkpoint, for_checking(self.plan.held_out))
 
     def plain_resizing(self) -> tuple[Preprocessor, Checks]:
         """For a converter. It resizes bilinearly in place of a method that it lacks."""

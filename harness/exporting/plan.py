@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from harness.config import messages
-from harness.config.document import parse
-from harness.config.paths import KEYPOINT_MAP
+from harness.config.document import Field, parse
+from harness.config.paths import KEYPOINT_MAP, record_files
 from harness.config.schema import active
 from harness.config.source import Source
 from harness.config.syntax import quote, remove_field
 from harness.exporting import publishing
-from harness.exporting.samples import Samples, for_calibration
+from harness.exporting.samples import Samples, for_calibration, for_scoring
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.reporter import FindingLog
 from harness.inference.class_names import label_map_of, read_names
@@ -62,6 +62,7 @@ class ExportPlan:
     checkpoint: Path
     label_map: Path | None
     class_names: dict[int, str]
+    held_out: Samples  # to score on
     calibration: Samples | None  # for int8
 
     @property
@@ -107,9 +108,15 @@ def plan_export(
     inputs = [Path(source.path), checkpoint, *filter(None, [label_map])]
     publishing.require_apart(options.out, inputs)
     publishing.require_replaceable(options.out, files, overwrite=options.overwrite)
-    calibration = None
+    # Records may still have the names of training, or already those of --label_map.
+    contexts = [context, *_with_label_map(context, options.label_map)]
+    for_eval = max(contexts, key=lambda each: _usable_boxes(each, each.eval_reader))
+    held_out, calibration = for_scoring(for_eval, checkpoint), None
+    if not (options.accept_accuracy_loss or held_out.has_objects):
+        _require_nothing_to_score(for_eval)
     if options.tflite == "int8":
-        calibration = for_calibration(context, options.calibration_images, log.report)
+        for_train = max(contexts, key=lambda each: _usable_boxes(each, each.train_reader))
+        calibration = for_calibration(for_train, options.calibration_images, log.report)
     return ExportPlan(
         options=options,
         context=context,
@@ -118,7 +125,46 @@ def plan_export(
         checkpoint=checkpoint,
         label_map=label_map,
         class_names=class_names,
+        held_out=held_out,
         calibration=calibration,
+    )
+
+
+def _with_label_map(context: Context, label_map: Path | None) -> list[Context]:
+    """Returns the context that reads the records through this label map, if one is given."""
+    if not label_map:
+        return []
+    path = quote(str(label_map.absolute()))
+    readers = filter(None, (context.train_reader, context.eval_reader))
+    edits = [(reader / "label_map_path").assign(path) for reader in readers if reader.nodes]
+    return [check_model(context.document.source.edited(edits))[0]]
+
+
+def _usable_boxes(context: Context, reader: Field | None) -> int:
+    return dataset.box_count if (dataset := context.open_dataset(reader)) else 0
+
+
+def _require_nothing_to_score(context: Context) -> None:
+    """Stops if there are evaluation records with boxes, given that none could be used."""
+    paths = record_files(context.eval_reader) if context.eval_reader else []
+    files = [
+        file for p in paths if not isinstance(file := context.files.record_file(p), HarnessError)
+    ]
+    if not any(len(file.index.boxes) for file in files):
+        return
+    if dataset := context.open_dataset(context.eval_reader):
+        errors = (fault.message for _, fault in dataset.faults if fault.severity == "error")
+        cause = next(errors, "their images cannot be decoded")
+    else:
+        cause = "their label map, or one of their files, cannot be read"
+    raise stop(
+        "export-not-scored",
+        "no box of the evaluation records can be used, so the export's accuracy cannot be checked",
+        cause,
+        "fix: correct that; if classes were renamed or the label map has moved, name it with "
+        "--label_map",
+        "or: add --accept_accuracy_loss, to export without a score",
+        file=files[0].path,
     )
 
 

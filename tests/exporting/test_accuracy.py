@@ -24,7 +24,17 @@ from tests.compatibility.support import unpack_format_1
 from tests.exporting.support import PADDED, empty_checkpoint, noise
 from tests.exporting.test_checks import FOUND, NOTHING, TRUTH
 from tests.model_blocks import QUICKEST
-from tests.support import SHARED, codes, encode, example, needs_shared, run, slow, with_image
+from tests.support import (
+    SHARED,
+    codes,
+    encode,
+    example,
+    needs_shared,
+    record_bytes,
+    run,
+    slow,
+    with_image,
+)
 
 STRETCH_CASE = SHARED / "cases/export-stretch-loses-accuracy"
 TOO_LARGE = "model.ssd.image_resizer={ fixed_shape_resizer { height: 32 width: 256 } }"
@@ -93,6 +103,52 @@ def test_a_label_map_that_moves_a_class_is_refused(project):
     source = {"pipeline": project.config, "checkpoint": empty_checkpoint(project.folder / "ckpt-1")}
     with pytest.raises(harness.HarnessError, match="class 1 here, and class 2"):
         harness.export(out=project.folder / "out", label_map=swapped, **source)
+
+
+def renamed(folder, in_records):
+    """Gives a label map with other names, which the evaluation records may have too."""
+    names = {"circle": "Kreis", "square": "Quadrat", "triangle": "Dreieck"}
+    items = (f'item {{ id: {n} name: "{name}" }}' for n, name in enumerate(names.values(), 1))
+    (folder / "new.pbtxt").write_text("\n".join(items))
+    shapes = [example(n)["image/object/class/text"] for n in range(100, 106)]
+    texts = [[names[shape] for shape in each] for each in shapes] if in_records else shapes
+    examples = [example(n, text=each) for n, each in enumerate(texts, 100)]
+    (folder / "eval.record").write_bytes(record_bytes(examples))
+    return folder / "new.pbtxt", [shape for each in shapes for shape in each]
+
+
+@pytest.fixture
+def planned(project, monkeypatch):
+    """Exports as far as the plan, and returns that."""
+    monkeypatch.setattr("harness.api.export._export", lambda plan, *_: plan)
+    source = {"pipeline": project.config, "checkpoint": empty_checkpoint(project.folder / "ckpt-1")}
+    return lambda **options: harness.export(out=project.folder / "out", **source, **options)
+
+
+@pytest.mark.parametrize("in_records", [False, True])
+def test_renamed_classes_are_scored_at_their_ids(project, planned, in_records):
+    label_map, shapes = renamed(project.folder, in_records)
+    classes = [n for _, truth in planned(label_map=label_map).held_out for n in truth.classes]
+    assert classes == [["circle", "square", "triangle"].index(shape) + 1 for shape in shapes]
+
+
+def test_int8_is_calibrated_on_records_with_the_new_names(project, planned):
+    label_map, _ = renamed(project.folder, in_records=True)
+    shutil.copyfile(project.folder / "eval.record", project.folder / "train.record")
+    assert len(planned(label_map=label_map, tflite="int8").calibration.readers) == 6
+
+
+@pytest.mark.parametrize("cause", ["is not in the label map", "their label map"])
+def test_records_that_cannot_be_scored_stop_the_export(project, planned, cause):
+    label_map, _ = renamed(project.folder, in_records=True)
+    if cause == "their label map":
+        (project.folder / "labels.pbtxt").unlink()
+    with pytest.raises(harness.HarnessError, match=f"(?s)export-not-scored.*{cause}"):
+        planned()
+    assert not planned(accept_accuracy_loss=True).held_out
+    assert len(planned(label_map=label_map).held_out.readers) == 6
+    (project.folder / "eval.record").unlink()
+    assert not planned().held_out
 
 
 @pytest.fixture(scope="module")
