@@ -141,7 +141,7 @@ def _trained_config(
     if kept == overrides:
         return None
     context, errors = check_model(config_for(checkpoint, pipeline, kept, FindingLog(SILENT)))
-    return None if errors else context.document.message  # The overrides may be what mends it.
+    return None if errors else context.document.message  # The overrides may be what fixes it.
 
 
 def _export(

@@ -35,7 +35,7 @@ class Model:
 
     @property
     def findings(self) -> list[Finding]:
-        """The warnings so far, about the model and about damaged images."""
+        """Returns the warnings so far, about the model and about damaged images."""
         return self._log.findings
 
     @overload
@@ -49,11 +49,11 @@ class Model:
     def __call__(
         self, image: Any, min_score: MinScore = MIN_SCORE
     ) -> Prediction | list[Prediction]:
-        """`image` is a path, a PIL image, or an RGB array of uint8. A list gives a list."""
+        """Detects in a path, a PIL image, or an RGB array of uint8. A list gives a list."""
         if isinstance(min_score, str) and min_score == BEST:
             lowest = as_number(BEST, self.threshold, self.path)
         else:
-            lowest = arguments.fraction("min_score", min_score)
+            lowest = arguments.fraction("min_score", min_score, other=BEST)
         if isinstance(image, list | tuple | Iterator):
             return [self._predict(each, f"image[{n}]", lowest) for n, each in enumerate(image)]
         return self._predict(image, "image", lowest)

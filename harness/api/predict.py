@@ -9,53 +9,61 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.api import arguments
+from harness.api.arguments import PathLike
 from harness.findings.finding import Finding, HarnessError
 from harness.findings.reporter import FindingLog, Reporter
 from harness.images.photos import find_photos, is_video, read_photo
 from harness.inference import results, videos
 from harness.inference.loading import as_number, find_export, not_an_export
-from harness.inference.predictor import MinScore, Prediction, Predictor
+from harness.inference.predictor import BEST, MIN_SCORE, MinScore, Prediction, Predictor
 from harness.runs import input_paths
 from harness.runtime import signals
-from harness.text import plural
+from harness.text import plural, table
 
 
 def predict(
-    images: Sequence[Path],
+    images: Sequence[PathLike],
     *,
-    model: Path,
-    out: Path | None,
-    min_score: MinScore,
-    label_map: Path | None,
-    overwrite: bool,
-    gpus: int | None,
-    on_json: Callable[[str], object] | None,
+    model: PathLike,
+    out: PathLike | None = None,
+    min_score: MinScore = MIN_SCORE,
+    label_map: PathLike | None = None,
+    overwrite: bool = False,
+    gpus: int | None = None,
+    on_json: Callable[[str], object] | None = None,
     reporter: Reporter,
 ) -> list[Finding]:
-    """An image or a video that fails becomes one of the findings, and the rest are done.
+    """Runs a model on each input. One that fails becomes a finding, and the rest are done.
 
     `on_json` is given the JSON in pieces, as they come.
     """
+    paths, model = arguments.paths("images", images), arguments.path("model", model)
+    out = arguments.optional_path("out", out)
+    label_map = arguments.optional_path("label_map", label_map)
+    overwrite, use_gpu = arguments.switch("overwrite", overwrite), arguments.gpus(gpus) != 0
+    if min_score != BEST:
+        min_score = arguments.fraction("min_score", min_score, other=BEST)
     log = FindingLog(reporter, "--format json")
     if not (stored := find_export(model, label_map, log)):
         raise not_an_export(model)
     lowest = as_number(min_score, stored.threshold, model)
     if lowest != min_score:
         reporter.info(f"--min_score best is {lowest:g} for this model.")
-    photos, pictures = find_photos(images, log.report), []
+    photos, pictures = find_photos(paths, log.report), []
     photos.sort(key=lambda photo: is_video(photo.path))  # as the JSON lists them
     has_videos = bool(photos) and is_video(photos[-1].path)
     if has_videos:
         videos.require_pyav(photos[-1].path)
     if out and photos:
-        found, photos = len(photos), results.without_earlier_pictures(photos, images, out)
+        found, photos = len(photos), results.without_earlier_pictures(photos, paths, out)
         others = [*input_paths.of_model(stored.path), *filter(None, [label_map])]
         pictures = results.plan_pictures(photos, out, others, overwrite=overwrite)
         if earlier := found - len(photos):
             reporter.info(f"Left out {plural(earlier, 'picture')} that the last call drew.")
     done, failed = results.Results(out and out / results.RESULTS, on_json), 0
     if photos:
-        job = _Job(stored.load(use_gpu=gpus != 0), lowest, done, log)
+        job = _Job(stored.load(use_gpu=use_gpu), lowest, done, log)
         try:
             for photo, picture in itertools.zip_longest(photos, pictures):
                 run = _on_video if is_video(photo.path) else _on_image
@@ -96,7 +104,7 @@ class _Job:
     def on_frame(
         self, frame: videos.VideoFrame, first: videos.VideoFrame, path: Path
     ) -> Prediction:
-        """The model sees the frame at its own size, and the boxes are at the first frame's."""
+        """Detects at the frame's own size, and gives boxes at the first frame's size."""
         predictor = replace(self.predictor, detect=lambda _: self.predictor.detect(frame.pixels))
         return predictor(frame.at_size_of(first), self.min_score, path)
 
@@ -111,7 +119,7 @@ def _on_image(path: Path, picture: Path | None, job: _Job) -> None:
 
 
 def _on_video(path: Path, drawn: Path | None, job: _Job) -> None:
-    """If it breaks or is interrupted part of the way, the frames before that are kept."""
+    """Predicts each frame. After damage or an interrupt, the frames so far are kept."""
     frames_with, most, count, broken, write = Counter[str](), Counter[str](), 0, None, None
     with contextlib.ExitStack() as stack:
         video = stack.enter_context(videos.reading(path))
@@ -131,13 +139,13 @@ def _on_video(path: Path, drawn: Path | None, job: _Job) -> None:
                 advance(1)
         except (HarnessError, signals.Interrupted) as error:
             broken = error
-    widest = max(map(len, most), default=0)
+    rows = [
+        (name, f"in {plural(frames_with[name], 'frame')}, up to {n:,} at once")
+        for name, n in most.most_common()
+    ]
     job.log.reporter.result(
         f"{path}: {plural(count, 'frame')}{'' if most else ', with no detection'}",
-        *(
-            f"  {name:<{widest}}  in {plural(frames_with[name], 'frame')}, up to {n:,} at once"
-            for name, n in most.most_common()
-        ),
+        *table(rows, left=2, indent="  "),
     )
     if broken:
         raise broken

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
+from harness.boxes import iou
 from harness.evaluation.analysis.errors import Judged, Threshold, best_threshold, judge
 from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP
@@ -15,6 +15,7 @@ from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.exporting.samples import Samples
 from harness.findings.finding import Finding, HarnessError, ReportFindings, Severity, stop
 from harness.findings.reporter import FindingLog
+from harness.inference.manifest import CHECKPOINT
 from harness.inference.runtimes.base import Detect, DetectionFailed
 from harness.structures import Detections
 from harness.text import plural
@@ -25,8 +26,6 @@ _TIE = 1e-5  # Rounding decides which of two boxes with scores this close surviv
 _SAME_PLACE = 1e-4  # A box without area overlaps nothing, not even itself.
 _LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.
 _LEAST_INT8_AGREEMENT = 0.7
-CHECKPOINT = "checkpoint"  # its key among the files' names
-
 _MOST_LOST = 0.1  # of the checkpoint's mAP
 _NOISE = 0.01  # Near mAP 0, the order of a few tied scores moves it by more than a tenth.
 
@@ -41,7 +40,19 @@ FLOAT = Tolerance(iou=0.98, score=0.002)
 INT8 = Tolerance(iou=0.5, score=0.15, mask=0.15)
 
 
+class Written(NamedTuple):
+    """A file that a format has written, and compared with the checkpoint."""
+
+    name: str
+    verdict: str  # what that comparison saw
+    detect: Detect
+    is_int8: bool = False
+    rows: int | None = None  # the most detections that it gives, if the config does not decide
+
+
 class Checks:
+    """Compares an exported model's detections with the checkpoint's, on a few images."""
+
     def __init__(self, checkpoint: Detect, samples: Samples) -> None:
         self._samples = samples
         self._images = [pixels for pixels, _ in itertools.islice(samples, _COMPARED_IMAGES)]
@@ -53,14 +64,14 @@ class Checks:
         return f"Checked against the checkpoint on {images} from {self._samples.origin}:"
 
     def require_same(self, name: str, exported: Detect) -> str:
-        """Stops unless it detects what the checkpoint does, and otherwise says what it saw."""
+        """Stops unless the model detects what the checkpoint does. Returns the verdict."""
         same, total = self._agreement(name, exported, FLOAT)
         if same < _LEAST_AGREEMENT * total:
             raise differs(name, f"only {same} of the {total} best detections agree")
         return _described(same, total)
 
     def compare_int8(self, name: str, int8: Detect, report: ReportFindings) -> str:
-        """Says what it saw. It never stops, as only a score tells what 8 bits cost."""
+        """Returns the verdict. It never stops, because only a score tells what 8 bits cost."""
         same, total = self._agreement(name, int8, INT8)
         verdict = _described(same, total, "agree roughly")
         if same < _LEAST_INT8_AGREEMENT * total and not self._samples.has_objects:
@@ -100,11 +111,11 @@ def _described(same: int, total: int, verb: str = "agree") -> str:
 
 
 def agreement(expected: Detections, actual: Detections, tolerance: Tolerance) -> tuple[int, int]:
-    """How many detections agree, and of how many. One that only `actual` has counts against it."""
+    """Counts the detections that agree, and those compared. Extra ones in `actual` disagree."""
     count = min(_COMPARED_DETECTIONS, max(len(expected), len(actual)))
     best = expected[:count]
     is_close = np.abs(best.scores[:, None] - actual.scores) <= tolerance.score
-    is_same = _iou(best.boxes, actual.boxes) >= tolerance.iou
+    is_same = iou(best.boxes[:, None], actual.boxes) >= tolerance.iou
     is_same |= np.abs(best.boxes[:, None] - actual.boxes).max(2) <= _SAME_PLACE
     is_same &= best.classes[:, None] == actual.classes
     if best.keypoints is not None:
@@ -120,30 +131,12 @@ def agreement(expected: Detections, actual: Detections, tolerance: Tolerance) ->
     return int((is_close & (is_same | is_tied[:, None])).any(1).sum()), count
 
 
-def _iou(a: npt.NDArray[np.float32], b: npt.NDArray[np.float32]) -> npt.NDArray[np.float32]:
-    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
-    overlap = sides.clip(0).prod(-1)
-    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (a, b)]
-    iou: npt.NDArray[np.float32] = overlap / (areas[0][:, None] + areas[1] - overlap).clip(1e-30)
-    return iou
-
-
-class Written(NamedTuple):
-    """A file that a format has written, and compared with the checkpoint."""
-
-    name: str
-    verdict: str  # what that comparison saw
-    detect: Detect
-    is_int8: bool = False
-    rows: int | None = None  # the most detections that it gives, if the config does not decide
-
-
 def loses_accuracy(score: float, own: float) -> bool:
     return own - score > max(_MOST_LOST * own, _NOISE)
 
 
 class Accuracy:
-    """It holds no scores where no evaluation image has an object."""
+    """Scores the checkpoint and each file on the same images, if those have any object."""
 
     def __init__(
         self,
@@ -154,7 +147,7 @@ class Accuracy:
         *,
         accept_loss: bool,
     ) -> None:
-        """`checkpoint` detects under the model block that it was trained with."""
+        """Scores `checkpoint`, which detects with the model block that it was trained with."""
         self._samples, self._num_classes = samples, num_classes
         self._log, self._accept_loss = log, accept_loss
         self._own = self._detected(CHECKPOINT, checkpoint)
@@ -181,7 +174,7 @@ class Accuracy:
             f"on the same {plural(len(images), 'image')}"
         )
         if self._accept_loss:
-            outcome = "it is written all the same, as --accept_accuracy_loss asks"
+            outcome = "it is written anyway, because of --accept_accuracy_loss"
             self._log.report([_loss("warning", message, outcome)])
             return
         outcome = "that is a loss of more than a tenth, so nothing was written"
@@ -189,12 +182,12 @@ class Accuracy:
         raise HarnessError(_loss("error", message, outcome, *advice(), accept))
 
     def needs_more_rows(self, rows: int) -> bool:
-        """Whether the checkpoint scores clearly less when it may give only so many detections."""
+        """Tells whether the checkpoint scores clearly less with only this many detections."""
         cut = [image._replace(detections=image.detections[:rows]) for image in self._own]
         return self.scores[CHECKPOINT] - (self._map(cut) or 0.0) > _NOISE
 
     def facts(self) -> dict[str, Any]:
-        """Gives what export.json keeps."""
+        """Returns what export.json keeps."""
         return {
             "scores": self.scores,
             "score_metric": MAP,

@@ -48,7 +48,7 @@ from harness.text import plural
 
 
 class Exporter:
-    """A format's `write` is given this. It writes in `folder`, and may leave files in `scratch`."""
+    """Runs each format's `write`, which writes in `folder` and may leave files in `scratch`."""
 
     def __init__(self, plan: ExportPlan, log: FindingLog, scratch: Path) -> None:
         self.plan, self.log = plan, log
@@ -58,7 +58,7 @@ class Exporter:
 
     @functools.cached_property
     def checks(self) -> Checks:
-        return self.checks_against(_op_by_op(self.model, self.preprocessor))
+        return self.checks_against(_eager_detect(self.model, self.preprocessor))
 
     @functools.cached_property
     def accuracy(self) -> Accuracy:
@@ -66,7 +66,7 @@ class Exporter:
         if plan.changes and plan.held_out:
             model = restore(plan.trained, plan.checkpoint)
         return Accuracy(
-            _op_by_op(model, Preprocessor.for_config(plan.trained)),
+            _eager_detect(model, Preprocessor.for_config(plan.trained)),
             plan.held_out,
             active(plan.job.config.model).num_classes,
             self.log,
@@ -75,18 +75,18 @@ class Exporter:
 
     @property
     def threshold(self) -> Threshold | None:
-        """That of the first model, which is the one that runs when the folder is named."""
+        """Returns the first model's threshold. That model runs when a user names the folder."""
         return next(iter(self.accuracy.thresholds.values()), None)
 
     def checks_against(self, checkpoint: Detect) -> Checks:
-        """For a format that is meant to detect otherwise than evaluation does."""
+        """Returns checks for a format that is meant to detect differently from evaluation."""
         return Checks(checkpoint, for_checking(self.plan.held_out))
 
     def plain_resizing(self) -> tuple[Preprocessor, Checks]:
-        """For a converter. It resizes bilinearly in place of a method that it lacks."""
+        """Returns resizing that converters support, bilinear if need be, and checks to match."""
         if self.preprocessor.resizer.method in resizing.METHODS:
             return self.preprocessor, self.checks
-        return self.bilinear, self.checks_against(_op_by_op(self.model, self.bilinear))
+        return self.bilinear, self.checks_against(_eager_detect(self.model, self.bilinear))
 
     @property
     def bilinear(self) -> Preprocessor:
@@ -94,7 +94,7 @@ class Exporter:
         return replace(self.preprocessor, resizer=resizer)
 
     def write(self, writers: Iterable[Callable[["Exporter"], Iterable[Written]]]) -> dict[str, str]:
-        """Returns what the check of each model saw, by its file's name."""
+        """Writes the whole export, and returns each model's verdict by its file's name."""
         plan, folder, verdicts = self.plan, self.folder, {}
         folder.mkdir()
         try:
@@ -134,7 +134,7 @@ class Exporter:
         lines += _changes(plan)
         other_layout = "use --tflite in place of --tflite_layout, to suppress each class on its own"
         if not earlier and plan.changes:
-            lines.append(_undoing(plan))
+            lines.append(_fix_for_changes(plan))
         elif written.is_int8:
             lines.append("fix: use --tflite float, without --calibration_images")
             lines.append("or: calibrate on more typical images, with --calibration_images")
@@ -154,7 +154,7 @@ class Exporter:
         return lines
 
     def _write_checkpoint(self, folder: Path) -> None:
-        """The deployed weights and no optimizer. The config may ask for them as averages too."""
+        """Writes the deployed weights, also as moving averages if the config uses those."""
         weights = weights_of(self.model)
         tensors = {MODEL_PREFIX + name: variable for name, variable in weights.items()}
         if self.plan.averaged:
@@ -182,7 +182,7 @@ def _changes(plan: ExportPlan) -> list[str]:
     return [f"since training, {change}" for change in plan.changes]
 
 
-def _undoing(plan: ExportPlan) -> str:
+def _fix_for_changes(plan: ExportPlan) -> str:
     """Offers a fixed size that changes less, where one is needed, or else training's config."""
     trained, now = (active(config.model) for config in (plan.trained, plan.job.config))
     before, after = (build_resizer(model.image_resizer) for model in (trained, now))
@@ -207,8 +207,8 @@ def _not_scored(plan: ExportPlan) -> Finding:
     )
 
 
-def _op_by_op(model: Detector, preprocessor: Preprocessor) -> Detect:
-    """As evaluation detects. It shares no traced graph with the export that it checks."""
+def _eager_detect(model: Detector, preprocessor: Preprocessor) -> Detect:
+    """Detects as evaluation does. It shares no traced graph with the export that it checks."""
 
     def detect(pixels: Pixels) -> Detections:
         image, size = preprocessor(tf.constant(pixels))
@@ -218,7 +218,7 @@ def _op_by_op(model: Detector, preprocessor: Preprocessor) -> Detect:
 
 
 class _PlainPreprocessor(Preprocessor):
-    """TFLite has no op that asserts a shape, and cannot resize from uint8 to float in one op."""
+    """Avoids what TFLite lacks: asserting a shape, and resizing from uint8 to float in one op."""
 
     @property
     def image_shape(self) -> tuple[int | None, ...]:
@@ -231,7 +231,7 @@ class _PlainPreprocessor(Preprocessor):
 
 
 def save(model: Detector, function: Any, folder: Path) -> None:
-    """It tracks variables alone, so loading it needs no Keras."""
+    """Writes a SavedModel. It tracks only variables, so loading it needs no Keras."""
     module = tf.Module()
     module.weights = weights_of(model)
     module.__call__ = function
@@ -245,6 +245,6 @@ def save(model: Detector, function: Any, folder: Path) -> None:
 
 
 def in_plain_ops(model: Detector, preprocessor: Preprocessor, *, in_full: bool = False) -> Any:
-    """`serving_function` for a converter."""
+    """Returns a `serving_function` with only ops that the TFLite and ONNX converters know."""
     plain = _PlainPreprocessor(**vars(preprocessor))
     return serving_function(model.with_suppression(suppress_class_by_class), plain, in_full=in_full)

@@ -71,12 +71,12 @@ class ExportPlan:
 
     @property
     def changes(self) -> list[Change]:
-        """How the exported model block differs from training's."""
+        """Lists how the exported model block differs from training's."""
         return list(changes(self.trained.model, self.job.config.model, "model"))
 
     @property
     def portable_config(self) -> str:
-        """Without the block that other tools cannot parse, unless the network depends on it."""
+        """Returns the config without our own block, except for what the network depends on."""
         source = self.job.source
         blocks = (parse(source).root / "harness").nodes
         text = source.edited([remove_field(source, block) for block in blocks]).text
@@ -93,7 +93,7 @@ def plan_export(
     formats: Sequence[PlannedFormat],
     log: FindingLog,
 ) -> ExportPlan:
-    """`source` is the config to export under, and `trained` the one that made the checkpoint."""
+    """Checks all that needs no TensorFlow. `trained` is the config that made the checkpoint."""
     context, findings = check_model(source)
     findings = findings or [each for format in formats for each in format.check(context, options)]
     if errors_in(findings):
@@ -177,7 +177,7 @@ def _with_model_of(trained: messages.Pipeline, config: messages.Pipeline) -> mes
 
 
 def _require_same_ids(label_map: Path, names: dict[int, str], trained: dict[int, str]) -> None:
-    """Another label map may rename classes, but a name at another id would mislabel them."""
+    """Stops if a name has another id than in training. Renaming a class is allowed."""
     ids = {name: number for number, name in trained.items()}
     for number, name in names.items():
         if trained.get(number) != name and name in ids:

@@ -1,4 +1,4 @@
-"""An export's folder: what it holds, and putting one in place whole beside the user's files."""
+"""Putting a complete export in place, without losing a file of the user's."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from harness.runtime import signals
 
 
 def write_manifest(folder: Path, facts: dict[str, Any]) -> None:
-    """Its digests tell a later export which files are safe to replace."""
+    """Writes export.json. Its digests tell a later export which files are safe to replace."""
     files = {name: digest(folder / name) for name in _files_in(folder, ENTRIES)}
     (folder / MANIFEST).write_text(json.dumps(facts | {"sha256": files}, indent=2) + "\n")
 
@@ -29,7 +29,7 @@ def require_apart(out: Path, inputs: Iterable[Path]) -> None:
 
 
 def require_replaceable(out: Path, models: Collection[str], *, overwrite: bool) -> None:
-    """`models` are the names that the new export's formats need."""
+    """Stops unless an export that needs the names in `models` can go in `out` with no loss."""
     if os.path.lexists(out) and not out.is_dir():
         message = "this is not a folder, and an export is one"
         raise stop("output-exists", message, "fix: choose another --out", file=str(out))
@@ -74,13 +74,13 @@ def publish(built: Path, hidden: Path, out: Path, *, overwrite: bool) -> None:
 
 
 def _replaced(out: Path, models: Collection[str]) -> list[str]:
-    """A model that the user converted stays, unless the new export needs its name."""
+    """Lists what a new export replaces. A model that the user converted stays, if it can."""
     ours = {*models, *(name.partition("/")[0] for name in recorded_digests(out))}
     return [name for name in ENTRIES if name in ours or name not in FORMAT_FILES]
 
 
 def _files_in(folder: Path, entries: Collection[str]) -> list[str]:
-    """Every file or link under these names."""
+    """Lists every file or link under these names."""
     paths = [path for name in entries for path in (folder / name, *(folder / name).glob("**/*"))]
     files = (p for p in paths if p.is_symlink() or (p.exists() and not p.is_dir()))
     return [path.relative_to(folder).as_posix() for path in files]

@@ -1,4 +1,4 @@
-"""Resizing for formats that cannot do it as the config says, or leave it to their caller."""
+"""Advice for formats that cannot resize as the config says."""
 
 import shlex
 from typing import Any

@@ -1,4 +1,4 @@
-"""The images that an export is checked and calibrated on."""
+"""The images that an export is checked, scored and calibrated on."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ CheckImage = tuple[Pixels, Instances | None]
 
 @dataclass(frozen=True)
 class Samples:
-    """Read on demand, since photographs are large. An image that fails is left out."""
+    """Images that are read on demand, since they are large. One that fails is left out."""
 
     origin: str
     readers: Sequence[Callable[[], CheckImage | None]]
@@ -57,19 +57,19 @@ def for_checking(held_out: Samples) -> Samples:
 def for_calibration(context: Context, given: Sequence[Path], report: ReportFindings) -> Samples:
     if given:
         paths = [photo.path for photo in find_photos(given, report)]
-        chosen = (paths[number] for number in _some(len(paths), _CALIBRATION_IMAGES))
+        chosen = (paths[number] for number in _sample(len(paths), _CALIBRATION_IMAGES))
         readers = [functools.partial(_from_file, path, report) for path in chosen]
         # Each is tried now, because nothing can be reported while the converter runs.
         samples = Samples("--calibration_images", [read for read in readers if read()])
-        lack = "no image in --calibration_images can be read"
+        cause = "no image in --calibration_images can be read"
     else:
         samples = _from_dataset(context.open_dataset(context.train_reader), _CALIBRATION_IMAGES)
-        lack = "the training records or their label map cannot be read"
+        cause = "the training records or their label map cannot be read"
     if samples:
         return samples
     raise stop(
         "calibration-missing",
-        f"int8 needs typical images to measure number ranges on, and {lack}",
+        f"int8 needs typical images to measure number ranges on, and {cause}",
         "fix: name a folder of such images with --calibration_images",
         "or: use --tflite float, without --calibration_images",
         file=context.document.source.path,
@@ -80,15 +80,15 @@ def _from_dataset(dataset: Dataset | None, most: int) -> Samples:
     if not dataset:
         return Samples("", ())
     usable = np.flatnonzero(dataset.usable)
-    ids = sorted(usable[_some(len(usable), most)].tolist())  # Order decides between equal scores.
+    ids = sorted(usable[_sample(len(usable), most)].tolist())  # Order decides between equal scores.
     origin = short_path(dataset.files[0].path) + (" and others" if len(dataset.files) > 1 else "")
     if len(ids) < len(usable):
         origin += f" (a sample of its {len(usable):,})"
     return Samples(origin, [functools.partial(_from_record, dataset, i) for i in ids])
 
 
-def _some(count: int, most: int) -> list[int]:
-    """At random, since records are often sorted by class or by scene."""
+def _sample(count: int, most: int) -> list[int]:
+    """Picks numbers at random, since records are often sorted by class or by scene."""
     return [int(number) for number in np.random.RandomState(0).permutation(count)[:most]]
 
 

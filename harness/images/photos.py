@@ -20,6 +20,10 @@ from harness.images.transcoding import rescue
 from harness.text import plural
 
 _MAX_BYTES = 1 << 30
+_VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".3gp", ".ogv"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".h265", ".mjpeg", ".mjpg"),
+}
 
 
 class Photo(NamedTuple):
@@ -28,7 +32,7 @@ class Photo(NamedTuple):
 
 
 def find_photos(given: Iterable[Path], report: ReportFindings) -> list[Photo]:
-    """Each image once, in the order given. Folders are searched in depth."""
+    """Lists each image once, in the order given. Folders are searched in depth."""
 
     def on_error(error: OSError) -> None:
         report(_unreadable(error.filename, error).findings)
@@ -53,7 +57,7 @@ def find_photos(given: Iterable[Path], report: ReportFindings) -> list[Photo]:
 
 
 def read_photo(path: Path, report: ReportFindings) -> Pixels:
-    """As upright 8-bit RGB. `report` hears of damage that leaves the image usable."""
+    """Reads upright uint8 RGB, [height, width, 3]. Damage that leaves it usable is reported."""
     data, errors = rescue(_read_bytes(path))
     for fault in errors or check_pixels(data):
         if fault.code == "image-blank":
@@ -73,7 +77,7 @@ def read_photo(path: Path, report: ReportFindings) -> Pixels:
 
 
 def pixels_of(image: Image.Image, name: str) -> Pixels:
-    """As `read_photo`, for an image that Pillow holds. `name` is its place in the call."""
+    """Reads a Pillow image as `read_photo` reads a file. Messages call it `name`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about damaged metadata
         try:
@@ -101,7 +105,7 @@ def _load(image: Any) -> None:
 
 
 def _passed_over(folder: Path, videos: list[Path]) -> Finding:
-    """One video can take longer than all of a folder's photographs."""
+    """Says that a folder's videos are skipped. One can take longer than all of its images."""
     first = shlex.quote(str(videos[0]))
     return Finding(
         code="videos-passed-over",
@@ -132,11 +136,5 @@ def _unreadable(path: str | Path, error: OSError) -> HarnessError:
     return stop("file-unreadable", message, f"fix: {advice(error)}", file=str(path))
 
 
-SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".3gp", ".ogv"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".h265", ".mjpeg", ".mjpg"),
-}
-
-
 def is_video(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
+    return path.suffix.lower() in _VIDEO_SUFFIXES

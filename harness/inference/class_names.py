@@ -26,8 +26,8 @@ def label_map_of(config: Field) -> Path | None:
     return next(map(Path, files), None)
 
 
-def find_label_map(model: Path) -> Path | None:
-    """Ours lies in the export. One from the OD API has the path in its config, or an app's list."""
+def _find_label_map(model: Path) -> Path | None:
+    """Finds the export's own label map, else the one that its config names, else an app's list."""
     export = model.resolve().parent
     for path in (model / LABEL_MAP, export / LABEL_MAP):
         if path.is_file():
@@ -45,16 +45,16 @@ def config_beside(model: Path) -> Document | None:
 def names_of_export(
     runtime: Runtime, model: Path, given: Path | None, report: ReportFindings
 ) -> dict[int, str]:
-    """Reads them from the file that the user gave, else from the model, else from beside it."""
+    """Reads class names from the file that the user gave, else the model, else beside it."""
     count = runtime.num_classes(model)
     if not given and (packed := runtime.labels(model)).strip():
-        if not (misfit := _misfit(model, count_classes(packed, is_packed=True), count)):
+        if not (mismatch := _count_differs(model, _count_classes(packed, is_packed=True), count)):
             return names_by_line(packed, is_packed=True)
-        report([misfit])
+        report([mismatch])
     config = config_beside(model)
     if count is None and config and chosen(config.message.model) in ARCHITECTURES:
         count = active(config.message.model).num_classes
-    labels = given or find_label_map(model)
+    labels = given or _find_label_map(model)
     return read_names_or_list(labels, model, report, count, is_given=bool(given))
 
 
@@ -66,18 +66,18 @@ def read_names_or_list(
     *,
     is_given: bool = False,
 ) -> dict[int, str]:
-    """From a label map, which people also save as .txt, or from an app's list."""
+    """Reads a label map, which people also save as .txt, or an app's list."""
     if not labels or labels.suffix.lower() != ".txt" or "{" in (text := Source.read(labels).text):
         return read_names(labels, model, report)
-    if not (misfit := _misfit(labels, count_classes(text), num_classes)):
+    if not (mismatch := _count_differs(labels, _count_classes(text), num_classes)):
         return names_by_line(text)
     if is_given:
-        raise HarnessError(replace(misfit, severity="error"))
-    report([misfit])
+        raise HarnessError(replace(mismatch, severity="error"))
+    report([mismatch])
     return {}
 
 
-def _misfit(labels: Path, listed: int | None, num_classes: int | None) -> Finding | None:
+def _count_differs(labels: Path, listed: int | None, num_classes: int | None) -> Finding | None:
     if listed is None or not num_classes or listed == num_classes:
         return None
     return Finding(
@@ -99,7 +99,7 @@ def read_names(label_map: Path | None, model: Path, report: ReportFindings) -> d
         warning = Finding(
             code="class-names-missing",
             severity="warning",
-            message="no label map was found, so classes will go by number",
+            message="no label map was found, so classes are named by their numbers",
             file=str(model),
             details=("fix: name one with --label_map",),
         )
@@ -124,7 +124,7 @@ def as_lines(names: dict[int, str], num_classes: int, *, background: bool = Fals
 
 
 def names_by_line(text: str, *, is_packed: bool = False) -> dict[int, str]:
-    """By the label map's id, which is one more than the class that a TFLite file gives.
+    """Returns the names by label map id, which is one more than a TFLite file's class.
 
     A list that `is_packed` in a model has exactly a line for each class.
     """
@@ -134,8 +134,8 @@ def names_by_line(text: str, *, is_packed: bool = False) -> dict[int, str]:
     return {n: line for n, line in enumerate(lines, 1) if line not in ("", _NO_CLASS)}
 
 
-def count_classes(text: str, *, is_packed: bool = False) -> int | None:
-    """Counts the classes that a list has lines for. Numbered lines may skip some, so give None."""
+def _count_classes(text: str, *, is_packed: bool = False) -> int | None:
+    """Counts the classes in a list. Returns None for numbered lines, which may skip some."""
     return len(_class_lines(text, is_packed)) if is_packed or not _by_number(text) else None
 
 

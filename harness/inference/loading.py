@@ -40,6 +40,8 @@ from harness.runs.journal import read_entries
 from harness.runs.provenance import read_provenance
 from harness.storage.files import unused_name
 
+_DATA_BLOCKS = ("train_config", "train_input_reader", "eval_input_reader")
+
 
 @dataclass(frozen=True)
 class StoredModel:
@@ -86,7 +88,7 @@ def not_an_export(given: Path) -> HarnessError:
 
 
 def from_checkpoint(checkpoint: Path, label_map: Path | None, log: FindingLog) -> StoredModel:
-    """With the model block and class names that it was trained with."""
+    """Describes a checkpoint, with the model block and class names that it was trained with."""
     source = config_for(checkpoint, None, (), log, reads_records=False)
     context, errors = check_model(source)
     if errors:
@@ -104,11 +106,8 @@ def from_checkpoint(checkpoint: Path, label_map: Path | None, log: FindingLog) -
     return StoredModel(checkpoint, names, load, keypoint_names(config), best)
 
 
-_DATA_BLOCKS = ("train_config", "train_input_reader", "eval_input_reader")
-
-
 def check_model(source: Source) -> tuple[Context, list[Finding]]:
-    """The errors that bear on the model. An export needs none of the files that a config names."""
+    """Returns the errors that affect the model. Running it needs no file that a config names."""
     checked = engine.check(source, LintOptions(training=False))
     document = checked.context.document
     spans = [
@@ -133,7 +132,7 @@ def _position(source: Source, offset: int) -> tuple[int, int]:
 
 
 def logged_threshold(checkpoint: Path, config: messages.Pipeline) -> Threshold | None:
-    """What the run found when it scored this checkpoint, if that holds under this config."""
+    """Returns the threshold that the run found for this checkpoint, if it suits this config."""
     folder = run_folder_of(checkpoint)
     if checkpoint.parent not in (folder, folder / "best"):  # An earlier best is another run's.
         return None

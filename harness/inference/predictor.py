@@ -1,4 +1,4 @@
-"""Running a model on one image: an export in any format, or a run's checkpoint."""
+"""Running a loaded model on one image, and what that gives."""
 
 import functools
 import io
@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 from PIL import Image
 
+from harness.boxes import to_xyxy
 from harness.evaluation.analysis.errors import DEFAULT_SCORE
 from harness.findings.finding import stop
 from harness.images.drawing import Pixels, draw_boxes
@@ -19,8 +20,10 @@ from harness.inference.manifest import (
 )
 from harness.inference.runtimes.base import Detect, DetectionFailed
 from harness.structures import Detections
-from harness.text import plural, printable
+from harness.text import plural, printable, table
 
+MinScore: TypeAlias = float | Literal["best"]
+BEST: Literal["best"] = "best"
 MIN_SCORE = DEFAULT_SCORE
 _ROWS_IN_REPR = 20
 
@@ -43,9 +46,7 @@ class Prediction:
         self.file = file
         self.height, self.width = pixels.shape[:2]
         # As xmin, ymin, xmax and ymax, in pixels of the upright image.
-        self.boxes: npt.NDArray[np.float64] = self._found.boxes[:, [1, 0, 3, 2]] * np.tile(
-            [self.width, self.height], 2
-        )
+        self.boxes = to_xyxy(self._found.boxes, (self.height, self.width))
         self.scores: npt.NDArray[np.float32] = self._found.scores
         self.classes: npt.NDArray[np.int32] = self._found.classes  # the label map's ids
         self.names = [class_names.get(n, f"class {n}") for n in self.classes.tolist()]
@@ -59,12 +60,12 @@ class Prediction:
 
     @functools.cached_property
     def masks(self) -> npt.NDArray[np.bool_] | None:
-        """One of the image's size for each detection, if the model gives masks."""
+        """Returns [detections, height, width], or None if the model gives no masks."""
         size = self.height, self.width
         return None if self._found.masks is None else pasted(self._found, size)
 
     def run_lengths(self) -> list[dict[str, Any]]:
-        """The masks in COCO's run-length code, without holding them all."""
+        """Returns the masks in COCO's run-length code, without holding them all."""
         size = self.height, self.width
         return [] if self._found.masks is None else run_lengths(self._found, size)
 
@@ -72,28 +73,25 @@ class Prediction:
         return len(self._found)
 
     def draw(self) -> Image.Image:
-        """The image at its own size, with the detections drawn on it."""
+        """Returns the image at its own size, with the detections drawn on it."""
         return self._drawn(keep_size=True)
 
     def preview(self) -> Image.Image:
-        """As `draw`, scaled to a size that suits a screen."""
+        """Returns the drawn image, scaled to a size that suits a screen."""
         return self._drawn(keep_size=False)
 
     def lines(self) -> list[str]:
-        """A heading, and a line for each detection."""
+        """Returns a heading, and a line for each detection."""
         title = self.file or f"{self.width} x {self.height} image"
         heading = f"{title}: {plural(len(self), 'detection')}"
         if not len(self) and self._best_score is not None:
             heading += f"; the best score is {self._best_score:.3f}, below --min_score"
-        widest = max(map(len, self.names), default=0)
         place = "x {0:.0f} to {2:.0f}, y {1:.0f} to {3:.0f}"
-        return [heading] + [
-            f"  {name:<{widest}}  {score:.2f}  {place.format(*box)}"
-            for _, name, score, box in self.rows()
-        ]
+        rows = [(name, f"{score:.2f}", place.format(*box)) for _, name, score, box in self.rows()]
+        return [heading, *table(rows, left=3, indent="  ")]
 
     def rows(self) -> list[tuple[int, str, float, list[float]]]:
-        """Each detection's class, name, score and box, rounded, in plain Python's types."""
+        """Returns each detection's class, name, score and box, rounded, in plain Python's types."""
         scores = [round(score, 6) for score in self.scores.tolist()]
         boxes = [[round(edge, 2) for edge in box] for box in self.boxes.tolist()]
         return list(zip(self.classes.tolist(), self.names, scores, boxes, strict=True))
@@ -131,8 +129,3 @@ class Predictor:
                 file=str(file) if file else None,
             ) from None
         return Prediction(pixels, found, self.class_names, min_score, file, self.keypoint_names)
-
-
-MinScore: TypeAlias = float | Literal["best"]
-
-BEST: Literal["best"] = "best"

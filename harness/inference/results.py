@@ -84,7 +84,7 @@ def detections_json(prediction: Prediction) -> list[dict[str, Any]]:
 
 
 def _keypoints_json(prediction: Prediction, row: int) -> dict[str, Any]:
-    """Only those of the detection's own class."""
+    """Lists only the keypoints of the detection's own class."""
     if prediction.keypoints is None or prediction.keypoint_scores is None:
         return {}
     names, scores = prediction.keypoint_names[row], prediction.keypoint_scores[row].tolist()
@@ -106,7 +106,7 @@ class Results:
     """The JSON, written as it comes: images first, and then videos.
 
     The file is made with the first result. Each result is written together with an ending, which
-    the next one replaces, so the file is whole JSON even after a kill.
+    the next one replaces, so the file is valid JSON even after a kill.
     """
 
     def __init__(self, path: Path | None, echo: Callable[[str], object] | None) -> None:
@@ -176,7 +176,7 @@ def _findings_text(findings: list[Finding]) -> str:
 
 
 def _picture_paths(photos: Iterable[Photo], out: Path) -> list[Path]:
-    """No two are alike, even on a disk that ignores case. A name that is taken gets a number."""
+    """Returns paths that differ even on a disk that ignores case, by adding numbers."""
     wanted = [_picture_name(name) for _, name in photos]
     reserved = {_key(name) for name in wanted}  # A number must not take a later input's own name.
     taken = {_key(folder) for name in wanted for folder in name.parents}

@@ -24,7 +24,7 @@ from harness.text import printable
 def score_model(
     runtime: Runtime, path: Path, job: Job, log: FindingLog, use_gpu: bool
 ) -> Evaluation:
-    """It has no losses, since an export holds no training code."""
+    """Scores the model at `path`. The result has no losses, as an export has no training code."""
     assert job.eval_data is not None
     dataset, by_id = job.eval_data, {}
     skips, num_classes = Skips(dataset, log, "evaluation"), active(job.config.model).num_classes
@@ -39,10 +39,10 @@ def score_model(
                 skips.add(record_id, errors[0])
                 continue
             found = _detected(detect, path, dataset, record_id)
-            if strangers := {n for n in found.classes.tolist() if not 1 <= n <= num_classes}:
+            if unknown := {n for n in found.classes.tolist() if not 1 <= n <= num_classes}:
                 raise stop(
                     "model-classes-differ",
-                    f"this model gives class {max(strangers)}, and num_classes is {num_classes}",
+                    f"this model gives class {max(unknown)}, and num_classes is {num_classes}",
                     "fix: give --pipeline the config that the model was trained with",
                     file=str(path),
                 )
@@ -81,7 +81,7 @@ def _unscored(path: Path, job: Job, found: Detections) -> list[Finding]:
 
 
 def _other_classes(runtime: Runtime, path: Path, job: Job) -> list[Finding]:
-    """Classes are matched by id, so a model with another label map would silently score low."""
+    """Checks class names, since a model with another label map would silently score low."""
     label_map = read_label_map(path.resolve().parent / LABEL_MAP)[0]
     names = names_by_line(runtime.labels(path), is_packed=True) or (
         label_map.names if label_map else {}

@@ -50,7 +50,7 @@ def restore(config: messages.Pipeline, checkpoint: Path) -> Detector:
 
 
 def load_checkpoint(config: messages.Pipeline, checkpoint: Path) -> Detect:
-    """It detects as its export would, and is traced once for images of every size."""
+    """Returns a function that detects as an export would, traced once for every image size."""
     serve = serving_function(restore(config, checkpoint), Preprocessor.for_config(config))
 
     def detect(pixels: Pixels) -> Detections:
@@ -69,7 +69,7 @@ def serving_function(
     *,
     in_full: bool = False,
 ) -> Any:
-    """`in_full` adds the OD API's other outputs to the detections."""
+    """Returns the function that exports serve. `in_full` adds the OD API's other outputs."""
     shape, dtype, to_pixels = _INPUTS[input_type]
 
     def serve(input_tensor: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -97,7 +97,7 @@ def serving_function(
 def as_outputs(
     found: Detections, others: dict[str, tf.Tensor], batch: int | None, rows: int
 ) -> dict[str, tf.Tensor]:
-    """All in float32. One whose name starts as a column's does has a row for each detection."""
+    """Returns float32 outputs. Each detection_* is [batch, rows, ...], and the count [batch]."""
     outputs = {}
     for name, values in ({output_name(k): v for k, v in found.columns().items()} | others).items():
         values = tf.cast(values, tf.float32)

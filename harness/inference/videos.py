@@ -47,7 +47,7 @@ def require_pyav(path: Path) -> None:
 
 
 class _Display:
-    """Makes of each decoded frame the picture that a player shows."""
+    """Turns each decoded frame into the picture that a player shows."""
 
     def __init__(self, stream: Any) -> None:
         from av.video.reformatter import VideoReformatter
@@ -91,7 +91,7 @@ class Video:
         self.length: int = stream.frames or round(self._seconds * self.rate)  # an estimate, or 0
 
     def __iter__(self) -> Iterator[VideoFrame]:
-        """Raises where the file breaks, after the frames before that."""
+        """Yields the frames. If the file is damaged, it raises after the frames before that."""
         import av
 
         count, start, end, damaged, seconds = 0, None, 0.0, None, 0.0
@@ -151,7 +151,7 @@ def reading(path: Path) -> Iterator[Video]:
 
 @contextlib.contextmanager
 def writing(path: Path, like: Video, first: VideoFrame) -> Iterator[Callable[[VideoFrame], None]]:
-    """H.264 in MP4, which browsers and phones play. Each frame keeps its time."""
+    """Gives a function that writes a frame at its own time, as H.264 in MP4."""
     import av
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -174,5 +174,5 @@ def writing(path: Path, like: Video, first: VideoFrame) -> Iterator[Callable[[Vi
 
 
 def _broken(path: Path, message: str) -> HarnessError:
-    remedy = "fix: copy the file again; if it plays, save it anew as MP4"
+    remedy = "fix: copy the file again; if it plays, save it again as MP4"
     return stop("video-undecodable", message, remedy, file=str(path))

@@ -82,7 +82,7 @@ def test_only_the_model_block_has_to_be_sound(project):
     assert check_model(engine.load(project.config))[1]
 
 
-def test_a_resize_method_that_tflite_lacks_draws_a_warning(project):
+def test_a_resize_method_that_tflite_lacks_gives_a_warning(project):
     area = "model.ssd.image_resizer.fixed_shape_resizer.resize_method=AREA"
     found = [
         tflite.check(check_model(engine.load(project.config, s))[0], None) for s in ([], [area])

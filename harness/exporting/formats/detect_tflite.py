@@ -12,7 +12,7 @@ from harness.findings.finding import Finding
 from harness.inference.class_names import as_lines
 from harness.inference.manifest import DETECT, DETECT_INT8, LABELS
 from harness.inference.runtimes.base import Detect, Loading, network_input
-from harness.inference.runtimes.tflite import LiteFile
+from harness.inference.runtimes.tflite import AppModel, LiteFile
 from harness.inference.runtimes.tflite_metadata import PIXELS, SIGNED, Normalisation, describe
 from harness.rules.context import Context
 from harness.specs.architectures import ARCHITECTURES, architecture_of, architecture_to_build
@@ -63,36 +63,36 @@ def write(export: "Exporter") -> Iterator[Written]:
     # TF1's Android demo adds 1 to each class. Scripts for the Raspberry Pi drop the line.
     labels = _labels(export, background=plan.options.tflite_layout == "tf1")
     (export.folder / LABELS).write_bytes(labels.encode())
-    checks, taken = export.checks_against(network.expected), network.normalisation
+    checks, scaling = export.checks_against(network.expected), network.normalisation
     source = export.scratch / "app"
-    save(export.model, network.function(taken), source)
-    full = _finish(export, network, DETECT, to_float(source), taken)
+    save(export.model, network.function(scaling), source)
+    full = _finish(export, network, DETECT, to_float(source), scaling)
     rows = plan.options.max_detections
     yield Written(DETECT, checks.require_same(DETECT, full), full, rows=rows)
-    if taken != SIGNED:
-        log.report([_unusual_input(taken)])
+    if scaling != SIGNED:
+        log.report([_unusual_input(scaling)])
     if (calibration := plan.calibration) is None:
         return
 
     log.reporter.info(f"Calibrating int8 on {calibration.origin}")
-    if len(taken.mean) > 1:  # A uint8 input has one scale for all colours.
-        taken, source = PIXELS, export.scratch / "app_from_pixels"
-        save(export.model, network.function(taken), source)
+    if len(scaling.mean) > 1:  # A uint8 input has one scale for all colours.
+        scaling, source = PIXELS, export.scratch / "app_from_pixels"
+        save(export.model, network.function(scaling), source)
     _, height, width, channels = network.shape
     size = height, width
     content = to_int8(
         source,
-        lambda: (taken(network_input(p, size, channels)) for p, _ in calibration),
+        lambda: (scaling(network_input(p, size, channels)) for p, _ in calibration),
         from_the_input=True,
     )
-    int8 = _finish(export, network, DETECT_INT8, content, taken)
+    int8 = _finish(export, network, DETECT_INT8, content, scaling)
     yield Written(
         DETECT_INT8, checks.compare_int8(DETECT_INT8, int8, log.report), int8, is_int8=True
     )
 
 
 def _network(export: "Exporter") -> "LiteGraph":
-    from harness.exporting.formats.tflite_layouts import AnchorNetwork, LiteGraph
+    from harness.exporting.formats.tflite_layouts import AnchoredLiteGraph, LiteGraph
 
     options, model = export.plan.options, export.plan.job.config.model
     network = LiteGraph(
@@ -100,24 +100,23 @@ def _network(export: "Exporter") -> "LiteGraph":
     )
     if not architecture_of(model).matching:
         return network
-    return AnchorNetwork(**vars(network), num_classes=active(model).num_classes)
+    return AnchoredLiteGraph(**vars(network), num_classes=active(model).num_classes)
 
 
 def _finish(
-    export: "Exporter", network: "LiteGraph", name: str, content: bytes, taken: Normalisation
+    export: "Exporter", network: "LiteGraph", name: str, content: bytes, scaling: Normalisation
 ) -> Detect:
     """Lays the converter's file out, writes it, and opens it as any other file is opened."""
     from harness.exporting.formats.tflite_layouts import EditedModel, layout_of
-    from harness.inference.runtimes.tflite import AppModel
 
     draft, is_quantized = EditedModel(content), name == DETECT_INT8
     if op := network.postprocess_op():
         draft.end_in_postprocess_op(*op)
     if is_quantized:
-        draft.take_uint8(taken)
+        draft.take_uint8(scaling)
     layout = layout_of(str(export.plan.options.tflite_layout), len(draft.outputs))
     order = list(layout.outputs)
-    description = describe(taken, order, channels=network.shape[3], is_quantized=is_quantized)
+    description = describe(scaling, order, channels=network.shape[3], is_quantized=is_quantized)
     (path := export.folder / name).write_bytes(draft.finished(layout, description, _labels(export)))
 
     model = AppModel(LiteFile(path), Loading(use_gpu=False, report=lambda _notes: None))
@@ -132,11 +131,11 @@ def _labels(export: "Exporter", *, background: bool = False) -> str:
     return as_lines(export.plan.class_names, num_classes, background=background)
 
 
-def _unusual_input(taken: Normalisation) -> Finding:
+def _unusual_input(scaling: Normalisation) -> Finding:
     return Finding(
         code="tflite-input-unusual",
         severity="note",
-        message=f"{DETECT} takes {taken}, as the OD API's file of this model does",
+        message=f"{DETECT} takes {scaling}, as the OD API's file of this model does",
         details=(
             f"most apps feed a float model {SIGNED}; the Task Library reads the right values",
             "fix: set the app's mean and std, or use --tflite int8, which takes plain pixels",

@@ -61,7 +61,7 @@ def _converted(function: Any) -> Any:
 
 
 def _use_standard_sampling(attributes: dict[str, Any]) -> None:
-    """tf2onnx resizes in a mode that opset 13 removed. These two pick the same pixels."""
+    """Replaces a resize mode that opset 13 removed by two that pick the same pixels."""
     mode = attributes.get("coordinate_transformation_mode")
     if mode and mode.s == b"tf_half_pixel_for_nn":
         mode.s, attributes["nearest_mode"].s = b"half_pixel", b"round_prefer_ceil"

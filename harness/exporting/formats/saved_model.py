@@ -1,4 +1,4 @@
-"""The SavedModel. It also runs one that the OD API exported, on TensorFlow 1 or 2."""
+"""The SavedModel, which every export has."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING

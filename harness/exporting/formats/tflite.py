@@ -67,7 +67,7 @@ def write(export: "Exporter") -> Iterator[Written]:
 
 
 def _with_default_size(content: bytes, canvas: Size | None) -> bytes:
-    """Apps read the input's shape and scale images to it. A free side would read as 1."""
+    """Sets the input's default size, which apps scale images to. A free side would read as 1."""
     from harness.runtime.tf_compat import lite_schema
 
     patched = bytearray(content)

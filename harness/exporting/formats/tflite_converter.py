@@ -23,8 +23,7 @@ def to_float(saved_model: Path) -> bytes:
 def to_int8(
     saved_model: Path, inputs: Callable[[], Iterable[Any]], *, from_the_input: bool = False
 ) -> bytes:
-    """What follows the last convolution stays in float. So does what leads to the first, unless
-    it is quantized `from_the_input`."""
+    """Quantizes the network, from its first convolution or `from_the_input`, to its last one."""
     with _converter(saved_model) as converter:
         model = tf_compat.calibrated_model(converter, lambda: ([each] for each in inputs()))
         float_nodes = _narrow_to_network(model, from_the_input)
@@ -57,7 +56,7 @@ def _narrow_to_network(model: Any, from_the_input: bool) -> list[str]:
 
 
 def _split_nodes(model: Any, from_the_input: bool) -> tuple[list[Any], list[Any]]:
-    """The convolutions with all that lies between two of them, and the rest."""
+    """Returns the convolutions with all that lies between two of them, and then the rest."""
     nodes, ops = model.subgraphs[0].operators, tf_compat.lite_schema().BuiltinOperator
 
     def kind(node: Any) -> int:

@@ -52,11 +52,11 @@ class LiteGraph:
 
     @property
     def normalisation(self) -> Normalisation:
-        """What the OD API's file leaves to the app."""
+        """Returns the normalisation that the OD API's file leaves to the app."""
         return PIXELS
 
     def function(self, normalisation: Normalisation) -> Any:
-        """For an input that is normalised so: as the model wants it, or not at all."""
+        """Returns the function to convert, whose input has the model's normalisation or none."""
         scale = self.preprocessor.scale
         wanted = Normalisation.of(scale.mean, scale.std)
 
@@ -67,11 +67,11 @@ class LiteGraph:
         return tf.function(run, input_signature=[tf.TensorSpec(self.shape)], autograph=False)
 
     def postprocess_op(self) -> tuple[Any, dict[str, Any]] | None:
-        """The op's anchors and attributes, if the file ends in it."""
+        """Returns the op's anchors, [anchors, 4], and its attributes, if the file ends in it."""
         return None
 
     def expected(self, pixels: Pixels) -> Detections:
-        """From the checkpoint, op by op."""
+        """Returns what the file should detect, computed eagerly from the checkpoint."""
         image, size = self.preprocessor(tf.constant(pixels))
         found = self.model.detect(image[None], size[None]).numpy()[0]
         return found[: self.max_detections].unpadded()
@@ -84,7 +84,7 @@ class LiteGraph:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnchorNetwork(LiteGraph):
+class AnchoredLiteGraph(LiteGraph):
     """A model whose boxes the post-processing op decodes and suppresses."""
 
     model: AnchoredDetector
@@ -108,7 +108,7 @@ class AnchorNetwork(LiteGraph):
         }
 
     def expected(self, pixels: Pixels) -> Detections:
-        """The op gives each anchor its best class, and suppresses across classes."""
+        """Detects as the op does: one class for each anchor, and suppression across classes."""
         raw = self.model.undecoded(self.preprocessor(tf.constant(pixels))[0][None])
         boxes = raw.coder.decode(raw.box_codes, raw.anchors)[0].numpy()
         scores = raw.scores[0, :, -self.num_classes :].numpy()
@@ -150,7 +150,7 @@ class EditedModel:
         self.outputs = {out.name.decode(): out.tensorIndex for out in self._signature.outputs}
 
     def end_in_postprocess_op(self, anchors: Any, attributes: dict[str, Any]) -> None:
-        """From the outputs `box_codes` and `scores`, and anchors as corners."""
+        """Appends the op to `box_codes` and `scores`. `anchors` are corners, [anchors, 4]."""
         sizes = anchors[:, 2:] - anchors[:, :2]
         centred = np.concatenate([anchors[:, :2] + sizes / 2, sizes], 1).astype("<f4")
         inputs = [self.outputs["box_codes"], self.outputs["scores"]]
@@ -170,7 +170,7 @@ class EditedModel:
         self._graph.operators.append(node)
 
     def take_uint8(self, normalisation: Normalisation) -> None:
-        """Apps feed raw pixels, so the range that the calibration saw cannot be the input's."""
+        """Makes the input take raw uint8 pixels, whatever range the calibration saw."""
         [index] = self._graph.inputs
         readers = [node for node in self._graph.operators if index in node.inputs]
         codes = {self._model.operatorCodes[node.opcodeIndex].builtinCode for node in readers}
@@ -214,7 +214,7 @@ class EditedModel:
         return len(self._model.buffers) - 1
 
     def _add_tensor(self, name: str, shape: Any, buffer: int = 0) -> int:
-        """Of float32. Buffer 0 is always the empty one."""
+        """Adds a float32 tensor. Buffer 0 is always the empty one."""
         tensor = schema.TensorT()
         tensor.name, tensor.shape, tensor.buffer = name.encode(), list(shape), buffer
         tensor.type = schema.TensorType.FLOAT32
@@ -224,11 +224,8 @@ class EditedModel:
     def _node(self, builtin: int, inputs: list[int], outputs: list[int]) -> Any:
         code, node = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = code.deprecatedBuiltinCode = builtin  # Old runtimes read the second.
-        node.opcodeIndex, node.inputs, node.outputs = (
-            len(self._model.operatorCodes),
-            inputs,
-            outputs,
-        )
+        node.opcodeIndex = len(self._model.operatorCodes)
+        node.inputs, node.outputs = inputs, outputs
         self._model.operatorCodes.append(code)
         return node
 

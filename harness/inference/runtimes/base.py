@@ -1,4 +1,4 @@
-"""The input and outputs that every export has, and the function that runs one on an image."""
+"""What every runtime shares: the names of the input and outputs, and how they are read."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
@@ -20,6 +20,7 @@ BOXES, SCORES, CLASSES, COUNT = OUTPUTS = (
     "detection_classes",
     "num_detections",
 )
+_GREY_WEIGHTS = np.array([[0.2989], [0.587], [0.114]], np.float32)
 
 InputType = Literal[
     "image_tensor", "float_image_tensor", "encoded_image_string_tensor", "tf_example"
@@ -29,7 +30,7 @@ Detect = Callable[[Pixels], Detections]  # for one image; it may raise Detection
 
 @dataclass(frozen=True, kw_only=True)
 class Loading:
-    """What a format's `load` is told, beside its file."""
+    """What a runtime's `load` is told, beside its file."""
 
     use_gpu: bool
     report: ReportFindings  # It hears what had to be assumed.
@@ -37,12 +38,12 @@ class Loading:
 
 
 def output_name(column: str) -> str:
-    """Every column of `Detections` is an output, so a new one needs no change in any format."""
+    """Names the output for a column of `Detections`. Each column is an output of every format."""
     return f"detection_{column}"
 
 
 def read_outputs(outputs: Mapping[str, Any]) -> Detections:
-    """The first image's, without padding."""
+    """Returns the first image's detections, without padding."""
     count = int(np.asarray(outputs[COUNT]).flat[0])
     columns = {
         column.name: np.asarray(outputs[name])[0, :count]
@@ -56,11 +57,8 @@ class DetectionFailed(Exception):
     """The runtime's reason for failing on one image."""
 
 
-_GREY_WEIGHTS = np.array([[0.2989], [0.587], [0.114]], np.float32)
-
-
 def network_input(pixels: Pixels, size: Size, channels: int) -> Any:
-    """A batch of one, from 0 to 255. As in training, samples have no half-pixel centres."""
+    """Resizes to [1, height, width, channels], from 0 to 255, sampling as training does."""
     image: Any = pixels
     for axis, side in enumerate(size):
         places = np.arange(side, dtype=np.float32) * np.float32(image.shape[axis] / side)

@@ -30,14 +30,14 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 
-GRAPH = "saved_model.pb"
+_GRAPH = "saved_model.pb"
 FROZEN_GRAPH = "frozen_inference_graph.pb"
 
 _DETECTOR = f"fix: use the {FROZEN_GRAPH} that the OD API's export_inference_graph.py wrote"
 
 
 def on_devices(load: Callable[[], Detect], use_gpu: bool) -> Detect:
-    """The model outlives the call that loads it, so each image borrows the process again."""
+    """Loads a model. It outlives this call, so each image sets up the devices again."""
     from harness.runtime.tf_devices import use_devices
 
     use_devices(gpus=int(use_gpu))
@@ -52,8 +52,10 @@ def on_devices(load: Callable[[], Detect], use_gpu: bool) -> Detect:
 
 
 def find(given: Path) -> Path | None:
-    folder = given.parent if given.name == GRAPH else given
-    return next((path for path in (folder / SAVED_MODEL, folder) if (path / GRAPH).is_file()), None)
+    folder = given.parent if given.name == _GRAPH else given
+    return next(
+        (path for path in (folder / SAVED_MODEL, folder) if (path / _GRAPH).is_file()), None
+    )
 
 
 def load(folder: Path, loading: Loading) -> Detect:
@@ -64,7 +66,7 @@ class TensorFlowModel:
     """Runs a concrete function that has one input, of any of the OD API's input types."""
 
     def __init__(self, function: Any, keyword: str | None = None) -> None:
-        """A signature takes its input by `keyword`."""
+        """Wraps a function. A signature takes its input by `keyword`."""
         import tensorflow as tf
 
         self._function = (lambda image: function(**{keyword: image})) if keyword else function
@@ -121,7 +123,7 @@ class SavedModel(TensorFlowModel):
 
 
 def _parses_examples(function: Any) -> bool:
-    """Two input types are strings under one name, so only the graph tells them apart."""
+    """Tells tf_example from encoded images. Both are strings, so only the graph differs."""
     graph = function.graph.as_graph_def()
     nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
     return any(node.op.startswith(("ParseExample", "ParseSingleExample")) for node in nodes)

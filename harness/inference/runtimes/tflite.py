@@ -65,6 +65,8 @@ def num_classes(path: Path) -> int | None:
 
 
 class LiteFile:
+    """A TFLite file, open in LiteRT."""
+
     def __init__(self, path: Path, most_threads: int = _MAX_THREADS) -> None:
         self.path = path
         try:
@@ -98,6 +100,8 @@ class LiteFile:
 
 
 class LiteModel:
+    """Runs a file in our layout, which resizes and normalises by itself."""
+
     def __init__(self, file: LiteFile) -> None:
         self._file, self._serve = file, file.interpreter.get_signature_runner(SIGNATURE)
 
@@ -114,6 +118,8 @@ def _is_our_layout(file: LiteFile) -> bool:
 
 
 class AppModel:
+    """Runs a file in one of the OD API's layouts, which leave preprocessing to the app."""
+
     def __init__(self, file: LiteFile, loading: Loading) -> None:
         model = _schema().ModelT.InitFromPackedBuf(file.content, 0)
         self._is_regular = bool(op_options(file.content).get("use_regular_nms"))
@@ -210,13 +216,13 @@ class AppModel:
 
 
 def inside_image(found: Detections) -> Detections:
-    """The post-processing op does not clip."""
+    """Clips boxes, which the post-processing op does not, and drops those left empty."""
     boxes = found.boxes.clip(0, 1)
     return replace(found, boxes=boxes)[(boxes[:, 2:] > boxes[:, :2]).all(1)]
 
 
 def _outputs_of_op(model: Any, outputs: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Each is followed from the op itself, so that no name or order has to be trusted."""
+    """Follows each output from the op itself, so that no name or order has to be trusted."""
     names: dict[int, str] = {}
     conversions = _schema().BuiltinOperator.QUANTIZE, _schema().BuiltinOperator.DEQUANTIZE
     for node in model.subgraphs[0].operators or ():
@@ -243,7 +249,7 @@ def op_options(content: bytes) -> dict[str, Any]:
 
 
 def _outputs_by_number(outputs: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """A model that decodes in built-in ops has only its tensors' names to go by."""
+    """Finds outputs by their tensors' names, in a model that decodes in built-in ops."""
     names = {f"{TF2_TENSOR}{n}": name for n, name in enumerate(TF2_OUTPUTS.get(len(outputs), ()))}
     if not names or {out["name"] for out in outputs} != set(names):
         return {}

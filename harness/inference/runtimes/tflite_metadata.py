@@ -66,7 +66,7 @@ SIGNED = Normalisation((127.5,), (127.5,))  # what nearly every app feeds a floa
 def describe(
     normalisation: Normalisation, outputs: Sequence[str], *, channels: int, is_quantized: bool
 ) -> bytes:
-    """`outputs` are the SavedModel's names, in this file's order."""
+    """Builds the metadata. `outputs` are the SavedModel's names, in this file's order."""
     ends = np.array([[0.0], [255.0]]) if is_quantized else normalisation(np.array([[0], [255]]))
     low, high, mean, std = (np.array(each, np.float32) for each in (*ends, *normalisation))
     image = {
@@ -98,7 +98,7 @@ def _output(name: str) -> dict[int, Any]:
 
 
 def _built(builder: Any, value: Any) -> Any:
-    """A NumPy scalar stays as it is. Anything else is written, and gives its offset."""
+    """Writes a value, and returns its offset. A NumPy scalar is returned as it is."""
     if isinstance(value, np.generic):
         return value
     if isinstance(value, str):
@@ -120,7 +120,7 @@ def _built(builder: Any, value: Any) -> Any:
 
 
 def read_normalisation(metadata: bytes) -> Normalisation | None:
-    """That of the first input, if it has one that can be read."""
+    """Reads the first input's normalisation, if it has one that can be read."""
     with contextlib.suppress(struct.error, TypeError, ValueError):  # a damaged FlatBuffer
         model = Table(metadata, struct.unpack_from("<I", metadata)[0])
         inputs = [image for subgraph in _tables(model, 3)[:1] for image in _tables(subgraph, 2)[:1]]
@@ -149,14 +149,14 @@ def _floats(table: Any, slot: int) -> list[float]:
 
 
 def with_labels(content: bytes, labels: str) -> bytes:
-    """Uncompressed, because the Task Library maps the list from the file."""
+    """Appends the list uncompressed, because the Task Library maps it from the file."""
     with zipfile.ZipFile(file := io.BytesIO(content), "a") as archive:
         archive.writestr(zipfile.ZipInfo(LABELS), labels)  # It has no date, so exports repeat.
     return file.getvalue()
 
 
 def packed_labels(path: Path) -> str:
-    """The first list that is packed in a model, or nothing."""
+    """Returns the first list of names that is packed in a model, or empty text."""
     with contextlib.suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
             if name.endswith(".txt"):
