@@ -28,24 +28,24 @@ _HINTED_CLASSES = 20  # Each hint searches the whole label map.
 _LISTED_CLASSES = 10
 
 
-def tidied(name: str) -> str:
+def _tidied(name: str) -> str:
     """The same for names that look the same."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).split())
 
 
-def same_name(name: str) -> str:
+def _same_name(name: str) -> str:
     """The same for names that can only be one."""
-    name = tidied(name)
+    name = _tidied(name)
     return name.lower() if sum(map(str.isalpha, name)) >= _FEWEST_LETTERS else name
 
 
 def _similar_name(name: str) -> str:
     """The same for names that may be one, such as 1 and 1.0, or stop_sign and stop sign."""
-    name = re.sub(r"(?<=\d)\.0+$", "", spelling(tidied(name))).strip(".,;:") or name
+    name = re.sub(r"(?<=\d)\.0+$", "", spelling(_tidied(name))).strip(".,;:") or name
     return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W_])", "", name)
 
 
-def join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
+def _join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
     """Renames each spelling to the label map's, the source's declared one, or the commonest."""
     counts, places = _uses(annotations)
     listed = label_map.ids if label_map else {}
@@ -53,11 +53,11 @@ def join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> No
     for names in _grouped([*listed, *annotations.classes, *counts]).values():
         known = [name for name in names if name in listed]
         declared = [n for n in names if annotations.declares_classes and n in annotations.classes]
-        targets = known or declared or [max(names, key=lambda n: (counts[n], n == tidied(n)))]
+        targets = known or declared or [max(names, key=lambda n: (counts[n], n == _tidied(n)))]
         for name in (name for name in names if name not in listed):
             # A source that declares both RBC and rbc may mean two classes.
-            fits = [target for target in targets if tidied(target) == tidied(name)] or targets
-            is_one = len({listed.get(target, tidied(target)) for target in fits}) == 1
+            fits = [target for target in targets if _tidied(target) == _tidied(name)] or targets
+            is_one = len({listed.get(target, _tidied(target)) for target in fits}) == 1
             if is_one and fits[0] != name:
                 renamed[name] = fits[0]
     if not renamed:
@@ -107,12 +107,12 @@ def _uses(annotations: AnnotationSet) -> tuple[Counter[str], dict[str, Place]]:
 def _grouped(names: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name in dict.fromkeys(names):
-        groups[same_name(name)].append(name)
+        groups[_same_name(name)].append(name)
     return groups
 
 
 def _difference(name: str, other: str) -> str:
-    if tidied(name) != tidied(other):
+    if _tidied(name) != _tidied(other):
         return "letter case"
     is_form = unicodedata.normalize("NFC", name) == unicodedata.normalize("NFC", other)
     return "Unicode form" if is_form else "spacing"
@@ -125,7 +125,7 @@ def is_placeholder(name: str) -> bool:
 def complete_classes(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
     """Adds the classes and keypoints that are used and not declared."""
     _name_the_nameless(annotations, label_map)
-    join_spellings(annotations, label_map)
+    _join_spellings(annotations, label_map)
     points = {name: dict.fromkeys(names) for name, names in annotations.keypoints.items()}
     for item in _objects(annotations):
         annotations.classes.setdefault(item.name, None)
@@ -191,11 +191,11 @@ def keep_classes(
 
 def _split(wanted: Sequence[str], known: Sequence[str]) -> Iterator[str]:
     """Splits each text at its commas, but not at those in a class's own name."""
-    names = set(map(same_name, known))
+    names = set(map(_same_name, known))
     longest = max((name.count(",") for name in names), default=0) + 1
     for parts in (text.split(",") for text in wanted):
         while parts:
-            fitting = (n for n in range(longest, 1, -1) if same_name(",".join(parts[:n])) in names)
+            fitting = (n for n in range(longest, 1, -1) if _same_name(",".join(parts[:n])) in names)
             count = next(fitting, 1)
             if (name := ",".join(parts[:count])).strip():
                 yield name
@@ -205,7 +205,7 @@ def _split(wanted: Sequence[str], known: Sequence[str]) -> Iterator[str]:
 def _class_called(name: str, known: Sequence[str], source: str) -> str:
     if name in known or name.strip() in known:
         return name if name in known else name.strip()
-    if len(alike := [other for other in known if same_name(other) == same_name(name)]) == 1:
+    if len(alike := [other for other in known if _same_name(other) == _same_name(name)]) == 1:
         return alike[0]
     message = f'--classes names "{name.strip()}", which is not a class of these annotations'
     names = _some([f'"{other}"' for other in alike or known]) or "none"

@@ -10,8 +10,8 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -22,10 +22,14 @@ from harness.annotations.folders import (
     is_image,
     parts_of,
     split_kind,
+    split_tags,
     stem_of,
+    tags_of,
     telling_name,
     telling_names,
-    words_of,
+    unnumbered,
+    unversioned,
+    with_cameras,
 )
 from harness.annotations.photographs import Pictures, is_mask_file
 
@@ -34,7 +38,6 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _UPLOAD_FOLDER = re.compile(r"(^|.*/)upload(/\d+)?$")
 _MACHINE = re.compile(r"^\w\w+:/[^/]*|^\w:")  # a URL's host, or a drive
 _ABSOLUTE = re.compile(r"/|\w+:/")
-_VERSIONED = re.compile(r"(.+)[-_. ]v(?:er|ersion)?[-_ ]?\d+(?:[._]\d+)*")  # labels_v2
 _MASK, _PREVIEW = "taken for a mask", "taken for a preview"
 _ELSEWHERE = "in another folder than the annotation means, or has another annotation"
 
@@ -68,7 +71,7 @@ class ImageFinder:
         self.root = root
         self.is_given = is_given
         self._tagged: dict[str, dict[str, list[Path]]] = {}
-        self._shelves: dict[str, set[str]] = {}
+        self._patterns: dict[str, set[str]] = {}
 
     @cached_property
     def pictures(self) -> Pictures:
@@ -147,15 +150,15 @@ class ImageFinder:
         return list(itertools.islice(found, most))
 
     @staticmethod
-    def shelf(image: Path) -> str:
+    def pattern_of(image: Path) -> str:
         """Its folder and suffix, as in /set/images/*.jpg."""
         return sys.intern(f"{os.path.dirname(os.path.abspath(image))}/*{image.suffix.lower()}")
 
-    def shelves_with(self, image: Path) -> set[str]:
+    def patterns_with(self, image: Path) -> set[str]:
         """Those that have a photograph of this one's stem."""
-        if (stem := folded(image.stem)) not in self._shelves:
-            self._shelves[stem] = set(map(self.shelf, self._by_stem.get(stem, [])))
-        return self._shelves[stem]
+        if (stem := folded(image.stem)) not in self._patterns:
+            self._patterns[stem] = set(map(self.pattern_of, self._by_stem.get(stem, [])))
+        return self._patterns[stem]
 
     def _readings(self, name: str) -> Iterator[tuple[str, bool]]:
         """The name, what it may be if it is a URL, and whether that undoes an upload."""
@@ -238,9 +241,8 @@ class ImageFinder:
         """A file that only shares the stem must not look like a mask, unless its place is right."""
         if image in self.pictures.doubtful:
             return False
-        is_placed = not is_image(query.written) and self._place(image) == self._place(
-            query.annotation
-        )
+        place = self._place(query.annotation)
+        is_placed = not is_image(query.written) and self._place(image) == place
         is_chosen = self.is_given and not self._above(image)
         return is_placed or is_chosen or not self.pictures.may_be_mask(image)
 
@@ -252,7 +254,7 @@ class ImageFinder:
                 return [path for path in paths if _folder_key(path.parent) == key]
         names = telling_names(query.folders)
         needed = set(itertools.takewhile(self._known_tags.__contains__, reversed(names)))
-        splits = _split_tags(query.folders)
+        splits = split_tags(query.folders)
         needed |= {tag for tag in query.own if not (splits and split_kind(tag))} | splits
         needed &= self._known_tags
         paths = [
@@ -268,21 +270,19 @@ class ImageFinder:
         folders = self._above(image)
         if _ABSOLUTE.match(query.written.as_posix()):  # The annotation may have moved with it.
             folders = [name for name in folders if telling_name(name) not in query.own]
-        named = _split_tags(query.folders) or _split_tags(self._above(query.annotation))
-        kinds = [
-            set(map(split_kind, tags)) - {"trainval"} for tags in (_split_tags(folders), named)
-        ]
+        named = split_tags(query.folders) or split_tags(self._above(query.annotation))
+        kinds = [set(map(split_kind, tags)) - {"trainval"} for tags in (split_tags(folders), named)]
         if all(kinds) and kinds[0] != kinds[1]:
             return True
-        cameras, meant = _with_cameras(folders), _with_cameras(query.folders)
+        cameras, meant = with_cameras(folders), with_cameras(query.folders)
         if cameras and meant and cameras[-1] not in meant and meant[-1] not in cameras:
             return True
         ours = telling_names(folders)
         if written := telling_names(query.folders):
             return any(a != b for a, b in zip(reversed(ours), reversed(written), strict=False))
         # The folders of annotations have all sorts of names, but cam2/a.xml is not of cam1/a.jpg.
-        located = set(telling_names(map(_unversioned, self._above(query.annotation))))
-        return bool(_unnumbered(located - set(ours)) & _unnumbered(set(ours) - located))
+        located = set(telling_names(map(unversioned, self._above(query.annotation))))
+        return bool(unnumbered(located - set(ours)) & unnumbered(set(ours) - located))
 
     def _nearest(self, paths: list[Path], query: _Query) -> list[Path]:
         """Narrows them by what a path can tell, and by nothing else."""
@@ -303,7 +303,7 @@ class ImageFinder:
         folders = self._above(annotation)
         name = [folded(annotation.stem)] if with_name else []
         # The most particular split counts: a row's, then the file's, as in test_data/train.csv.
-        splits = [tags for names in ([split], name, folders) if (tags := _split_tags(names))]
+        splits = [tags for names in ([split], name, folders) if (tags := split_tags(names))]
         kinds = set(map(split_kind, splits[0])) if splits else set()
         tags = {tag for tags in splits for tag in tags if {split_kind(tag)} == kinds}
         return tags | set(telling_names([*folders, *name, split]))
@@ -315,7 +315,7 @@ class ImageFinder:
         return tuple(filter(None, map(telling_name, self._above(path))))
 
     def _tags_of(self, image: Path) -> frozenset[str]:
-        return _tags_of(tuple(self._above(image)))
+        return tags_of(tuple(self._above(image)))
 
     def _fewest(self, stem: str, tags: Iterable[str]) -> list[Path]:
         """A short list with all of that stem that have these tags. Videos have many namesakes."""
@@ -384,35 +384,6 @@ class ImageFinder:
         return {name: stems for name, stems in by_name.items() if len(stems) == 1}
 
 
-@lru_cache(maxsize=2**12)
-def _tags_of(folders: tuple[str, ...]) -> frozenset[str]:
-    """What these folders can be called by: val2017 also by val."""
-    return frozenset(telling_names(folders)).union(*(_split_tags([name]) for name in folders))
-
-
-def _split_tags(folders: Sequence[str]) -> set[str]:
-    """Of the innermost folder that is a split."""
-    for name in reversed(folders):
-        if words := [word for word in words_of(telling_name(name)) if split_kind(word)]:
-            return {*words, *filter(None, map(split_kind, words))}
-    return set()
-
-
-def _with_cameras(folders: Iterable[str]) -> list[str]:
-    """Returns the telling names, and rgb and image_2 too, which are not thermal or image_3."""
-
-    def camera(name: str) -> str:
-        return "rgb" if name == "image_2" or "rgb" in words_of(name) else ""
-
-    return [own for name in folders if (own := "".join(telling_names([name])) or camera(name))]
-
-
-def _unversioned(folder: str) -> str:
-    """Returns "labels" for labels_v2, whose number is the annotations' version and no camera's."""
-    match = _VERSIONED.fullmatch(folder)
-    return match[1] if match else folder
-
-
 def _are_copies(one: Path, other: Path) -> bool:
     try:
         return filecmp.cmp(one, other, shallow=False)
@@ -422,7 +393,3 @@ def _are_copies(one: Path, other: Path) -> bool:
 
 def _folder_key(folder: str | Path) -> str:
     return folded(os.path.abspath(folder))
-
-
-def _unnumbered(names: Iterable[str]) -> set[str]:
-    return {re.sub(r"\d+", "0", name) for name in names}

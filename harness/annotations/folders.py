@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -19,6 +19,7 @@ PARALLEL_FOLDERS = ("images", "labels", "jpegimages", "annotations")
 ANNOTATION_WORD = re.compile(r"annotations?|annots?|anns?|labels?|label_\d|xmls?", re.IGNORECASE)
 _PHOTO_WORD = re.compile(r"(jpe?g|png)?(images?|imgs?)|photos?|pictures?|pics?|frames?|rgb|image_2")
 _PLAIN_WORD = re.compile(r"data(sets?)?|files|jpe?gs?|pngs?|jsons?|txts?|b?box(es)?")
+_VERSIONED = re.compile(r"(.+)[-_. ]v(?:er|ersion)?[-_ ]?\d+(?:[._]\d+)*")  # labels_v2
 _USUAL_SPLIT = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<trainval>trainval)|(?P<val>val(?:id|idation)?|eval)"
     r"|(?P<test>test(?:ing)?)|(?P<dev>dev))\d*",
@@ -81,6 +82,39 @@ def telling_name(folder: str) -> str:
 def telling_names(folders: Iterable[str]) -> tuple[str, ...]:
     """Of the folders that are not splits."""
     return tuple(name for name in map(telling_name, folders) if name and not split_kind(name))
+
+
+@lru_cache(maxsize=2**12)
+def tags_of(folders: tuple[str, ...]) -> frozenset[str]:
+    """What these folders can be called by: val2017 also by val."""
+    return frozenset(telling_names(folders)).union(*(split_tags([name]) for name in folders))
+
+
+def split_tags(folders: Sequence[str]) -> set[str]:
+    """Of the innermost folder that is a split."""
+    for name in reversed(folders):
+        if words := [word for word in words_of(telling_name(name)) if split_kind(word)]:
+            return {*words, *filter(None, map(split_kind, words))}
+    return set()
+
+
+def with_cameras(folders: Iterable[str]) -> list[str]:
+    """Returns the telling names, and rgb and image_2 too, which are not thermal or image_3."""
+
+    def camera(name: str) -> str:
+        return "rgb" if name == "image_2" or "rgb" in words_of(name) else ""
+
+    return [own for name in folders if (own := "".join(telling_names([name])) or camera(name))]
+
+
+def unversioned(folder: str) -> str:
+    """Returns "labels" for labels_v2, whose number is the annotations' version and no camera's."""
+    match = _VERSIONED.fullmatch(folder)
+    return match[1] if match else folder
+
+
+def unnumbered(names: Iterable[str]) -> set[str]:
+    return {re.sub(r"\d+", "0", name) for name in names}
 
 
 class Folder:

@@ -60,11 +60,15 @@ def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool 
             matches[sample] = match
         else:
             sample.findings.append(_refusal(sample, match, images))
-            rivals.update((match.context, images.shelf(path)) for path in match.paths[:_LISTED])
+            rivals.update(
+                (match.context, images.pattern_of(path)) for path in match.paths[:_LISTED]
+            )
     doubted = _in_passed_folders(matches, images) | _in_others_folders(matches)
     doubted |= _out_of_place(matches, images)
     doubted |= {s for s, m in matches.items() if m.is_loose and m.context in strict}
-    doubted |= {s for s, m in matches.items() if (m.context, images.shelf(m.paths[0])) in rivals}
+    doubted |= {
+        s for s, m in matches.items() if (m.context, images.pattern_of(m.paths[0])) in rivals
+    }
     for sample, match in matches.items():
         if sample in doubted and not match.is_literal:
             sample.findings.append(_refusal(sample, match._replace(paths=[]), images))
@@ -81,13 +85,13 @@ def _in_passed_folders(matches: dict[Sample, Match], images: ImageFinder) -> set
     """If a.xml means images/a.jpg and not old/a.jpg, then b.xml does not mean old/b.jpg."""
     alike: dict[str, dict[Sample, str]] = defaultdict(dict)
     for sample, match in matches.items():
-        alike[match.context][sample] = images.shelf(match.paths[0])
+        alike[match.context][sample] = images.pattern_of(match.paths[0])
     doubted = set()
-    for shelves in alike.values():
-        used, passed = set(shelves.values()), set[str]()
-        for sample, shelf in shelves.items() if len(used) > 1 else []:
-            passed |= (used & images.shelves_with(matches[sample].paths[0])) - {shelf}
-        doubted |= {sample for sample, shelf in shelves.items() if shelf in passed}
+    for patterns in alike.values():
+        used, passed = set(patterns.values()), set[str]()
+        for sample, pattern in patterns.items() if len(used) > 1 else []:
+            passed |= (used & images.patterns_with(matches[sample].paths[0])) - {pattern}
+        doubted |= {sample for sample, pattern in patterns.items() if pattern in passed}
     return doubted
 
 

@@ -39,7 +39,7 @@ _FEW_VALUES = 32
 _LEAST_FLAT = 0.75
 _JPEG_NOISE = 24
 
-ImageGroup = tuple[str, str, bool]  # a folder, a suffix, and whether the files are named as masks
+_ImageGroup = tuple[str, str, bool]  # a folder, a suffix, and whether the files are named as masks
 
 
 class Pictures:
@@ -50,15 +50,15 @@ class Pictures:
 
     def __init__(self, root: Folder) -> None:
         self._root = root
-        self._batches: dict[ImageGroup, list[Path]] = defaultdict(list)
-        self._homes: dict[str, set[ImageGroup]] = defaultdict(set)
-        self._verdicts: dict[ImageGroup, bool] = {}
-        shared: dict[ImageGroup, ImageGroup] = {}  # One tuple serves all its files.
+        self._groups: dict[_ImageGroup, list[Path]] = defaultdict(list)
+        self._groups_by_stem: dict[str, set[_ImageGroup]] = defaultdict(set)
+        self._verdicts: dict[_ImageGroup, bool] = {}
+        shared: dict[_ImageGroup, _ImageGroup] = {}  # One tuple serves all its files.
         for path in filter(is_image, root.files):
             stem = folded(path.stem)
-            batch = shared.setdefault(batch := _batch_of(path), batch)
-            self._batches[batch].append(path)
-            self._homes[stem].add(batch)
+            group = shared.setdefault(group := _group_of(path), group)
+            self._groups[group].append(path)
+            self._groups_by_stem[stem].add(group)
         self.photographs: list[Path] = []
         self.masks: list[Path] = []
         self.previews: list[Path] = []
@@ -74,64 +74,64 @@ class Pictures:
 
     def may_be_mask(self, path: Path) -> bool:
         """Of a photograph: its pixels are like a mask's, and its folder does not say otherwise."""
-        return not self.is_filed_as_photograph(path) and self._are_masks(_batch_of(path))
+        return not self.is_filed_as_photograph(path) and self._are_masks(_group_of(path))
 
     def _sort(self) -> None:
         doubled = self._beside_another_suffix()
-        kinds = {batch: self._kind_by_folder(batch) for batch in self._batches}
-        for batch, paths in self._batches.items():
-            is_named = batch[2] and any(masked_stem(path) in self._homes for path in paths)
-            is_suspect = is_named or any(map(_may_hold_masks, self._folders(batch)))
-            if (is_suspect or batch in doubled) and self._are_masks(batch):
+        kinds = {group: self._kind_by_folder(group) for group in self._groups}
+        for group, paths in self._groups.items():
+            is_named = group[2] and any(masked_stem(path) in self._groups_by_stem for path in paths)
+            is_suspect = is_named or any(map(_may_hold_masks, self._folders(group)))
+            if (is_suspect or group in doubled) and self._are_masks(group):
                 self.masks += paths
                 self.doubtful.update([] if is_suspect else paths)
-            elif kinds[batch] == "masks" and not self._are_photographs(paths, kinds):
+            elif kinds[group] == "masks" and not self._are_photographs(paths, kinds):
                 self.masks += paths
                 self.named_aside.update(paths)
-            elif kinds[batch] == "previews":
+            elif kinds[group] == "previews":
                 self.previews += paths
                 self.named_aside.update(paths)
-            elif self._are_copies_among_annotations(batch):
+            elif self._are_copies_among_annotations(group):
                 self.previews += paths
             else:
                 for path in paths:
                     named = _PREVIEW_NAME.fullmatch(folded(path.stem))
-                    is_preview = named and named[1] in self._homes
+                    is_preview = named and named[1] in self._groups_by_stem
                     (self.previews if is_preview else self.photographs).append(path)
         order = {path: number for number, path in enumerate(self._root.files)}
         self.photographs.sort(key=order.__getitem__)
 
-    def _beside_another_suffix(self) -> set[ImageGroup]:
+    def _beside_another_suffix(self) -> set[_ImageGroup]:
         """Those with a namesake of another suffix that is a photograph, as a.png has in a.jpg."""
-        doubled: set[ImageGroup] = set()
-        for batches in self._homes.values():
-            if len({batch[1] for batch in batches}) > 1:
-                usual = {b for b in batches if any(map(holds_photographs, self._folders(b)))}
+        doubled: set[_ImageGroup] = set()
+        for groups in self._groups_by_stem.values():
+            if len({group[1] for group in groups}) > 1:
+                usual = {b for b in groups if any(map(holds_photographs, self._folders(b)))}
                 # A drawing in images/ is not the mask of its coloured copy in some other folder.
-                for doubted, others in ((usual, usual), (batches - usual, batches)):
-                    real = {batch[1] for batch in others if not self._are_masks(batch)}
-                    doubled.update(batch for batch in doubted if real - {batch[1]})
+                for doubted, others in ((usual, usual), (groups - usual, groups)):
+                    real = {group[1] for group in others if not self._are_masks(group)}
+                    doubled.update(group for group in doubted if real - {group[1]})
         return doubled
 
-    def _folders(self, batch: ImageGroup) -> list[str]:
-        return self._root.names_above(self._batches[batch][0])
+    def _folders(self, group: _ImageGroup) -> list[str]:
+        return self._root.names_above(self._groups[group][0])
 
-    def _are_masks(self, batch: ImageGroup) -> bool:
-        if batch not in self._verdicts:
-            paths = self._batches[batch]
+    def _are_masks(self, group: _ImageGroup) -> bool:
+        if group not in self._verdicts:
+            paths = self._groups[group]
             sampled = paths[:: -(-len(paths) // _SAMPLED_FILES)]
-            self._verdicts[batch] = 2 * sum(map(looks_like_mask, sampled)) > len(sampled)
-        return self._verdicts[batch]
+            self._verdicts[group] = 2 * sum(map(_looks_like_mask, sampled)) > len(sampled)
+        return self._verdicts[group]
 
-    def _are_photographs(self, paths: list[Path], kinds: dict[ImageGroup, str]) -> bool:
+    def _are_photographs(self, paths: list[Path], kinds: dict[_ImageGroup, str]) -> bool:
         """Tells whether files in a folder like facemask/ have rich pixels and no other original."""
-        homes = (self._homes.get(masked_stem(path), ()) for path in paths)
-        with_original = sum(any(not kinds[batch] for batch in batches) for batches in homes)
+        homes = (self._groups_by_stem.get(masked_stem(path), ()) for path in paths)
+        with_original = sum(any(not kinds[group] for group in groups) for groups in homes)
         return 2 * with_original < len(paths) and _has_many_colours(paths[0])
 
-    def _kind_by_folder(self, batch: ImageGroup) -> str:
+    def _kind_by_folder(self, group: _ImageGroup) -> str:
         """Returns "masks" or "previews" where a folder's name says so, whatever the pixels are."""
-        folders, paths = self._folders(batch), self._batches[batch]
+        folders, paths = self._folders(group), self._groups[group]
         for depth, folder in enumerate(folders):
             words = [word for word in words_of(telling_name(folder)) if not split_kind(word)]
             holds_a_set = any(map(holds_photographs, folders[depth + 1 :]))
@@ -149,9 +149,9 @@ class Pictures:
                 return kind
         return ""
 
-    def _are_copies_among_annotations(self, batch: ImageGroup) -> bool:
-        stems = (folded(path.stem) for path in self._batches[batch])
-        return _is_among_annotations(self._folders(batch)) and not self._outside.isdisjoint(stems)
+    def _are_copies_among_annotations(self, group: _ImageGroup) -> bool:
+        stems = (folded(path.stem) for path in self._groups[group])
+        return _is_among_annotations(self._folders(group)) and not self._outside.isdisjoint(stems)
 
     @cached_property
     def _annotated(self) -> set[tuple[str, str]]:
@@ -164,14 +164,14 @@ class Pictures:
         """The stems in folders that are called folders of images."""
         return {
             folded(path.stem)
-            for batch, paths in self._batches.items()
-            if any(map(holds_photographs, folders := self._folders(batch)))
+            for group, paths in self._groups.items()
+            if any(map(holds_photographs, folders := self._folders(group)))
             and not any(map(_may_hold_masks, folders))
             for path in paths
         }
 
 
-def _batch_of(path: Path) -> ImageGroup:
+def _group_of(path: Path) -> _ImageGroup:
     return os.path.dirname(path), path.suffix.lower(), bool(_MASK_NAME.fullmatch(folded(path.stem)))
 
 
@@ -197,18 +197,18 @@ def masked_stem(mask: Path) -> str:
 def is_mask_file(path: Path) -> bool:
     """For a file outside the data set's folder, which has no others to be judged with."""
     is_named = _MASK_NAME.fullmatch(folded(path.stem)) or _may_hold_masks(folded(path.parent.name))
-    return bool(is_named) and looks_like_mask(path)
+    return bool(is_named) and _looks_like_mask(path)
 
 
 def _has_many_colours(path: Path) -> bool:
     try:
         with Image.open(path) as image:
             return image.format == "JPEG" or image.convert("RGB").getcolors() is None
-    except Exception:  # as in looks_like_mask
+    except Exception:  # as in _looks_like_mask
         return False
 
 
-def looks_like_mask(path: Path) -> bool:
+def _looks_like_mask(path: Path) -> bool:
     """Whether it has flat areas of a few values: grey, from a palette, or colours on black."""
     try:
         with Image.open(path) as image:

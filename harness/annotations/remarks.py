@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from harness.annotations.numbers import is_number
+from harness.annotations.files import is_number
 from harness.annotations.samples import Object, Place, Remark, Remarks, Sample
 from harness.findings.finding import Finding, Severity
 from harness.text import plural

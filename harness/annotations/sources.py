@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.annotations.box_masks import add_png_masks
 from harness.annotations.classes import complete_classes, keep_classes, refuse_similar_names
 from harness.annotations.conventions import LARGEST_FRACTION
 from harness.annotations.files import start_of
 from harness.annotations.folders import Folder, is_image
 from harness.annotations.formats import FORMATS, AnnotationFormat, FormatName, foreign, png_masks
 from harness.annotations.image_lookup import find_images, one_for_each_image, unannotated
+from harness.annotations.mask_files import add_png_masks
 from harness.annotations.remarks import gathered, inconsistent
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Place, Sample

@@ -91,14 +91,14 @@ class SampleLookup:
                     endings.add(_file_parts(os.path.abspath(sample.place.file)), sample)
         return self._files_under[key]
 
-    def listed(self, lists: Iterable[Path], *, heeds_flags: bool = True) -> Iterator[Sample]:
+    def listed(self, lists: Iterable[Path], *, follows_flags: bool = True) -> Iterator[Sample]:
         for path in lists:
             # Several years of VOC may lie side by side, each with its own lists.
             above = (p.parent for p in path.parents if folded(p.name) == "imagesets")
             files = self._files_in(next(above, None))
             for number, line in enumerate(read_text(path, self._findings).split("\n"), 1):
                 name, flag = _entry(line, files)
-                if name and not (heeds_flags and flag == "-1"):
+                if name and not (follows_flags and flag == "-1"):
                     place = Place(str(path), number)
                     sample = self._one(name, files, place)
                     yield sample if parts_of(name)[1:] else self._unless_namesake(sample, place)

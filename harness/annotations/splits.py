@@ -40,9 +40,9 @@ class Splits:
         return sorted(name for name in names if any(s.name for s in self._quietly(name)))
 
     def choose(self, wanted: str) -> list[Sample]:
-        name = resolve_name(wanted, self._definitions, self._request.path, self.findings)
+        name = _resolve_name(wanted, self._definitions, self._request.path, self.findings)
         if not name or not (chosen := list(dict.fromkeys(self._definitions[name]()))):
-            raise no_such_split(self._request.path, wanted, self.names(), self._places(wanted))
+            raise _no_such_split(self._request.path, wanted, self.names(), self._places(wanted))
         self._members[name] = chosen
         self.notice_overlaps(name)
         self._notice_the_rest(name)
@@ -130,7 +130,7 @@ class Splits:
         by_name, by_word = self._lists()
         lists = {name: partial(self._lookup.listed, paths) for name, paths in by_name.items()}
         worded = {
-            name: partial(self._lookup.listed, paths, heeds_flags=False)
+            name: partial(self._lookup.listed, paths, follows_flags=False)
             for name, paths in by_word.items()
         }
         if self._format.folders_first:
@@ -183,7 +183,7 @@ def _should_be_apart(kind: str, other: str) -> bool:
     return kind != other and {kind, other} not in ({"trainval", "train"}, {"trainval", "val"})
 
 
-def no_such_split(path: Path, wanted: str, known: list[str], places: str) -> HarnessError:
+def _no_such_split(path: Path, wanted: str, known: list[str], places: str) -> HarnessError:
     listed = ", ".join([*known[:_LISTED_SPLITS], "..."] if len(known) > _LISTED_SPLITS else known)
     remedy = f"use one of: {listed}" if known else "leave --split out; --eval_fraction makes one"
     message = f'these annotations define no split "{wanted}"'
@@ -192,7 +192,9 @@ def no_such_split(path: Path, wanted: str, known: list[str], places: str) -> Har
     )
 
 
-def resolve_name(wanted: str, names: Iterable[str], path: Path, notes: list[Finding]) -> str | None:
+def _resolve_name(
+    wanted: str, names: Iterable[str], path: Path, notes: list[Finding]
+) -> str | None:
     """The split of that name or, failing that, the only one of its kind."""
     if folded(wanted) in (names := set(names)):
         return folded(wanted)
@@ -219,10 +221,10 @@ def choose_file(
     own = {f: kinds[-1] for f, found in words.items() if (kinds := [*filter(split_kind, found)])}
     known = sorted({word for found in words.values() for word in found if split_kind(word)})
     every_word = (word for found in words.values() for word in found)
-    name = resolve_name(wanted, every_word, path, notes) if wanted else None
+    name = _resolve_name(wanted, every_word, path, notes) if wanted else None
     if wanted and not name and len(files) > 1:
         where = f"a file or folder with that word in its name, among {plural(len(files), 'file')}"
-        raise no_such_split(path, wanted, known, where)
+        raise _no_such_split(path, wanted, known, where)
     named = [file for file in files if name in words[file]]
     named = [file for file in named if own.get(file) == name] or named or list(files)
 

@@ -19,14 +19,14 @@ from harness.config.source import Source
 from harness.config.syntax import Node, quote, remove_field, replace_field, set_field
 from harness.findings.finding import Edit, Finding, Fix
 
-PATH_FIELDS = frozenset({"input_path", "label_map_path", "fine_tune_checkpoint"})
+_PATH_FIELDS = frozenset({"input_path", "label_map_path", "fine_tune_checkpoint"})
 # A doubled backslash, a quote, an octal byte or a code point is an escape that the writer meant.
 _MEANT_ESCAPE = re.compile(r"""\\(?:[\\"']|[23][0-7]{2}|u[0-9a-fA-F]{4})""")
 
 _INTEGER_RANGES = {1: range(-(2**31), 2**31), 3: range(2**32)}  # by cpp_type: int32, uint32
 
 
-def unknown_field(
+def _unknown_field(
     source: Source, node: Node, parent: Node | None, owner: Descriptor, root: Descriptor
 ) -> Finding:
     """`parent` is the block around the one that holds `node`; `owner` describes the latter."""
@@ -107,7 +107,7 @@ class _Binder:
             if field is None:
                 around = self._open_blocks[:-1]
                 self.findings.append(
-                    unknown_field(
+                    _unknown_field(
                         self._source,
                         node,
                         around[-1] if around else None,
@@ -148,7 +148,7 @@ class _Binder:
         try:
             if field.message_type:
                 raise ValueError
-            value = self._windows_path(node) or scalar_value(node, field)
+            value = self._windows_path(node) or _scalar_value(node, field)
         except ValueError:
             self._report_value(node, field)
             return
@@ -162,7 +162,7 @@ class _Binder:
 
     def _windows_path(self, node: Node) -> str | None:
         """The path that was meant, if single backslashes would turn into tabs and line breaks."""
-        if node.name not in PATH_FIELDS or not node.tokens or node.tokens[0].kind == "word":
+        if node.name not in _PATH_FIELDS or not node.tokens or node.tokens[0].kind == "word":
             return None
         written = "".join(token.text[1:-1] for token in node.tokens)
         if "\\" not in _MEANT_ESCAPE.sub("", written):
@@ -256,7 +256,7 @@ class _Binder:
         self.findings.append(finding)
 
 
-def scalar_value(node: Node, field: FieldDescriptor) -> Any:
+def _scalar_value(node: Node, field: FieldDescriptor) -> Any:
     """Raises ValueError if the text is no value of the field's type."""
     if node.children is not None:
         raise ValueError

@@ -7,7 +7,7 @@ from harness.config.binding import expected_form
 from harness.config.document import Field, parse
 from harness.config.schema import FieldDescriptor, is_repeated, message_class
 from harness.config.source import Source
-from harness.config.syntax import quote, remove_field, replace_field
+from harness.config.syntax import quote, replace_fields
 from harness.findings.finding import Edit, HarnessError, WrongCall, errors_in
 
 
@@ -105,16 +105,11 @@ def _edits(field: Field, value: str, is_element: bool) -> list[Edit]:
             raise OverrideError("one element cannot take a list")
         return [field.assign(value)]
     # Setting a field replaces it everywhere that it is written, along with its rivals.
-    written = {node.start: node for node in field.nodes}
     displaced, text = _displaced(field, f"{field.name}{' ' if value[0] == '{' else ': '}{value}")
-    if displaced:
-        written = {node.start: node for node in displaced.nodes}
-    if not written:
-        assert field.parent
-        return [field.parent.add(text)]
-    *earlier, last = written.values()
-    removals = [remove_field(field.source, node) for node in earlier]
-    return [*removals, replace_field(field.source, last, text)]
+    if nodes := (displaced or field).nodes:
+        return replace_fields(field.source, nodes, text)
+    assert field.parent
+    return [field.parent.add(text)]
 
 
 def _displaced(field: Field, text: str) -> tuple[Field | None, str]:

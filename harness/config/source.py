@@ -12,7 +12,7 @@ from typing import NamedTuple
 from harness.findings.finding import Edit, Excerpt, Finding, Fix, Severity, stop
 from harness.findings.system import advice
 from harness.storage.files import replacing
-from harness.storage.text import decode
+from harness.storage.text import decode, is_binary, line_feed_of
 
 MAX_BYTES = 16 * 2**20
 _COMMENT = re.compile(r"#[^\r\n]*")
@@ -193,11 +193,11 @@ def _read_bytes(path: str) -> bytes:
 
 def _text_of(data: bytes, path: str) -> tuple[str, SavedAs]:
     text, encoding, mark, is_guessed = decode(data)
-    if "\0" in text:
+    if is_binary(text):
         message = "this is a binary file, not the text of a config or label map; check the path"
         raise stop("file-unreadable", message, file=path)
     # A comment runs to the next line feed, so with bare carriage returns it would eat the file.
-    line_feed = "\r" if "\r" in text and "\n" not in text else "\n"
+    line_feed = line_feed_of(text)
     return text.replace(line_feed, "\n"), SavedAs(mark, encoding, line_feed, is_guessed)
 
 

@@ -4,7 +4,7 @@ It knows nothing of the schema.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -237,6 +237,12 @@ def replace_field(source: Source, node: Node, text: str) -> Edit:
     tokens = tokenize(source.text, node.start, end)
     comments = "".join(token.text + line_break for token in tokens if token.kind == "comment")
     return Edit(node.start, end, comments + text)
+
+
+def replace_fields(source: Source, nodes: Iterable[Node], text: str) -> list[Edit]:
+    """Puts `text` in the place of the last of these fields, and removes the others."""
+    *earlier, last = {node.start: node for node in nodes}.values()  # A list's items are one field.
+    return [*(remove_field(source, node) for node in earlier), replace_field(source, last, text)]
 
 
 def remove_field(source: Source, node: Node) -> Edit:

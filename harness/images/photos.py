@@ -11,8 +11,7 @@ from PIL import Image
 
 from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.system import advice
-from harness.images.decoding import check_pixels, decode
-from harness.images.depth import as_rgb
+from harness.images.decoding import as_rgb, check_pixels, decode
 from harness.images.drawing import Pixels
 from harness.images.finding import files_below, is_image
 from harness.images.orientation import orientation_in, turn_pixels

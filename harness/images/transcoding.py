@@ -13,13 +13,14 @@ from PIL import Image, UnidentifiedImageError
 from harness.findings.fault import Fault, errors_among, identify
 from harness.images.decoding import (
     ImageFormat,
+    as_rgb,
     check_header,
     check_pixels,
     decode,
     decode_as_stored,
+    read_16_bit_ppm_raw,
     size_fault,
 )
-from harness.images.depth import as_rgb, read_16_bit_ppm_raw
 from harness.images.orientation import (
     EXIF_ORIENTATION,
     UPRIGHT,

@@ -311,10 +311,8 @@ class Dataset:
         originals = ids[firsts[groups]]
         for copy, original in zip(ids[originals != ids], originals[originals != ids], strict=True):
             (file, number), (first_file, first_number) = self.locate(copy), self.locate(original)
-            if (file.path, number) != (
-                first_file.path,
-                first_number,
-            ):  # else listed twice, to weigh it
+            # A file may be listed twice on purpose, to give it more weight.
+            if (file.path, number) != (first_file.path, first_number):
                 where = "" if file is first_file else f" of {os.path.basename(first_file.path)}"
                 message = f"the same image as record {first_number}{where}; both are used"
                 yield int(copy), Fault("image-duplicate", message)

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-import google_crc32c
 import numpy as np
 
 from harness.findings.fault import Fault
+from harness.storage.files import masked_crc
 
 HEADER_BYTES = 12
 CHECKSUM_BYTES = 4
@@ -31,8 +31,7 @@ class Frame(NamedTuple):
 
 
 def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return struct.pack("<I", masked_crc(data))
 
 
 def frame(payload: bytes) -> bytes:

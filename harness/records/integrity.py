@@ -90,10 +90,8 @@ class Integrity:
     def _rewritten(self, file: RecordFile, position: int) -> HarnessError:
         named = []
         with contextlib.suppress(HarnessError):
-            before, after = (
-                fingerprints(file.index),
-                fingerprints(open_record_file(file.path).index),
-            )
+            before = fingerprints(file.index)
+            after = fingerprints(open_record_file(file.path).index)
             for number, what in _differences(before, after) if len(before) == len(after) else ():
                 if (record_id := self._dataset.id_of(file, number)) is not None:
                     fault = self._fault(record_id, what, position)

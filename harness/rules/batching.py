@@ -1,6 +1,5 @@
 """Whether a batch can be filled as the config says, split over the replicas, and stacked."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from harness.config.document import Field
 from harness.config.schema import active, chosen
-from harness.config.syntax import remove_field, replace_field
+from harness.config.syntax import replace_fields
 from harness.findings.finding import Edit, Finding, Fix
 from harness.rules.context import Context, ResizerFix, rule
 from harness.rules.values import is_sound
@@ -38,16 +37,11 @@ _BUCKETS = 4
 _WORTHWHILE = 0.75  # of the pixels that padding takes
 
 
-def setting(context: Context, name: str) -> Field | None:
+def _setting(context: Context, name: str) -> Field | None:
     """A sampling setting, if it is in use."""
     block = context.train_reader if name.startswith("sample_from") else context.root / "harness"
     field = block / name
     return field if field.is_set and field.value != 0 else None
-
-
-def bars_buckets(context: Context) -> bool:
-    rivals = [name for pair in _EXCLUSIVE if "aspect_buckets" in pair for name in pair]
-    return any(setting(context, name) for name in rivals if name != "aspect_buckets")
 
 
 @rule("sampling-conflict", training_only=True)
@@ -58,10 +52,10 @@ def ways_combine(context: Context) -> Iterator[Finding]:
     all go together, and micro-batches go with everything. Buckets need a resizer that keeps shapes.
     """
     for (first, second), reason in _EXCLUSIVE.items():
-        if (field := setting(context, first)) and setting(context, second):
+        if (field := _setting(context, first)) and _setting(context, second):
             message = f"{first} cannot be used with {second}: {reason}"
             yield field.finding("error", "sampling-conflict", message, "fix: remove one of them")
-    buckets, model = setting(context, "aspect_buckets"), context.supported_model
+    buckets, model = _setting(context, "aspect_buckets"), context.supported_model
     if not (
         buckets
         and model
@@ -80,15 +74,6 @@ def ways_combine(context: Context) -> Iterator[Finding]:
         yield buckets.finding("error", "sampling-conflict", message, remedy)
 
 
-@rule(None, training_only=True)
-def stages_rise(context: Context) -> Iterator[Finding]:
-    for earlier, later in itertools.pairwise((context.root / "harness" / "batch_schedule").items()):
-        if later.value.step <= earlier.value.step:
-            message = f"step {later.value.step} comes after step {earlier.value.step}"
-            remedy = "fix: list the entries by rising step, each step once"
-            yield later.finding("error", "schedule-out-of-order", message, remedy)
-
-
 @rule("class-balance", training_only=True)
 def classes_fill_a_batch(context: Context) -> Iterator[Finding]:
     """Class-balanced batches do not fit the batch size, the replicas or the data.
@@ -96,14 +81,11 @@ def classes_fill_a_batch(context: Context) -> Iterator[Finding]:
     A batch is `classes_per_batch` times `examples_per_class`; `--fix` and `train` set `batch_size`
     to that. A class with too few images repeats them, and images with no box are never drawn.
     """
-    if not ((block := setting(context, "class_balanced")) and is_sound(block)):
+    if not ((block := _setting(context, "class_balanced")) and is_sound(block)):
         return
     classes, each = block.value.classes_per_batch, block.value.examples_per_class
-    size, batch, replicas = (
-        classes * each,
-        context.train_config / "batch_size",
-        context.options.replicas,
-    )
+    size, replicas = classes * each, context.options.replicas
+    batch = context.train_config / "batch_size"
     if size % replicas or size >= 2**32:
         message = f"a batch of {classes} x {each} cannot be split evenly over {replicas} replicas"
         remedy = f"fix: make classes_per_batch a multiple of {replicas}"
@@ -144,7 +126,7 @@ def batch_divides(context: Context) -> Iterator[Finding]:
     multiple of the replicas.
     """
     replicas = context.options.replicas
-    if setting(context, "class_balanced"):
+    if _setting(context, "class_balanced"):
         return  # That fixes the batch size, and has its own rule.
     for batch in _batch_sizes(context):
         if batch.value % replicas == 0:
@@ -182,7 +164,7 @@ def resizer_batches(context: Context) -> Iterator[Finding]:
     """
     if not (context.model and is_sound(block := context.model / "image_resizer")):
         return
-    if setting(context, "aspect_buckets"):
+    if _setting(context, "aspect_buckets"):
         return
     batch, replicas = max(size.value for size in _batch_sizes(context)), context.options.replicas
     per_replica = math.ceil(batch / replicas)
@@ -272,14 +254,15 @@ def _remedies_for(context: Context, place: Field, resizer: Resizer) -> dict[Resi
 def _one_each(context: Context) -> Remedy:
     replicas = context.options.replicas
     summary = f"set batch_size to {replicas}, one image per replica, with no extra pixels"
-    if others := [n for n in ("batch_schedule", "class_balanced") if setting(context, n)]:
+    if others := [n for n in ("batch_schedule", "class_balanced") if _setting(context, n)]:
         return Remedy(f"remove {others[0]}, and {summary}")
     return Remedy(summary, ((context.train_config / "batch_size").assign(str(replicas)),))
 
 
 def _buckets(context: Context, sizes: Counter[Size], stride: int) -> Remedy:
     summary = f"set harness {{ aspect_buckets: {_BUCKETS} }}, which batches like shapes together"
-    if bars_buckets(context):
+    rivals = {name for pair in _EXCLUSIVE if "aspect_buckets" in pair for name in pair}
+    if any(_setting(context, name) for name in rivals - {"aspect_buckets"}):
         return Remedy(f"remove the other sampling setting, and {summary}")
     edits = ((context.root / "harness" / "aspect_buckets").assign(str(_BUCKETS)),)
     if not sizes:
@@ -339,6 +322,4 @@ def _swap(place: Field, resizer: Resizer, kind: str, fields: str) -> tuple[Edit,
         fields += f" resize_method: {resizer.method}"
     if resizer.grayscale:
         fields += " convert_to_grayscale: true"
-    *earlier, last = place.nodes
-    removals = (remove_field(place.source, node) for node in earlier)
-    return *removals, replace_field(place.source, last, f"{kind} {{ {fields} }}")
+    return tuple(replace_fields(place.source, place.nodes, f"{kind} {{ {fields} }}"))

@@ -3,7 +3,6 @@
 from harness.findings import explanations
 from harness.records import codes as record_codes
 from harness.rules import (
-    anchors,
     augmentations,
     batching,
     data,
@@ -20,11 +19,11 @@ from harness.rules.context import Rule
 
 _FAMILIES = {
     "Fields": [fields, evaluation, values],
-    "The model": [model, anchors, model, scores],
-    "Batches and augmentation": [batching, batching, augmentations],
+    "The model": [model, scores],
+    "Batches and augmentation": [batching, augmentations],
     "Schedules": [schedule],
-    "Paths and checkpoints": [paths, paths],
-    "Labels and data": [data, data, keypoints],
+    "Paths and checkpoints": [paths],
+    "Labels and data": [data, keypoints],
 }
 _BY_FAMILY = {
     title: [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]

@@ -11,7 +11,7 @@ from harness.config.label_map import LabelMap
 from harness.config.paths import resolve
 from harness.config.schedules import has_steps_left
 from harness.config.schema import is_repeated
-from harness.config.syntax import remove_field, replace_field
+from harness.config.syntax import replace_fields
 from harness.findings.finding import Edit, Finding, Fix
 from harness.records.input_files import InputFiles
 from harness.specs.architectures import ARCHITECTURES, architecture_to_build
@@ -134,6 +134,9 @@ class Context:
         found = resolve(self.label_map_field(reader)).files
         return self.files.label_map(found[0]) if found else (None, [])
 
+    def label_map(self, reader: Field) -> LabelMap | None:
+        return self.read_label_map(reader)[0]
+
     def dataset(self, reader: Field | None) -> "Dataset | None":
         """None if the records are not to be read, or if another finding says why they cannot be."""
         return self.open_dataset(reader) if self.options.read_data else None
@@ -142,7 +145,7 @@ class Context:
         if not (reader and self.model):
             return None
         label_map, num_classes = self.label_map_field(reader), self.model.value.num_classes
-        if classes := self.read_label_map(reader)[0]:
+        if classes := self.label_map(reader):
             # Too low a num_classes is one error in the config, and none in the records.
             num_classes = max(num_classes, classes.highest_id)
         is_training = reader is self.train_reader
@@ -161,9 +164,7 @@ class Context:
 def _edits(field: Field, text: str) -> list[Edit]:
     if not (field.nodes and is_repeated(field.descriptor)):
         return [field.assign(text)]
-    *earlier, last = {node.start: node for node in field.nodes}.values()  # A list is one place.
-    removals = [remove_field(field.source, node) for node in earlier]
-    return [*removals, replace_field(field.source, last, f"{field.name}: {text}")]
+    return replace_fields(field.source, field.nodes, f"{field.name}: {text}")
 
 
 Check = Callable[[Context], Iterator[Finding]]

@@ -10,7 +10,7 @@ from harness.findings.finding import Finding, Fix, HarnessError, Severity
 from harness.rules.context import Context, rule
 from harness.sampling.batch_sizes import examples_in_run
 from harness.specs.architectures.base import unread
-from harness.text import plural, short_path
+from harness.text import plural, short_path, table
 
 if TYPE_CHECKING:
     from harness.rules.tallies import UnknownText
@@ -32,7 +32,7 @@ def same_ids_in_evaluation(context: Context) -> Iterator[Finding]:
     """
     if not context.eval_reader:
         return
-    train, held_out = (context.read_label_map(reader)[0] for reader in context.readers)
+    train, held_out = (context.label_map(reader) for reader in context.readers)
     if train and held_out:
         for name in sorted(train.ids.keys() & held_out.ids.keys()):
             if train.ids[name] != held_out.ids[name]:
@@ -54,7 +54,7 @@ def num_classes_fits(context: Context) -> Iterator[Finding]:
     `train` raise it. Above it, the model only wastes time, which is a warning. The background does
     not count, and gaps in the ids do.
     """
-    maps = [found for reader in context.readers if (found := context.read_label_map(reader)[0])]
+    maps = [found for reader in context.readers if (found := context.label_map(reader))]
     if not (context.model and maps):
         return
     field, highest = context.model / "num_classes", max(found.highest_id for found in maps)
@@ -107,7 +107,7 @@ def every_class_has_boxes(context: Context) -> Iterator[Finding]:
     Without training boxes it is never learned. Without evaluation boxes it is left out of mAP, so
     nothing shows whether it works. The finding counts each class's boxes in both.
     """
-    label_map = context.read_label_map(context.train_reader)[0]
+    label_map = context.label_map(context.train_reader)
     datasets = [context.dataset(reader) for reader in context.readers]
     if not (label_map and all(dataset and dataset.box_count for dataset in datasets)):
         return
@@ -125,16 +125,15 @@ def every_class_has_boxes(context: Context) -> Iterator[Finding]:
     if not lacking:
         return
     shown = [*lacking, *(number for number in rows if all(rows[number]))][:_TABLE_ROWS]
-    table = [("class", *("train", "eval")[: len(counts)])]
-    table += [(label_map.names[number], *map(str, rows[number])) for number in shown]
+    cells = [("class", *("train", "eval")[: len(counts)])]
+    cells += [(label_map.names[number], *map(str, rows[number])) for number in shown]
     uncounted = sum(int((~dataset.usable).sum()) for dataset in datasets if dataset)
     is_unused = not uncounted and any(not any(rows[number]) for number in lacking)
-    width = max(len(name) for name, *_ in table)
     yield context.label_map_field(context.train_reader).finding(
         "warning",
         "class-without-boxes",
         f"{len(lacking)} of the {plural(len(rows), 'class')} cannot be learned or scored",
-        *(name.ljust(width) + "".join(f"{cell:>9}" for cell in cells) for name, *cells in table),
+        *table(cells),
         *([f"and {len(rows) - len(shown):,} more"] if len(rows) > len(shown) else []),
         *([f"this leaves out {plural(uncounted, 'record')} with errors"] if uncounted else []),
         "fix: add boxes, or split the data so that both parts have every class",
@@ -151,7 +150,7 @@ def class_texts_are_known(context: Context) -> Iterator[Finding]:
     """
     uses: dict[str, list[tuple[Field, UnknownText]]] = defaultdict(list)
     for reader in context.readers:
-        dataset, label_map = context.dataset(reader), context.read_label_map(reader)[0]
+        dataset, label_map = context.dataset(reader), context.label_map(reader)
         if dataset and label_map:
             from harness.rules.tallies import unknown_texts
 
@@ -160,7 +159,7 @@ def class_texts_are_known(context: Context) -> Iterator[Finding]:
     common = [text for text, found in uses.items() if sum(e.records for _, e in found) > 1]
     for text in common[:_TABLE_ROWS]:
         reader = uses[text][0][0]
-        label_map = context.read_label_map(reader)[0]
+        label_map = context.label_map(reader)
         near = label_map.nearest(text) if label_map else None
         records = " and ".join(f"{plural(e.records, 'record')} of {r.name}" for r, e in uses[text])
         boxes = plural(sum(entry.boxes for _, entry in uses[text]), "such box")
@@ -182,7 +181,7 @@ def ids_start_at_one(context: Context) -> Iterator[Finding]:
     # Files are judged together first, since one may happen to lack the first or last class.
     for group in (datasets, *([one] for one in datasets)):
         reader, files = group[0][0], [file for _, dataset in group for file in dataset.files]
-        label_map = context.read_label_map(reader)[0]
+        label_map = context.label_map(reader)
         highest = ids_start_at_zero(files, label_map)
         faults = {fault.code for _, dataset in group for _, fault in dataset.faults}
         code = next((code for code in COSTS if code in faults), None)
@@ -209,7 +208,7 @@ def cap_leaves_the_boxes(context: Context) -> Iterator[Finding]:
     is 100 unless set; the one in `train_config` is never read. `--fix` and `train` raise the right
     one to the fullest image's boxes.
     """
-    cap, decoy = (b / "max_number_of_boxes" for b in (context.train_reader, context.train_config))
+    cap, unused = (b / "max_number_of_boxes" for b in (context.train_reader, context.train_config))
     severity: Severity = "warning"
     if dataset := context.dataset(context.train_reader):
         counts = dataset.records["box_count"][dataset.usable]
@@ -219,8 +218,8 @@ def cap_leaves_the_boxes(context: Context) -> Iterator[Finding]:
         message = f"{over:,} images have more than {cap.value} boxes, and up to {needed}"
         if over == 1:  # The record's own warning names it.
             severity, message = "note", f"an image has {needed} boxes, and the limit is {cap.value}"
-    elif decoy.is_set and decoy.value > cap.value and context.train_reader.is_set:
-        place, needed = decoy, decoy.value
+    elif unused.is_set and unused.value > cap.value and context.train_reader.is_set:
+        place, needed = unused, unused.value
         message = f"this limit is never read, and the one in train_input_reader is {cap.value}"
     else:
         return
@@ -254,10 +253,8 @@ def epochs(context: Context) -> Iterator[Finding]:
 
 @rule(None, training_only=True)
 def one_weight_for_each_path(context: Context) -> Iterator[Finding]:
-    weights, paths = (
-        context.train_reader / "sample_from_datasets_weights",
-        reader_paths(context.train_reader),
-    )
+    weights = context.train_reader / "sample_from_datasets_weights"
+    paths = reader_paths(context.train_reader)
     if weights.value and (len(weights.value) != len(paths) or not any(weights.value)):
         message = f"these weights cannot share the stream among {plural(len(paths), 'input_path')}"
         remedy = "fix: give one for each input_path, at least one of them above 0"

@@ -42,7 +42,7 @@ _MAY_BE_MEANT = {rule.code for rule in RULES if rule.may_be_meant}
 _DIRECTIVE = re.compile(r"#\s*harness:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
 
-def record_findings(context: Context) -> list[Finding]:
+def _record_findings(context: Context) -> list[Finding]:
     """The faults of each reader's records. One that most of them share is given once."""
     findings = []
     for dataset in filter(None, map(context.dataset, context.readers)):
@@ -66,19 +66,19 @@ def record_findings(context: Context) -> list[Finding]:
     return findings
 
 
-def without_consequences(findings: list[Finding]) -> list[Finding]:
+def _without_consequences(findings: list[Finding]) -> list[Finding]:
     """Leaves out what another finding explains. A cause is as grave as what it stands for."""
     causes = [
         f for f in findings if f.record is None and f.code in _CONSEQUENCES and f.severity != "note"
     ]
-    kept, grave = [], set()
+    kept, errors = [], set()
     for finding in findings:
         cause = next((cause for cause in causes if _explains(cause, finding)), None)
         if cause is None:
             kept.append(finding)
         elif finding.severity == "error":
-            grave.add(cause)
-    return [replace(f, severity="error") if f in grave else f for f in kept]
+            errors.add(cause)
+    return [replace(f, severity="error") if f in errors else f for f in kept]
 
 
 def _explains(cause: Finding, finding: Finding) -> bool:
@@ -136,7 +136,7 @@ def check(
 
     def examine(text: Source) -> list[Finding]:
         findings = _run_rules(Context(parse(text), options, files))
-        return without_consequences([*filter(stands, findings)])
+        return _without_consequences([*filter(stands, findings)])
 
     def is_patched(finding: Finding) -> bool:
         return patch and (finding.severity == "error" or isinstance(finding.fix, Patch))
@@ -164,7 +164,7 @@ def lint_source(
             if is_label_map(text):
                 return standing([*parse_label_map(text)[1], *Ignores(text).mistakes])
             context = Context(parse(text), options, files)
-            return without_consequences(standing(_run_rules(context) + record_findings(context)))
+            return _without_consequences(standing(_run_rules(context) + _record_findings(context)))
         except HarnessError as error:
             return list(error.findings)  # Nothing else was checked, so this must show.
 

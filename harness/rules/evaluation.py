@@ -152,7 +152,7 @@ def images_are_held_out(context: Context) -> Iterator[Finding]:
 
 
 def _class_names(context: Context, reader: Field, class_ids: list[int]) -> str:
-    label_map = context.read_label_map(reader)[0]
+    label_map = context.label_map(reader)
     known = label_map.names if label_map else {}
     names = ", ".join(known.get(n, f"class {n}") for n in class_ids[:_NAMED_CLASSES])
     more = len(class_ids) - _NAMED_CLASSES

@@ -233,7 +233,7 @@ def given_as_prefix(context: Context) -> Iterator[Finding]:
 
 
 @rule("checkpoint-unreadable", training_only=True)
-def whole(context: Context) -> Iterator[Finding]:
+def checkpoint_is_complete(context: Context) -> Iterator[Finding]:
     """A checkpoint is damaged, or some of its files are missing.
 
     It needs its `.index` file and every `.data-*` file, unless it is one file, as slim's are. A

@@ -259,11 +259,10 @@ def entries_rise(context: Context) -> Iterator[Finding]:
     Which rate applies when would be unclear. List the entries by rising step, each step once.
     """
     manual = _schedule(context, _MANUAL)
-    for earlier, later in itertools.pairwise((manual / "schedule").items() if manual else []):
+    lists = [context.root / "harness" / "batch_schedule"]
+    lists += [manual / "schedule"] if manual else []
+    for earlier, later in (pair for each in lists for pair in itertools.pairwise(each.items())):
         if later.value.step <= earlier.value.step:
-            yield later.finding(
-                "error",
-                "schedule-out-of-order",
-                f"step {later.value.step} comes after step {earlier.value.step}",
-                "fix: list the entries by rising step, each step once",
-            )
+            message = f"step {later.value.step} comes after step {earlier.value.step}"
+            remedy = "fix: list the entries by rising step, each step once"
+            yield later.finding("error", "schedule-out-of-order", message, remedy)

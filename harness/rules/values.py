@@ -87,7 +87,7 @@ ORDERED = {
     **augmentations.ORDERED,
 }
 
-REQUIRED = {
+_REQUIRED = {
     "MultiscaleAnchorGenerator": "aspect_ratios",
     "TrainConfig": "optimizer",
     "MomentumOptimizer": "learning_rate",
@@ -99,10 +99,10 @@ REQUIRED = {
 for _architecture in ARCHITECTURES.values():
     RANGES.update(_architecture.ranges)
     ORDERED.update(_architecture.ordered)
-    REQUIRED.update(_architecture.required)
+    _REQUIRED.update(_architecture.required)
 
 # Blocks that mean nothing until one of their alternatives is chosen.
-NEEDS_CHOICE = {
+_NEEDS_CHOICE = {
     "DetectionModel", "ImageResizer", "BoxCoder", "Matcher", "RegionSimilarityCalculator",
     "BoxPredictor", "AnchorGenerator", "LocalizationLoss", "ClassificationLoss", "Optimizer",
     "LearningRate", "PreprocessingStep", "InputReader",
@@ -160,13 +160,13 @@ def is_sound(block: Field) -> bool:
 
 def _check_block(block: Field) -> Iterator[Finding]:
     kind = block.value.DESCRIPTOR.full_name.removeprefix("harness.")
-    needs_choice = kind in NEEDS_CHOICE and block.name != "second_stage_classification_loss"
+    needs_choice = kind in _NEEDS_CHOICE and block.name != "second_stage_classification_loss"
     if needs_choice and block.choice() is None:
         choices = [choice.name for choice in block.value.DESCRIPTOR.oneofs[0].fields]
         more = ", ..." if len(choices) > 5 else ""
         remedy = f"fix: add one of {', '.join(choices[:5])}{more}"
         yield block.finding("error", "field-missing", f"{block.name} chooses nothing", remedy)
-    for name in REQUIRED.get(kind, "").split():
+    for name in _REQUIRED.get(kind, "").split():
         if not (block / name).is_set:
             yield _missing(block / name)
     yield from _check_numbers(block, kind)

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping
 
 from harness.specs.resizers import Size, round_up
 
-_MOST_GROUPS = (
-    96  # More sizes than this are merged with their neighbours first, to bound the search.
-)
+# More sizes than this are merged with their neighbours first, to bound the search.
+_MOST_GROUPS = 96
 
 
 def enclosing(sizes: Iterable[Size]) -> Size:

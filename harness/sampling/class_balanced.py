@@ -77,10 +77,10 @@ class ClassBalancedSampler:
         state, count = random_state(self._seed, epoch), len(self._sizes)
         # Sorting by class plus a fraction shuffles within each class.
         members = self._owners[np.argsort(self._classes + state.rand(len(self._owners)) / 2)]
-        # Each round deals the shuffled classes out to batches, so that none is twice in one.
-        dealt = count // self._per_batch * self._per_batch
-        rounds = math.ceil(self._batches * self._per_batch / dealt)
-        classes = np.argsort(state.rand(rounds, count), axis=1)[:, :dealt].ravel()
+        # Each round splits the shuffled classes into batches, so that none is twice in one.
+        per_round = count // self._per_batch * self._per_batch
+        rounds = math.ceil(self._batches * self._per_batch / per_round)
+        classes = np.argsort(state.rand(rounds, count), axis=1)[:, :per_round].ravel()
         visits, totals = np.empty_like(classes), np.bincount(classes)
         visits[np.argsort(classes, kind="stable")] = np.arange(len(classes)) - np.repeat(
             np.cumsum(totals) - totals, totals
@@ -93,17 +93,14 @@ class ClassBalancedSampler:
 
     def _batch(self, epoch: int, place: int) -> list[int]:
         plan = self._plan(epoch)
-        classes, turns = (
-            plan.classes[place, :, None],
-            plan.firsts[place, :, None] + np.arange(self._each),
-        )
+        classes = plan.classes[place, :, None]
+        turns = plan.firsts[place, :, None] + np.arange(self._each)
         groups = plan.members[self._starts[classes] + turns % self._sizes[classes]]
         if len(set(batch := groups.ravel().tolist())) == len(batch):
             return list(batch)
         taken: set[int] = set()
-        for row in np.argsort(
-            self._sizes[classes[:, 0]], kind="stable"
-        ):  # Small classes pick first.
+        # Small classes pick first.
+        for row in np.argsort(self._sizes[classes[:, 0]], kind="stable"):
             pool = self._pool(plan, int(classes[row, 0]))
             in_turn = pool[
                 (turns[row, 0] + np.arange(min(len(pool), len(batch)))) % len(pool)

@@ -101,7 +101,7 @@ class WeightedSampler:
     def _make_layout(self, round_number: int) -> list[tuple[int, int]]:
         numbers = np.repeat(np.arange(len(self._quotas)), self._quotas)
         ranks = [iter(range(quota)) for quota in self._quotas]
-        order = np.random.RandomState([self._seed, round_number, 1]).permutation(numbers).tolist()
+        order = random_state(self._seed, round_number, 1).permutation(numbers).tolist()
         return [(number, next(ranks[number])) for number in order]
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.annotations.numbers import Numbers
+from harness.annotations.files import Numbers
 from tests.records.support import BOX, CORNERS, TEXT, read_back
 from tests.support import SHARED, needs_shared
 from tests.tools.pack import support

@@ -24,6 +24,8 @@ FormatName = Literal[
 
 
 class AnnotationFormat(NamedTuple):
+    """A format's row. Callers read it by name, so an optional field can be added at its end."""
+
     title: str
     suffixes: tuple[str, ...]
     looks_like: Callable[[str], bool]  # given the start of a file

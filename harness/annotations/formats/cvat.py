@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.annotations.files import Numbers
 from harness.annotations.folders import folded
 from harness.annotations.grouping import Drawing
-from harness.annotations.numbers import Numbers
 from harness.annotations.outlines import Runs, ellipse, polygon, rectangle, turned
 from harness.annotations.remarks import (
     NO_AREA,

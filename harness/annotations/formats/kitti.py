@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.annotations.files import read_text, start_of
+from harness.annotations.files import Numbers, cells_of, is_number, read_text, start_of
 from harness.annotations.folders import folded
-from harness.annotations.numbers import Numbers, cells_of, is_number
 from harness.annotations.remarks import CONFIDENCE, left_out, notice_unused
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Object, Place, Sample

@@ -11,7 +11,7 @@ from harness.annotations.conventions import (
     fit_only_as_corners,
     fits,
 )
-from harness.annotations.files import read_text
+from harness.annotations.files import Numbers, read_text
 from harness.annotations.folders import folded
 from harness.annotations.formats.table_header import (
     CENTRED,
@@ -24,7 +24,6 @@ from harness.annotations.formats.table_header import (
     rows_of,
     settled,
 )
-from harness.annotations.numbers import Numbers
 from harness.annotations.outlines import Polygon
 from harness.annotations.remarks import (
     ENCLOSED,
@@ -66,7 +65,7 @@ _SPLIT_OF_IMAGE = assumed(
 )
 
 
-def spread(
+def _split_box_column(
     header: TableHeader, rows: Sequence[TableRow], place: Place, notes: list[Finding]
 ) -> tuple[TableHeader, list[TableRow]]:
     """Returns the table with a row for each box, and four new first columns for its numbers."""
@@ -224,7 +223,7 @@ def _read_rows(path: Path, annotations: AnnotationSet) -> tuple[TableHeader, lis
         line = (rows[-1].last_line if rows else header.line) + 1
         raise _open_quote(Place(str(path), line)) from None
     if header.has_box_in_one_cell:
-        header, rows = spread(header, rows, Place(str(path), header.line), notes)
+        header, rows = _split_box_column(header, rows, Place(str(path), header.line), notes)
     else:
         header.columns.pop("box", None)
     return settled(header, rows, str(path), notes), rows
@@ -276,7 +275,7 @@ class _Table:
             )
         if len(cells) < len(header.cells) and header.delimiter in cells:
             raise ValueError("two quotes, such as ditto marks, join two of its cells into one")
-        if row.get("box") == row[header.box_roles[0]] != "":  # It could not be spread.
+        if row.get("box") == row[header.box_roles[0]] != "":  # It could not be split.
             raise ValueError(f'its box is "{row["box"]}", not four numbers')
         for role in ("class", "split"):
             if _DITTO.fullmatch(folded(row.get(role, ""))):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from harness.annotations.numbers import is_number
+from harness.annotations.files import is_number
 from harness.annotations.remarks import tidy
 from harness.annotations.samples import Place
 from harness.findings.finding import Finding, HarnessError

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from harness.annotations.files import Numbers
 from harness.annotations.image_lookup import name_image
-from harness.annotations.numbers import Numbers
 from harness.annotations.outlines import Polygon, polygon, rectangle, turned
 from harness.annotations.remarks import (
     ENCLOSED,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.annotations.conventions import check_units, with_area
-from harness.annotations.files import read_text, start_of
+from harness.annotations.files import Numbers, cells_of, read_text, start_of
 from harness.annotations.finder import ImageFinder
 from harness.annotations.folders import Folder, split_kind, words_in
 from harness.annotations.formats import foreign
@@ -22,7 +22,6 @@ from harness.annotations.formats.yolo_settings import (
     read_settings,
 )
 from harness.annotations.image_lookup import missing_image, pair_files
-from harness.annotations.numbers import Numbers, cells_of
 from harness.annotations.outlines import Polygon
 from harness.annotations.remarks import CONFIDENCE, KEYPOINTS, assumed, left_out, unused
 from harness.annotations.request import Request

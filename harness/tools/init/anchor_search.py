@@ -11,7 +11,7 @@ from harness.config import messages
 from harness.config.schema import Message, active, chosen
 from harness.records.dataset import Dataset
 from harness.rules.anchor_fit import Coverage, coverage
-from harness.rules.anchors import are_many, missed_classes
+from harness.rules.model import are_many, missed_classes
 from harness.specs.architectures import architecture_of
 from harness.specs.architectures.base import Architecture
 from harness.specs.resizers import round_up

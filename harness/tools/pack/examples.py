@@ -60,7 +60,7 @@ class Packed(NamedTuple):
 
 
 def pack_sample(
-    sample: Sample, outlines: Mapping[int, Sequence[Shape]], layout: RecordSchema
+    sample: Sample, outlines: Mapping[int, Sequence[Shape]], schema: RecordSchema
 ) -> Packed:
     findings = list(sample.findings)
     if sample.image is None:
@@ -85,7 +85,7 @@ def pack_sample(
 
     digest = hashlib.sha256(data)
     features: dict[str, list[Any]] = {
-        **_features(sample, objects, layout.ids),
+        **_features(sample, objects, schema.ids),
         IMAGE_KEY: [data],
         "image/format": [format_name(data)],
         "image/height": [header.height],
@@ -93,7 +93,7 @@ def pack_sample(
         "image/key/sha256": [digest.hexdigest()],
     }
     shaped_masks = 0
-    if layout.has_masks:
+    if schema.has_masks:
         features[MASK_KEY] = []
         for item in objects:
             try:
@@ -103,8 +103,8 @@ def pack_sample(
             except ValueError as error:
                 message, remedy = f'this "{item.name}": {error}', "draw its outline, or remove it"
                 findings.append(item.place.invalid(message, remedy))
-    if layout.num_keypoints:
-        features |= _keypoints(objects, layout, units, findings)
+    if schema.num_keypoints:
+        features |= _keypoints(objects, schema, units, findings)
         scale = size[0] * size[1] / (frame[0] * frame[1])
         if any(item.area for item in objects):
             features[AREA_KEY] = [item.area * scale for item in objects]
@@ -149,17 +149,17 @@ def _mask(
 
 
 def _keypoints(
-    objects: list[Object], layout: RecordSchema, units: Size, findings: list[Finding]
+    objects: list[Object], schema: RecordSchema, units: Size, findings: list[Finding]
 ) -> dict[str, list[Any]]:
     """Every box has every class's keypoints. Visibility is COCO's: 0 is unlabelled, 1 hidden."""
-    count = layout.num_keypoints * len(objects)
+    count = schema.num_keypoints * len(objects)
     ys, xs, visibility = [0.0] * count, [0.0] * count, [0] * count
     for row, item in enumerate(objects):
         for point in item.keypoints:
             y, x = point.y / units[0], point.x / units[1]
             if 0 <= y <= 1 and 0 <= x <= 1:
                 at = (
-                    row * layout.num_keypoints + layout.keypoints[layout.ids[item.name]][point.name]
+                    row * schema.num_keypoints + schema.keypoints[schema.ids[item.name]][point.name]
                 )
                 ys[at], xs[at], visibility[at] = y, x, 1 if point.is_hidden else 2
             else:

@@ -1,6 +1,6 @@
 """Which images --eval_fraction holds out.
 
-Each image draws a lot from its own name, so no other image can change its side. Copies share a lot.
+A hash of each image's name gives its side, so no other image can change it. Copies stay together.
 """
 
 import hashlib
@@ -35,8 +35,8 @@ class Draw(NamedTuple):
     seed: int
 
     def holds_out(self, name: str) -> bool:
-        lot = hashlib.sha256(b"%d %s" % (self.seed, os.fsencode(name))).digest()
-        return int.from_bytes(lot[:8], "big") < self.fraction * 2**64
+        hashed = hashlib.sha256(b"%d %s" % (self.seed, os.fsencode(name))).digest()
+        return int.from_bytes(hashed[:8], "big") < self.fraction * 2**64
 
     def __str__(self) -> str:
         return f"--eval_fraction {self.fraction:g} --seed {self.seed}"
@@ -46,11 +46,11 @@ class _Group(NamedTuple):
     """Images that must stay together."""
 
     numbers: list[int]
-    names: set[str]  # that their lots are drawn from
+    names: set[str]  # that are hashed
     earlier: set[bool]  # whether they were held out before
 
     def is_drawn(self, draw: Draw) -> bool:
-        # Where the lots of one image's names differ, training keeps it: it may have been learned.
+        # Where one image's names give different sides, training keeps it: it may have been learned.
         return all(map(draw.holds_out, self.names))
 
 
@@ -72,7 +72,7 @@ def held_out(
 
     findings, place = [], Place(str(eval_out))
     rows = list(zip(groups, sides, drawn, strict=True))
-    if count := sum(len(group.numbers) for group, side, lot in rows if side != lot):
+    if count := sum(len(group.numbers) for group, side, hashed in rows if side != hashed):
         message = f"the earlier pack's split is kept, which decides {plural(count, 'image')}"
         findings.append(place.assumed(message, "or: to draw a new split, remove this file first"))
     if moved := [group for group, side, _ in rows if side and False in group.earlier]:
@@ -85,7 +85,7 @@ def held_out(
 
 def _groups(images: Mapping[int, Path], earlier: EarlierSplit | None) -> list[_Group]:
     originals = {path.stem: path.name for path in sorted(images.values(), reverse=True)}
-    names = {number: _lot_name(path, originals) for number, path in images.items()}
+    names = {number: _original_name(path, originals) for number, path in images.items()}
     digests = _digests(images, every_one=bool(earlier))
     groups = []
     for numbers in _linked(images, [names, digests]):
@@ -95,7 +95,7 @@ def _groups(images: Mapping[int, Path], earlier: EarlierSplit | None) -> list[_G
     return groups
 
 
-def _lot_name(image: Path, originals: Mapping[str, str]) -> str:
+def _original_name(image: Path, originals: Mapping[str, str]) -> str:
     """The name of the photograph that this file is a copy of, or else its own."""
     stem, suffix = image.stem, image.suffix
     if exported := _ROBOFLOW.fullmatch(stem) or _AUGMENTOR.fullmatch(stem):

@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,7 +24,14 @@ from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Object, Place
 from harness.annotations.sources import Reading, read_source
 from harness.config.label_map import LabelMap
-from harness.findings.finding import Finding, HarnessError, errors_in, render, stop, tally
+from harness.findings.finding import (
+    Finding,
+    HarnessError,
+    errors_in,
+    grouped_lines,
+    stop,
+    tally,
+)
 from harness.findings.reporter import Reporter
 from harness.records.masks import masks_are_boxes
 from harness.storage.files import require_free, write_text
@@ -40,9 +47,6 @@ from harness.tools.pack.held_out import Draw, held_out
 from harness.tools.pack.writing import WrittenRecords, write_records
 from harness.tools.scan.reading import require_label_map
 from harness.tools.scan.tables import ClassTable
-
-_LISTED = {"error": 20, "warning": 5, "note": 3}
-_LISTED_REMARKS = 20  # Each of these stands for a whole kind, so fewer would hide some.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +92,7 @@ class NothingPacked(HarnessError):
         self.left_out, self._advice = left_out, advice
 
     def lines(self) -> list[str]:
-        return [*_grouped(self.findings), *filter(None, [self._advice])]
+        return [*grouped_lines(self.findings, limits_all=True), *filter(None, [self._advice])]
 
     def __str__(self) -> str:
         return "\n".join(self.lines()).rstrip()
@@ -111,7 +115,7 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
             check_classes(annotations, label_map, str(map_path))
             findings += about_ids(annotations, given, str(options.source))
             findings += doubtful_classes(annotations, label_map)
-            layout = _layout(annotations, label_map, options)
+            schema = _schema(annotations, label_map, options)
             inputs = {
                 path for sample in samples for path in (sample.place.file, sample.image) if path
             }
@@ -125,7 +129,7 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
             with write_records(
                 samples,
                 request.outlines,
-                layout,
+                schema,
                 options.outputs,
                 for_eval,
                 str(options.draw),
@@ -159,14 +163,14 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
         boxes=boxes.total(),
         left_out=written.left_out,
         keypoints=written.keypoints,
-        num_keypoints=layout.num_keypoints,
+        num_keypoints=schema.num_keypoints,
         classes={name: boxes[number] for number, name in label_map.names.items()},
         omitted=dict(omitted + reading.omitted),
         files=options.files,
         findings=list(dict.fromkeys(findings)),
     )
     summary = _summary(result, options, label_map, stale, is_new=not given)
-    reporter.result(*_grouped(result.findings), *summary)
+    reporter.result(*grouped_lines(result.findings, limits_all=True), *summary)
     return result
 
 
@@ -198,7 +202,7 @@ def _read(request: Request, options: PackOptions, reporter: Reporter) -> Reading
     return reading
 
 
-def _layout(annotations: AnnotationSet, label_map: LabelMap, options: PackOptions) -> RecordSchema:
+def _schema(annotations: AnnotationSet, label_map: LabelMap, options: PackOptions) -> RecordSchema:
     objects = [item for sample in annotations.samples for item in sample.objects]
     # A sample's own error is often the cause, and is shown as it is packed.
     has_errors = any(errors_in(sample.findings) for sample in annotations.samples)
@@ -272,19 +276,3 @@ def _summary(
         yield f"The boxes have {labelled}: set num_keypoints: {result.num_keypoints}"
     omitted = ", ".join(plural(count, what) for what, count in result.omitted.items())
     yield f"Left out {omitted}." if omitted else "No image or box was left out."
-
-
-def _grouped(findings: Iterable[Finding]) -> Iterator[str]:
-    def limit(severity: str, code: str) -> int:
-        return _LISTED_REMARKS if code.startswith("annotation-") else _LISTED[severity]
-
-    seen: Counter[tuple[str, str]] = Counter()
-    advised = set()
-    for finding in findings:
-        seen[finding.severity, finding.code] += 1
-        if seen[finding.severity, finding.code] <= limit(finding.severity, finding.code):
-            yield from [*render(finding, brief=finding.details in advised), ""]
-            advised.add(finding.details)
-    for (severity, code), count in seen.items():
-        if (more := count - limit(severity, code)) > 0:
-            yield from [f"{severity}[{code}]: {more:,} more, in --format json", ""]

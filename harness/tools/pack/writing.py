@@ -43,14 +43,14 @@ class WrittenRecords:
 class _Chunk(NamedTuple):
     samples: list[Sample]
     outlines: dict[int, tuple[Shape, ...]]
-    layout: RecordSchema
+    schema: RecordSchema
 
 
 @contextlib.contextmanager
 def write_records(
     samples: Sequence[Sample],
     outlines: Outlines | None,
-    layout: RecordSchema,
+    schema: RecordSchema,
     outputs: Sequence[RecordOutput],
     for_eval: set[int],
     draw: str,
@@ -67,7 +67,7 @@ def write_records(
     marks = [b"", serialize({DRAW_KEY: [draw]})]
     sizes = [_size(sample) for sample in samples]
     results = map_in_order(
-        _pack_chunk, _chunks(samples, sizes, outlines, layout), workers_for(sum(sizes), workers)
+        _pack_chunk, _chunks(samples, sizes, outlines, schema), workers_for(sum(sizes), workers)
     )
     written, firsts = WrittenRecords(), dict[bytes, tuple[Sample, int]]()
     with contextlib.ExitStack() as stack:
@@ -113,7 +113,7 @@ def _size(sample: Sample) -> int:
 
 
 def _chunks(
-    samples: Sequence[Sample], sizes: Sequence[int], outlines: Outlines | None, layout: RecordSchema
+    samples: Sequence[Sample], sizes: Sequence[int], outlines: Outlines | None, schema: RecordSchema
 ) -> Iterator[_Chunk]:
     start, total = 0, 0
     for end, size in enumerate(sizes, 1):
@@ -123,8 +123,8 @@ def _chunks(
             keys = (i.outline for s in part for i in s.objects if i.outline is not None)
             shapes = {key: outlines.get(key) for key in keys} if outlines else {}
             # A label map of thousands of classes would outweigh the samples.
-            ids = {i.name: layout.ids.get(i.name, 0) for s in part for i in s.objects}
-            yield _Chunk(part, shapes, layout._replace(ids=ids))
+            ids = {i.name: schema.ids.get(i.name, 0) for s in part for i in s.objects}
+            yield _Chunk(part, shapes, schema._replace(ids=ids))
             start, total = end, 0
 
 
@@ -141,4 +141,4 @@ def _duplicate(sample: Sample, first: Sample) -> Finding:
 
 
 def _pack_chunk(chunk: _Chunk) -> list[Packed]:
-    return [pack_sample(sample, chunk.outlines, chunk.layout) for sample in chunk.samples]
+    return [pack_sample(sample, chunk.outlines, chunk.schema) for sample in chunk.samples]
