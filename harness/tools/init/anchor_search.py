@@ -85,8 +85,8 @@ def _usual_ratios(found: Coverage) -> list[float]:
 def _own_ratios(found: Coverage) -> list[float]:
     """Returns each class's width over height. Those within half a power of 2 share a ratio."""
     alike = defaultdict(list)
-    for fit in found.by_class():
-        alike[round(2 * math.log2(ratio := fit.width / fit.height))].append(ratio)
+    for ratio in (fit.width / fit.height for fit in found.by_class()):
+        alike[round(2 * math.log2(ratio))].append(ratio)
     return sorted({float(f"{np.median(ratios):.2g}") for ratios in alike.values()})
 
 
