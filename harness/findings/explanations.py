@@ -227,9 +227,9 @@ take the model block and class names from the checkpoint, and list what differs.
     "run-data-differs": """The records or their labels have changed since training.
 
 A resume continues with them as they are now, but a finished run is refused, with a command that
-continues training. Where earlier scores cannot be compared with new ones, `best/` is kept as
-`best.earlier-N`, and starts again. `harness replay` stops, since it cannot rebuild a batch from
-other records.""",
+continues training. When the evaluation records change, `best/` is scored again on them. Boxes of a
+class that is newer than a checkpoint are left out of its scores. `harness replay` stops, since it
+cannot rebuild a batch from other records.""",
     "run-folder-foreign": """The run folder was written by another tool, or by a later release.
 
 Nothing in it is changed. Pass another `--model_dir`, and use its checkpoint as the
