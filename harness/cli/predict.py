@@ -3,11 +3,10 @@
 import sys
 from typing import Any
 
-from harness.api import arguments
 from harness.api.predict import predict
 from harness.cli import flags
 from harness.findings.finding import errors_in
-from harness.inference.predictor import BEST, MIN_SCORE
+from harness.inference.predictor import MIN_SCORE
 from harness.inference.results import RESULTS
 
 
@@ -33,14 +32,6 @@ def add_flags(parser: flags.Parser) -> None:
 
 
 def run(format: str, **options: Any) -> int:
-    score = options.get("min_score", MIN_SCORE)  # STAND-IN
-    options = {
-        "images": arguments.paths("images", options["images"]),
-        "model": arguments.path("model", options["model"]),
-        "min_score": score if score == BEST else arguments.fraction("min_score", score, other=BEST),
-        "overwrite": "overwrite" in options,
-        "gpus": arguments.gpus(options.get("gpus")),
-    } | {name: arguments.optional_path(name, options.get(name)) for name in ("out", "label_map")}
     on_json = sys.stdout.write if format == "json" else None
     findings = predict(**options, on_json=on_json, reporter=flags.reporter_for(format))
     return int(bool(errors_in(findings)))
