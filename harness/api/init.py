@@ -31,7 +31,6 @@ from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from harness.rules import engine
 from harness.rules.context import LintOptions
-from harness.rules.model import CODE
 from harness.specs.architectures import architecture_of
 from harness.storage.files import require_free, write_text
 from harness.text import plural, short_path
@@ -267,7 +266,7 @@ def _unused_annotations(data: Dataset, draft: Draft) -> list[str]:
 def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
     """Returns the findings, with an error if even the best anchors that were found miss classes."""
     context = checked.context
-    missing = next((f for f in checked.findings if f.code == CODE), None)
+    missing = next((f for f in checked.findings if f.code == "anchors-miss-boxes"), None)
     data = context.dataset(context.train_reader)
     if not (missing and data and misses_classes(context.architecture, data)):
         return checked.findings
@@ -276,7 +275,7 @@ def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
         f"these are the best anchors found, for inputs of up to about {LARGEST_SIDE} pixels a side",
         "fix: cut the images into tiles if the objects are small, or leave those classes out",
     )
-    refusal = stop(CODE, missing.message, *details, file=data.files[0].path).findings[0]
+    refusal = stop(missing.code, missing.message, *details, file=data.files[0].path).findings[0]
     return [refusal if f is missing else f for f in checked.findings]
 
 
