@@ -183,6 +183,7 @@ def _threshold_line(threshold: Threshold | None) -> str:
     if not threshold:
         return "No threshold is recommended, as there are no evaluation records to choose it on."
     score, precision, recall, f1 = threshold
+    best = f"For harness predict, --min_score best is {score:g}"
     if not f1:
-        return f"No detection is right at any score, so --min_score best stays at {score:g}."
-    return f"--min_score best is {score:g}, for precision {precision:.2f} and recall {recall:.2f}."
+        return f"{best}, as no detection is right at any score."
+    return f"{best}, for precision {precision:.2f} and recall {recall:.2f}."

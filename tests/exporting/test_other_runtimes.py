@@ -1,6 +1,7 @@
 """The OD API's TFLite layouts, ONNX and the input types, on the smallest SSD."""
 
 import shutil
+import subprocess
 import sys
 import zipfile
 from types import SimpleNamespace
@@ -366,6 +367,18 @@ def test_a_file_that_is_cut_short_is_refused(ssd, tmp_path, name, kept):
     (tmp_path / name).write_bytes(content[: int(kept * len(content))])
     outcome = run("eval", "--model", tmp_path / name, "--pipeline", ssd.project.config)
     assert (outcome.code, "cannot load this file" in outcome.err) == (1, True)
+
+
+def test_tflite_and_onnx_files_run_without_tensorflow(ssd):
+    models = [ssd.folder / "tf1/detect.tflite", ssd.folder / "tf1/model.onnx"]
+    code = (
+        "import sys; sys.modules['tensorflow'] = None; import harness\n"
+        "photo, *models = sys.argv[1:]\n"
+        "for model in models: print(harness.load(model)(photo, 0).scores[0])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, ssd.photo, *models], text=True)
+    best = ssd.detect(noise(SIDE, SIDE)).scores[0]
+    assert list(map(float, printed.splitlines()[-2:])) == pytest.approx([best, best], abs=1e-3)
 
 
 def test_without_onnx_runtime_it_says_how_to_install_it(ssd, monkeypatch):
