@@ -31,7 +31,7 @@ class _Table:
         return self.map(lambda column: column[rows])
 
     def columns(self) -> dict[str, Array]:
-        """Those that it has."""
+        """Returns the columns that it has, by name."""
         return {name: column for name, column in vars(self).items() if column is not None}
 
     def map(self: _Self, change: Callable[[Array], Array]) -> _Self:
@@ -41,7 +41,7 @@ class _Table:
         return self.map(lambda tensor: tensor.numpy())
 
     def unpadded(self: _Self) -> _Self:
-        """For one image of a batch."""
+        """Drops the padding rows from one image of a batch."""
         return self[self.classes > 0]
 
     # With these two, a table passes through tf.function, tf.data and tf.cond like a tuple.
@@ -65,7 +65,7 @@ class Instances(_Table):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Detections(_Table):
-    """By falling score."""
+    """A model's detections, the highest score first."""
 
     scores: Array
     keypoint_scores: Array = None

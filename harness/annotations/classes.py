@@ -29,18 +29,18 @@ _LISTED_CLASSES = 10
 
 
 def _tidied(name: str) -> str:
-    """The same for names that look the same."""
+    """Returns one key for all names that look the same."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).split())
 
 
 def _same_name(name: str) -> str:
-    """The same for names that can only be one."""
+    """Returns one key for all names that can only be one class."""
     name = _tidied(name)
     return name.lower() if sum(map(str.isalpha, name)) >= _FEWEST_LETTERS else name
 
 
 def _similar_name(name: str) -> str:
-    """The same for names that may be one, such as 1 and 1.0, or stop_sign and stop sign."""
+    """Returns one key for names that may be one class: 1 and 1.0, or stop_sign and stop sign."""
     name = re.sub(r"(?<=\d)\.0+$", "", spelling(_tidied(name))).strip(".,;:") or name
     return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W_])", "", name)
 
@@ -96,7 +96,7 @@ def refuse_similar_names(annotations: AnnotationSet) -> None:
 
 
 def _uses(annotations: AnnotationSet) -> tuple[Counter[str], dict[str, Place]]:
-    """How many boxes each name has, and where its first is."""
+    """Returns how many boxes each name has, and where its first is."""
     counts, places = Counter[str](), dict[str, Place]()
     for item in (item for sample in annotations.samples for item in sample.objects):
         counts[item.name] += 1
@@ -213,7 +213,7 @@ def _class_called(name: str, known: Sequence[str], source: str) -> str:
 
 
 def new_label_map(annotations: AnnotationSet, *, with_keypoints: bool) -> LabelMap:
-    """With the source's own ids if it has them, and else in alphabetical order."""
+    """Makes a label map with the source's own ids if it has them, or else in alphabetical order."""
     ids = {name: number for name, number in annotations.classes.items() if number is not None}
     if len(set(ids.values())) < len(annotations.classes):
         in_order = sorted(annotations.classes, key=lambda name: (spelling(name), name))
@@ -229,7 +229,7 @@ def new_label_map(annotations: AnnotationSet, *, with_keypoints: bool) -> LabelM
 
 
 def keypoint_columns(label_map: LabelMap) -> dict[int, dict[str, int]]:
-    """By class id and name."""
+    """Returns each keypoint's column, by class id and name."""
     return {
         number: {name: column for column, name in points if column >= 0}
         for number, points in label_map.keypoints.items()
@@ -285,12 +285,14 @@ def doubtful_classes(annotations: AnnotationSet, label_map: LabelMap) -> Iterato
     for name, place in places.items():
         if is_placeholder(name):
             message = f'"{name}" looks like a placeholder, but is packed as a class to be learned'
-            advice = "fix: if it is none, remove its boxes; an image with no box is background"
+            advice = (
+                "fix: if it is not a class, remove its boxes; an image with no box is background"
+            )
             yield place.assumed(message, advice, severity="warning")
 
 
 def about_ids(annotations: AnnotationSet, given: LabelMap | None, source: str) -> list[Finding]:
-    """How the ids in the records differ from the source's."""
+    """Reports how the ids in the records differ from the source's."""
     declared, place = annotations.classes, Place(source)
     if given:
         moved = [

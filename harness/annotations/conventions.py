@@ -46,7 +46,7 @@ def fit_only_as_corners(samples: Sequence[Sample]) -> bool:
 
 
 def fit_only_as_centres(samples: Sequence[Sample]) -> bool:
-    """Small boxes fit as centres by chance, so it takes many that do not fit as they are."""
+    """Tells whether many boxes fit only as centres. A few small ones can do so by chance."""
     return _overshoots_explained(samples, as_centred) >= 10
 
 
@@ -62,7 +62,7 @@ def fits(box: Box, size: tuple[float, float]) -> bool:
 
 
 def goes_by_rows(runs: Runs, box: Box | None) -> bool:
-    """Whether the mask fits its box, or is one smooth shape, only if it is read by rows."""
+    """Tells whether the mask fits its box, or is one smooth shape, only if it is read by rows."""
     as_given, by_rows = runs.bounds(), runs._replace(corner=(0, 0)).bounds()
     if box:
         miss, miss_by_rows = (np.abs(np.subtract(b, box)).max() for b in (as_given, by_rows))
@@ -146,7 +146,7 @@ def _in_pixels(item: Object, sample: Sample) -> Object:
 
 
 def _without_origin(item: Object, sample: Sample) -> Object:
-    """Converters write an unlabelled point as 0, 0, and some give every point one visibility."""
+    """Drops the points at 0, 0 that converters write for unlabelled ones."""
     kept = tuple(p for p in item.keypoints if p.x or p.y or _is_near(p, item.box))
     if len(kept) < len(item.keypoints):
         sample.remarks.add(item.place, _AT_ORIGIN, len(item.keypoints) - len(kept))

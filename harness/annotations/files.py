@@ -29,7 +29,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path, notes: list[Finding], limit: int = MAX_BYTES) -> str:
-    """With plain line ends. A guess at the encoding is added to `notes`."""
+    """Reads a file's text, with line feeds. A guess at the encoding is added to `notes`."""
     if path.is_file() and (size := path.stat().st_size) > limit:
         message = f"it has {size / 2**20:,.0f} MB, and the limit is {limit // 2**20:,} MB"
         remedy = "fix: export the annotations in parts, and pack each with the same label map"
@@ -51,7 +51,7 @@ def read_text(path: Path, notes: list[Finding], limit: int = MAX_BYTES) -> str:
 
 
 def start_of(path: Path) -> str:
-    """Enough to tell its format by. Empty if it cannot be read: its reader will say why."""
+    """Reads enough to tell a file's format. On an error it gives "", and its reader says why."""
     try:
         with open(path, "rb") as file:
             return with_line_feeds(decode(file.read(_START_BYTES)).text).replace("\0", "")
@@ -60,7 +60,7 @@ def start_of(path: Path) -> str:
 
 
 def too_deep(place: Place) -> HarnessError:
-    message = f"this is nested over {MAX_DEPTH} levels deep, which no annotations are"
+    message = f"this is nested over {MAX_DEPTH} levels deep, too deep for annotations"
     return HarnessError(
         place.finding("error", "annotation-too-large", message, "fix: check the path")
     )
@@ -80,7 +80,7 @@ class Numbers:
         self._dots_may_group = dots_may_group and has_whole_numbers
 
     def read(self, text: str, what: str) -> float:
-        """Raises ValueError with a message for the user."""
+        """Reads one number. Raises ValueError with a message for the user."""
         if _PLAIN.fullmatch(text) and not _GROUPED.fullmatch(text) and math.isfinite(float(text)):
             return float(text)
         tidy = _SPACED.sub("", text.strip()).replace("\u2212", "-")
@@ -101,7 +101,7 @@ def is_number(text: str) -> bool:
 
 
 def cells_of(line: str) -> list[str]:
-    """The values on a line of a text file for one image, whatever separates them."""
+    """Splits a line of one image's text file into its values, whatever separates them."""
     cells = re.split(r",?[\s;]+", line.partition("#")[0].strip(" \t;,\xa0"))
     return [cell for cell in (cells[0].split(",") if len(cells) == 1 else cells) if cell]
 

@@ -82,7 +82,7 @@ class ImageFinder:
         return self.pictures.photographs
 
     def find(self, name: str, annotation: Path) -> list[Path]:
-        """The photographs that a name can mean. It has an image only if there is just one."""
+        """Lists the photographs that a name can mean. It has an image only if there is one."""
         return self.match(name, annotation).paths
 
     def match(
@@ -128,18 +128,18 @@ class ImageFinder:
         return Match([], name)
 
     def in_same_place(self, annotation: Path) -> list[Path]:
-        """The photographs of a file's name that lie beside it, or in a parallel folder."""
+        """Lists the photographs of a file's name that lie beside it, or in a parallel folder."""
         place = self._place(annotation)
         paths = self._fewest(stem_of(annotation.stem), place)
         return [path for path in paths if self._place(path) == place]
 
     def knows(self, folder: str) -> bool:
-        """Whether a folder of photographs has this name, and it is no split's."""
+        """Tells whether a folder of photographs has this name, and it is no split's."""
         names = telling_names(parts_of(folder))
         return len(names) == 1 and names[0] in self._known_tags
 
     def namesakes(self, name: str, most: int) -> list[tuple[Path, str]]:
-        """Some files of that stem, and why none is the image."""
+        """Lists some files of that stem, each with the reason why it is not the image."""
         paths = self._by_stem.get(stem := stem_of(name), [])
         others = (
             (path, _MASK if self.pictures.may_be_mask(path) else _ELSEWHERE)
@@ -151,17 +151,17 @@ class ImageFinder:
 
     @staticmethod
     def pattern_of(image: Path) -> str:
-        """Its folder and suffix, as in /set/images/*.jpg."""
+        """Returns an image's folder and suffix, as in /set/images/*.jpg."""
         return sys.intern(f"{os.path.dirname(os.path.abspath(image))}/*{image.suffix.lower()}")
 
     def patterns_with(self, image: Path) -> set[str]:
-        """Those that have a photograph of this one's stem."""
+        """Returns the patterns that have a photograph of this one's stem."""
         if (stem := folded(image.stem)) not in self._patterns:
             self._patterns[stem] = set(map(self.pattern_of, self._by_stem.get(stem, [])))
         return self._patterns[stem]
 
     def _readings(self, name: str) -> Iterator[tuple[str, bool]]:
-        """The name, what it may be if it is a URL, and whether that undoes an upload."""
+        """Yields the name, then what it may be as a URL, each with whether it was uploaded."""
         yield name, False
         folder, slash, own = (
             unquote(re.sub(r"^.*\?d=|\?.*", "", name)).replace("\\", "/").rpartition("/")
@@ -173,7 +173,7 @@ class ImageFinder:
             yield f"{folder}{stem}{Path(bare).suffix}", True
 
     def _bases(self, query: _Query) -> list[Path]:
-        """Where a relative path may start from."""
+        """Lists the folders that a relative path may start from."""
         bases = [] if self.is_given else [query.annotation.parent]
         if self.is_given and query.written.is_absolute():
             return []
@@ -238,7 +238,7 @@ class ImageFinder:
         return any(file != annotation and file.suffix == annotation.suffix for file in files)
 
     def _can_stand_in(self, image: Path, query: _Query) -> bool:
-        """A file that only shares the stem must not look like a mask, unless its place is right."""
+        """Accepts a file that only shares the stem, unless it is out of place and mask-like."""
         if image in self.pictures.doubtful:
             return False
         place = self._place(query.annotation)
@@ -247,7 +247,7 @@ class ImageFinder:
         return is_placed or is_chosen or not self.pictures.may_be_mask(image)
 
     def _possible(self, query: _Query, stem: str) -> list[Path]:
-        """The photographs of that stem whose folders do not contradict the annotation's."""
+        """Lists the photographs of that stem whose folders do not contradict the annotation's."""
         for base in self._bases(query) if query.folders else []:
             if (key := _folder_key(base / query.written.parent)) in self._folders:
                 paths = self._fewest(stem, self._tags_of(self._folders[key]))
@@ -318,7 +318,7 @@ class ImageFinder:
         return tags_of(tuple(self._above(image)))
 
     def _fewest(self, stem: str, tags: Iterable[str]) -> list[Path]:
-        """A short list with all of that stem that have these tags. Videos have many namesakes."""
+        """Returns a short list that has all of that stem with these tags. Videos have many."""
         if len(paths := self._by_stem.get(stem, [])) < 2:
             return paths
         if stem not in self._tagged:
@@ -367,7 +367,7 @@ class ImageFinder:
 
     @cached_property
     def _folders(self) -> dict[str, Path]:
-        """With a photograph from each."""
+        """Maps each folder to one of its photographs."""
         by_folder = {os.path.dirname(path): path for path in self.images}
         return {_folder_key(folder): path for folder, path in by_folder.items()}
 
@@ -377,7 +377,7 @@ class ImageFinder:
 
     @cached_property
     def _by_upload_name(self) -> dict[str, list[str]]:
-        """Empty where two photographs would be uploaded under one name."""
+        """Maps Label Studio's name for an upload to its stem, unless two would share the name."""
         by_name = defaultdict(list)
         for stem in self._by_stem:
             by_name[re.sub(r"[^-\w.]", "", stem.replace(" ", "_"))].append(stem)

@@ -28,28 +28,28 @@ _USUAL_SPLIT = re.compile(
 
 
 def folded(name: str) -> str:
-    """Windows ignores letter case in file names, and macOS stores accents apart."""
+    """Normalises a name, since Windows ignores letter case and macOS stores accents apart."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def stem_of(name: str) -> str:
-    """A name's last part, less an image's suffix. Other dots are part of the name."""
+    """Returns a path's last part, without an image's suffix. Other dots are part of the name."""
     path = Path(name.replace("\\", "/"))
     return folded(path.stem if is_image(path) else path.name)
 
 
 def parts_of(path: str | Path) -> list[str]:
-    """Of a path from any system, folded, and without "." and ".."."""
+    """Splits a path from any system into folded parts, without "." and ".."."""
     return [part for part in re.split(r"[/\\]", folded(str(path))) if part.strip(".")]
 
 
 def split_kind(name: str) -> str | None:
-    """ "val" for valid or val2017, and so on. None if splits are not usually called that."""
+    """Returns "val" for valid or val2017, and so on, or None for a name that is no split's."""
     return match.lastgroup if (match := _USUAL_SPLIT.fullmatch(name)) else None
 
 
 def words_in(path: Path, folders: list[str]) -> list[str]:
-    """The names that a file goes by, from its outermost folder to its own last word."""
+    """Lists the names that a file goes by, from its outermost folder to its own last word."""
     stem = folded(path.stem)
     words = [*folders, stem, *re.split(r"[\W_]+", stem)]
     return [
@@ -63,14 +63,14 @@ def words_of(name: str) -> list[str]:
 
 @lru_cache(maxsize=2**12)
 def holds_photographs(folder: str) -> bool:
-    """Whether a folded name says so, as images and train_imgs do."""
+    """Tells whether a folded name is that of a folder of images, such as train_imgs."""
     words = [folder, *(word.rstrip("0123456789") for word in words_of(folder))]
     return any(map(_PHOTO_WORD.fullmatch, words))
 
 
 @lru_cache(maxsize=2**12)
 def telling_name(folder: str) -> str:
-    """What a folded name says of which images it has: "cam1" for cam1_labels, "val" for valid."""
+    """Returns the part of a name that says which images it has: "cam1" for cam1_labels."""
 
     def is_plain(word: str) -> bool:
         return any(kind.fullmatch(word) for kind in (_PHOTO_WORD, ANNOTATION_WORD, _PLAIN_WORD))
@@ -80,18 +80,18 @@ def telling_name(folder: str) -> str:
 
 
 def telling_names(folders: Iterable[str]) -> tuple[str, ...]:
-    """Of the folders that are not splits."""
+    """Returns the telling names of the folders that are not splits."""
     return tuple(name for name in map(telling_name, folders) if name and not split_kind(name))
 
 
 @lru_cache(maxsize=2**12)
 def tags_of(folders: tuple[str, ...]) -> frozenset[str]:
-    """What these folders can be called by: val2017 also by val."""
+    """Returns the names that these folders go by: val2017 also goes by val."""
     return frozenset(telling_names(folders)).union(*(split_tags([name]) for name in folders))
 
 
 def split_tags(folders: Sequence[str]) -> set[str]:
-    """Of the innermost folder that is a split."""
+    """Returns the names of the innermost folder that is a split."""
     for name in reversed(folders):
         if words := [word for word in words_of(telling_name(name)) if split_kind(word)]:
             return {*words, *filter(None, map(split_kind, words))}
@@ -126,11 +126,11 @@ class Folder:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Every file, in order, through links, but for hidden ones."""
+        """Lists every file that is not hidden, in order. It follows links."""
         return list(_walk(self.path))
 
     def names_above(self, file: str | Path) -> list[str]:
-        """The folders that lead from this one to a file, folded."""
+        """Returns the folded names of the folders that lead from this one to a file."""
         if (parent := os.path.dirname(file)) not in self._names:
             steps = Path(os.path.relpath(parent or os.curdir, self.path)).parts
             self._names[parent] = [folded(step) for step in steps]
@@ -146,7 +146,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def data_root(path: Path) -> Path:
-    """The folder that should hold the images too."""
+    """Returns the folder that should hold the images too."""
     folder = path if path.is_dir() else path.parent
     whole = Path(os.path.abspath(folder))
     for steps_up, part in enumerate([whole, whole.parent], 1):

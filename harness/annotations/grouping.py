@@ -57,7 +57,7 @@ class Drawing:
         self._drawn.append(_Drawn(item, group, []))
 
     def add_shape(self, item: Object, group: str, shape: Shape, box: Box | None = None) -> None:
-        """`box` is the one around the shape, where that is not in the sample's units."""
+        """Adds an outline. `box` is the one around it, where it is not in the sample's units."""
         self._drawn.append(_Drawn(item._replace(box=box or shape.bounds()), group, [shape]))
 
     def add_points(self, place: Place, group: str, name: str, points: list[Keypoint]) -> None:

@@ -23,7 +23,7 @@ _REPEATED = inconsistent(
 def name_image(
     sample: Sample, written: str, field: str, images: ImageFinder, folder: str = ""
 ) -> None:
-    """For a format with a file for each image, which also writes the image's name in `field`.
+    """Names the image of a file that holds one sample, and writes the image's name in `field`.
 
     `folder` is where the file says that the image is, if it says so apart from the name.
     """
@@ -82,7 +82,7 @@ def find_images(samples: Iterable[Sample], images: ImageFinder, *, is_set: bool 
 
 
 def _in_passed_folders(matches: dict[Sample, Match], images: ImageFinder) -> set[Sample]:
-    """If a.xml means images/a.jpg and not old/a.jpg, then b.xml does not mean old/b.jpg."""
+    """Doubts old/b.jpg for b.xml, if a.xml means images/a.jpg and not old/a.jpg."""
     alike: dict[str, dict[Sample, str]] = defaultdict(dict)
     for sample, match in matches.items():
         alike[match.context][sample] = images.pattern_of(match.paths[0])
@@ -96,7 +96,7 @@ def _in_passed_folders(matches: dict[Sample, Match], images: ImageFinder) -> set
 
 
 def _out_of_place(matches: dict[Sample, Match], images: ImageFinder) -> set[Sample]:
-    """If labels/a.xml means images/a.jpg, then labels/b.xml does not mean plots/b.jpg."""
+    """Doubts plots/b.jpg for labels/b.xml, if labels/a.xml means images/a.jpg."""
     paired = {match.context for match in matches.values() if match.is_paired}
     return {
         sample
@@ -107,7 +107,7 @@ def _out_of_place(matches: dict[Sample, Match], images: ImageFinder) -> set[Samp
 
 
 def _in_others_folders(matches: dict[Sample, Match]) -> set[Sample]:
-    """If some annotations call a folder by its name, one that names another folder means that."""
+    """Doubts a sample that names another folder, where others call that folder by its name."""
     folders = {sample: os.path.dirname(match.paths[0]) for sample, match in matches.items()}
     names = {f: telling_names(parts_of(os.path.abspath(f))) for f in set(folders.values())}
     named = {f for sample, f in folders.items() if names[f][-1:] == (matches[sample].folder,)}
@@ -119,7 +119,7 @@ def _in_others_folders(matches: dict[Sample, Match]) -> set[Sample]:
 
 
 def pair_files(files: Sequence[Path], images: ImageFinder) -> dict[Path, list[Path]]:
-    """Each photograph, and the files that are named after it: none, if it is not annotated.
+    """Maps each photograph to the files that are named after it, which may be none.
 
     A photograph that one of them may mean, as well as another, is left out.
     """
@@ -138,7 +138,7 @@ def pair_files(files: Sequence[Path], images: ImageFinder) -> dict[Path, list[Pa
 
 
 def missing_image(sample: Sample, images: ImageFinder) -> Finding:
-    """Why a sample that a reader could not pair has no image."""
+    """Returns the error for a sample that a reader could not pair with an image."""
     return _refusal(sample, images.match(sample.name, Path(sample.place.file)), images)
 
 
@@ -182,7 +182,7 @@ def one_for_each_image(samples: Iterable[Sample]) -> list[Sample]:
 
 
 def _is_same_entry(first: Sample, second: Sample) -> bool:
-    """As when some rows of a CSV file say a.jpg and others A.JPG."""
+    """Tells whether one file names an image twice, as with a.jpg and A.JPG in a CSV file."""
     names = {os.path.normpath(folded(s.name).replace("\\", "/")) for s in (first, second)}
     return first.place.file == second.place.file and len(names) == 1 and first.size == second.size
 
@@ -190,7 +190,7 @@ def _is_same_entry(first: Sample, second: Sample) -> bool:
 def unannotated(
     chosen: Sequence[Sample], everyone: Sequence[Sample], images: ImageFinder
 ) -> tuple[list[Finding], int]:
-    """Images that lie among the chosen ones, and are in no split's annotations."""
+    """Reports and counts the images among the chosen ones that no split's annotations have."""
     used = {os.path.abspath(sample.image) for sample in everyone if sample.image}
     used.update(map(os.path.abspath, [*images.pictures.masks, *images.pictures.previews]))
     folders = sorted({Path(os.path.abspath(s.image)).parent for s in chosen if s.image})

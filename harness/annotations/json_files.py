@@ -26,7 +26,7 @@ class JsonFile:
         self._at, self._line, self._line_start, self._counted = 0, 1, 0, 0
 
     def members(self, *lists: str) -> Iterator[tuple[str, Place, Any]]:
-        """Each outermost key, in lower case, and its value, or each of its entries if in `lists`.
+        """Yields each outermost key, in lower case, with its value, or each entry if in `lists`.
 
         The entries of an outermost list have the key "".
         """
@@ -117,7 +117,7 @@ def _depth(value: Any) -> int:
 
 
 def entry(value: Any, name: str) -> JsonObject:
-    """With its keys in lower case."""
+    """Returns a JSON object with its keys in lower case."""
     if not isinstance(value, dict | None):
         raise ValueError(f'"{name}" holds {json.dumps(value)[:40]}, which is not an object')
     return {key.lower(): item for key, item in (value or {}).items()}
@@ -130,7 +130,7 @@ def as_list(value: Any, name: str) -> list[Any]:
 
 
 def as_text(value: Any) -> str:
-    """Empty if it is none. Exporters write the same id as 7, 7.0 and "7"."""
+    """Returns a value's text, or "". Exporters write the same id as 7, 7.0 and "7"."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     text = str(value).rstrip("\0").strip() if isinstance(value, str | int | float) else ""
@@ -162,7 +162,7 @@ def as_numbers(values: Any, name: str) -> list[float]:
 
 
 def as_points(value: Any, name: str) -> list[float]:
-    """From [[x, y], ...] to x, y, x, y, ..."""
+    """Flattens [[x, y], ...] to [x, y, x, y, ...]."""
     pairs = as_list(value, name)
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise ValueError(f'"{name}" must be a list of [x, y]')

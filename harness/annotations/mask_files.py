@@ -52,7 +52,7 @@ class Region(NamedTuple):
         return self.top, self.left, self.top + height, self.left + width
 
     def pieces(self) -> Iterator["Region"]:
-        """Its parts that do not touch."""
+        """Yields its connected components."""
         from scipy import ndimage  # which is slow to import
 
         for piece in regions_of(ndimage.label(self.pixels, np.ones((3, 3)))[0]):
@@ -60,7 +60,7 @@ class Region(NamedTuple):
 
 
 def regions_of(values: NDArray[np.int64]) -> Iterator[Region]:
-    """All the pixels of each value but 0."""
+    """Yields a region for each value but 0, from `values` of [height, width]."""
     from scipy import ndimage
 
     present = np.union1d(values, [0])
@@ -79,7 +79,7 @@ def as_runs(regions: Iterable[Region], size: tuple[int, ...]) -> Runs:
 
 
 def read_labels(path: Path) -> Labels:
-    """Raises ValueError with a message for the user."""
+    """Reads a mask file's values. Raises ValueError with a message for the user."""
     try:
         with Image.open(path) as image:
             is_jpeg, palette = (
@@ -115,7 +115,7 @@ def read_labels(path: Path) -> Labels:
 
 
 def _has_soft_edges(pixels: NDArray[np.int64], present: list[int]) -> bool:
-    """A black and white mask that was resized has many greys, and none that fills an area."""
+    """Recognises a resized black-and-white mask: it has many greys, and none fills an area."""
     if present[-1] != _VOID or len(present) < 4:
         return False
     corner = pixels[:-1, :-1]
@@ -125,7 +125,7 @@ def _has_soft_edges(pixels: NDArray[np.int64], present: list[int]) -> bool:
 
 
 def all_masks(request: Request) -> list[Path]:
-    """Those around the source, and those among the images if they lie elsewhere."""
+    """Lists the masks around the source, and those among the images if they lie elsewhere."""
     masks = request.images.pictures.masks
     if request.images.root is not request.root:
         masks = [*Pictures(request.root).masks, *masks]
@@ -133,7 +133,7 @@ def all_masks(request: Request) -> list[Path]:
 
 
 def kind_of(mask: Path, request: Request) -> str:
-    """ "objects" or "classes", where its folders or its name say what the values stand for."""
+    """Returns "objects" or "classes", if its folders or name say what the values stand for."""
     own = folded(mask.stem).replace(masked_stem(mask), "")
     names = " ".join([*request.root.names_above(mask), own])
     if re.search(r"object|inst(ance|\b)|panoptic", names):
@@ -155,7 +155,7 @@ class MaskFiles:
                 self.strays[mask] = found
 
     def _photographs(self, mask: Path) -> list[Path]:
-        """It may be a.png, a_mask.png, one object's a_1.png, or lie in a folder a."""
+        """Finds the images of a.png, a_mask.png, one object's a_1.png, or a mask in a folder a."""
         root, stem = self._request.root, masked_stem(mask)
         folders = [_without_mask_words(name) for name in root.names_above(mask)]
         numbered = _NUMBERED.fullmatch(stem)
@@ -233,7 +233,7 @@ def _add(sample: Sample, masks: Sequence[Path], request: Request) -> None:
 def _share_out(
     regions: list[Region], boxes: NDArray[np.float64]
 ) -> tuple[dict[int, list[Region]], int]:
-    """Each box's regions, and how many no box has. A value may be one object's, or a class's.
+    """Returns each box's regions, and how many no box has. A value may mean an object or a class.
 
     Raises ValueError if some pixels could be either of two objects'.
     """
@@ -292,7 +292,7 @@ def _inside(region: Region, box: NDArray[np.float64]) -> Bitmap:
 
 
 def _fills(region: Region, box: NDArray[np.float64]) -> bool:
-    """Whether its pixels in a box reach across most of it, as that box's own object would."""
+    """Tells whether a region's pixels reach across most of a box, as its own object's would."""
     if not iou(region.box, box):
         return False
     top, left, bottom, right = bounds_of(_inside(region, box), (0, 0))

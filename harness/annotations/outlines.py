@@ -120,14 +120,14 @@ def rectangle(box: Box) -> Polygon:
 
 
 def ellipse(x: float, y: float, across: float, down: float) -> Polygon:
-    """From its centre and its two radii."""
+    """Makes a polygon from an ellipse's centre and its two radii."""
     angles = np.linspace(0, 2 * math.pi, _ELLIPSE_CORNERS, endpoint=False)
     points = np.stack([x + across * np.cos(angles), y + down * np.sin(angles)], 1)
     return Polygon(points.ravel().tolist())
 
 
 def turned(shape: Polygon, degrees: float, pivot: tuple[float, float] | None = None) -> Polygon:
-    """Clockwise, about an x and y or else its centre."""
+    """Rotates a polygon clockwise, about an x and y or else its centre."""
     ymin, xmin, ymax, xmax = shape.bounds()
     centre = np.array(pivot or ((xmin + xmax) / 2, (ymin + ymax) / 2))
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
@@ -154,7 +154,10 @@ def bounds_of(pixels: Bitmap, corner: tuple[int, int]) -> Box:
 
 
 def _uncompressed(text: str) -> list[int]:
-    """Five bits a character, lowest first, with a sixth for "more". pycocotools checks nothing."""
+    """Decodes COCO's compressed counts, which pycocotools does without any check.
+
+    Each character has five bits, lowest first, and a sixth for "more".
+    """
     counts: list[int] = []
     value = shift = 0
     for character in text:
@@ -169,7 +172,7 @@ def _uncompressed(text: str) -> list[int]:
 
 
 def draw(shapes: Sequence[Shape], size: Size, frame: Size, units: Size) -> Bitmap:
-    """At the image's `size`. Pixels are counted in `frame`, and polygons in `units`.
+    """Draws a mask of `size`, [height, width]. Pixels count in `frame`, and polygons in `units`.
 
     Raises ValueError with a message for the user.
     """
@@ -183,7 +186,7 @@ def draw(shapes: Sequence[Shape], size: Size, frame: Size, units: Size) -> Bitma
 
 
 def _filled(polygon: Polygon, size: Size, units: Size) -> Bitmap:
-    """By pycocotools, so that a polygon covers the pixels that it does in COCO's metrics."""
+    """Fills a polygon by pycocotools, so that it covers the same pixels as in COCO's metrics."""
     fractions = np.reshape(polygon.points, (-1, 2)) / units[::-1]
     if not (np.abs(fractions - 0.5) <= 2).all():  # Its memory grows with the perimeter.
         raise ValueError("its outline lies far outside the image")

@@ -69,11 +69,11 @@ class Pictures:
         self._sort()
 
     def is_filed_as_photograph(self, path: Path) -> bool:
-        """Whether it lies under a folder called images, or the like."""
+        """Tells whether it lies under a folder called images, or the like."""
         return any(map(holds_photographs, self._root.names_above(path)))
 
     def may_be_mask(self, path: Path) -> bool:
-        """Of a photograph: its pixels are like a mask's, and its folder does not say otherwise."""
+        """Tells whether its pixels are like a mask's, and its folder does not say otherwise."""
         return not self.is_filed_as_photograph(path) and self._are_masks(_group_of(path))
 
     def _sort(self) -> None:
@@ -102,7 +102,7 @@ class Pictures:
         self.photographs.sort(key=order.__getitem__)
 
     def _beside_another_suffix(self) -> set[_ImageGroup]:
-        """Those with a namesake of another suffix that is a photograph, as a.png has in a.jpg."""
+        """Finds the groups that have a photograph of another suffix, as a.png has in a.jpg."""
         doubled: set[_ImageGroup] = set()
         for groups in self._groups_by_stem.values():
             if len({group[1] for group in groups}) > 1:
@@ -155,13 +155,13 @@ class Pictures:
 
     @cached_property
     def _annotated(self) -> set[tuple[str, str]]:
-        """The stem of each file that is no image, with each folder above it."""
+        """Returns the stem of each file that is no image, with each folder above it."""
         others = (path for path in self._root.files if not is_image(path))
         return {(f, folded(path.stem)) for path in others for f in self._root.names_above(path)}
 
     @cached_property
     def _outside(self) -> set[str]:
-        """The stems in folders that are called folders of images."""
+        """Returns the stems in folders that are called folders of images."""
         return {
             folded(path.stem)
             for group, paths in self._groups.items()
@@ -189,13 +189,13 @@ def _is_among_annotations(folders: list[str]) -> bool:
 
 
 def masked_stem(mask: Path) -> str:
-    """The stem of the image that a mask is named after: "a" for a_mask.png."""
+    """Returns the stem of the image that a mask is named after: "a" for a_mask.png."""
     named = _MASK_NAME.fullmatch(stem := folded(mask.stem))
     return named[1] or named[2] if named else stem
 
 
 def is_mask_file(path: Path) -> bool:
-    """For a file outside the data set's folder, which has no others to be judged with."""
+    """Judges a file outside the data set's folder, which has no others to be judged with."""
     is_named = _MASK_NAME.fullmatch(folded(path.stem)) or _may_hold_masks(folded(path.parent.name))
     return bool(is_named) and _looks_like_mask(path)
 
@@ -209,7 +209,7 @@ def _has_many_colours(path: Path) -> bool:
 
 
 def _looks_like_mask(path: Path) -> bool:
-    """Whether it has flat areas of a few values: grey, from a palette, or colours on black."""
+    """Tells whether an image has flat areas of a few values: grey, indexed, or colours on black."""
     try:
         with Image.open(path) as image:
             if image.format == "JPEG":

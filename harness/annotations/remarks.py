@@ -57,7 +57,7 @@ def tidy(name: str) -> str:
 
 
 def parse_bool(value: Any) -> bool | None:
-    """None if it is neither."""
+    """Reads true or false in many spellings, and returns None for anything else."""
     return _TRUTHS.get(re.sub(r"[.,]0+$", "", str(value).strip().casefold()))
 
 
@@ -89,7 +89,7 @@ def require_upright(fields: Mapping[str, Any]) -> None:
 def notice_unused(
     remarks: Remarks, place: Place, fields: Mapping[str, Any], known: Iterable[str] = ()
 ) -> None:
-    """`known` are used elsewhere, or harmless. So is any field that is empty, zero or false."""
+    """Notes the fields that are not packed, unless they are `known`, empty, zero or false."""
     for name, value in fields.items():
         if name in known:
             continue
@@ -115,7 +115,7 @@ KEYPOINTS = Remark(_UNUSED_FIELD, "note", "keypoints, without --keypoints")
 
 
 def gathered(parts: Iterable[Remarks]) -> tuple[list[Finding], Counter[str]]:
-    """A finding for each kind of remark, and how many of each thing are left out."""
+    """Returns a finding for each kind of remark, and how many of each thing are left out."""
     whole = Remarks()
     for part in parts:
         for remark, (place, count) in part.seen.items():

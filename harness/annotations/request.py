@@ -47,7 +47,7 @@ class Request:
         sample.objects.append(item)
 
     def keypoint_names(self, class_name: str, count: int) -> list[str]:
-        """For keypoints that the source only numbers: the label map's names, if they fit."""
+        """Names keypoints that the source only numbers, from the label map if its count fits."""
         label_map = self.label_map
         known = label_map.keypoints.get(label_map.ids.get(class_name, 0), []) if label_map else []
         if len(known) == count:

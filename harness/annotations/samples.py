@@ -121,7 +121,7 @@ class AnnotationSet:
 
 
 def declared_size(height: float, width: float) -> tuple[int, int] | None:
-    """Annotation tools write 0 for a size that they could not read."""
+    """Returns the size, or None for the 0 that annotation tools write where they know none."""
     if max(height, width) > _LONGEST_SIDE:
         raise ValueError(f"no image is {width:g} x {height:g} pixels")
     return (round(height), round(width)) if min(height, width) >= 1 else None

@@ -96,7 +96,7 @@ def _read_one_of(
     split: str | None,
     notes: list[Finding],
 ) -> tuple[AnnotationSet, str | None]:
-    """With the other splits' files too, for their classes and to see if they share images."""
+    """Reads one split's file, and the others' too, for their classes and any shared images."""
     files = [file for file in files if _kind_of(file) == format] or files
     file, named, others = choose_file(files, request, split, notes)
     annotations = format.read([file], request)
@@ -125,7 +125,7 @@ def _kind_of(path: Path) -> AnnotationFormat | foreign.Foreign | None:
 def _identify(
     request: Request, name: FormatName | None, notes: list[Finding]
 ) -> tuple[AnnotationFormat, list[Path]]:
-    """The format, and the files that may be in it."""
+    """Returns the format, and the files that may be in it."""
     path = request.path
     if not path.is_dir():
         return FORMATS[name] if name else _format_of_file(path), [path]
@@ -153,7 +153,7 @@ def _identify(
 
 
 def _kinds_among(files: Sequence[Path]) -> dict[AnnotationFormat | foreign.Foreign, Path]:
-    """With the first file of each."""
+    """Returns the formats that are among these files, with the first file of each."""
     by_suffix = defaultdict(list)
     for file in files:
         by_suffix[file.suffix.lower()].append(file)
@@ -180,7 +180,7 @@ def _contents(files: Sequence[Path]) -> str:
 
 
 def _format_of_file(path: Path) -> AnnotationFormat:
-    """By content, or else by suffix, so that the format's reader can say what is wrong."""
+    """Tells a format by content, or else by suffix, so that its reader can say what is wrong."""
     if isinstance(kind := _kind_of(path), foreign.Foreign):
         raise kind.refusal(path)
     by_suffix = [format for format in FORMATS.values() if path.suffix.lower() in format.suffixes]
@@ -196,7 +196,7 @@ def _format_of_file(path: Path) -> AnnotationFormat:
 
 
 def _notice_fractions(annotations: AnnotationSet) -> None:
-    """A format that is meant for pixels is sometimes filled with fractions of the image."""
+    """Detects fractions of the image in a format that is meant for pixels."""
     samples = [sample for sample in annotations.samples if sample.in_pixels and sample.objects]
     small = [s for s in samples if all(max(item.box) <= LARGEST_FRACTION for item in s.objects)]
     if small and len(small) == len(samples):

@@ -64,7 +64,7 @@ class SampleLookup:
 
     @cached_property
     def _under(self) -> dict[str, dict[Sample, None]]:
-        """By each folder that holds them, however deep, or their annotations."""
+        """Groups the samples by each folder that holds them, however deep, or their annotations."""
         under: dict[str, dict[Sample, None]] = defaultdict(dict)
         for sample in self._annotations.samples:
             for path in (sample.place.file, sample.image or sample.place.file):
@@ -81,7 +81,7 @@ class SampleLookup:
         return endings
 
     def _files_in(self, folder: Path | None) -> _Endings[Sample]:
-        """The samples by their files' paths. All of them, if that folder holds none."""
+        """Indexes a folder's samples by their files' paths, or all of them if it holds none."""
         key = os.path.abspath(folder) if folder and os.path.abspath(folder) in self._under else ""
         if key not in self._files_under:
             endings = self._files_under[key] = _Endings[Sample]()
@@ -104,7 +104,7 @@ class SampleLookup:
                     yield sample if parts_of(name)[1:] else self._unless_namesake(sample, place)
 
     def _unless_namesake(self, sample: Sample, line: Place) -> Sample:
-        """KITTI's test.txt means testing/000001.png, which has no labels, not training's."""
+        """Refuses a training image for KITTI's test.txt, which means the one in testing/."""
         images, listing = self._request.images, Path(line.file)
         if not sample.image or (kind := split_kind(listing.stem)) != "test":
             return sample
@@ -192,7 +192,7 @@ def _file_parts(path: str | Path) -> list[str]:
 
 
 def _entry(line: str, files: _Endings[Sample]) -> tuple[str, str]:
-    """The image that a line of a list names, and its flag."""
+    """Returns the image that a line of a list names, and its flag."""
     line = line.strip().strip('"')
     if not line or files.find(_file_parts(line)):
         return line, ""

@@ -33,7 +33,7 @@ class Splits:
         self._lookup = SampleLookup(annotations, request, format, self.findings)
 
     def names(self) -> list[str]:
-        """Those that can be told for splits: any folder or list may be asked for."""
+        """Lists the names that are clearly splits'. Any folder or list may be asked for too."""
         declared = {sample.split for sample in self._annotations.samples}
         names = {name for name in self._definitions if name in declared or split_kind(name)}
         names -= self._pools
@@ -49,7 +49,7 @@ class Splits:
         return chosen
 
     def notice_overlaps(self, chosen: str | None = None) -> None:
-        """Between the chosen split and any other, or between any two."""
+        """Warns of images that the chosen split shares with another, or that any two share."""
         names = self.names()
         if len(names) < 2 or (chosen and chosen not in names):
             return
@@ -73,7 +73,7 @@ class Splits:
             self.findings.append(place.finding("warning", "splits-overlap", message, first, remedy))
 
     def notice_the_unlisted(self) -> None:
-        """A settings file may lie beside another set, whose class numbers mean other things."""
+        """Warns of images that a settings file does not list. They may be another set's."""
         placed = {s for name in self._annotations.split_paths for s in self._quietly(name)}
         if loose := [s for s in self._annotations.samples if s.objects and s not in placed]:
             message = f"no entry of {short_path(str(self._request.path))} has this image, but it is"
@@ -98,7 +98,7 @@ class Splits:
             self.findings.append(loose[0].place.finding("note", "annotation-unused", message))
 
     def _quietly(self, name: str) -> list[Sample]:
-        """Another split's faults show when it is packed itself."""
+        """Returns a split's samples. Its faults are reported only when it is packed itself."""
         if name not in self._members:
             count = len(self.findings)
             try:
@@ -160,7 +160,7 @@ class Splits:
         return by_folder
 
     def _lists(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
-        """By their whole names, and by the last word in them that is a split's."""
+        """Groups the lists by their whole names, and by the last word in them that is a split's."""
         usual, of_masks, elsewhere, by_word = (defaultdict[str, list[Path]](list) for _ in range(4))
         wants_masks = self._request.outlines or self._format is FORMATS["png_masks"]
         for path in self._lookup.texts:
@@ -195,7 +195,7 @@ def _no_such_split(path: Path, wanted: str, known: list[str], places: str) -> Ha
 def _resolve_name(
     wanted: str, names: Iterable[str], path: Path, notes: list[Finding]
 ) -> str | None:
-    """The split of that name or, failing that, the only one of its kind."""
+    """Returns the split of that name or, failing that, the only one of its kind."""
     if folded(wanted) in (names := set(names)):
         return folded(wanted)
     kind = split_kind(wanted) if wanted.isalpha() else None
@@ -210,7 +210,7 @@ def _resolve_name(
 def choose_file(
     files: Sequence[Path], request: Request, wanted: str | None, notes: list[Finding]
 ) -> tuple[Path, str, dict[Path, str]]:
-    """For a format in which a file is a whole data set, and often a split.
+    """Chooses among the files of a format in which each is a whole data set, and often a split.
 
     Gives the file to read, its split if its name gives that, and the files of the other splits.
     """
@@ -229,7 +229,7 @@ def choose_file(
     named = [file for file in named if own.get(file) == name] or named or list(files)
 
     def preferred(candidates: list[Path]) -> list[Path]:
-        """COCO itself keeps captions, keypoints and boxes side by side."""
+        """Picks the wanted kind, since COCO keeps captions, keypoints and boxes side by side."""
         word = "keypoints" if request.wants_keypoints else "instances"
         return [file for file in candidates if word in words[file]] or candidates
 

@@ -31,7 +31,7 @@ class Element:
         return [child for child in self.children if child.tag == tag]
 
     def value(self, tag: str) -> str:
-        """Raises ValueError if the tag is given twice, with different values."""
+        """Returns a child's text. Raises ValueError if it is given twice, with different values."""
         values = {child.text for child in self.all(tag)}
         if len(values) > 1:
             raise ValueError(f"<{tag}> is given more than once")
@@ -77,7 +77,7 @@ def read_tree(path: Path, notes: list[Finding]) -> Element:
 
 
 def read_parts(path: Path, notes: list[Finding]) -> Iterator[Element]:
-    """The root's children. None is kept, so a large file never stands whole as a tree."""
+    """Yields the root's children and keeps none, so a large file is never a whole tree."""
     for builder in _growing(path, notes):
         for root in builder.top.children:
             whole = len(root.children) - (len(builder.open) > 2)

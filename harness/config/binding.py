@@ -29,7 +29,7 @@ _INTEGER_RANGES = {1: range(-(2**31), 2**31), 3: range(2**32)}  # by cpp_type: i
 def _unknown_field(
     source: Source, node: Node, parent: Node | None, owner: Descriptor, root: Descriptor
 ) -> Finding:
-    """`parent` is the block around the one that holds `node`; `owner` describes the latter."""
+    """Reports a field that the block `owner` lacks. `parent` is the block around that one."""
     if fix := _modernised(source, node, parent, owner):
         message = f"{node.name} is from an old release of the OD API"
         return source.finding(node.name_span, "error", "field-removed", message, fix=fix)
@@ -63,14 +63,14 @@ def _modernised(source: Source, node: Node, parent: Node | None, owner: Descript
 
 
 def _freezes(architecture: str, block: Descriptor) -> bool:
-    """Whether `block` is the feature extractor of an architecture that has freeze_batchnorm."""
+    """Tells whether `block` is the feature extractor of a model that has freeze_batchnorm."""
     model = message_class("DetectionModel").DESCRIPTOR.fields_by_name.get(architecture)
     fields = model.message_type.fields_by_name if model else {}
     return "freeze_batchnorm" in fields and fields["feature_extractor"].message_type is block
 
 
 def _home_of(name: str, root: Descriptor) -> str | None:
-    """The shallowest block that has a field of this name."""
+    """Finds the shallowest block that has a field of this name."""
     queue, seen = deque([(root, "")]), {root.full_name}
     while queue:
         descriptor, path = queue.popleft()
@@ -161,7 +161,7 @@ class _Binder:
         setattr(message, field.name, value)
 
     def _windows_path(self, node: Node) -> str | None:
-        """The path that was meant, if single backslashes would turn into tabs and line breaks."""
+        """Returns the path that was meant, if single backslashes would be read as escapes."""
         if node.name not in _PATH_FIELDS or not node.tokens or node.tokens[0].kind == "word":
             return None
         written = "".join(token.text[1:-1] for token in node.tokens)
@@ -201,7 +201,7 @@ class _Binder:
             "error",
             "oneof-set-twice",
             f"{block.name} holds both {rival} and {node.name}, and can hold only one",
-            f"the OD API would drop {rival} without a word",
+            f"the OD API would drop {rival} silently",
             *advice,
             fix=fix,
         )
@@ -232,7 +232,7 @@ class _Binder:
         self.findings.append(finding)
 
     def _item_split(self, summary: str) -> Fix | None:
-        """Only where the classes repeat the same fields in the same order is the split clear."""
+        """Splits an item, if its classes repeat the same fields in the same order."""
         item = self._open_blocks[-1]
         names = [child.name for child in item.children or []]
         one_class = list(dict.fromkeys(names))
@@ -257,7 +257,7 @@ class _Binder:
 
 
 def _scalar_value(node: Node, field: FieldDescriptor) -> Any:
-    """Raises ValueError if the text is no value of the field's type."""
+    """Parses a node's value. Raises ValueError if it is not of the field's type."""
     if node.children is not None:
         raise ValueError
     first = node.tokens[0]

@@ -25,7 +25,7 @@ class Kind(enum.Enum):
 
 
 def checkpoint_kind(prefix: str | Path) -> Kind:
-    """Raises ValueError if the index is damaged."""
+    """Tells a checkpoint's kind from its keys. Raises ValueError if the index is damaged."""
     keys = list(read_keys(prefix))
     if PROGRESS_KEY in keys:
         return Kind.OURS
@@ -40,7 +40,7 @@ def checkpoint_kind(prefix: str | Path) -> Kind:
 
 
 def checkpoint_keys(prefix: str | Path) -> list[str]:
-    """None at all, if the index cannot be read."""
+    """Returns a checkpoint's keys, or none if its index cannot be read."""
     try:
         return list(read_keys(prefix))
     except (ValueError, OSError):

@@ -41,7 +41,7 @@ class Field:
         return Field(self.source, getattr(self.value, name), tuple(nodes), descriptor, self)
 
     def items(self) -> list["Field"]:
-        """Each element of a repeated field."""
+        """Returns each element of a repeated field."""
         # An element that failed to parse has a node and no value; it has its own finding.
         aligned = len(self.nodes) == len(self.value)
         return [
@@ -52,19 +52,19 @@ class Field:
         ]
 
     def children(self) -> Iterator["Field"]:
-        """Every field that is set in this block, a repeated one element by element."""
+        """Yields every field that is set in this block, a repeated one element by element."""
         for descriptor, _ in self.value.ListFields():
             child = self / descriptor.name
             is_map = descriptor.message_type and descriptor.message_type.GetOptions().map_entry
             yield from child.items() if is_repeated(descriptor) and not is_map else [child]
 
     def choice(self) -> "Field | None":
-        """The alternative that is set, in a block that offers one choice."""
+        """Returns the alternative that is set, in a block that offers one choice."""
         name = self.value.WhichOneof(self.value.DESCRIPTOR.oneofs[0].name)
         return self / name if name else None
 
     def assign(self, text: str) -> Edit:
-        """The edit that gives this singular field the value `text`."""
+        """Returns the edit that gives this singular field the value `text`."""
         assert self.parent, "the whole file has no value"
         if self.nodes:
             return Edit(*self.nodes[-1].value_span, text)
@@ -73,7 +73,7 @@ class Field:
         return self.parent.add(f"{self.name}: {text}")
 
     def add(self, text: str) -> Edit:
-        """The edit that appends `text` to this block, making the block if need be."""
+        """Returns the edit that appends `text` to this block, making the block if need be."""
         if self.nodes:
             return add_field(self.source, self.nodes[-1], text)
         assert self.parent, "the whole file is always there"
@@ -88,7 +88,7 @@ class Field:
         label: str = "",
         fix: Fix | None = None,
     ) -> Finding:
-        """A finding at this field or, if it is unset, at the nearest block around it."""
+        """Makes a finding at this field or, if it is unset, at the nearest block around it."""
         written = self
         while not written.nodes and written.parent:
             written = written.parent
@@ -111,13 +111,13 @@ class Document:
 
     @property
     def message(self) -> messages.Pipeline:
-        """Of a config. Another kind of file has `root.value`."""
+        """Returns a config's message. For another kind of file, use `root.value`."""
         config: messages.Pipeline = self.root.value
         return config
 
 
 def parse(source: Source, message_type: Any = Pipeline) -> Document:
-    """Raises HarnessError for a syntax mistake whose meaning cannot be guessed."""
+    """Parses a file. Raises HarnessError for a syntax mistake whose meaning cannot be guessed."""
     tree, findings = parse_tree(source)
     message = message_type()
     findings += [*source.encoding_findings(), *bind(source, tree, message)]

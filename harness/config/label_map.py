@@ -28,7 +28,7 @@ class LabelMap:
         return by_spelling[near[0]] if near else None
 
     def ids_in(self, other: "LabelMap") -> dict[int, int]:
-        """Maps the id of each class that the other has too, by any of its names, to its id there.
+        """Maps the id of each class that the other has too, by either name, to its id there.
 
         A name that differs only in case or Unicode form, at the same id, is the same class.
         """
@@ -38,7 +38,7 @@ class LabelMap:
         return {own: there for own, there in reversed(pairs) if own and there}
 
     def changes_to(self, other: "LabelMap") -> list[str]:
-        """Each class that the other has under another id, or lacks. Added classes do not count."""
+        """Describes each class that the other has under another id, or lacks."""
         moved = [
             f'"{text}" was class {own}, and is now class {other.ids[text]}'
             for text, own in self.ids.items()
@@ -53,7 +53,7 @@ class LabelMap:
 
 
 def read_label_map(path: str | Path) -> tuple[LabelMap | None, list[Finding]]:
-    """The label map, or None if it has errors, and its findings."""
+    """Returns the label map, or None if it has errors, and its findings."""
     try:
         return parse_label_map(Source.read(path))
     except HarnessError as error:

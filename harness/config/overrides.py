@@ -16,7 +16,7 @@ class OverrideError(WrongCall):
 
 
 def apply_override(source: Source, override: str, flag: str | None = None) -> Source:
-    """`flag` is what the user typed, if the override is theirs."""
+    """Applies one path=value. `flag` is what the user typed, if the override is theirs."""
     path, equals, value = override.partition("=")
     try:
         if not equals:
@@ -31,7 +31,7 @@ def apply_override(source: Source, override: str, flag: str | None = None) -> So
 
 
 def _descend(field: Field, step: str, is_element: bool) -> tuple[Field, bool]:
-    """One step along a path. The flag says whether the result is one element of a list."""
+    """Takes one step along a path, and tells whether the result is one element of a list."""
     if field.descriptor and not field.descriptor.message_type:
         raise OverrideError(f"{field.path} is a value, with no fields inside")
     if field.descriptor and is_repeated(field.descriptor) and not is_element:
@@ -76,7 +76,7 @@ def _class_of(message_type: FieldDescriptor) -> type:
 
 
 def _as_text(descriptor: FieldDescriptor, value: str) -> str:
-    """`value` in the config's syntax, checked against the field's type."""
+    """Returns `value` in the config's syntax, checked against the field's type."""
     is_list = is_repeated(descriptor) and value.startswith("[") and value.endswith("]")
     if descriptor.type == descriptor.TYPE_STRING and not value.startswith(("'", '"')):
         if not is_list:
@@ -113,7 +113,7 @@ def _edits(field: Field, value: str, is_element: bool) -> list[Edit]:
 
 
 def _displaced(field: Field, text: str) -> tuple[Field | None, str]:
-    """The alternative that writing `text` at `field` pushes out, and the text for its place."""
+    """Returns the alternative that `text` at `field` pushes out, and the text for its place."""
     wrapped = text
     while not field.is_set and field.parent:
         oneof = field.descriptor.containing_oneof

@@ -33,7 +33,7 @@ class Resolved:
 
 
 def resolve(field: Field) -> Resolved:
-    """Try a path from the working directory, as the OD API does, then from the config's folder."""
+    """Tries a path from the working directory, as the OD API does, then the config's folder."""
     written = os.path.expanduser(field.value)
     if not written or "\0" in written:
         return Resolved(written, (), ())
@@ -57,7 +57,7 @@ def resolve(field: Field) -> Resolved:
 
 
 def local_weights(source: str, reporter: Reporter = SILENT) -> str:
-    """For a `fine_tune_checkpoint`: downloaded, copied or unpacked, if that is still to do."""
+    """Returns a `fine_tune_checkpoint`'s local path, after any download, copy or unpacking."""
     if HUB_PATH.fullmatch(source):
         return from_hub(source)
     if ZOO_PATH.fullmatch(source):
@@ -75,7 +75,7 @@ def local_weights(source: str, reporter: Reporter = SILENT) -> str:
 
 
 def local_file(path: str) -> str:
-    """For a label map: a remote one is read from a copy."""
+    """Returns a label map's local path, which for a remote one is that of a copy."""
     return next(iter(_remote(path, "label_map_path").files), path) if is_remote(path) else path
 
 
@@ -85,7 +85,7 @@ def _remote(url: str, field_name: str) -> Resolved:
 
 @per_call
 def _look_up(url: str, field_name: str, _period: float) -> Resolved:
-    """Records keep their addresses, for findings to name. Other files are read from a copy."""
+    """Resolves a URL. Records keep their addresses for findings to name; the rest are copied."""
     from harness.storage import remote  # fsspec is slow to import.
 
     try:
@@ -100,7 +100,7 @@ def _look_up(url: str, field_name: str, _period: float) -> Resolved:
 
 
 def meant_checkpoint(field: Field) -> str | None:
-    """The prefix, in the config's own terms, if the field names a checkpoint's folder or file."""
+    """Returns the prefix to write, if the field names a checkpoint's folder or one of its files."""
     if not field.value or "\0" in field.value or resolve(field).files:
         return None
     stem = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", field.value)
@@ -117,7 +117,7 @@ def meant_checkpoint(field: Field) -> str | None:
 
 
 def spellings(field: Field) -> list[str]:
-    """A path in one standard form, from each place that it is tried from. It need not exist."""
+    """Returns a path's standard form from each folder that it is tried from. It need not exist."""
     written = field.value.replace("\\", "/")
     if is_remote(written) or "\0" in written:
         return [written]

@@ -12,7 +12,7 @@ _SAMPLES = 1000
 
 
 def last_step(config: messages.Pipeline) -> int | None:
-    """With no `num_steps`, or 0, a run goes on until it is stopped."""
+    """Returns `num_steps`, or None if it is unset or 0: the run goes on until it is stopped."""
     return config.train_config.num_steps or None
 
 
@@ -22,14 +22,14 @@ def has_steps_left(config: messages.Pipeline, steps_done: int) -> bool:
 
 
 def rate_at(learning_rate: messages.LearningRate, steps_done: int) -> float:
-    """The rate of the step that follows `steps_done` steps, for a `learning_rate` block."""
+    """Returns the learning rate of the step that follows `steps_done` steps."""
     kind = chosen(learning_rate)
     assert kind, "lint requires a schedule"
     return float(_SCHEDULES[kind](getattr(learning_rate, kind), steps_done))
 
 
 def sampled_rates(learning_rate: messages.LearningRate, steps: int) -> list[float]:
-    """Rates from all over a run of this many steps, its first and last among them.
+    """Samples rates from all over a run of this many steps, its first and last among them.
 
     For a run with no end, `steps` is 0, and they go as far as the schedule's last stage.
     """
@@ -52,7 +52,7 @@ def describe_rates(learning_rate: messages.LearningRate, steps: int) -> str:
 
 
 def _last_stage(learning_rate: messages.LearningRate) -> int:
-    """The step after which the rate stays as it is, or only decays."""
+    """Returns the step after which the rate stays as it is, or only decays."""
     match chosen(learning_rate):
         case "exponential_decay_learning_rate":
             return int(learning_rate.exponential_decay_learning_rate.burnin_steps)

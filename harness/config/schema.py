@@ -35,18 +35,18 @@ def is_repeated(field: FieldDescriptor) -> bool:
 
 
 def field_key(field: FieldDescriptor) -> str:
-    """A field's name in tables, such as `TrainConfig.batch_size`."""
+    """Returns a field's name in tables, such as `TrainConfig.batch_size`."""
     return str(field.full_name).removeprefix("harness.")
 
 
 def chosen(message: Message) -> str | None:
-    """Which alternative is set, in a message that offers one choice."""
+    """Returns which alternative is set, in a message that offers one choice."""
     name: str | None = message.WhichOneof(message.DESCRIPTOR.oneofs[0].name)
     return name
 
 
 def active(message: Message) -> Message:
-    """The alternative that is set, where lint has made sure that one is."""
+    """Returns the alternative that is set, where lint has made sure that one is."""
     return getattr(message, str(chosen(message)))
 
 

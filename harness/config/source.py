@@ -89,7 +89,7 @@ class Source:
         return "\r\n" if "\r\n" in self.text else "\n"
 
     def edited(self, edits: list[Edit] | tuple[Edit, ...], flag: str | None = None) -> "Source":
-        """`flag` is what asked for the edits, for findings to name in place of the file."""
+        """Applies edits. `flag` is what asked for them, and findings then name it."""
         pieces, overridden, position, shift = [], [], 0, 0
         for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
             pieces += [self.text[position : edit.start], edit.text]
@@ -110,7 +110,7 @@ class Source:
         return [part.flag for part in self.overridden if part.start < end and start < part.end]
 
     def diff(self, new_name: str) -> str:
-        """Our edits, in the format that `patch` reads."""
+        """Returns our edits, in the format that `patch` reads."""
         lines = difflib.unified_diff(_lines(self.original), _lines(self.text), self.path, new_name)
         unended = "\n\\ No newline at end of file\n"
         return "".join(line if line.endswith("\n") else line + unended for line in lines)
@@ -119,7 +119,7 @@ class Source:
         return self.text.rfind("\n", 0, position) + 1
 
     def line_number(self, position: int) -> int:
-        """The line in the user's own file, however many lines our edits have added above it."""
+        """Returns the line in the user's own file, however many lines our edits have added."""
         index = bisect.bisect_right(self._line_starts, position) - 1
         for _, old_start, old_end, start, end in self._changes:
             if start <= index < end:
@@ -186,7 +186,7 @@ def _read_bytes(path: str) -> bytes:
         message, remedy = f"cannot read it: {error.strerror}", f"fix: {advice(error)}"
         raise stop("file-unreadable", message, remedy, file=path) from None
     if len(data) > MAX_BYTES:
-        message = "over 16 MB, which no config or label map is; check the path"
+        message = "over 16 MB, too large for a config or label map; check the path"
         raise stop("file-unreadable", message, file=path)
     return data
 
@@ -206,7 +206,7 @@ def _content(source: Source) -> str:
 
 
 def is_label_map(source: Source) -> bool:
-    """Also one that is misspelt or empty, which would make no sense as a faulty config."""
+    """Recognises a label map, also a misspelt or empty one, which is then no faulty config."""
     content = _content(source)
     if re.match(r"item\s*:?\s*[{<\[]", content):
         return True
@@ -227,5 +227,5 @@ def require_protobuf_text(source: Source) -> None:
         kind = f"text with no {{ ... }} block in it; {_OR_REWRITE}"
     else:
         return
-    message = f"this is no pipeline.config or label map, but {kind}"
+    message = f"this is not a pipeline.config or label map, but {kind}"
     raise stop("file-unreadable", message, file=source.path)

@@ -74,7 +74,7 @@ def quote(value: str) -> str:
 
 
 def parse_tree(source: Source) -> tuple[Node, list[Finding]]:
-    """The tree, and the mistakes that it was read past. Raises on one that cannot be guessed."""
+    """Returns the tree, and the mistakes that it read past. Raises on one it cannot guess."""
     require_protobuf_text(source)
     parser = _Parser(source)
     children = parser.fields(opener=None, depth=0)
@@ -124,9 +124,7 @@ class _Parser:
         first = self._take()
         if first.text in _CLOSERS:
             if depth >= MAX_DEPTH:
-                message = (
-                    f"blocks are nested over {MAX_DEPTH} deep, as in no config; check the path"
-                )
+                message = f"blocks are nested over {MAX_DEPTH} levels deep; check the path"
                 raise stop("file-unreadable", message, file=self._source.path)
             children = self.fields(first, depth + 1)
             return Node(name.text, name.start, first.start, self._take().end, children=children)
@@ -152,13 +150,13 @@ class _Parser:
             self._report_guess(name, message, Edit(name.end, name.end, ":"))
         elif self._ends_field(name, self._next) or self._next.kind == "word":
             message = f"expected a colon or {{ after {name.text}"
-            remedy = f"delete {name.text} if it is a slip of the hand; otherwise {_FORMS}"
+            remedy = f"delete {name.text} if it is a typo; otherwise {_FORMS}"
             raise self._error(name, message, remedy)
         else:
             raise self._unexpected(self._next, f"a colon or {{ after {name.text}")
 
     def _ends_field(self, name: Token, token: Token) -> bool:
-        """Whether `token` belongs to what follows, so that the mistake is at `name`."""
+        """Tells whether `token` belongs to what follows, so that the mistake is at `name`."""
         is_below = "\n" in self._source.text[name.end : token.start] and token.kind != "other"
         return is_below or token.text in ("}", ">", "")
 
@@ -207,7 +205,7 @@ class _Parser:
 
 
 def add_field(source: Source, block: Node, text: str) -> Edit:
-    """Append `text`, such as `batch_size: 8`, to a block or to the whole file."""
+    """Appends `text`, such as `batch_size: 8`, to a block or to the whole file."""
     newline = source.newline
     if not block.name:
         gap = newline if source.text and not source.text.endswith("\n") else ""
@@ -224,14 +222,14 @@ def add_field(source: Source, block: Node, text: str) -> Edit:
 
 
 def set_field(source: Source, block: Node, name: str, value: str) -> Edit:
-    """Give a singular field of `block` this value, whether or not the field is there yet."""
+    """Gives a singular field of `block` this value, whether or not the field is there yet."""
     if found := block.named(name):
         return Edit(*found[-1].value_span, value)
     return add_field(source, block, f"{name}: {value}")
 
 
 def replace_field(source: Source, node: Node, text: str) -> Edit:
-    """Put `text` in the place of a whole field. Comments inside the field move above it."""
+    """Puts `text` in the place of a whole field. Comments inside the field move above it."""
     end = node.list_end or node.end
     line_break = source.newline + _indent(source, node.start)
     tokens = tokenize(source.text, node.start, end)
@@ -246,7 +244,7 @@ def replace_fields(source: Source, nodes: Iterable[Node], text: str) -> list[Edi
 
 
 def remove_field(source: Source, node: Node) -> Edit:
-    """Remove a field with its separator, and its line if nothing else stands there."""
+    """Removes a field with its separator, and its line if nothing else stands there."""
     edit = replace_field(source, node, "")
     after = re.compile(r"(?:\s*[,;])?[ \t]*(\r?\n)?").match(source.text, edit.end)
     assert after  # every part of the pattern is optional

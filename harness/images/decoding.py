@@ -96,7 +96,7 @@ def _reader(data: bytes) -> tuple[ImageFormat, Any]:
 
 
 def check_header(data: bytes) -> tuple[Header, list[Fault]]:
-    """Only an image that seems cut short is decoded, and never one that is too large."""
+    """Reads and checks a header. It decodes only an image that seems cut short."""
     kind, reader = _reader(data)
     if reader is None:
         what = identify(data) or f"of no known format (they start {data[:8].hex(' ')})"
@@ -172,7 +172,7 @@ def _late_png_exif(data: bytes) -> bytes:
 
 
 def decode(data: bytes) -> npt.NDArray[np.uint8]:
-    """Gives the picture that a model sees: the first frame, upright, as 8-bit RGB.
+    """Returns what a model sees: the first frame, upright, as 8-bit RGB of [height, width, 3].
 
     Call it only on an image whose header passed.
     """
@@ -204,7 +204,7 @@ def decode_grey(png: bytes) -> npt.NDArray[np.uint8]:
 
 
 def check_pixels(data: bytes) -> list[Fault]:
-    """Call it only on an image whose header passed."""
+    """Decodes an image whose header passed, and returns the faults that this shows."""
     kind, faults = _reader(data)[0], []
     if kind is ImageFormat.JPEG:
         glance = _glance_at_jpeg(data)
@@ -228,7 +228,7 @@ def check_pixels(data: bytes) -> list[Fault]:
 
 
 def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """The height and width of an ordinary colour JPEG, far sooner than Pillow would give them."""
+    """Reads the height and width of an ordinary colour JPEG, far faster than Pillow does."""
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=True)
     except (ValueError, KeyError):  # KeyError: a subsampling that it has no name for
@@ -238,7 +238,7 @@ def _plain_jpeg_size(data: bytes) -> tuple[int, int] | None:
 
 
 def _jpeg_has_exif(data: bytes) -> bool:
-    """Or XMP, which shares its marker."""
+    """Tells whether a JPEG has EXIF, or XMP, which shares its marker."""
     for marker in _jpeg_segments(data):
         if marker[0] in (_JPEG_EXIF, _JPEG_SCAN):
             return marker[0] == _JPEG_EXIF
@@ -246,7 +246,7 @@ def _jpeg_has_exif(data: bytes) -> bool:
 
 
 def _glance_at_jpeg(data: bytes) -> _Glance:
-    """A quick verdict. Grey at an eighth of the size still reads every coded bit."""
+    """Checks a JPEG quickly. Grey at an eighth of the size still reads every coded bit."""
     try:
         grey = simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
         return _Glance(is_sound=int(grey.max()) - int(grey.min()) > _BLANK_SPREAD)
@@ -260,7 +260,7 @@ def _glance_at_jpeg(data: bytes) -> _Glance:
 
 
 def _jpeg_reaches_its_end(data: bytes) -> bool:
-    """TensorFlow reads on to the end marker, and Pillow is content with the last row."""
+    """Looks for the end marker, which TensorFlow needs and Pillow does not."""
     # It forgives the marker's second byte.
     return any(marker[0] == _JPEG_END for marker in _jpeg_segments(data)) or data.endswith(
         _JPEG_END[:1]
@@ -277,7 +277,7 @@ def _jpeg_segments(data: bytes) -> Iterator[re.Match[bytes]]:
 
 
 def _png_without_metadata(data: bytes) -> bytes:
-    """Only the chunks that make the pixels. Raises ValueError if libpng would refuse them.
+    """Keeps only the chunks that make the pixels. Raises ValueError if libpng would refuse them.
 
     Pillow does not check the pixels' checksums or the file's end, and gives up on damaged metadata.
     TensorFlow's libpng does the opposite.
@@ -307,7 +307,7 @@ def _png_without_metadata(data: bytes) -> bytes:
 
 
 def as_rgb(image: Any, reopen: Callable[[], Any] | None = None) -> npt.NDArray[np.uint8]:
-    """Converts a Pillow image. Raises ValueError for values that cannot be a picture's.
+    """Converts a Pillow image to [height, width, 3]. Raises ValueError for impossible values.
 
     Pillow reads only the high bytes of 16-bit colour, so `reopen` gives the file's image again.
     """

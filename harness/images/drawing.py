@@ -39,7 +39,10 @@ def draw_boxes(
     keep_size: bool = False,
     edges: Sequence[tuple[int, int]] = (),
 ) -> Pixels:
-    """Earlier objects are drawn over later ones. `edges` are pairs of keypoints to join."""
+    """Draws on `pixels` of [height, width, 3], with earlier objects over later ones.
+
+    `edges` are pairs of keypoints to join.
+    """
     picture = Image.fromarray(pixels)
     side = max(picture.size)
     scale = 1 if keep_size else min(max(side, _SHORTEST), _LONGEST) / side
@@ -73,7 +76,7 @@ def _mark(
     radius: int,
     edges: Sequence[tuple[int, int]],
 ) -> None:
-    """A keypoint's colour follows its number, which shows a left and a right that are swapped."""
+    """Draws keypoints in a colour for each number, which shows a swapped left and right."""
     is_shown = (np.abs(objects.keypoints) < _FARTHEST_POINT).all(-1)  # which NaN is not
     if isinstance(objects, Detections):
         is_shown &= objects.keypoint_scores > 0
@@ -88,7 +91,7 @@ def _mark(
 
 
 def _tint(picture: Image.Image, objects: Instances | Detections) -> None:
-    """Each mask gets a white rim, which tells touching objects of one class apart."""
+    """Tints each mask, with a white rim that tells touching objects of one class apart."""
     for row in reversed(range(len(objects))):
         if isinstance(objects, Detections):
             [((rows, columns), pixels)] = patches(objects[row : row + 1], picture.size[::-1])
@@ -114,7 +117,7 @@ def beside_truth(
     most: int,
     edges: Sequence[tuple[int, int]] = (),
 ) -> Pixels:
-    """Detections on the left, and the ground truth on the right. A `most` of 0 is all."""
+    """Draws detections on the left, and the ground truth on the right. A `most` of 0 is all."""
     shown = detections[detections.scores > min_score][: most or None]
     return tile(
         [draw_boxes(pixels, side, names, edges=edges) for side in (shown, truth)], columns=2
@@ -145,7 +148,7 @@ def captioned(picture: Pixels, text: str) -> Pixels:
 
 
 def font_for(texts: Iterable[str], size: int) -> Font:
-    """Pillow's own has no accents, let alone other scripts."""
+    """Chooses a font that has these characters. Pillow's own has no accents or other scripts."""
     highest = max("".join(texts), default="")
     if highest.isascii():
         return _first_installed((), size)

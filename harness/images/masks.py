@@ -18,7 +18,7 @@ class MaskWindow(NamedTuple):
 
 
 def patches(detections: Detections, size: tuple[int, int]) -> list[MaskWindow]:
-    """As the OD API pastes them: bilinearly, with the corners aligned, and inside above 0.5."""
+    """Scales each mask to its box as the OD API does: bilinearly, corners aligned, above 0.5."""
     found = []
     for box, mask in zip(detections.boxes, detections.masks, strict=True):
         rows, down = _weights(box[0], box[2], mask.shape[0], size[0])
@@ -28,7 +28,7 @@ def patches(detections: Detections, size: tuple[int, int]) -> list[MaskWindow]:
 
 
 def pasted(detections: Detections, size: tuple[int, int]) -> npt.NDArray[np.bool_]:
-    """A mask of the whole image for each detection."""
+    """Returns [detections, height, width]: a mask of the whole image for each detection."""
     masks = np.zeros((len(detections), *size), bool)
     for mask, patch in zip(masks, patches(detections, size), strict=True):
         mask[patch.window] = patch.pixels
@@ -36,7 +36,7 @@ def pasted(detections: Detections, size: tuple[int, int]) -> npt.NDArray[np.bool
 
 
 def run_lengths(detections: Detections, size: tuple[int, int]) -> list[dict[str, Any]]:
-    """Each one's mask in COCO's compressed run-length code, ready for JSON."""
+    """Returns each detection's mask in COCO's compressed run-length code, ready for JSON."""
     from pycocotools.mask import encode
 
     codes = []
@@ -50,7 +50,7 @@ def run_lengths(detections: Detections, size: tuple[int, int]) -> list[dict[str,
 def _weights(
     start: float, end: float, cells: int, pixels: int
 ) -> tuple[slice, npt.NDArray[np.float32]]:
-    """Along one axis: the pixels in the box, and how much each takes from each of its cells."""
+    """Returns a box's pixels along one axis, and their interpolation weights, [pixels, cells]."""
     fractions = (np.linspace(0, 1, pixels) - start) / max(end - start, _LEAST_SIDE)
     first, stop = np.searchsorted(fractions, 0), np.searchsorted(fractions, 1, "right")
     distances = np.abs(fractions[first:stop, None] * (cells - 1) - np.arange(cells))

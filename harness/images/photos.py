@@ -31,7 +31,7 @@ class Photo(NamedTuple):
 
 
 def find_photos(given: Iterable[Path], report: ReportFindings) -> list[Photo]:
-    """Lists each image once, in the order given. Folders are searched in depth."""
+    """Lists each image once, in the order given. Subfolders are searched too."""
 
     def on_error(error: OSError) -> None:
         report(_unreadable(error.filename, error).findings)
@@ -56,7 +56,7 @@ def find_photos(given: Iterable[Path], report: ReportFindings) -> list[Photo]:
 
 
 def read_photo(path: Path, report: ReportFindings) -> Pixels:
-    """Reads upright uint8 RGB, [height, width, 3]. Damage that leaves it usable is reported."""
+    """Reads upright 8-bit RGB of [height, width, 3]. Damage that leaves it usable is reported."""
     data, errors = rescue(_read_bytes(path))
     for fault in errors or check_pixels(data):
         if fault.code == "image-blank":
@@ -76,7 +76,7 @@ def read_photo(path: Path, report: ReportFindings) -> Pixels:
 
 
 def pixels_of(image: Image.Image, name: str) -> Pixels:
-    """Reads a Pillow image as `read_photo` reads a file. Messages call it `name`."""
+    """Converts a Pillow image as `read_photo` does a file. `name` is its place in the call."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about damaged metadata
         try:
@@ -104,7 +104,7 @@ def _load(image: Any) -> None:
 
 
 def _passed_over(folder: Path, videos: list[Path]) -> Finding:
-    """Says that a folder's videos are skipped. One can take longer than all of its images."""
+    """Notes the videos that are not read, as one can take longer than all of the photographs."""
     first = shlex.quote(str(videos[0]))
     return Finding(
         code="videos-passed-over",

@@ -75,7 +75,7 @@ def rescue(data: bytes) -> tuple[bytes, list[Fault]]:
 
 
 def format_name(data: bytes) -> str:
-    """The value for image/format."""
+    """Returns the value for image/format."""
     return check_header(data)[0].format.name.lower()
 
 

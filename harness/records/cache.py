@@ -45,7 +45,7 @@ class RecordFile:
     index: FileIndex
 
     def has_changed(self) -> bool:
-        """A remote file is read from a copy, which no change can reach."""
+        """Tells whether the file was changed. A remote one is read from a copy, which cannot be."""
         try:
             is_as_it_was = is_url(self.path) or _stamp(os.stat(self.path)) == self.stamp
         except OSError:
@@ -53,7 +53,7 @@ class RecordFile:
         return not (is_as_it_was and os.path.exists(self.plain_path))
 
     def has_moved(self) -> bool:
-        """Whether its records may no longer be where the index says. If not, checksums can tell."""
+        """Tells whether its records may no longer be at the index's offsets."""
         if self.path != self.plain_path:
             return self.has_changed()
         try:
@@ -65,7 +65,7 @@ class RecordFile:
         return stop(
             "file-changed",
             "this record file was rewritten or removed while it was being read",
-            "fix: once it is whole again, run the same command to go on",
+            "fix: once it is complete again, run the same command to go on",
             file=self.path,
         )
 
@@ -74,7 +74,7 @@ class RecordFile:
             raise self.change_error()
 
     def frame(self, number: int) -> Frame:
-        """Read one record again."""
+        """Reads one record again."""
         if self.has_moved():
             raise self.change_error()
         with open(self.plain_path, "rb") as stream:
@@ -92,7 +92,7 @@ class PlainFile(NamedTuple):
 
 
 def open_record_file(path: str, reporter: Reporter = SILENT) -> RecordFile:
-    """Raises HarnessError for a file that holds no records at all."""
+    """Opens a file with its index. Raises HarnessError if it holds no records at all."""
     if is_url(path):
         from harness.storage.remote import local_copy  # fsspec is slow to import.
 
@@ -131,7 +131,7 @@ def uncompressed(file: BinaryIO, path: str) -> Iterator[PlainFile]:
 
 
 def _unpack(file: BinaryIO, path: str) -> tuple[Path, str | None]:
-    """Into the cache or, failing that, a temporary folder. Also why it stopped early, if it did."""
+    """Decompresses into the cache or a temporary folder, and says why if that stopped early."""
 
     def into(unpacked: Path) -> tuple[Path, str | None]:
         with replacing(unpacked) as target:
@@ -171,7 +171,10 @@ def _stamp(status: os.stat_result) -> tuple[int, int]:
 
 
 def _version(file: BinaryIO, status: os.stat_result) -> str:
-    """The change time exposes a copy that kept its dates; the sample, a coarse clock."""
+    """Identifies a file's state. The change time shows a copy that kept its dates.
+
+    The sample of its bytes shows a change within one tick of a coarse clock.
+    """
     sample = hashlib.sha256(file.read(_SAMPLE_BYTES))
     file.seek(max(0, status.st_size - _SAMPLE_BYTES))
     sample.update(file.read(_SAMPLE_BYTES))
@@ -179,7 +182,7 @@ def _version(file: BinaryIO, status: os.stat_result) -> str:
 
 
 def _build(file: BinaryIO, path: str, reporter: Reporter) -> tuple[FileIndex, str]:
-    """The index, and where the uncompressed bytes are."""
+    """Returns the index, and where the uncompressed bytes are."""
     with (
         uncompressed(file, path) as plain,
         reporter.progress(f"Indexing {short_path(path)}", plain.stream.seek(0, 2)) as advance,

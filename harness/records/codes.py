@@ -19,12 +19,12 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "file-changed": (
         "A record file was rewritten or removed while it was being read.",
         "Boxes could be paired with the wrong images, so the command stops. Once the file is "
-        "whole again, run the same command.",
+        "complete again, run the same command.",
     ),
     "record-corrupt": (
         "A record fails its checksum, or claims a length over 1 GiB.",
         f"The file was damaged on disk or on its way here. {_SKIPPED} Reading goes on at the "
-        "next whole record. Copy or write the file again, or set the damage aside with "
+        "next intact record. Copy or write the file again, or remove the damaged records with "
         "harness repair.",
     ),
     "record-truncated": (
@@ -40,7 +40,7 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "record-unusable": (
         "A record passes every check, and still fails to load.",
         f"{_SKIPPED} The message gives TensorFlow's reason. Look at the record with harness "
-        "show, and mend or remove it.",
+        "show, and fix or remove it.",
     ),
     "feature-wrong-type": (
         "A feature is stored as the wrong kind of list.",
@@ -55,7 +55,7 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "image-undecodable": (
         "An image is damaged, cut short, or not a JPEG, PNG, GIF, BMP or WebP.",
         f"{_SKIPPED} The OD API would stop here. Replace or remove the image. harness repair "
-        "transcodes other formats, such as TIFF, and sets the rest aside.",
+        "converts other formats, such as TIFF, and removes the rest.",
     ),
     "image-damaged": (
         "A JPEG decodes, but part of its data is corrupt.",
@@ -71,17 +71,17 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "An image is not stored as an 8-bit RGB JPEG or PNG.",
         "It trains as 8-bit RGB: alpha is dropped, grey is repeated, 16 bits are scaled by the "
         "depth in use, and a GIF gives its first frame. "
-        "Nothing is needed here. For tools that would stop on it, use harness repair.",
+        "Nothing needs to be done. For tools that would stop on it, use harness repair.",
     ),
     "image-exif-rotation": (
         "An image carries an EXIF tag that makes viewers turn or mirror it.",
         "It trains upright, as harness predict reads it; the OD API uses it as stored. If the "
         "record declares the turned size, its labels were drawn upright and stay. If it declares "
-        "the stored size, they turn with the image. Look with harness show. If they are off, "
+        "the stored size, they turn with the image. Look with harness show. If they are wrong, "
         "give harness repair --drawn_as turned.",
     ),
     "image-exif-ambiguous": (
-        "An image has an EXIF turn, and its record does not show which way it was labelled.",
+        "An image has an EXIF rotation, and its record does not show which way it was labelled.",
         "No size is declared, both pictures have that size, or the boxes contradict it. A wrong "
         f"guess would misplace every box. {_SKIPPED} Give harness repair --drawn_as turned if "
         "the annotation tool showed the photograph upright, as most do, or else --drawn_as stored.",
@@ -98,12 +98,12 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "image-duplicate": (
         "The same image bytes are in more than one record.",
-        "Each copy trains. If the copies share out the boxes, each teaches the other's objects "
+        "Each copy trains. If each copy has only some boxes, each teaches the other's objects "
         "as background. Keep one copy, with all of its boxes.",
     ),
     "image-in-train-and-eval": (
         "An evaluation image is also a training image.",
-        "Its score would be higher than the model earns on new images, so scores leave it out. If "
+        "Its score would be higher than the model gets on new images, so scores leave it out. If "
         "no box would be left, every image is scored, and each score is labelled as one on "
         "training images. Remove it from one side. "
         "harness pack --eval_fraction keeps copies of an image together.",
@@ -132,11 +132,11 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "A box ends before it starts.",
         f"{_SKIPPED} In a few records, the box was drawn backwards. In many, the converter "
         "mixed up columns or wrote a width for xmax. harness scan names the likely mistake, and "
-        "harness repair mends it where there is one clear reading.",
+        "harness repair fixes it if only one explanation fits.",
     ),
     "box-empty": (
         "A box has no area inside the image.",
-        "The record trains without it. A stray click in the annotation tool is the usual "
+        "The record trains without it. An accidental click in the annotation tool is the usual "
         "cause. Remove the box or draw it again; harness repair removes it.",
     ),
     "box-out-of-range": (
@@ -167,7 +167,7 @@ _TEXTS: dict[str, tuple[str, str]] = {
     ),
     "mask-undecodable": (
         "A mask is damaged, cut short, or neither a PNG nor a list of floats.",
-        f"{_SKIPPED_FOR_MASKS} Write it again as a PNG with one channel. A JPEG will not do, as "
+        f"{_SKIPPED_FOR_MASKS} Write it again as a PNG with one channel. Do not use a JPEG, as "
         "its noise would count as inside.",
     ),
     "mask-wrong-size": (
@@ -216,7 +216,7 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "all of them. If the records agree with each other, correct num_keypoints.",
     ),
     "keypoint-lists-ragged": (
-        "A record's keypoints cannot be shared out among its boxes.",
+        "A record's keypoints cannot be divided among its boxes.",
         f"{_SKIPPED_FOR_KEYPOINTS} Write x and y as floats, box after box. Usually the converter "
         "left out the unlabelled points, or those of a class that has none.",
     ),
@@ -241,7 +241,7 @@ _TEXTS: dict[str, tuple[str, str]] = {
         "record trains as it is. Look with harness show.",
     ),
     "keypoint-out-of-range": (
-        "A labelled keypoint lies off the image.",
+        "A labelled keypoint lies outside the image.",
         "The record trains as it is, and a crop drops that point. Many such records mean that "
         "the keypoints were divided by the wrong size.",
     ),
@@ -263,11 +263,11 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "label-unknown-text": (
         "A box's class text is not in the label map.",
         f"{_SKIPPED} The OD API would drop the box silently. Correct the text, or add the "
-        "class. harness repair mends differences of letter case and spacing.",
+        "class. harness repair fixes differences of letter case and spacing.",
     ),
     "label-id-mismatch": (
         "A box's class id and its class text name different classes.",
-        "The text wins, as in the OD API. Check that the records were made with this label "
+        "The text is used, as in the OD API. Check that the records were made with this label "
         "map. harness repair rewrites the ids.",
     ),
     "output-exists": (

@@ -146,13 +146,13 @@ class Dataset:
         return len(self.records)
 
     def locate(self, record_id: int) -> tuple[RecordFile, int]:
-        """A record's file, and its number there."""
+        """Returns a record's file, and its number there."""
         overall = int(record_id) * self.keep_every
         file_number = int(np.searchsorted(self._file_starts, overall, side="right")) - 1
         return self.files[file_number], overall - int(self._file_starts[file_number])
 
     def id_of(self, file: RecordFile, number: int) -> int | None:
-        """None for a record that `keep_every` leaves out."""
+        """Returns a record's id, or None if `keep_every` leaves it out."""
         place = next(place for place, other in enumerate(self.files) if other is file)
         record_id, left_out = divmod(int(self._file_starts[place]) + number, self.keep_every)
         return None if left_out else record_id
@@ -170,7 +170,7 @@ class Dataset:
         return int(self.records["height"][record_id]), int(self.records["width"][record_id])
 
     def instances(self, record_id: int) -> Instances:
-        """All that the index holds, and so no masks."""
+        """Returns a record's objects as the index holds them, and so without masks."""
         span = self._span(record_id)
         rows = self._boxes[span]
         return Instances(
@@ -191,17 +191,17 @@ class Dataset:
         return int(self.details["label_orientation"][record_id])
 
     def stored_rows(self, record_id: int) -> npt.NDArray[np.int32]:
-        """Each of its instances' row in the record, which also counts the boxes left out."""
+        """Returns each instance's row in the record, which also counts the boxes left out."""
         return self._stored_rows[self._span(record_id)]
 
     def masks(self, record_id: int) -> Iterator[Mask]:
-        """Those of a usable record's instances, one at a time, as together they can be huge."""
+        """Yields a usable record's masks of [height, width] one by one, as all can be huge."""
         stored = read_record(self._frame(record_id).payload).masks
         rows, turn = self.stored_rows(record_id).tolist(), self._label_turn(record_id)
         return (turn_pixels(stored.decode(row), turn) for row in rows)
 
     def truth(self, record_id: int) -> Instances:
-        """To be drawn: its instances, with their masks if those are read and sound."""
+        """Returns a record's instances for drawing, with any masks that are read and valid."""
         instances = self.instances(record_id)
         if not (self.mask_kind and len(instances)) or errors_among(self.diagnose(record_id)):
             return instances
@@ -229,21 +229,21 @@ class Dataset:
         return int(self.records["box_count"][self.usable].sum())
 
     def size_groups(self) -> tuple[list[Size], npt.NDArray[np.intp]]:
-        """The stored sizes that occur, and each record's place among them. No image is 0 x 0."""
+        """Returns the sizes that occur, and each record's place among them. No image is 0 x 0."""
         packed = self.records["height"].astype(np.int64) << 32 | self.records["width"]
         values, places = np.unique(packed, return_inverse=True)
         return [divmod(value, 2**32) for value in values.tolist()], places
 
     @cached_property
     def sizes(self) -> dict[Size, int]:
-        """How many usable images there are of each size."""
+        """Counts the usable images of each size."""
         sizes, places = self.size_groups()
         counts = np.bincount(places[self.usable], minlength=len(sizes)).tolist()
         return {size: count for size, count in zip(sizes, counts, strict=True) if count}
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the images and their labels alone: not their names, their order or their files."""
+        """Hashes the images and their labels alone: not their names, their order or their files."""
         return unordered_digest(self._contents())
 
     @cached_property
@@ -291,7 +291,7 @@ class Dataset:
         return decode(read_record(self._frame(record_id).payload).image)
 
     def diagnose(self, record_id: int) -> list[Fault]:
-        """Read a record again and check all of it, pixels included. Slow: for suspects only."""
+        """Reads a record again and checks all of it, pixels included. It is slow."""
         frame = self._frame(record_id)
         if frame.fault:
             return [frame.fault]

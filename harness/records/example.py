@@ -71,7 +71,7 @@ class Record:
 
     @property
     def labelled_size(self) -> Size:
-        """The size of the picture that was labelled: the stored one, or the turned one."""
+        """Returns the size of the picture that was labelled: the stored one, or the turned one."""
         upright = turn_size((self.header.height, self.header.width), self.header.orientation)
         return turn_size(upright, self.label_orientation)
 
@@ -89,7 +89,7 @@ def serialize(features: dict[str, list[Any]]) -> bytes:
 
 
 def store(feature: Any, values: list[Any]) -> None:
-    """Replace a feature's values. With none, it keeps its kind."""
+    """Replaces a feature's values. With none, it keeps its kind."""
     if kind := feature.WhichOneof("kind"):
         del getattr(feature, kind).value[:]
     values = [value.encode() if isinstance(value, str) else value for value in values]
@@ -99,7 +99,7 @@ def store(feature: Any, values: list[Any]) -> None:
 
 
 def stored_values(features: Any, key: str) -> list[Any]:
-    """A feature's values, of whatever kind."""
+    """Returns a feature's values, of whatever kind."""
     kind = features[key].WhichOneof("kind") if key in features else None
     return values_of(features, key, kind) if kind else []
 
@@ -134,7 +134,7 @@ def declared_size(features: Any) -> Size | None:
 
 
 def stored_boxes(features: Any) -> list[Box]:
-    """The boxes as they are written, sound or not. Empty, if their lists do not line up."""
+    """Returns the boxes as they are written, valid or not, or none if their lists differ."""
     corners = [values_of(features, key, "float_list") for key in CORNER_KEYS]
     return list(zip(*corners, strict=True)) if len(set(map(len, corners))) == 1 else []
 
@@ -213,7 +213,7 @@ def _read_annotations(features: Any, record: Record) -> None:
 
 
 def _difficult_flags(features: Any, record: Record) -> list[Any]:
-    """Only Pascal scoring reads them, so a list that does not fit is no reason to skip a record."""
+    """Reads the flags. Only Pascal scoring needs them, so a bad list skips no record."""
     flags = stored_values(features, DIFFICULT_KEY)
     if len(flags) == record.boxes_read and all(flag in (0, 1) for flag in flags):
         return flags
@@ -265,7 +265,7 @@ _WARNINGS: list[tuple[str, Callable[[Box], bool], str]] = [
 
 
 def check_boxes(boxes: Sequence[Box]) -> list[Fault]:
-    """The first error, which would only echo in the other checks, or else every warning."""
+    """Returns the first error, which would only echo in the other checks, or else every warning."""
     if all(0 <= y0 < y1 <= 1 and 0 <= x0 < x1 <= 1 for y0, x0, y1, x1 in boxes):
         return []
     errors, warnings = (

@@ -35,13 +35,13 @@ def fingerprints(index: FileIndex) -> Fingerprints:
 
 
 def what_changed(before: Fingerprints, after: Fingerprints) -> str:
-    """For one record. Empty if nothing that training reads has."""
+    """Names what has changed in one record, or returns "" if nothing that training reads has."""
     parts = zip(("its image", "its labels"), before, after, strict=True)
     return " and ".join(name for name, old, new in parts if old != new)
 
 
 def pair_up(before: Fingerprints, after: Fingerprints) -> npt.NDArray[np.intp]:
-    """For the same records in two orders: the place that each one had before."""
+    """Returns each record's earlier place, for the same records of [records, 2] in two orders."""
     places = np.empty(len(after), np.intp)
     places[np.lexsort(after.T[::-1])] = np.lexsort(before.T[::-1])
     return places
@@ -50,7 +50,7 @@ def pair_up(before: Fingerprints, after: Fingerprints) -> npt.NDArray[np.intp]:
 def label_digests(
     boxes: npt.NDArray[Any], classes: npt.NDArray[np.int32], counts: npt.NDArray[np.int32]
 ) -> npt.NDArray[np.uint64]:
-    """For each record, its boxes as a model is given them, however their classes were written."""
+    """Hashes each record's boxes as a model is given them, however their classes were written."""
     mixed = np.ones(len(boxes), np.uint64)
     floats = [*boxes["box"].view(np.uint32).T, boxes["weight"].view(np.uint32)]
     for column in (*floats, classes, boxes["is_crowd"], boxes["is_difficult"]):

@@ -44,7 +44,7 @@ def is_header(data: bytes) -> bool:
 
 
 def read_frames(file: BinaryIO, span: range | None = None) -> Iterator[Frame]:
-    """Every record, reading on past damage. A damaged stretch counts as one record."""
+    """Yields every record, reading on past damage. A damaged stretch counts as one record."""
     offset, end = (span.start, span.stop) if span else (0, file.seek(0, 2))
     while offset < end:
         found = read_frame(file, offset, end)
@@ -53,7 +53,7 @@ def read_frames(file: BinaryIO, span: range | None = None) -> Iterator[Frame]:
 
 
 def spans_of(file: BinaryIO, least_bytes: int) -> Iterator[range]:
-    """The file in parts that end between records. Of a sound record, only the header is read."""
+    """Splits a file into parts that end between records. It reads only a valid one's header."""
 
     def size_at(offset: int) -> int | None:
         file.seek(offset)
@@ -105,7 +105,7 @@ def read_frame(file: BinaryIO, offset: int, end: int) -> Frame:
 
 
 def next_header(file: BinaryIO, start: int, end: int) -> int:
-    """The first offset from `start` on that holds a valid header, or else `end`."""
+    """Returns the first offset from `start` on that holds a valid header, or else `end`."""
     for window in range(start, end, _SEARCH_BYTES):
         file.seek(window)
         data = file.read(_SEARCH_BYTES + HEADER_BYTES - 1)
@@ -133,7 +133,7 @@ def is_compressed(start: bytes) -> bool:
 
 @contextlib.contextmanager
 def compressed_like(start: bytes, target: BinaryIO) -> Iterator[Callable[[bytes], object]]:
-    """A function that writes to `target`, compressing as the file that begins with `start` does."""
+    """Gives a function that writes to `target`, compressed as a file that begins with `start`."""
     if not is_compressed(start):
         yield target.write
         return
@@ -143,7 +143,7 @@ def compressed_like(start: bytes, target: BinaryIO) -> Iterator[Callable[[bytes]
 
 
 def decompress(source: BinaryIO, target: BinaryIO) -> str | None:
-    """Unpack all that can be, and return why that stopped early, if it did."""
+    """Unpacks all that it can, and returns why it stopped early, if it did."""
     source.seek(0)
     stream = zlib.decompressobj(_GZIP_OR_ZLIB)
     try:

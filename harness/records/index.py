@@ -82,11 +82,11 @@ class FileIndex:
     keypoint_faults: list[tuple[int, Fault]]
 
     def owners(self, box_rows: npt.NDArray[np.intp]) -> npt.NDArray[np.intp]:
-        """The number of the record that each of these boxes is in."""
+        """Returns the number of the record that each of these boxes is in."""
         return np.searchsorted(np.cumsum(self.records["box_count"]), box_rows, side="right")
 
     def keypoints_of(self, number: int, count: int) -> StoredKeypoints:
-        """All are unlabelled, unless the record has `count` for each box."""
+        """Returns a record's keypoints. All are unlabelled, unless it has `count` for each box."""
         start = self.keypoint_ends[number - 1] if number else 0
         end = self.keypoint_ends[number] if self.keypoint_counts[number] == count else start
         boxes = self.records["box_count"][number]
@@ -118,7 +118,7 @@ class FileIndex:
 def build_index(
     file: BinaryIO, path: str, advance: Callable[[int], None], lost_end: str | None = None
 ) -> FileIndex:
-    """Index an uncompressed file. `lost_end` says why its end is missing, if that is known."""
+    """Indexes an uncompressed file. `lost_end` says why its end is missing, if that is known."""
 
     def counted(frames: Iterable[Frame]) -> Iterator[Frame]:
         for frame in frames:
@@ -132,7 +132,7 @@ def build_index(
 def index_frames(
     frames: Iterable[Frame], *, with_pixels: bool = False, with_masks: bool = False
 ) -> FileIndex:
-    """The two options also decode each image, or each mask, and add the faults that this shows."""
+    """Indexes records. The two options also decode each image or mask, and add its faults."""
     index = _GrowingIndex()
     texts, write_box, add_row = index.texts, index.boxes.write, index.stored_rows.append
     for number, frame in enumerate(frames):
@@ -170,7 +170,7 @@ def index_frames(
 
 
 def join_indexes(parts: Iterable[FileIndex]) -> FileIndex:
-    """One index from those of a file's stretches, in order."""
+    """Joins the indexes of a file's parts, in order."""
     index = _GrowingIndex()
     for part in parts:
         index.boxes_read += part.boxes_read

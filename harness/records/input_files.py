@@ -36,7 +36,7 @@ class InputFiles:
         keypoints: bool,
         later: "LaterClasses" = (),
     ) -> "Dataset | None":
-        """None if a file is missing or cannot be read, which lint reports."""
+        """Opens a reader's records, or returns None for a bad file, which lint reports."""
         paths = [*reader_paths(reader), *([label_map] if label_map.value else [])]
         if not reader_paths(reader) or not all(resolve(path).files for path in paths):
             return None

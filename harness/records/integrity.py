@@ -34,7 +34,7 @@ class Integrity:
         self._last_epoch[np.asarray(record_ids)] = self.epoch_at(position)
 
     def are_intact(self, record_ids: Iterable[int]) -> bool:
-        """A quick look that any thread may take. If not, `changes` says what is wrong."""
+        """Compares the records' checksums, on any thread. `changes` says what is wrong."""
         by_file = defaultdict[int, list[int]](list)
         files: dict[int, RecordFile] = {}
         for record_id in record_ids:
@@ -47,7 +47,7 @@ class Integrity:
             return False
 
     def changes(self, record_ids: Iterable[int], position: int) -> Iterator[tuple[int, Fault]]:
-        """Raises if a whole file was rewritten or removed."""
+        """Yields each changed record's fault. Raises if a whole file was rewritten or removed."""
         for record_id in record_ids:
             file, number = self._dataset.locate(record_id)
             if file.has_moved():

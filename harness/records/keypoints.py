@@ -26,13 +26,13 @@ _LEAST_MARGIN = 0.01  # of the image's side
 
 
 class StoredKeypoints(NamedTuple):
-    """A row for each of a record's usable boxes. A point is y and x, or NaN if it is unlabelled."""
+    """A record's `points` are [usable boxes, keypoints, 2]: y and x, or NaN if unlabelled."""
 
     points: Float32s = np.zeros((0, 0, 2), np.float32)
     areas: Float32s = np.zeros(0, np.float32)  # in pixels, or 0 where the record gives none
 
     def packed(self) -> bytes:
-        """For the index: each box's place, area and points, unless none of them is labelled."""
+        """Packs each box's row, area and points for the index, if it has a labelled point."""
         places = np.flatnonzero(~np.isnan(self.points).all((1, 2)))
         points = self.points[places].reshape(len(places), 2 * self.points.shape[1])
         return np.column_stack([places, self.areas[places], points]).astype(np.float32).tobytes()
@@ -49,7 +49,7 @@ class StoredKeypoints(NamedTuple):
 def read_keypoints(
     features: Any, boxes_read: int, rows: Sequence[int], boxes: Sequence[Sequence[float]]
 ) -> tuple[int, StoredKeypoints, list[Fault]]:
-    """How many each box has, those of the boxes in `rows`, and the faults."""
+    """Returns how many keypoints each box has, those of the boxes in `rows`, and the faults."""
     ys, xs = _stored(features, Y_KEY), _stored(features, X_KEY)
     if not (ys or xs):
         return 0, StoredKeypoints(), []
@@ -103,7 +103,7 @@ def _are_placeholders(points: Float32s, boxes: npt.NDArray[Any]) -> npt.NDArray[
 
 
 def _misplaced(points: Float32s, boxes: npt.NDArray[Any], rows: Sequence[int]) -> list[Fault]:
-    """The first error, which would only echo in the other checks, or else every warning."""
+    """Returns the first error, which would only echo in the other checks, or else a warning."""
 
     def fault(code: str, is_wrong: npt.NDArray[np.bool_], complaint: str) -> list[Fault]:
         if not len(wrong := np.argwhere(is_wrong)):

@@ -35,7 +35,7 @@ COSTS = {
 def resolve_labels(
     index: FileIndex, label_map: LabelMap | None, num_classes: int
 ) -> tuple[npt.NDArray[np.int32], list[tuple[int, Fault]]]:
-    """Each box's class id, from 1, and the faults by record number."""
+    """Returns each box's class id, from 1, and the faults by record number."""
     stored, texts = index.boxes["label"], index.boxes["text"]
     ids = label_map.ids if label_map else {}
     by_text = (texts != NO_TEXT) & (label_map is not None)
@@ -115,7 +115,7 @@ def records_with_id_zero(files: Sequence[RecordFile]) -> int:
 
 
 def ids_start_at_zero(files: Sequence[RecordFile], label_map: LabelMap | None) -> int | None:
-    """The highest stored id, if 0 is in use and the label map's last id is not.
+    """Returns the highest stored id, if 0 is in use and the label map's last id is not.
 
     Class 0 may be rare, so one record will do where the ids end just short of the label map's.
     """
@@ -128,7 +128,7 @@ def ids_start_at_zero(files: Sequence[RecordFile], label_map: LabelMap | None) -
 
 
 def off_by_one(highest: int, code: str, paths: Sequence[str] = ()) -> tuple[str, str, str]:
-    """A finding's message, cost and remedy. `paths` are all the files that share these ids."""
+    """Returns a finding's message, cost and remedy. `paths` are the files that share these ids."""
     message = (
         f"class ids run from 0 to {highest}, and should start at 1; "
         "most likely every id is off by one"

@@ -53,7 +53,7 @@ class StoredMasks(NamedTuple):
     digest: int = 0  # of 64 bits
 
     def decode(self, row: int) -> Mask:
-        """Call it only on masks whose headers passed."""
+        """Decodes one mask to [height, width]. Its header must have passed."""
         if self.kind is MaskKind.PNG_MASKS:
             return decode_grey(self.values[row]) > 0
         pixels = math.prod(self.size)
@@ -62,7 +62,7 @@ class StoredMasks(NamedTuple):
 
 
 def read_masks(feature: Any, size: Size, boxes: int) -> tuple[StoredMasks, list[Fault]]:
-    """Nothing is decoded."""
+    """Reads a record's masks and checks their headers, without decoding them."""
     stored = feature.WhichOneof("kind")
     if not (stored and (values := getattr(feature, stored).value)):
         return StoredMasks(), []
@@ -96,7 +96,7 @@ def check_masks(masks: StoredMasks, boxes: Iterable[tuple[int, Sequence[float]]]
 
 
 def as_png(mask: Mask) -> bytes:
-    """One bit a pixel, which is several times quicker to write and to read than eight."""
+    """Encodes a mask at one bit a pixel, which is several times quicker than at eight."""
     output = io.BytesIO()
     Image.fromarray(mask).save(output, "PNG")
     return output.getvalue()
@@ -208,7 +208,7 @@ def _is_drawn_around(mask: Mask, box: Sequence[float]) -> bool:
 
 
 def _one_each(found: Iterable[tuple[int, str, str]]) -> list[Fault]:
-    """From rows, codes and complaints: a fault for each code, and only the errors if any is."""
+    """Makes a fault for each code from rows, codes and complaints. Errors hide warnings."""
     by_code: dict[str, list[str]] = {}
     for row, code, complaint in found:
         by_code.setdefault(code, []).append(f"mask {row} {complaint}")

@@ -47,7 +47,7 @@ class EvalDataset(Dataset):
         self.left_out = int(self._is_left_out.sum())
 
     def _contents(self) -> npt.NDArray[np.uint64]:
-        """Removing the training images from the files then leaves the fingerprint as it is."""
+        """Omits the training images, so removing them from the files keeps the fingerprint."""
         return super()._contents()[~self._is_left_out]
 
 

@@ -26,7 +26,7 @@ class Sentinel:
         self._seen: dict[Hashable, tuple[int, dict[str, _Summary]]] = {}
 
     def check(self, key: Hashable, arrays: Mapping[str, npt.ArrayLike]) -> list[Finding]:
-        """What is blank, not finite, or changed since `key` was last seen."""
+        """Reports what is blank, not finite, or changed since `key` was last seen."""
         values = {name: np.asarray(array) for name, array in arrays.items()}
         now = {name: _summary(array) for name, array in values.items()}
         visits, before = self._seen.get(key, (0, now))

@@ -20,7 +20,7 @@ _IDLE_SECONDS = 60  # so that no worker outlives a command that was killed
 
 
 def workers_for(total_bytes: int, wanted: int | None) -> int:
-    """Every core that there is enough work for, unless a number is wanted."""
+    """Returns the `wanted` number, or else as many cores as there is enough work for."""
     if wanted or total_bytes < 2 * _BYTES_WORTH_A_WORKER:
         return wanted or 1
     import loky
@@ -65,7 +65,7 @@ def map_in_order(
 
 @contextlib.contextmanager
 def _deaf_to_interrupts() -> Iterator[None]:
-    """A worker started here inherits this, so Ctrl-C cannot catch it in its imports."""
+    """Blocks Ctrl-C. A worker started here inherits that, and so finishes its imports."""
     if not hasattr(signal, "pthread_sigmask"):  # Windows
         yield
         return

@@ -30,11 +30,11 @@ class PlacedBoxes(NamedTuple):
 
     @property
     def sides(self) -> Floats:
-        """The side of a square of each box's area."""
+        """Returns [boxes]: the side of a square of each box's area."""
         return np.sqrt(areas(self.corners))
 
     def thinned(self) -> "PlacedBoxes":
-        """An even sample of each class, so that judging is quick and misses no rare class."""
+        """Samples each class evenly, so that judging is quick and misses no rare class."""
         groups = _rows_by_class(self.classes).values()
         most = max(_JUDGED_OF_A_CLASS, _JUDGED_BOXES // len(groups))
         rows = np.concatenate([group[:: math.ceil(len(group) / most)] for group in groups])
@@ -117,7 +117,7 @@ class Coverage(NamedTuple):
 
 
 def place_boxes(dataset: Dataset, resizer: Resizer, pad_to_multiple: int = 1) -> PlacedBoxes:
-    """Of a very large data set, an even sample."""
+    """Resizes the usable boxes as their images are. Of very many, it takes an even sample."""
     every = max(1, math.ceil(dataset.box_count / _SAMPLED_BOXES))
     owners, boxes, classes = dataset.usable_boxes()
     stored, places = dataset.size_groups()
@@ -164,7 +164,7 @@ def _on_canvases(layout: Iterable[MapAnchors], canvases: Floats) -> Iterator[Gri
 def coverage(
     dataset: Dataset, model: Architecture | None, *, thinned: bool = False
 ) -> Coverage | None:
-    """None if the model has no anchors that make sense."""
+    """Measures how the anchors fit the boxes, or returns None if the model has no valid ones."""
     if not (model and model.anchor_field and model.matching and dataset.box_count):
         return None
     generator = getattr(model.config, model.anchor_field)

@@ -63,7 +63,7 @@ def bounds_rise(context: Context) -> Iterator[Finding]:
                 "warning",
                 "fields-conflict",
                 f"{low.name} is above {high.name}, "
-                f"so {block.name} draws from {high.value:g} to {low.value:g}",
+                f"so {block.name} picks values from {high.value:g} to {low.value:g}",
                 "fix: set both, the smaller one first",
             )
 

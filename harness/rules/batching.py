@@ -24,7 +24,7 @@ from harness.specs.resizers import (
 )
 from harness.text import plural
 
-_ONE_DRAW = "each decides how often a record is drawn"
+_ONE_DRAW = "each decides how often a record is sampled"
 _EXCLUSIVE = {
     ("class_balanced", "aspect_buckets"): "a batch cannot be chosen by both class and shape",
     ("class_balanced", "batch_schedule"): "classes times examples fixes the batch size",
@@ -38,7 +38,7 @@ _WORTHWHILE = 0.75  # of the pixels that padding takes
 
 
 def _setting(context: Context, name: str) -> Field | None:
-    """A sampling setting, if it is in use."""
+    """Returns a sampling setting, if it is in use."""
     block = context.train_reader if name.startswith("sample_from") else context.root / "harness"
     field = block / name
     return field if field.is_set and field.value != 0 else None
@@ -48,8 +48,9 @@ def _setting(context: Context, name: str) -> Field | None:
 def ways_combine(context: Context) -> Iterator[Finding]:
     """Two ways to fill a batch cannot be used together.
 
-    Class-balanced batches go with none of the others. Buckets, repeat factors and a batch schedule
-    all go together, and micro-batches go with everything. Buckets need a resizer that keeps shapes.
+    Class-balanced batches cannot be combined with the others. Buckets, repeat factors and a batch
+    schedule can be used together, and micro-batches work with all of them. Buckets need a resizer
+    that keeps aspect ratios.
     """
     for (first, second), reason in _EXCLUSIVE.items():
         if (field := _setting(context, first)) and _setting(context, second):
@@ -79,7 +80,7 @@ def classes_fill_a_batch(context: Context) -> Iterator[Finding]:
     """Class-balanced batches do not fit the batch size, the replicas or the data.
 
     A batch is `classes_per_batch` times `examples_per_class`; `--fix` and `train` set `batch_size`
-    to that. A class with too few images repeats them, and images with no box are never drawn.
+    to that. A class with too few images repeats them, and images with no box are never sampled.
     """
     if not ((block := _setting(context, "class_balanced")) and is_sound(block)):
         return
@@ -106,14 +107,19 @@ def classes_fill_a_batch(context: Context) -> Iterator[Finding]:
         if len(counts) < classes or len(dataset) < size:
             found = f"{plural(len(counts), 'class')} in {plural(len(dataset), 'record')}"
             message = f"{found} cannot fill a batch of {classes} classes x {each}"
-            yield block.finding("error", "class-balance", message, "fix: lower the two numbers")
+            yield block.finding(
+                "error",
+                "class-balance",
+                message,
+                "fix: lower classes_per_batch or examples_per_class",
+            )
         elif small := sum(count < each for count in counts):
             message = f"{small} of the classes have under {each} images, which repeat in a batch"
             yield block.finding(
                 "warning", "class-balance", message, "fix: lower examples_per_class"
             )
         if unlabelled:
-            message = f"images with no box are never drawn, and the data has {unlabelled:,}"
+            message = f"images with no box are never sampled, and the data has {unlabelled:,}"
             remedy = "fix: to train on them, use repeat_factor_threshold instead"
             yield block.finding("warning", "class-balance", message, remedy)
 
@@ -122,8 +128,8 @@ def classes_fill_a_batch(context: Context) -> Iterator[Finding]:
 def batch_divides(context: Context) -> Iterator[Finding]:
     """The batch cannot be split evenly over the replicas.
 
-    `batch_size` is the global batch, not each GPU's. `--fix` and `train` round it up to the next
-    multiple of the replicas.
+    `batch_size` is the global batch size, not the size for each GPU. `--fix` and `train` round it
+    up to the next multiple of the replicas.
     """
     replicas = context.options.replicas
     if _setting(context, "class_balanced"):
@@ -260,7 +266,7 @@ def _one_each(context: Context) -> Remedy:
 
 
 def _buckets(context: Context, sizes: Counter[Size], stride: int) -> Remedy:
-    summary = f"set harness {{ aspect_buckets: {_BUCKETS} }}, which batches like shapes together"
+    summary = f"set harness {{ aspect_buckets: {_BUCKETS} }}, which batches similar shapes together"
     rivals = {name for pair in _EXCLUSIVE if "aspect_buckets" in pair for name in pair}
     if any(_setting(context, name) for name in rivals - {"aspect_buckets"}):
         return Remedy(f"remove the other sampling setting, and {summary}")

@@ -66,7 +66,7 @@ class Context:
 
     @property
     def unsupported(self) -> UnsupportedVariant | None:
-        """What the model needs that this version cannot train, besides its extractor."""
+        """Returns what this version cannot train in the model, besides its extractor."""
         return self.architecture.unsupported if self.architecture else None
 
     @property
@@ -87,13 +87,13 @@ class Context:
 
     @property
     def takes_steps(self) -> bool:
-        """Whether the job will train. One that only opens a stored run is refused less."""
+        """Tells whether the job will train. One that only opens a stored run is refused less."""
         if resumed := self.options.resumed:
             return has_steps_left(self.root.value, resumed.step)
         return self.options.training and not self.options.resuming
 
     def patch(self, summary: str, *values: tuple[Field, str], binding: bool = False) -> Fix:
-        """The fix that gives each field its text, which `train` makes unless that would stop it.
+        """Returns the fix that gives each field its text. `train` makes it unless it would stop.
 
         It would if the resumed run was trained without the fix, and either has no steps left or,
         for a `binding` fix, has checkpoints that depend on these fields.
@@ -117,7 +117,7 @@ class Context:
         return bool(trained == now)
 
     def blocks(self) -> Iterator[Field]:
-        """The top-level blocks that the job at hand reads."""
+        """Yields the top-level blocks that the job at hand reads."""
         for block in self.root.children():
             if block.name == "eval_input_reader":
                 if self.eval_reader and block.nodes[0] is self.eval_reader.nodes[0]:
@@ -126,7 +126,7 @@ class Context:
                 yield block
 
     def label_map_field(self, reader: Field) -> Field:
-        """A reader's `label_map_path`. Evaluation borrows training's if it has none."""
+        """Returns a reader's `label_map_path`. Evaluation uses training's if it has none."""
         own = reader / "label_map_path"
         return own if own.value else self.train_reader / "label_map_path"
 
@@ -138,7 +138,7 @@ class Context:
         return self.read_label_map(reader)[0]
 
     def dataset(self, reader: Field | None) -> "Dataset | None":
-        """None if the records are not to be read, or if another finding says why they cannot be."""
+        """Returns a reader's records, or None if they are not to be read, or cannot be."""
         return self.open_dataset(reader) if self.options.read_data else None
 
     def open_dataset(self, reader: Field | None) -> "Dataset | None":
@@ -182,5 +182,5 @@ class Rule:
 def rule(
     code: str | None, *, training_only: bool = False, may_be_meant: bool = False
 ) -> Callable[[Check], Rule]:
-    """The function's docstring is what `harness explain CODE` and docs/rules.md show."""
+    """Makes a function a rule. Its docstring is what `harness explain` and docs/rules.md show."""
     return lambda check: Rule(code, inspect.getdoc(check) or "", check, training_only, may_be_meant)

@@ -28,7 +28,7 @@ def label_maps_valid(context: Context) -> Iterator[Finding]:
 def same_ids_in_evaluation(context: Context) -> Iterator[Finding]:
     """A class has one id in training and another in evaluation.
 
-    Right detections would be scored as wrong. Use the same label map in both readers.
+    Correct detections would be scored as wrong. Use the same label map in both readers.
     """
     if not context.eval_reader:
         return
@@ -40,7 +40,7 @@ def same_ids_in_evaluation(context: Context) -> Iterator[Finding]:
                     "error",
                     "label-maps-differ",
                     f'"{name}" is id {train.ids[name]} in training but {held_out.ids[name]} here',
-                    "right detections would be scored as wrong",
+                    "correct detections would be scored as wrong",
                     "fix: use the same label map in both readers",
                 )
                 return
@@ -145,8 +145,8 @@ def every_class_has_boxes(context: Context) -> Iterator[Finding]:
 def class_texts_are_known(context: Context) -> Iterator[Finding]:
     """Several records use a class text that the label map lacks.
 
-    The OD API drops those boxes without a word. Here each such record is skipped, and this finding
-    adds them up, since one change to the label map usually mends them all.
+    The OD API drops those boxes silently. Here each such record is skipped, and this finding
+    adds them up, since one change to the label map usually fixes them all.
     """
     uses: dict[str, list[tuple[Field, UnknownText]]] = defaultdict(list)
     for reader in context.readers:
@@ -206,7 +206,7 @@ def cap_leaves_the_boxes(context: Context) -> Iterator[Finding]:
 
     The rest would be taught as background. The limit that counts is in `train_input_reader`, and
     is 100 unless set; the one in `train_config` is never read. `--fix` and `train` raise the right
-    one to the fullest image's boxes.
+    one to the most boxes that an image has.
     """
     cap, unused = (b / "max_number_of_boxes" for b in (context.train_reader, context.train_config))
     severity: Severity = "warning"
@@ -231,9 +231,9 @@ def cap_leaves_the_boxes(context: Context) -> Iterator[Finding]:
 
 @rule("run-length", training_only=True)
 def epochs(context: Context) -> Iterator[Finding]:
-    """How many epochs the run is, or that it has no end.
+    """This note says how many epochs the run takes, or that it has no end.
 
-    Configs count steps, so cutting the batch also cuts how much data a run sees. Under one epoch,
+    Configs count steps, so a smaller batch reduces how much data a run sees. Under one epoch,
     some records are never used. With no `num_steps`, or 0, the run goes on until a signal or early
     stopping ends it, as on TensorFlow 1.
     """
@@ -256,7 +256,9 @@ def one_weight_for_each_path(context: Context) -> Iterator[Finding]:
     weights = context.train_reader / "sample_from_datasets_weights"
     paths = reader_paths(context.train_reader)
     if weights.value and (len(weights.value) != len(paths) or not any(weights.value)):
-        message = f"these weights cannot share the stream among {plural(len(paths), 'input_path')}"
+        message = (
+            f"these weights cannot divide the examples among {plural(len(paths), 'input_path')}"
+        )
         remedy = "fix: give one for each input_path, at least one of them above 0"
         yield weights.finding("error", "fields-conflict", message, remedy)
 

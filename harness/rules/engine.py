@@ -43,7 +43,7 @@ _DIRECTIVE = re.compile(r"#\s*harness:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
 
 def _record_findings(context: Context) -> list[Finding]:
-    """The faults of each reader's records. One that most of them share is given once."""
+    """Reports the faults of each reader's records. One that most of them share is given once."""
     findings = []
     for dataset in filter(None, map(context.dataset, context.readers)):
         records = defaultdict(set)
@@ -67,7 +67,7 @@ def _record_findings(context: Context) -> list[Finding]:
 
 
 def _without_consequences(findings: list[Finding]) -> list[Finding]:
-    """Leaves out what another finding explains. A cause is as grave as what it stands for."""
+    """Leaves out what another finding explains. The cause of an error becomes an error."""
     causes = [
         f for f in findings if f.record is None and f.code in _CONSEQUENCES and f.severity != "note"
     ]
@@ -107,7 +107,7 @@ class Linted:
 def load(
     path: str | os.PathLike[str], overrides: Iterable[str] = (), steps: int | None = None
 ) -> Source:
-    """The file, as `--set` and `--steps` change it."""
+    """Reads a config, as `--set` and `--steps` change it."""
     source = Source.read(os.fspath(path))
     for override in overrides:
         source = apply_override(source, override, f"--set {override}")
@@ -119,7 +119,7 @@ def load(
 def check(
     source: Source, options: LintOptions, *, patch: bool = False, reporter: Reporter = SILENT
 ) -> Checked:
-    """For a job about to run, so a comment silences only what the job can go on with.
+    """Checks a job that is about to run. A comment silences only what the job can go on with.
 
     With `patch`, it makes the fixes of errors, and every `Patch`.
     Raises HarnessError only if the text cannot be parsed at all, or is no config.
@@ -153,7 +153,7 @@ def lint_source(
     ignored: Collection[str] = (),
     reporter: Reporter = SILENT,
 ) -> Linted:
-    """A config or a label map, less what its comments or `ignored` silence."""
+    """Lints a config or a label map, leaving out what its comments or `ignored` silence."""
     files, is_ignored = InputFiles(reporter), _ignored_in_their_files(source)
 
     def standing(findings: list[Finding]) -> list[Finding]:
@@ -203,10 +203,10 @@ def _run_rules(context: Context) -> list[Finding]:
 
 
 def _held_back(finding: Finding, rejected: Finding) -> Finding:
-    """Rules see a default where the parser rejected the text, so a fix could overwrite a typo."""
+    """Withholds a fix that could overwrite a typo, for which the rules saw a default value."""
     if not finding.fix:
         return finding
-    advice = f"fix: first mend line {rejected.line}, which may be the cause; then {finding.fix}"
+    advice = f"fix: first correct line {rejected.line}, which may be the cause; then {finding.fix}"
     others = [detail for detail in finding.details if detail.startswith("or:")]
     reasons = [detail for detail in finding.details if detail not in others]
     return replace(finding, fix=None, details=(*reasons, advice, *others))
@@ -230,7 +230,7 @@ def _edits(finding: Finding) -> Sequence[Edit]:
 
 
 def _compatible(findings: list[Finding]) -> list[Finding]:
-    """The findings whose fixes can be applied together. The others wait for the next round."""
+    """Picks the findings whose fixes can be applied together. The others wait a round."""
     taken: list[Finding] = []
     used: list[Edit] = []
     for finding in findings:

@@ -26,7 +26,7 @@ _COMPUTED = {name: name for name in (COCO, PASCAL, WEIGHTED_PASCAL)} | {
 
 
 def computed_sets(eval_config: messages.EvalConfig) -> list[str]:
-    """Those for boxes, of which there is always one: it picks the best checkpoint."""
+    """Lists the metric sets for boxes. There is always one, as it picks the best checkpoint."""
     known = (_COMPUTED[name] for name in eval_config.metrics_set if name in _COMPUTED)
     return list(dict.fromkeys(known)) or [COCO]
 
@@ -163,10 +163,10 @@ def _class_names(context: Context, reader: Field, class_ids: list[int]) -> str:
 def early_stopping_has_scores(context: Context) -> Iterator[Finding]:
     """`early_stopping` is set, and the config has no `eval_input_reader`.
 
-    The run would have no score to judge by, and so would never stop early.
+    The run would have no score to compare, and so would never stop early.
     """
     field = context.root / "harness" / "early_stopping"
     if field.is_set and not context.eval_reader:
-        message = "early_stopping judges by evaluations, and there is no eval_input_reader"
+        message = "early_stopping needs evaluations, and there is no eval_input_reader"
         remedy = "fix: add one, or remove early_stopping"
         yield field.finding("error", "early-stopping-without-evaluation", message, remedy)

@@ -17,8 +17,8 @@ from harness.specs.fields import HONOURED, REFUSED, Status, Table
 def model_supported(context: Context) -> Iterator[Finding]:
     """This version cannot train the model.
 
-    The finding names the nearest one that it can. Every other rule still runs, so lint remains of
-    use for a config that is meant for the OD API.
+    The finding names the nearest one that it can. Every other rule still runs, so lint is still
+    useful for a config that is meant for the OD API.
     """
     model = (context.root / "model").choice()
     if model is None or context.supported_model:
@@ -50,8 +50,8 @@ def _other_extractor(model: Field, extractor: str) -> UnsupportedVariant:
 def no_refused_field(context: Context) -> Iterator[Finding]:
     """The field asks for something that this version does not do.
 
-    Going on without it would not be the run that the config describes, so it is refused. Remove
-    it, or choose one of the alternatives that the finding lists.
+    Without it, the run would differ from what the config describes, so the config is refused.
+    Remove the field, or choose one of the alternatives that the finding lists.
     """
     yield from _with_code(context, "field-not-supported")
 
@@ -61,7 +61,7 @@ def every_field_has_effect(context: Context) -> Iterator[Finding]:
     """The field is set, and does nothing.
 
     Most of these do nothing in the OD API on TensorFlow 2 either, or tune queues that do not exist
-    here. They are notes, and warnings where people rely on the effect.
+    here. It is a note, or a warning where people rely on the effect.
     """
     yield from _with_code(context, "field-without-effect")
     if (model := context.supported_model) and context.architecture:
@@ -124,6 +124,6 @@ def _refusal(field: Field, table: Table) -> Finding:
         "error",
         "field-not-supported",
         f"{field.name} is not supported by this version",
-        "going on without it would not be the run that the config describes",
+        "without it, the run would differ from what the config describes",
         f"fix: {remedy}",
     )

@@ -43,7 +43,7 @@ def _label_map(context: Context) -> tuple[LabelMap | None, list[Finding]]:
 
 
 def _sets(context: Context) -> list[KeypointSet]:
-    """None at all, if another finding says why they cannot be known."""
+    """Returns each task's keypoints, or none if another finding says why they are unknown."""
     label_map = _label_map(context)[0]
     if not (context.model and label_map) or next(_task_faults(context, label_map), None):
         return []
@@ -137,7 +137,7 @@ def _permutations(context: Context) -> Iterator[tuple[str, Field]]:
 
 @rule("keypoint-permutation", training_only=True)
 def flips_renumber_them(context: Context) -> Iterator[Finding]:
-    """A flip does not say what each keypoint becomes in the mirror, or says it wrongly.
+    """A flip has no list of how it swaps the keypoints, or a wrong one.
 
     A left eye must become a right eye, or the model learns both in one place. List, for each of the
     reader's `num_keypoints`, the id that it comes from. The OD API fails without the list. Where
@@ -195,14 +195,14 @@ def _against_labels(
 
 
 def _readings(label_map: LabelMap, flip: str, count: int) -> list[dict[int, int]]:
-    """Each way in which the labels pair keypoints under this flip, the likelier first."""
+    """Lists each way in which the labels pair keypoints under this flip, the likelier first."""
     return [
         pairs for words in _MIRRORED.get(flip, []) if (pairs := _pairs(label_map, words, count))
     ]
 
 
 def _pairs(label_map: LabelMap, words: dict[str, str], count: int) -> dict[int, int]:
-    """Each keypoint's partner: the one of its class whose label has the opposite words."""
+    """Maps each keypoint to the one of its class whose label has the opposite words."""
     opposite = words | {other: one for one, other in words.items()}
     # A single letter counts only where it stands alone, as in l_eye or LShoulder.
     pattern = "|".join(word if word[1:] else rf"(?<![a-z]){word}(?![a-z])" for word in opposite)
@@ -259,7 +259,9 @@ def _by_label(field: Field, points: KeypointSet) -> Iterator[Finding]:
         remedy = f'fix: use the label map\'s labels, such as "{points.labels[0]}"'
         yield field.finding("warning", "field-without-effect", message, remedy)
     if wrong := sorted(label for label, value in field.value.items() if not 0 < value < 1e6):
-        yield conflict(field, f'"{wrong[0]}" has no usable spread', "give it a number above 0")
+        yield conflict(
+            field, f'"{wrong[0]}" has no usable standard deviation', "give it a number above 0"
+        )
 
 
 @rule(None)

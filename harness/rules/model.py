@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _GARDEN_CODE = "model-garden-backbone"
 _FIT_CODE = "anchors-miss-boxes"
-_GO_ON = f"or: to train all the same, end this line with # harness: ignore[{_FIT_CODE}]"
+_GO_ON = f"or: to train anyway, end this line with # harness: ignore[{_FIT_CODE}]"
 
 _MOST, _NEARLY_ALL = 0.8, 0.9
 _FAR = 0.25  # the IoU of a box with an anchor of twice its side
@@ -29,7 +29,7 @@ _MOST_SHAPES = 100  # for each cell; beyond it a mistyped number would keep lint
 
 @rule("fields-conflict")
 def parts_agree(context: Context) -> Iterator[Finding]:
-    """Two settings cannot both hold.
+    """Two settings contradict each other.
 
     The finding names them, and says which to change.
     """
@@ -77,7 +77,7 @@ def levels_agree(context: Context) -> Iterator[Finding]:
             "error",
             "fpn-levels",
             f"levels {span} leave out level {top}, the backbone's last map",
-            "the OD API would fail, or quietly build the pyramid from the wrong maps",
+            "the OD API would fail, or silently build the pyramid from the wrong maps",
             f"fix: make min_level at most {top}, and max_level at least that",
         )
     elif neck in ("fpn", "bifpn") and levels.start < finest:
@@ -197,7 +197,7 @@ def backbone_fits(context: Context) -> Iterator[Finding]:
 
 @rule(_FIT_CODE, training_only=True, may_be_meant=True)
 def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
-    """Most boxes of a class overlap no anchor by half.
+    """Most boxes of a class have an IoU below 0.5 with every anchor.
 
     Without `force_match_for_each_row`, such a box is taught as background. With it, the box gets
     its nearest anchor, which teaches little if that is far off: it is a warning once four in five
@@ -244,7 +244,7 @@ def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
         f"and {missed:.0%} of all boxes",
         *rows,
         *([f"and {len(poor) - len(rows):,} more"] if len(poor) > len(rows) else []),
-        "such a box gets only its nearest anchor, and is seldom found"
+        "such a box gets only its nearest anchor, and is rarely found"
         if found.is_forced
         else "such a box gets no anchor, and is taught as background",
         "fix: give anchors of those sizes and shapes, or a larger image_resizer for small boxes; "
@@ -254,12 +254,12 @@ def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
 
 
 def missed_classes(found: "Coverage") -> "list[ClassFit]":
-    """Those that lint names, the worst first."""
+    """Returns the classes that lint names, the worst first."""
     poor = (fit for fit in found.by_class() if fit.is_poor)
     named = (fit for fit in poor if fit.missed >= _MOST or not found.is_forced)
     return sorted(named, key=lambda fit: fit.overlap)
 
 
 def are_many(some: "list[ClassFit]", every: "list[ClassFit]") -> bool:
-    """Whether these classes are too large a part of all to be given up."""
+    """Tells whether these classes are too large a part of all to be given up."""
     return len(some) >= _FEW_CLASSES * len(every)

@@ -1,4 +1,4 @@
-"""Whether the files that the config names are there, and its checkpoint whole and of its type."""
+"""Whether the config's files are there, and its checkpoint is complete and of its type."""
 
 import difflib
 import fnmatch
@@ -73,7 +73,7 @@ def paths_exist(context: Context) -> Iterator[Finding]:
 
 
 def _found_with_slashes(field: Field) -> Finding | None:
-    """For doubled backslashes, as config_util writes on Windows. The parser reports single ones."""
+    """Reports doubled backslashes, as config_util writes them. The parser reports single ones."""
     meant = replace(field, value=field.value.replace("\\", "/"))
     is_checkpoint = field.name == "fine_tune_checkpoint"
     if not (resolve(meant).files or (is_checkpoint and meant_checkpoint(meant))):
@@ -82,7 +82,7 @@ def _found_with_slashes(field: Field) -> Finding | None:
     return field.finding(
         "error",
         "path-backslash",
-        "a backslash separates folders only on Windows, so this path leads nowhere here",
+        "a backslash separates folders only on Windows, so this path is not found here",
         fix=Fix("use forward slashes, which work on Windows too", (edit,)),
     )
 
@@ -187,7 +187,7 @@ def eval_is_separate(context: Context) -> Iterator[Finding]:
 
 
 def _would_overlap(first: Field, second: Field) -> bool:
-    """Whether two paths or patterns name one file, where the files are not there to show it."""
+    """Tells whether two paths or patterns name one file, where the files are absent."""
     if resolve(first).files and resolve(second).files:
         return False
     # A placeholder for the folder leaves the file's name to go by. One for the name leaves nothing.
@@ -236,9 +236,9 @@ def given_as_prefix(context: Context) -> Iterator[Finding]:
 def checkpoint_is_complete(context: Context) -> Iterator[Finding]:
     """A checkpoint is damaged, or some of its files are missing.
 
-    It needs its `.index` file and every `.data-*` file, unless it is one file, as slim's are. A
-    download that broke off, or Git LFS without `git lfs pull`, leaves it so. Copy the files again.
-    An archive must be a whole `.tar.gz` with a checkpoint in it, and no path that leads outside it.
+    It needs its `.index` file and every `.data-*` file, unless it is one file, as slim's are. The
+    usual cause is an interrupted download, or Git LFS without `git lfs pull`. Copy the files again.
+    An archive must be a complete `.tar.gz` with a checkpoint, and no path that leads outside it.
     """
     field = context.train_config / "fine_tune_checkpoint"
     if context.options.resuming or is_timm_source(field.value) or ZOO_PATH.fullmatch(field.value):

@@ -22,7 +22,7 @@ _WASTED = 0.1  # of a run's steps, at a vanished rate
 
 
 def _schedule(context: Context, kind: str | None = None) -> Field | None:
-    """The chosen schedule, if it can be computed with, and is of `kind` where that is given."""
+    """Returns the chosen schedule, if it is valid, and is of `kind` where that is given."""
     optimizer = (context.train_config / "optimizer").choice()
     schedule = (optimizer / "learning_rate").choice() if optimizer else None
     return schedule if schedule and kind in (None, schedule.name) and is_sound(schedule) else None
@@ -44,8 +44,8 @@ def _has_decay(cosine: Field) -> bool:
 def warmup_fits_the_cosine(context: Context) -> Iterator[Finding]:
     """A cosine schedule's warm-up and hold take all of its `total_steps`.
 
-    No step is left for the decay. `warmup_steps` is 10,000 unless it is set, so this often follows
-    from shortening a run. About a twentieth of `total_steps` is usual.
+    No step is left for the decay. `warmup_steps` is 10,000 unless it is set, so this often happens
+    when a run is shortened. About 5% of `total_steps` is usual.
     """
     if (cosine := _schedule(context, _COSINE)) and not _has_decay(cosine):
         config = cosine.value
@@ -65,8 +65,8 @@ def warmup_fits_the_cosine(context: Context) -> Iterator[Finding]:
 def warmup_rises(context: Context) -> Iterator[Finding]:
     """The warm-up starts above the base rate.
 
-    The first steps, which are the likeliest to diverge, then get the highest rate. It follows from
-    lowering `learning_rate_base` and leaving `warmup_learning_rate`. `--fix` and `train` start the
+    The first steps, which are the likeliest to diverge, then get the highest rate. It happens when
+    `learning_rate_base` is lowered and `warmup_learning_rate` is not. `--fix` and `train` start the
     warm-up at a third of the base rate.
     """
     if not (cosine := _schedule(context, _COSINE)):
@@ -78,7 +78,7 @@ def warmup_rises(context: Context) -> Iterator[Finding]:
             "warning",
             "warmup-above-base",
             f"the warm-up starts at {config.warmup_learning_rate:g}, "
-            f"above the base rate of {config.learning_rate_base:g}, so it cools down instead",
+            f"above the base rate of {config.learning_rate_base:g}, so the rate falls instead",
             fix=context.patch(f"set warmup_learning_rate to {start}", (field, start)),
         )
 
@@ -105,15 +105,15 @@ def warmup_ends(context: Context) -> Iterator[Finding]:
             "warmup-unfinished",
             f"the run ends at step {steps.value}, within its warm-up of {warmup} steps",
             _rates(context, schedule),
-            "fix: shorten the warm-up to about a twentieth of the run, or train for longer",
+            "fix: shorten the warm-up to about 5% of the run, or train for longer",
         )
 
 
 @rule("learning-rate-zero", training_only=True, may_be_meant=True)
 def rate_stays_alive(context: Context) -> Iterator[Finding]:
-    """The learning rate is 0, or next to it, for the end of the run.
+    """The learning rate is 0, or nearly 0, for the end of the run.
 
-    Those steps cost their time and learn nothing. A cosine schedule is 0 after `total_steps`, so
+    Those steps take time and learn nothing. A cosine schedule is 0 after `total_steps`, so
     `--fix` and `train` stretch it to `num_steps`, or end a run that has no `num_steps` with it. In
     any other schedule it is an error, once it takes a tenth of the run.
     """
@@ -194,7 +194,7 @@ def rate_decays(context: Context) -> Iterator[Finding]:
         return
     if steps.value < needed:
         message = f"the run ends at step {steps.value}, but {what}"
-        remedy = "fix: unless you will train on later, fit the schedule to num_steps"
+        remedy = "fix: unless you will continue the run later, fit the schedule to num_steps"
         yield steps.finding(
             "note", "schedule-unfinished", message, _rates(context, schedule), remedy
         )
@@ -204,8 +204,8 @@ def rate_decays(context: Context) -> Iterator[Finding]:
 def rate_suits_the_batch(context: Context) -> Iterator[Finding]:
     """The learning rate looks high for the batch size.
 
-    Stock configs were tuned for batches of 64 to 512. Cutting the batch to fit one GPU and keeping
-    the rate is a common cause of NaN losses. With momentum, this fires above ten times the usual
+    Stock configs were tuned for batches of 64 to 512. Reducing the batch for one GPU and keeping
+    the rate is a common cause of NaN losses. With momentum, this is noted above ten times the usual
     0.04 per 64 images; with Adam, above 0.01.
     """
     config, schedule = context.train_config.value, _schedule(context)
@@ -254,7 +254,7 @@ def no_entry_at_zero(context: Context) -> Iterator[Finding]:
 
 @rule("schedule-out-of-order", training_only=True)
 def entries_rise(context: Context) -> Iterator[Finding]:
-    """The steps of a manual schedule do not rise.
+    """The steps of a manual learning-rate schedule, or of `batch_schedule`, do not increase.
 
     Which rate applies when would be unclear. List the entries by rising step, each step once.
     """

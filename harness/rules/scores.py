@@ -55,8 +55,9 @@ def converter_matches_the_loss(context: Context) -> Iterator[Finding]:
 def threshold_leaves_detections(context: Context) -> Iterator[Finding]:
     """`score_threshold` drops detections that evaluation needs.
 
-    mAP rewards unsure detections too, and a young model has no others. Keep it near 0 and filter
-    when you use the model. At 1 or more nothing is left, which is an error; from 0.4 it is a note.
+    Detections with low scores count in mAP too, and early in training there are no others. Keep the
+    threshold near 0, and filter when you use the model. At 1 or more nothing is left, which is an
+    error. From 0.4 it is a note.
     A `first_stage_nms_score_threshold` of 1 leaves Faster R-CNN no proposals, so `--fix` and
     `train` set it to 0.
     """
@@ -84,8 +85,8 @@ def limits_leave_every_object(context: Context) -> Iterator[Finding]:
     """An image has more objects than the model may detect.
 
     Post-processing keeps 100 detections unless told otherwise, so even a perfect model would miss
-    the rest. `--fix` and `train` raise the limits to twice the fullest image's
-    objects, which leaves room for unsure detections.
+    the rest. `--fix` and `train` raise the limits to twice the most objects that an image has,
+    which leaves room for detections with low scores.
     """
     model, spec = context.supported_model, context.architecture
     datasets = [found for reader in context.readers if (found := context.dataset(reader))]
@@ -115,7 +116,7 @@ def limits_leave_every_object(context: Context) -> Iterator[Finding]:
 
 
 def detection_limit(objects: int) -> int:
-    """How many detections to keep for an image with this many objects."""
+    """Returns how many detections to keep for an image with this many objects."""
     return min(2 * objects, MOST_KEPT)
 
 
@@ -168,10 +169,10 @@ def _decays(block: Field) -> Iterator[Field]:
 def statistics_catch_up(context: Context) -> Iterator[Finding]:
     """The run is too short for its batch-norm statistics to catch up.
 
-    They move by 1 - `decay` each step, so at 0.997, 5% of their first values is left after 1,000
-    steps. Evaluation uses them: the loss falls while mAP stays near 0. It is a warning from random
-    weights, where `--fix` and `train` lower the config's decays, and a note when only some layers
-    are new.
+    They move by 1 - `decay` each step, so at 0.997, 5% of their initial values is left after
+    1,000 steps. Evaluation uses them, so the loss falls while mAP stays near 0. When training from
+    random weights it is a warning, and `--fix` and `train` lower the config's decays. When only
+    some layers are new it is a note.
     """
     config, model, spec = context.train_config.value, context.model, context.architecture
     is_fine_tuned = bool(config.fine_tune_checkpoint)
@@ -204,7 +205,7 @@ def statistics_catch_up(context: Context) -> Iterator[Finding]:
     yield place.finding(
         "note" if is_fine_tuned else "warning",
         "batch-norm-lag",
-        f"at a decay of {decay:.4g}, {decay**config.num_steps:.0%} of batch norm's first "
+        f"at a decay of {decay:.4g}, {decay**config.num_steps:.0%} of batch norm's initial "
         f"statistics is left after {config.num_steps} steps",
         "evaluation uses them, so mAP can stay near 0 while the loss falls",
         "or: train for longer" if fix else f"fix: {remedy}, or train for longer",
@@ -257,6 +258,6 @@ def frozen_statistics_are_learned_ones(context: Context) -> Iterator[Finding]:
         yield field.finding(
             "warning",
             "batch-norm-frozen",
-            "batch norm is frozen at its first values, so the model will learn slowly or diverge",
+            "batch norm is frozen at its initial values, so the model will learn slowly or diverge",
             f"fix: set a fine_tune_checkpoint, or {field.name}: {str(trains).lower()}",
         )

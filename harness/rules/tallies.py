@@ -21,13 +21,13 @@ def boxes_by_class(dataset: Dataset) -> Counter[int]:
 
 
 def skipped_classes(dataset: Dataset) -> set[int]:
-    """The classes that have a box in a record which is skipped."""
+    """Returns the classes that have a box in a record which is skipped."""
     skipped = map(dataset.instances, np.flatnonzero(~dataset.usable).tolist())
     return {number for truth in skipped for number in truth.classes.tolist()}
 
 
 def most_objects(dataset: Dataset) -> tuple[int, int]:
-    """The most boxes that an image has, and the most that it has of one class."""
+    """Returns the most boxes that an image has, and the most that it has of one class."""
     usable = dataset.usable_boxes()
     pairs = usable.classes.astype(np.int64) * len(dataset) + usable.record_ids
     of_class = np.unique(pairs, return_counts=True)[1]
@@ -35,7 +35,7 @@ def most_objects(dataset: Dataset) -> tuple[int, int]:
 
 
 def flagged_boxes_by_class(dataset: Dataset, flag: str) -> Counter[int]:
-    """`flag` is is_crowd or is_difficult."""
+    """Counts each class's boxes that have `flag`, which is is_crowd or is_difficult."""
     counts = Counter[int]()
     if any(file.index.boxes[flag].any() for file in dataset.files):
         for truth in map(dataset.instances, np.flatnonzero(dataset.usable).tolist()):
@@ -44,7 +44,7 @@ def flagged_boxes_by_class(dataset: Dataset, flag: str) -> Counter[int]:
 
 
 def images_by_class(dataset: Dataset) -> tuple[list[int], int]:
-    """How many images each class with any is in, and how many images have no box."""
+    """Counts the images of each class that has any, and the images that have no box."""
     usable = dataset.usable_boxes()
     owners, classes = usable.record_ids, usable.classes
     pairs = np.unique(classes.astype(np.int64) * len(dataset) + owners)
@@ -53,7 +53,7 @@ def images_by_class(dataset: Dataset) -> tuple[list[int], int]:
 
 
 def unknown_texts(dataset: Dataset, label_map: LabelMap) -> list[UnknownText]:
-    """The commonest first."""
+    """Lists the class texts that the label map lacks, the commonest first."""
     boxes, records = Counter[str](), Counter[str]()
     for index in (file.index for file in dataset.files):
         owners = np.repeat(np.arange(len(index.records)), index.records["box_count"])

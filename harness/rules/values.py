@@ -134,7 +134,7 @@ def patterns_compile(context: Context) -> Iterator[Finding]:
             try:
                 re.compile(pattern.value)
             except (re.error, OverflowError, ValueError, RecursionError) as error:
-                message = f"this is no regular expression: {error}"
+                message = f"this is not a valid regular expression: {error}"
                 yield pattern.finding(
                     "error", "syntax-error", message, "fix: write .* for any text"
                 )
@@ -154,7 +154,7 @@ def _problems(context: Context) -> Iterator[Finding]:
 
 
 def is_sound(block: Field) -> bool:
-    """Whether other rules can compute with this block. If not, the rules above say why."""
+    """Tells whether other rules can compute with this block. If not, those above say why."""
     return block.is_set and next(_check_block(block), None) is None
 
 

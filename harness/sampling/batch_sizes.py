@@ -22,7 +22,7 @@ def batch_size_at(config: messages.Pipeline, steps_done: int) -> int:
 def stretches(
     config: messages.Pipeline, steps_done: int = 0, position: int = 0, past: Sequence[Stretch] = ()
 ) -> list[Stretch]:
-    """Those that a run has been through, and those that its config holds from here on."""
+    """Lists the batch sizes that a run has had, and those that its config gives from here on."""
     found = [stretch for stretch in past if stretch.position < position]
     later = [stage.step for stage in config.harness.batch_schedule if stage.step > steps_done]
     step = steps_done
@@ -39,7 +39,7 @@ def examples_in_run(config: messages.Pipeline) -> int:
 
 
 def examples_between(config: messages.Pipeline, first: int, last: int) -> int:
-    """From when `first` steps are done until `last` are."""
+    """Counts the examples from when `first` steps are done until `last` are."""
     stages = config.harness.batch_schedule
     starts = [first, *(stage.step for stage in stages if first < stage.step < last)]
     ends = [*starts[1:], last]
@@ -47,7 +47,7 @@ def examples_between(config: messages.Pipeline, first: int, last: int) -> int:
 
 
 def rate_factor(config: messages.Pipeline, batch_size: int) -> float:
-    """What the learning rate is multiplied by at this batch size."""
+    """Returns what the learning rate is multiplied by at this batch size."""
     power = {"NONE": 0, "LINEAR": 1, "SQUARE_ROOT": 0.5}[
         enum_name(config.harness, "learning_rate_scaling")
     ]

@@ -30,7 +30,7 @@ class Buckets:
         self.of_record: Ids = np.array(numbers, np.uint8)[which]
 
     def canvas_for(self, record_ids: Iterable[int]) -> Size:
-        """Their bucket's. The few batches of an epoch's leftovers get one that holds them all."""
+        """Returns their bucket's canvas or, for an epoch's leftovers, one that holds them all."""
         return enclosing(self.canvases[self.of_record[record_id]] for record_id in record_ids)
 
 
@@ -52,7 +52,7 @@ class BucketSampler:
         return next((other for other in others if other is not None), own)
 
     def _make_order(self, epoch: int) -> Ids:
-        """At each change of batch size, what is left of the epoch is grouped again."""
+        """Orders an epoch. At each change of batch size, what is left of it is grouped again."""
         order = self._epochs.order(epoch).copy()
         start = epoch * len(order)
         current = [stretch for stretch in self._stretches if stretch.position <= start][-1:]
@@ -65,7 +65,7 @@ class BucketSampler:
 
 
 def _grouped(ids: Ids, of_record: Ids, size: int) -> Ids:
-    """Whole batches of one bucket, each where its first record stood, and then the leftovers."""
+    """Orders ids into whole batches of one bucket, each where its first stood, then the rest."""
     buckets = of_record[ids]
     by_bucket = np.split(np.argsort(buckets, kind="stable"), np.cumsum(np.bincount(buckets))[:-1])
     whole = np.concatenate([p[: len(p) // size * size] for p in by_bucket]).reshape(-1, size)

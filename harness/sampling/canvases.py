@@ -18,7 +18,7 @@ def enclosing(sizes: Iterable[Size]) -> Size:
 
 
 def choose_canvases(sizes: Mapping[Size, int], count: int, stride: int) -> dict[Size, Size]:
-    """From how many images have each size, to each size's canvas. There are at most `count`.
+    """Maps each size to one of at most `count` canvases, given how many images have each size.
 
     Sizes are put in order of aspect ratio, and cut into the runs with the fewest pixels in all.
     """
@@ -38,7 +38,7 @@ def choose_canvases(sizes: Mapping[Size, int], count: int, stride: int) -> dict[
 
     @functools.cache
     def best(start: int, runs: int) -> tuple[int, tuple[int, ...]]:
-        """The fewest pixels for the groups from `start` on, and where each of their runs ends."""
+        """Returns the fewest pixels for the groups from `start` on, and where each run ends."""
         options: list[tuple[int, tuple[int, ...]]] = [(pixels(start, len(groups)), (len(groups),))]
         for end in range(start + 1, len(groups)) if runs > 1 else ():
             cost, ends = best(end, runs - 1)

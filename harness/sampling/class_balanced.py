@@ -36,11 +36,11 @@ class ClassBalancedSampler:
         self._set_up(*_pairs(labels), classes_per_batch, examples_per_class, seed)
 
     def __len__(self) -> int:
-        """The batches in an epoch: the examples over the batch size, rounded down."""
+        """Returns the batches in an epoch: the examples over the batch size, rounded down."""
         return self._batches
 
     def epoch(self, number: int) -> Iterator[list[int]]:
-        """That epoch's batches, each a list of indices with a class's examples side by side."""
+        """Yields an epoch's batches, each a list of indices with a class's examples together."""
         if operator.index(number) < 0:
             raise ValueError(f"epochs are numbered from 0, not {number}")
         return (self._batch(number, place) for place in range(len(self)))
@@ -144,7 +144,7 @@ class BalancedStream(ClassBalancedSampler):
 
 
 def _pairs(labels: Iterable[Any]) -> tuple[int, Ids, Ids]:
-    """The number of examples, and each label with the example that has it."""
+    """Returns the number of examples, and each label with the example that has it."""
     if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "iu":
         return len(labels), np.arange(len(labels)), labels
     try:

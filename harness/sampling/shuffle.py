@@ -19,12 +19,15 @@ _ROUND = 10_000
 
 class Sampler(Protocol):
     def record_at(self, position: int, usable: Usable) -> int:
-        """The record for one slot of the stream: its own, or else a usable substitute."""
+        """Returns the record for one slot of the stream: its own, or else a usable substitute."""
 
 
 def substitute(seed: int, position: int, usable: Usable, among: Ids | None = None) -> int | None:
-    """It depends on nothing but the seed, the position and the attempt, so a slot gets the same
-    one whenever the fault was learned of, and no other slot ever moves. None if none is usable."""
+    """Draws a usable record for a slot whose own is bad, or returns None if there is none.
+
+    It depends only on the seed, the position and the attempt. So a slot gets the same record
+    whenever the fault was found, and no other slot ever moves.
+    """
     count = len(usable if among is None else among)
     for attempt in itertools.count(1):
         key = struct.pack("<3Q", seed, position, attempt)
@@ -37,7 +40,7 @@ def substitute(seed: int, position: int, usable: Usable, among: Ids | None = Non
 
 
 def random_state(*keys: int) -> np.random.RandomState:
-    """RandomState's stream is frozen across NumPy versions, and Generator's is not."""
+    """Seeds a RandomState, whose stream is frozen across NumPy versions, unlike Generator's."""
     return np.random.RandomState(list(keys))
 
 
@@ -108,7 +111,7 @@ class WeightedSampler:
 def repeat_factors(
     count: int, owners: Ids, classes: Ids, threshold: float
 ) -> npt.NDArray[np.float64]:
-    """Gupta et al., 2019. `owners` and `classes` give each box's record and class.
+    """Returns [records] repeat factors (Gupta et al., 2019), from each box's record and class.
 
     A class in a fraction f of the records gets sqrt(threshold / f), and a record gets the highest
     of its classes', or 1.

@@ -82,8 +82,8 @@ def test_what_would_break_a_run_is_an_error(project, step, code, words):
 @pytest.mark.parametrize(
     ("step", "code", "words"),
     [
-        ("random_adjust_saturation { max_delta: 0.5 }", CONFLICT, "draws from 0.5 to 0.8"),
-        ("random_image_scale { min_scale_ratio: 3 }", CONFLICT, "draws from 2 to 3"),
+        ("random_adjust_saturation { max_delta: 0.5 }", CONFLICT, "picks values from 0.5 to 0.8"),
+        ("random_image_scale { min_scale_ratio: 3 }", CONFLICT, "picks values from 2 to 3"),
         ("random_adjust_brightness { max_delta: 32 }", RANGE, "write 0.13"),
         ("random_adjust_hue { max_delta: 18 }", RANGE, "write 0.05"),
     ],

@@ -149,7 +149,7 @@ def test_only_the_parser_fixes_a_text_that_it_partly_rejected(project, old, new)
     assert linted.source.text == expected
     assert engine.check(source, options, patch=True).context.document.source.text == expected
     [held] = [finding for finding in linted.findings if finding.code == "batch-not-divisible"]
-    assert held.details[-1].startswith("fix: first mend line")
+    assert held.details[-1].startswith("fix: first correct line")
 
 
 @pytest.mark.parametrize(

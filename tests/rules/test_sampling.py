@@ -47,7 +47,7 @@ def test_images_that_class_balance_never_draws_are_counted(project):
         {0: one_box(**{key: [] for key in ("xmin", "xmax", "ymin", "ymax", "text")})}
     )
     [finding] = grave(project.lint(f"harness={{ {BALANCED} }}", read_data=True))
-    assert finding.message.endswith("never drawn, and the data has 1")
+    assert finding.message.endswith("never sampled, and the data has 1")
 
 
 def test_train_patches_to_buckets_only_where_they_pay_and_lint_always_pads(project):

@@ -101,7 +101,7 @@ class _Reader:
         self._first_by_rows: Place | None = None
 
     def read(self) -> AnnotationSet:
-        """In two passes, since the annotations may come before what they refer to."""
+        """Reads the file in two passes, since annotations may come before what they refer to."""
         annotations = self._annotations
         for key, place, value in self._file.members(*_LISTS):
             if key == "images":
@@ -278,7 +278,7 @@ class _Reader:
             raise ValueError(_BY_ROWS)
 
     def _check_runs(self) -> None:
-        """Some masks fit their boxes either way, so many that go by rows condemn the rest."""
+        """Refuses the file if many masks go by rows, since others may fit either way by chance."""
         if self._first_by_rows and self._masks[True] > self._masks.total() / 10:
             message = f"{_BY_ROWS}; that shows in {self._masks[True]:,} of {self._masks.total():,}"
             remedy = "encode each with pycocotools.mask.encode(numpy.asfortranarray(mask))"
@@ -333,7 +333,7 @@ class _Reader:
             annotations.classes = {name: (number or 0) + 1 for name, number in classes.items()}
 
     def _check_boxes(self) -> None:
-        """Converters often fill bbox with two corners, or start it with the centre."""
+        """Detects a bbox that holds two corners, or starts with the centre, as converters write."""
         samples = [sample for sample in self._annotations.samples if sample.objects]
         if not samples:
             return
@@ -356,7 +356,7 @@ class _Reader:
 
 
 def _file_name(fields: JsonObject) -> str:
-    """LVIS gives only a URL."""
+    """Returns the image's name or, as LVIS gives nothing else, its URL."""
     return as_text(fields.get("file_name") or fields.get("coco_url")) or text_in(
         fields, "file_name"
     )

@@ -23,7 +23,7 @@ def looks_like(start: str) -> bool:
 
 
 def read(files: Sequence[Path], request: Request) -> AnnotationSet:
-    """The files beside a label file are labels too, if an image has their name. calib/ is not."""
+    """Reads the label files, and those beside them that have an image's name, but not calib/."""
     labels = {path for path in files if path == request.path or looks_like(start_of(path))}
     folders = {path.parent for path in labels}
     return AnnotationSet(
@@ -55,7 +55,7 @@ def _read_file(path: Path, request: Request) -> Sample:
 
 
 def _split(cells: list[str]) -> tuple[str, list[str]]:
-    """The class, which may hold spaces, and the numbers."""
+    """Splits a line's cells into the class, which may hold spaces, and the numbers."""
     count = next((n for n, cell in enumerate(cells) if is_number(cell)), len(cells))
     return " ".join(cells[:count]).strip('"'), cells[count:]
 

@@ -122,7 +122,7 @@ def _read_data(sample: Sample, data: JsonObject) -> None:
 
 
 def _regions(sample: Sample, results: list[object]) -> list[JsonObject]:
-    """A region's shape, class and choices may be separate results, with one id."""
+    """Joins the results that share an id, since a region's shape and class may come apart."""
     regions: dict[object, JsonObject] = {}
     for number, result in enumerate(entry(result, "result") for result in results):
         kind = as_text(result.get("type")).lower()
@@ -213,7 +213,7 @@ def _add_brush(
 def _turned(
     shape: Polygon, degrees: float, numbers: list[float], size: tuple[int, int] | None
 ) -> Polygon:
-    """About its x and y, which for a rectangle is a corner. Angles are true only in pixels."""
+    """Rotates a shape about its x and y, a rectangle's corner. Angles hold only in pixels."""
     if not size:
         raise ValueError('a rotated region has no "original_width" and "original_height"')
     height, width = size

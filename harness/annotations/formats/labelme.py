@@ -78,7 +78,7 @@ def _read_file(path: Path, request: Request) -> Sample | None:
 
 
 def _unpack_image(sample: Sample, data: bytes, request: Request) -> None:
-    """LabelMe keeps a copy of the image in the file, and people pass on only that."""
+    """Writes out the image that LabelMe keeps in its file, as people often pass on only that."""
     suffix = Path(sample.name).suffix if is_image(Path(sample.name)) else ""
     folder = Path(tempfile.mkdtemp(dir=request.scratch))
     sample.image = folder / (Path(sample.place.file).stem + suffix)

@@ -88,7 +88,7 @@ def read(files: Sequence[Path], request: Request) -> AnnotationSet:
 
 
 def _read_names(request: Request, notes: list[Finding]) -> _Names:
-    """From a list beside the masks, or else from the label map's ids."""
+    """Reads the classes' names from a list beside the masks, or else from the label map."""
     files = {folded(path.name): path for path in reversed(request.root.files)}
     if not (path := next((files[name] for name in _NAME_LISTS if name in files), None)):
         names = _Names(dict(request.label_map.names) if request.label_map else {})
@@ -110,7 +110,7 @@ def _read_names(request: Request, notes: list[Finding]) -> _Names:
 
 
 def _survey(masks: Sequence[Path], *, has_classes: bool) -> str:
-    """What the values stand for, in masks whose folders do not say: "" if there is only one."""
+    """Returns what the values stand for where no folder says, or "" if there is only one value."""
     seen, has_gaps = set[int](), False
     for mask in masks:
         with contextlib.suppress(ValueError):  # Reading it for good will say why.
@@ -130,7 +130,7 @@ class _Reader:
     usual_kind: str
 
     def add_objects(self, sample: Sample, masks: Sequence[Path]) -> None:
-        """Raises ValueError with a message for the user."""
+        """Adds the masks' objects to a sample. Raises ValueError with a message for the user."""
         kinds = {mask: kind_of(mask, self.request) for mask in masks}
         of_objects = [mask for mask in masks if kinds[mask] == "objects"]
         of_classes = [mask for mask in masks if kinds[mask] == "classes"]
@@ -162,7 +162,7 @@ class _Reader:
                     self.request.add(sample, Object(place, name, part.box), [as_runs([part], size)])
 
     def _class_of(self, region: Region, classes: Labels, sample: Sample) -> str:
-        """The class that most of its pixels have."""
+        """Returns the class that most of a region's pixels have."""
         top, left, bottom, right = map(int, region.box)
         under = classes.values[top:bottom, left:right][region.pixels]
         values, counts = np.unique(under, return_counts=True)
@@ -178,7 +178,7 @@ class _Reader:
         return called
 
     def _folder_class(self, mask: Path, image: str) -> str:
-        """In masks/cat/a.png beside images/a.jpg, the folder is the class."""
+        """Returns "cat" for masks/cat/a.png beside images/a.jpg, or "" if no folder is a class."""
         folders = self.request.root.names_above(mask)
         if len(folders) < 2 or not MASK_WORD.fullmatch(folders[-2]):
             return ""

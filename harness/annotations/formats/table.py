@@ -230,7 +230,7 @@ def _read_rows(path: Path, annotations: AnnotationSet) -> tuple[TableHeader, lis
 
 
 def _has_swallowed_a_row(row: TableRow, header: TableHeader, lines: Sequence[str]) -> bool:
-    """A note may run over several lines, but they do not look like rows."""
+    """Tells an unclosed quote from a note of several lines, which do not look like rows."""
     own = lines[row.line - 1 : row.last_line]
     if sum(line.count(header.delimiter) >= len(header.cells) - 1 for line in own) > 1:
         return True
@@ -248,7 +248,7 @@ def _has_row(cell: str, delimiter: str) -> bool:
 
 
 def _open_quote(place: Place) -> HarnessError:
-    message = "a quote opens on this line and is not closed, so it swallows the rows below"
+    message = "a quote opens on this line and is not closed, so it takes in the rows below"
     remedy = "close or remove it; if it is a ditto mark, write the value out"
     return HarnessError(place.invalid(message, remedy))
 
@@ -305,7 +305,7 @@ class _Table:
 
 
 def _name_open_images_classes(annotations: AnnotationSet, path: Path, request: Request) -> None:
-    """Its classes are ids such as /m/01g317, which another file gives names to."""
+    """Replaces Open Images' ids, such as /m/01g317, with the names that another file gives."""
     objects = [item for sample in annotations.samples for item in sample.objects]
     ids = {item.name for item in objects}
     if not ids or not all(map(_OPEN_IMAGES_ID.fullmatch, ids)):

@@ -83,7 +83,7 @@ def rows_of(text: str, delimiter: str) -> Iterator[TableRow]:
 
 
 def find_header(text: str) -> TableHeader:
-    """The row near the top, and the delimiter, that give the most known names."""
+    """Finds the row near the top, and the delimiter, that give the most known names."""
     best = TableHeader(",", 1, [], {})
     for delimiter in _DELIMITERS:
         try:
@@ -104,7 +104,7 @@ def find_header(text: str) -> TableHeader:
 def settled(
     header: TableHeader, rows: Sequence[TableRow], file: str, notes: list[Finding]
 ) -> TableHeader:
-    """With only the columns that will be read. Any guess goes into `notes`."""
+    """Returns the header with only the columns that will be read. Any guess goes into `notes`."""
     place, names = Place(file, header.line), [tidy(cell) for cell in header.cells]
     columns = dict(header.columns)
     if (

@@ -110,7 +110,7 @@ def _add_object(sample: Sample, element: Element, numbers: Numbers, request: Req
 
 
 def _fields(element: Element) -> dict[str, Any]:
-    """All but its name, with those that CVAT puts under <attributes>."""
+    """Returns an object's fields but its name, with those that CVAT puts under <attributes>."""
     fields = {key: text for key, text in element.attributes.items() if key != "id"}
     fields |= element.fields()
     for tag in ("difficult", "truncated"):
@@ -127,7 +127,7 @@ def _fields(element: Element) -> dict[str, Any]:
 
 
 def _polygon(element: Element, numbers: Numbers) -> Polygon:
-    """As Roboflow writes it: <x1>, <y1>, <x2> and so on."""
+    """Reads a polygon as Roboflow writes it: <x1>, <y1>, <x2> and so on."""
     texts = {child.tag: child.text for child in element.children}
     tags = (f"{axis}{n}" for n in range(1, len(texts) // 2 + 1) for axis in "xy")
     return polygon([numbers.read(texts.get(tag, ""), f"<{tag}>") for tag in tags])

@@ -57,7 +57,7 @@ def looks_like(start: str) -> bool:
 
 
 def read(files: Sequence[Path], request: Request) -> AnnotationSet:
-    """It goes by the images, since one with no text file is background."""
+    """Reads a sample for each image, since one with no text file is background."""
     annotations = AnnotationSet()
     settings = read_settings(request, annotations.findings)
     is_whole = request.path.suffix.lower() in YAML_SUFFIXES
@@ -123,7 +123,7 @@ def _chosen_pairs(
 
 
 def _pair(texts: Sequence[Path], request: Request) -> dict[Path, Path | None]:
-    """Each image and its text file. Of several, it is the first that holds boxes."""
+    """Maps each image to its text file. Of several, it takes the first that holds boxes."""
     pairs: dict[Path, Path | None] = {}
     for image, own in pair_files(texts, request.images).items():
         labels = [text for text in own if looks_like(start_of(text))] if own[1:] else []
@@ -239,7 +239,9 @@ class _Lines:
             sample.remarks.add(place, CONFIDENCE if value <= 1 else unused("track id or angle"))
         if extra[1:]:
             if not extra[1].is_integer():
-                raise ValueError(f"it ends in {extra[1]:g}, which is no track id: check kpt_shape")
+                raise ValueError(
+                    f"it ends in {extra[1]:g}, which is not a track id: check kpt_shape"
+                )
             sample.remarks.add(place, unused("track id"))
         box = y - height / 2, x - width / 2, y + height / 2, x + width / 2
         if self.pose and any(rest[4:]):
@@ -291,14 +293,14 @@ def _has_flags(values: Sequence[float]) -> bool:
 
 
 def _is_turned_box(values: Sequence[float]) -> bool:
-    """Whether it has four corners whose diagonals halve each other, as OBB lines do."""
+    """Tells whether a line has four corners whose diagonals halve each other, as in OBB."""
     return len(values) == 9 and all(
         abs(values[n] + values[n + 4] - values[n + 2] - values[n + 6]) < 0.005 for n in (1, 2)
     )
 
 
 def _has_size(values: Sequence[float]) -> bool:
-    """Whether its second pair lies too far from the others to be a corner of their outline."""
+    """Tells whether a line's second pair is too far from the others to be an outline's corner."""
     _, x, y, width, height, *points = values
     reach = max(math.dist((x, y), point) for point in zip(points[::2], points[1::2], strict=True))
     return math.dist((x, y), (width, height)) > 2 * reach

@@ -47,7 +47,7 @@ class Settings:
         }
 
     def keypoint_shape(self) -> tuple[int, int] | None:
-        """How many an object has, and how many numbers each takes."""
+        """Returns how many keypoints an object has, and how many numbers each takes."""
         if not (shape := self.values.get("kpt_shape")):
             return None
         texts = [each if isinstance(each, str) else "" for each in shape]
@@ -89,7 +89,7 @@ def read_settings(request: Request, notes: list[Finding]) -> Settings:
 
 
 def _notice_rivals(settings: Settings, request: Request, notes: list[Finding]) -> None:
-    """A folder may hold several sets, or versions of one, whose class numbers differ."""
+    """Reports other lists of classes: a folder may hold several sets, or versions of one."""
     own, names = Path(settings.place.file), _checked(settings.values["names"], settings.place)
     files = request.root.files
     text_folders = {path.parent for path in files if path.suffix.lower() == ".txt"}
@@ -138,7 +138,7 @@ def _read_yaml(path: Path, notes: list[Finding]) -> dict[str, Any]:
 
 
 def class_names(settings: Settings, request: Request, notes: list[Finding]) -> dict[int, str]:
-    """By number. Empty if nothing names them."""
+    """Returns the classes' names by number, or none if nothing names them."""
     label_map, root = request.label_map, request.root
     lists = list(filter(is_name_list, root.files))
     is_above = not lists and (settings.is_above or not settings.values)
@@ -210,7 +210,7 @@ def _notice_count(settings: Settings, count: int, notes: list[Finding]) -> None:
 
 
 def _notice_one_line(names: dict[int, str], place: Place, notes: list[Finding]) -> None:
-    """It is not split, since a name may hold a comma, as ImageNet's do."""
+    """Warns of a single name that looks like a list. A name may hold a comma, so it stays."""
     if len(names) == 1 and re.search(r"[,;|\t]", name := next(iter(names.values()))):
         remedy = "fix: if these are several, give each its own line, or its own entry in names"
         notes.append(place.assumed(f'"{name}" is read as one class', remedy, severity="warning"))

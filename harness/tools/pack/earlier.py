@@ -64,7 +64,7 @@ class EarlierSplit(NamedTuple):
     by_digest: dict[int, set[bool]]
 
     def side_of(self, name: str, digest: int | None) -> bool | None:
-        """None for an image that is new, or was on both sides."""
+        """Returns an image's side, or None if it is new or was on both."""
         sides = self.by_digest.get(digest or 0) or self.by_name.get(name, set())
         return next(iter(sides)) if len(sides) == 1 else None
 
@@ -90,7 +90,7 @@ def _draw_of(file: RecordFile) -> str:
 
 
 def short_digest(sha256: bytes) -> int:
-    """As a record file's index has it."""
+    """Shortens a digest to the form in a record file's index."""
     return int.from_bytes(sha256[:8], "little")
 
 
@@ -101,19 +101,19 @@ def digest_of(image: Path) -> int | None:
 
 
 def files_of(output: RecordOutput) -> list[Path]:
-    """The record files that have this output's name, in any number of shards."""
+    """Lists the record files that have this output's name, in any number of shards."""
     files = _record_files(output.path.parent)
     return [path for path in files if _whole(path).name == output.path.name]
 
 
 def stale_files(outputs: Sequence[RecordOutput]) -> list[Path]:
-    """Those of an earlier pack with other --shards. A pattern would read them with the new ones."""
+    """Lists an earlier pack's files with other --shards, which a pattern would read too."""
     new = {path for output in outputs for path in output.paths}
     return [path for output in outputs for path in files_of(output) if path not in new]
 
 
 def refuse_annotation_files(paths: Iterable[Path]) -> None:
-    """Readers find class lists and settings by themselves, so no such file is replaced."""
+    """Refuses to replace any image or annotation file, as readers find some by themselves."""
     for path in paths:
         is_read = is_image(path) or path.suffix.lower() in _READ_SUFFIXES
         if is_read and path.is_file() and not _holds_records(path):
@@ -123,7 +123,7 @@ def refuse_annotation_files(paths: Iterable[Path]) -> None:
 
 
 def is_for_evaluation(name: str) -> bool:
-    """Going by the last split that a file's or a split's name has in it."""
+    """Tells whether the last split in a file's or a split's name is one to evaluate on."""
     kinds = [kind for word in words_of(folded(name)) if (kind := split_kind(word))]
     return bool(kinds) and kinds[-1] in _EVALUATED
 
@@ -176,7 +176,7 @@ def _name_keys(files: Iterable[RecordFile]) -> set[str]:
 def shared_images(
     other: Path, output: RecordOutput, images: Sequence[Sample], *, by_name: bool
 ) -> Finding:
-    """The error for images that `other_side` has."""
+    """Returns the error for images that `other_side` has."""
     count, names = plural(len(images), "image"), short_path(str(other))
     message = f"this has {count} of {output.path.name} too, so scores would be too high"
     files = shlex.quote(names) + ("" if other.exists() else "-*-of-*")
@@ -193,7 +193,7 @@ def shared_images(
 
 
 def _whole(path: Path) -> Path:
-    """A shard's name less its number."""
+    """Returns a shard's path without its number."""
     return path.with_name(_SHARD.sub("", path.name))
 
 

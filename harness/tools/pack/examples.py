@@ -125,7 +125,7 @@ def _about_image(sample: Sample, fault: Fault) -> Finding:
 
 
 def _in_fractions(sample: Sample, units: Size, findings: list[Finding]) -> list[Object]:
-    """The objects whose boxes cover some of the image."""
+    """Returns the objects whose boxes cover some of the image, with those boxes as fractions."""
     objects = []
     frame = "{1} x {0} pixels".format(*units) if sample.in_pixels else "fractions from 0 to 1"
     for item in sample.objects:
@@ -151,7 +151,7 @@ def _mask(
 def _keypoints(
     objects: list[Object], schema: RecordSchema, units: Size, findings: list[Finding]
 ) -> dict[str, list[Any]]:
-    """Every box has every class's keypoints. Visibility is COCO's: 0 is unlabelled, 1 hidden."""
+    """Gives every box every class's keypoints. Visibility is COCO's: 0 is unlabelled, 1 hidden."""
     count = schema.num_keypoints * len(objects)
     ys, xs, visibility = [0.0] * count, [0.0] * count, [0] * count
     for row, item in enumerate(objects):
@@ -192,7 +192,7 @@ def _usable_image(sample: Sample) -> tuple[bytes, list[Fault]]:
 
 
 def _turning(sample: Sample, header: Header) -> tuple[bool, list[Fault]]:
-    """Whether the boxes were drawn on the picture as its EXIF tag turns it."""
+    """Tells whether the boxes were drawn on the picture as its EXIF tag turns it."""
     if header.orientation == UPRIGHT:
         return False, []
     tag, stored = f"its EXIF tag (orientation {header.orientation})", (header.height, header.width)
@@ -220,7 +220,7 @@ def _better_fit(sample: Sample, likely: Size, other: Size) -> Size:
 
 
 def _frame(sample: Sample, header: Header, faults: list[Fault]) -> tuple[int, int]:
-    """The size that the boxes' pixels count in."""
+    """Returns the size that the boxes' pixels count in."""
     real = header.height, header.width
     if sample.size in (None, real) or not sample.size:
         return real

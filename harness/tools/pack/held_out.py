@@ -57,7 +57,7 @@ class _Group(NamedTuple):
 def held_out(
     samples: Sequence[Sample], draw: Draw, earlier: EarlierSplit | None, eval_out: Path
 ) -> tuple[set[int], list[Finding]]:
-    """The numbers of the samples to evaluate on. Those of an earlier pack keep their sides."""
+    """Returns the numbers of the samples to evaluate on. An earlier pack's keep their sides."""
     images = {number: sample.image for number, sample in enumerate(samples) if sample.image}
     groups = _groups(images, earlier)
     sides = drawn = [group.is_drawn(draw) for group in groups]
@@ -74,7 +74,7 @@ def held_out(
     rows = list(zip(groups, sides, drawn, strict=True))
     if count := sum(len(group.numbers) for group, side, hashed in rows if side != hashed):
         message = f"the earlier pack's split is kept, which decides {plural(count, 'image')}"
-        findings.append(place.assumed(message, "or: to draw a new split, remove this file first"))
+        findings.append(place.assumed(message, "or: to make a new split, remove this file first"))
     if moved := [group for group, side, _ in rows if side and False in group.earlier]:
         count, first = sum(len(g.numbers) for g in moved), images[moved[0].numbers[0]]
         message = f"this now has {plural(count, 'image')} of the earlier training records"
@@ -96,7 +96,7 @@ def _groups(images: Mapping[int, Path], earlier: EarlierSplit | None) -> list[_G
 
 
 def _original_name(image: Path, originals: Mapping[str, str]) -> str:
-    """The name of the photograph that this file is a copy of, or else its own."""
+    """Returns the name of the photograph that this file is a copy of, or else its own."""
     stem, suffix = image.stem, image.suffix
     if exported := _ROBOFLOW.fullmatch(stem) or _AUGMENTOR.fullmatch(stem):
         stem, suffix = exported[1], f".{exported[2]}" if exported[2] else suffix
@@ -110,7 +110,7 @@ def _original_name(image: Path, originals: Mapping[str, str]) -> str:
 
 
 def _digests(images: Mapping[int, Path], *, every_one: bool) -> dict[int, int]:
-    """Files can be copies only if they have one size, so the others need not be read."""
+    """Hashes the images that may be copies, which are those that share a file size."""
     sizes = {number: path.stat().st_size for number, path in images.items() if path.is_file()}
     counts, digests = Counter(sizes.values()), {}
     for number, size in sizes.items():
@@ -140,7 +140,7 @@ def _linked(numbers: Iterable[int], keys: Sequence[Mapping[int, Hashable]]) -> l
 
 
 def _one_sided(groups: list[_Group], draw: Draw, eval_out: Path, *, is_held_out: bool) -> Exception:
-    """To fill the empty side from the other would move that image back when the set grows."""
+    """Returns the error for an empty side. An image moved to fill it would later move back."""
     count = sum(len(group.numbers) for group in groups)
     use = "train on" if is_held_out else "evaluate on"
     message = f"of {plural(count, 'image')}, {draw} leaves none to {use}"
@@ -149,6 +149,6 @@ def _one_sided(groups: list[_Group], draw: Draw, eval_out: Path, *, is_held_out:
     remedies = [
         f"fix: pass --seed {d.seed}, now and as the set grows" for d in itertools.islice(fitting, 1)
     ]
-    why = "each image's side is drawn from its name, and copies or namesakes stay together"
+    why = "each image's side depends on its name, and copies or images of one name stay together"
     more = f"{'or' if remedies else 'fix'}: add images, or leave --eval_fraction out"
     return stop("file-empty", message, why, *remedies, more, file=str(eval_out))

@@ -99,7 +99,7 @@ class NothingPacked(HarnessError):
 
 
 def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
-    """Raises NothingPacked, with the warnings and notes that came before the error."""
+    """Packs a source. Raises NothingPacked, with the findings that came before the error."""
     findings: list[Finding] = []
     written, map_path = WrittenRecords(), options.label_map
     try:
@@ -222,7 +222,7 @@ def _schema(annotations: AnnotationSet, label_map: LabelMap, options: PackOption
 
 
 def _require_outlines(objects: list[Object]) -> None:
-    """A class that was only ever drawn as boxes is one cause, and not a fault in each image."""
+    """Reports a class that was only ever drawn as boxes once, and not for each image."""
     outlined = dict.fromkeys(item.name for item in objects if item.outline is not None)
     if boxes := [item for item in objects if item.name not in outlined]:
         names = ", ".join(dict.fromkeys(f'"{item.name}"' for item in boxes))

@@ -57,7 +57,7 @@ def write_records(
     workers: int | None,
     reporter: Reporter,
 ) -> Iterator[WrittenRecords]:
-    """The files take their places only if the block ends without an error.
+    """Writes the record files, which take their places only if the block ends without an error.
 
     `for_eval` has the numbers of the samples for the second output, and `draw` how they were drawn.
     """
