@@ -103,4 +103,4 @@ def test_repair_keeps_a_record_with_a_bad_mask_and_says_so(tmp_path):
     bad = spoiled((128, 96), lambda masks: np.roll(masks, 1, 0))
     path = write(tmp_path / "a.record", [*SOUND, bad])
     said = run("repair", path, "--out", tmp_path / "out").out
-    assert "kept 5 records" in said and "for you to judge: 1 mask-outside-box" in said
+    assert "kept 5 records" in said and "for you to check: 1 mask-outside-box" in said
