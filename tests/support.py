@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import os
 import random
 import shutil
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ SMALL_CONFIG = Path(__file__).with_name("small.config")
 
 ABSENT = "the reference files in ../shared are absent"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason=ABSENT)
+needs_bfloat16 = pytest.mark.skipif(
+    "ONEDNN_MAX_CPU_ISA" in os.environ,
+    reason="TensorFlow sees the real CPU's bfloat16, which oneDNN is told not to use",
+)
 slow, full_run = pytest.mark.slow, pytest.mark.full_run
 
 

@@ -24,7 +24,7 @@ from harness.specs.backbones import extractor_of
 from harness.training.optimizer import trained_variables
 from harness.training.step import Learner
 from tests.model_blocks import FASTER_RCNN_C4, FASTER_RCNN_FPN, PLAIN_SSD, QUICKEST
-from tests.support import small_config
+from tests.support import needs_bfloat16, small_config
 
 pytestmark = pytest.mark.tensorflow
 
@@ -147,6 +147,7 @@ def test_synchronised_batch_norm_on_two_replicas_sees_the_whole_batch():
     assert [np.mean(half) for half in outputs.values] == pytest.approx([-1, 1], abs=1e-3)
 
 
+@needs_bfloat16
 def test_half_precision_makes_nearly_the_same_update(project):
     job = plain_ssd(
         project,

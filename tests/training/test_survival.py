@@ -81,7 +81,7 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(undisturbed, t
     for step, kind in ((STEPS, "data-00000-of-00001"), (STEPS - 4, "index")):
         file = project.run_folder / f"ckpt-{step}.{kind}"
         file.write_bytes(file.read_bytes()[:-100] + bytes(100))
-    (project.run_folder / "run.json").unlink()  # which names the first project's files
+    project.config = undisturbed.config  # The checkpoints name that project's files.
     outcome = project.train(*FLAGS)
     assert (outcome.code, f"resuming at step {STEPS - 8}" in outcome.err) == (0, True)
     assert len(named(project, "checkpoint-unreadable")) == 2

@@ -55,7 +55,7 @@ def test_two_workers_train_as_two_replicas_do_through_a_kill_and_a_signal(tmp_pa
     assert together.losses() == pytest.approx(local.losses(), rel=1e-4)
     ours, theirs = (tf.train.load_checkpoint(str(p.run_folder)) for p in (together, local))
     for name in ours.get_variable_to_shape_map():
-        if name not in ("_harness/progress", "_harness/record_losses"):
+        if name not in ("_harness/progress", "_harness/provenance", "_harness/record_losses"):
             expected = theirs.get_tensor(name)
             np.testing.assert_allclose(ours.get_tensor(name), expected, 1e-4, 1e-6, err_msg=name)
 

@@ -14,7 +14,7 @@ from harness.models.ops.convolutions import resized_conv
 from harness.specs.architectures import architecture_of
 from harness.structures import Instances
 from tests.masks import HEAD, MASK_RCNN
-from tests.support import small_config
+from tests.support import needs_bfloat16, small_config
 
 pytestmark = pytest.mark.tensorflow
 
@@ -47,6 +47,7 @@ def test_convolving_first_gives_what_resizing_first_does(old, new):
         ("conv_hyperparams.batch_norm={}", (21, 21, 3), [32, 32, 3]),
     ],
 )
+@needs_bfloat16
 def test_the_heads_options(setting, shape, kernels):
     stage, store = stage_with(f"{HEAD}.{setting}", policy="mixed_bfloat16")
     logits = stage.predict(tf.cast(noise(2, 3, 4, 3, 8), tf.bfloat16), Mode(True))
