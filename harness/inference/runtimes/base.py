@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from harness.config import messages
-from harness.findings.finding import ReportFindings
+from harness.findings.finding import HarnessError, ReportFindings, stop
 from harness.images.drawing import Pixels
 from harness.specs.resizers import Size
 from harness.structures import Detections
@@ -51,6 +52,10 @@ def read_outputs(outputs: Mapping[str, Any]) -> Detections:
         if (name := output_name(column.name)) in outputs
     }
     return Detections(**columns | {"classes": columns["classes"].astype(np.int32)})
+
+
+def unreadable(model: Path, message: str, *details: str) -> HarnessError:
+    return stop("export-unreadable", message, *details, file=str(model))
 
 
 class DetectionFailed(Exception):

@@ -5,9 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from harness.findings.finding import HarnessError, stop
+from harness.findings.finding import stop
 from harness.images.drawing import Pixels
-from harness.inference.runtimes.base import OUTPUTS, DetectionFailed, network_input, read_outputs
+from harness.inference.runtimes.base import (
+    OUTPUTS,
+    DetectionFailed,
+    network_input,
+    read_outputs,
+    unreadable,
+)
 from harness.runtime.tf_logs import quietly
 from harness.structures import Detections
 
@@ -21,7 +27,6 @@ _FATAL_ONLY = 4  # ONNX Runtime also prints each error that it raises.
 
 class OnnxModel:
     def __init__(self, path: Path) -> None:
-        self._path = path
         try:
             with quietly():
                 import onnxruntime
@@ -36,14 +41,15 @@ class OnnxModel:
         except Exception as error:  # Its errors share no base class.
             reason = reason_of(error) if content else "it is empty"
             remedy = "fix: copy the whole file again, or export again"
-            raise self._refusal("ONNX Runtime cannot load this file", reason, remedy) from None
+            raise unreadable(path, "ONNX Runtime cannot load this file", reason, remedy) from None
         inputs = self._session.get_inputs()
         # A file that was converted from TensorFlow 1 keeps its tensors' names.
         self._names = [output.name.removesuffix(":0") for output in self._session.get_outputs()]
         shape = inputs[0].shape if len(inputs) == 1 and inputs[0].type in _INPUT_TYPES else []
         is_image = len(shape) == 4 and 3 in (shape[1], shape[3])
         if not (is_image and {*OUTPUTS} <= {*self._names}):
-            raise self._refusal(
+            raise unreadable(
+                path,
                 f"this is not a detector that takes one RGB image and gives {', '.join(OUTPUTS)}",
                 f"its outputs are {', '.join(self._names[:8])}",
                 "fix: use a file from harness export --onnx, or the OD API's through tf2onnx",
@@ -65,9 +71,6 @@ class OnnxModel:
         except Exception as error:
             raise DetectionFailed(reason_of(error)) from None
         return read_outputs(dict(zip(self._names, outputs, strict=True)))
-
-    def _refusal(self, message: str, *details: str) -> HarnessError:
-        return stop("export-unreadable", message, *details, file=str(self._path))
 
 
 def reason_of(error: Exception) -> str:

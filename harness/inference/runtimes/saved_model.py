@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import DecodeError
 
-from harness.findings.finding import HarnessError, stop
 from harness.images.drawing import Pixels
 from harness.inference.manifest import SAVED_MODEL
 from harness.inference.runtimes.base import (
@@ -19,6 +18,7 @@ from harness.inference.runtimes.base import (
     Loading,
     output_name,
     read_outputs,
+    unreadable,
 )
 from harness.records.example import IMAGE_KEY
 from harness.runtime import process
@@ -100,7 +100,6 @@ class SavedModel(TensorFlowModel):
     def __init__(self, folder: Path) -> None:
         import tensorflow as tf
 
-        self._folder = folder
         try:
             with without_wildcards(str(folder)) as path, quietly():
                 self.loaded = tf.saved_model.load(path)  # The signature dies with this object.
@@ -108,18 +107,17 @@ class SavedModel(TensorFlowModel):
             reason = cause_of(error) if isinstance(error, tf.errors.OpError) else str(error)
             remedy = "fix: copy all of the folder again, or export again"
             message = "TensorFlow cannot load this SavedModel"
-            raise self._refusal(message, *reason.strip().splitlines()[:1], remedy) from None
+            raise unreadable(folder, message, *reason.strip().splitlines()[:1], remedy) from None
         serve = self.loaded.signatures.get(SIGNATURE)
         remedy = "fix: use a detector from harness export, or from the OD API's exporter_main_v2.py"
         if serve is None or not set(OUTPUTS) <= set(serve.structured_outputs):
-            raise self._refusal(f"it has no {SIGNATURE} that gives {', '.join(OUTPUTS)}", remedy)
+            raise unreadable(
+                folder, f"it has no {SIGNATURE} that gives {', '.join(OUTPUTS)}", remedy
+            )
         inputs = serve.structured_input_signature[1]
         if len(inputs) != 1:
-            raise self._refusal(f"it takes {len(inputs)} inputs, and not one image", remedy)
+            raise unreadable(folder, f"it takes {len(inputs)} inputs, and not one image", remedy)
         super().__init__(serve, *inputs)
-
-    def _refusal(self, message: str, *details: str) -> HarnessError:
-        return stop("export-unreadable", message, *details, file=str(self._folder))
 
 
 def _parses_examples(function: Any) -> bool:
@@ -137,21 +135,20 @@ def _frozen_function(path: Path) -> Any:
     """Imports the graph as a function from its one input to its detections."""
     import tensorflow as tf
 
-    def refusal(message: str, *details: str) -> HarnessError:
-        return stop("export-unreadable", message, *details, file=str(path))
-
     try:
         graph = tf.compat.v1.GraphDef.FromString(path.read_bytes())
     except DecodeError:
         remedy = "fix: copy the whole file again; a graph in text form has no weights to run"
-        raise refusal("this is not a frozen graph, or it is damaged", remedy) from None
+        raise unreadable(path, "this is not a frozen graph, or it is damaged", remedy) from None
     names = {node.name for node in graph.node}
     inputs = [f"{node.name}:0" for node in graph.node if node.op == "Placeholder"]
     if len(inputs) != 1 or not {*OUTPUTS} <= names:
         message = f"this is not a detector that takes one image and gives {', '.join(OUTPUTS)}"
-        raise refusal(message, _DETECTOR)
+        raise unreadable(path, message, _DETECTOR)
     if any(node.op in ("VariableV2", "VarHandleOp") for node in graph.node):
-        raise refusal("this graph is not frozen: its weights are in a checkpoint", _DETECTOR)
+        raise unreadable(
+            path, "this graph is not frozen: its weights are in a checkpoint", _DETECTOR
+        )
     wanted = {COUNT, *(output_name(column.name) for column in fields(Detections))}
     try:
         with quietly():
@@ -159,4 +156,4 @@ def _frozen_function(path: Path) -> Any:
             return whole.prune(inputs, {name: f"{name}:0" for name in wanted & names})
     except (ValueError, tf.errors.OpError) as error:
         reason = str(error).strip().partition("\n")[0][:200]
-        raise refusal("TensorFlow cannot load this graph", reason, _DETECTOR) from None
+        raise unreadable(path, "TensorFlow cannot load this graph", reason, _DETECTOR) from None

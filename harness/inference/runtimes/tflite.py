@@ -13,7 +13,7 @@ from flatbuffers import flexbuffers
 
 from harness.config import messages
 from harness.config.schema import chosen
-from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.finding import Finding
 from harness.images.drawing import Pixels
 from harness.inference.runtimes import tflite_metadata
 from harness.inference.runtimes.base import (
@@ -30,6 +30,7 @@ from harness.inference.runtimes.base import (
     network_input,
     output_name,
     read_outputs,
+    unreadable,
 )
 from harness.inference.runtimes.tflite_metadata import PIXELS, SIGNED, Normalisation
 from harness.runtime.tf_logs import quietly
@@ -73,7 +74,7 @@ class LiteFile:
             from ai_edge_litert.interpreter import Interpreter
         except ImportError:
             remedy = "fix: pip install ai-edge-litert, or run the SavedModel"
-            raise self.refusal("LiteRT is not installed", remedy) from None
+            raise unreadable(path, "LiteRT is not installed", remedy) from None
         self.content = path.read_bytes()
         threads = min(os.cpu_count() or 1, most_threads)
         try:
@@ -82,7 +83,7 @@ class LiteFile:
         except (ValueError, RuntimeError) as error:
             reason = _first_line(error) if self.content else "it is empty"
             remedy = "fix: copy the whole file again, or export again"
-            raise self.refusal("LiteRT cannot load this file", reason, remedy) from None
+            raise unreadable(path, "LiteRT cannot load this file", reason, remedy) from None
         self._lock, self._has_run = threading.Lock(), False  # An interpreter serves one thread.
 
     @contextlib.contextmanager
@@ -94,9 +95,6 @@ class LiteFile:
                 yield
         except (ValueError, RuntimeError) as error:
             raise DetectionFailed(_first_line(error)) from None
-
-    def refusal(self, message: str, *details: str) -> HarnessError:
-        return stop("export-unreadable", message, *details, file=str(self.path))
 
 
 class LiteModel:
@@ -133,12 +131,15 @@ class AppModel:
             remedy = (
                 "fix: for a file that was compiled for an accelerator, run the one it was made from"
             )
-            raise file.refusal("LiteRT cannot prepare this model", str(error), remedy) from None
+            raise unreadable(
+                file.path, "LiteRT cannot prepare this model", str(error), remedy
+            ) from None
         inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
         from_op = _outputs_of_op(model, outputs)
         self._has_op, self.outputs = bool(from_op), from_op or _outputs_by_number(outputs)
         if not (_is_one_image(inputs) and self.outputs):
-            raise file.refusal(
+            raise unreadable(
+                file.path,
                 "this is not a detector in a layout of ours or of the OD API's",
                 f"it takes {_shapes(inputs)}, and gives {_shapes(outputs)}",
                 _DETECTORS,
