@@ -82,10 +82,8 @@ def read_labels(path: Path) -> Labels:
     """Reads a mask file's values. Raises ValueError with a message for the user."""
     try:
         with Image.open(path) as image:
-            is_jpeg, palette = (
-                image.format == "JPEG",
-                image.getpalette() if image.mode == "P" else [],
-            )
+            is_jpeg = image.format == "JPEG"
+            palette = image.getpalette() if image.mode == "P" else []
             is_plain = len(image.getbands()) == 1
             pixels = np.asarray(image if is_plain else image.convert("RGBA")).astype(np.int64)
     except Exception:  # Pillow's readers raise all kinds on damaged bytes.

@@ -139,7 +139,7 @@ class Splits:
 
     @cached_property
     def _pools(self) -> set[str]:
-        """Folders that lists divide, as KITTI's train.txt and val.txt divide training/."""
+        """Finds the folders that lists divide, as KITTI's train.txt and val.txt do training/."""
         lists = self._lists()[0]
         if self._format.folders_first or any(s.split for s in self._annotations.samples):
             return set()

@@ -105,16 +105,9 @@ class _Binder:
         for node in block.children or []:
             field = message.DESCRIPTOR.fields_by_name.get(node.name)
             if field is None:
-                around = self._open_blocks[:-1]
-                self.findings.append(
-                    _unknown_field(
-                        self._source,
-                        node,
-                        around[-1] if around else None,
-                        message.DESCRIPTOR,
-                        self._root,
-                    )
-                )
+                parent = self._open_blocks[-2] if self._open_blocks[1:] else None
+                finding = _unknown_field(self._source, node, parent, message.DESCRIPTOR, self._root)
+                self.findings.append(finding)
             elif node.list_end and not is_repeated(field):
                 self._report_value(node, field)
             elif field.message_type and node.children is not None:
@@ -246,14 +239,8 @@ class _Binder:
         form = expected_form(field)
         if node.list_end and not is_repeated(field):
             form = f"a single value, not a list: {form}"
-        finding = self._source.finding(
-            node.value_span,
-            "error",
-            "syntax-error",
-            f"{node.name} cannot take this value",
-            f"fix: write {form}",
-        )
-        self.findings.append(finding)
+        texts = f"{node.name} cannot take this value", f"fix: write {form}"
+        self.findings.append(self._source.finding(node.value_span, "error", "syntax-error", *texts))
 
 
 def _scalar_value(node: Node, field: FieldDescriptor) -> Any:

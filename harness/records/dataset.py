@@ -16,12 +16,7 @@ from harness.images.decoding import check_pixels, decode
 from harness.images.orientation import SIDEWAYS, UPRIGHT, turn_boxes, turn_pixels, turn_points
 from harness.records.cache import RecordFile
 from harness.records.example import read_record
-from harness.records.fingerprints import (
-    digest_of,
-    fingerprints,
-    label_digests,
-    unordered_digest,
-)
+from harness.records.fingerprints import digest_of, fingerprints, label_digests, unordered_digest
 from harness.records.framing import Frame
 from harness.records.index import FileIndex
 from harness.records.keypoints import UNREADABLE, X_KEY, StoredKeypoints

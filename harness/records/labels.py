@@ -59,11 +59,7 @@ def resolve_labels(
     checks: list[tuple[str, npt.NDArray[np.bool_], Callable[[int], str]]] = [
         ("label-unknown-text", unknown, lambda box: describe_text(index.texts[texts[box]])),
         ("label-missing", missing, lambda _: "it has neither a class id nor text to look up"),
-        (
-            "label-out-of-range",
-            out_of_range,
-            lambda box: f"class id {classes[box]} is {outside}",
-        ),
+        ("label-out-of-range", out_of_range, lambda box: f"class id {classes[box]} is {outside}"),
         (
             "label-id-mismatch",
             mismatched,

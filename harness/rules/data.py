@@ -178,6 +178,7 @@ def ids_start_at_one(context: Context) -> Iterator[Finding]:
         return
     from harness.records.labels import COSTS, ids_start_at_zero, off_by_one
 
+    num_classes = context.model.value.num_classes
     # Files are judged together first, since one may happen to lack the first or last class.
     for group in (datasets, *([one] for one in datasets)):
         reader, files = group[0][0], [file for _, dataset in group for file in dataset.files]
@@ -185,11 +186,7 @@ def ids_start_at_one(context: Context) -> Iterator[Finding]:
         highest = ids_start_at_zero(files, label_map)
         faults = {fault.code for _, dataset in group for _, fault in dataset.faults}
         code = next((code for code in COSTS if code in faults), None)
-        if (
-            code
-            and highest is not None
-            and (label_map or highest < context.model.value.num_classes)
-        ):
+        if code and highest is not None and (label_map or highest < num_classes):
             # Where class text decides, or steps that are done are looked at, no harm follows.
             is_wrong = code == "label-out-of-range" and (
                 context.takes_steps or not context.options.training

@@ -46,12 +46,8 @@ def metrics_are_computed(context: Context) -> Iterator[Finding]:
                     "fix: remove it, or train a Mask R-CNN",
                 )
         elif entry.value not in _COMPUTED:
-            choices = [
-                COCO,
-                PASCAL,
-                WEIGHTED_PASCAL,
-                *([COCO_MASKS] if context.reads_masks else []),
-            ]
+            choices = [COCO, PASCAL, WEIGHTED_PASCAL]
+            choices += [COCO_MASKS] if context.reads_masks else []
             near = difflib.get_close_matches(entry.value.lower(), choices, 1, cutoff=0.85)
             yield entry.finding(
                 "warning",

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from harness.rules.anchor_fit import ClassFit, Coverage
 
 _GARDEN_CODE = "model-garden-backbone"
-ANCHOR_FIT_CODE = "anchors-miss-boxes"
-_GO_ON = f"or: to train anyway, end this line with # harness: ignore[{ANCHOR_FIT_CODE}]"
+_FIT_CODE = "anchors-miss-boxes"
+_GO_ON = f"or: to train anyway, end this line with # harness: ignore[{_FIT_CODE}]"
 
 _MOST, _NEARLY_ALL = 0.8, 0.9
 _FAR = 0.25  # the IoU of a box with an anchor of twice its side
@@ -195,7 +195,7 @@ def backbone_fits(context: Context) -> Iterator[Finding]:
         yield field.finding("note", _GARDEN_CODE, message, kept)
 
 
-@rule(ANCHOR_FIT_CODE, training_only=True, may_be_meant=True)
+@rule(_FIT_CODE, training_only=True, may_be_meant=True)
 def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
     """Most boxes of a class have an IoU below 0.5 with every anchor.
 
@@ -239,7 +239,7 @@ def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
     ]
     yield anchors.finding(
         "error" if is_refused else "warning",
-        ANCHOR_FIT_CODE,
+        _FIT_CODE,
         f"no anchor fits most boxes of {len(poor)} of the {plural(len(fits), 'class')}, "
         f"and {missed:.0%} of all boxes",
         *rows,

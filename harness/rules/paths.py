@@ -37,10 +37,9 @@ _TYPES = ("classification", "detection", "full")
 
 
 def _missing(context: Context) -> list[Field]:
-    fields = [context.train_config / "fine_tune_checkpoint"] if context.options.training else []
-    fields = [
-        field for field in fields if not (context.options.resuming or meant_checkpoint(field))
-    ]
+    checkpoint, options = context.train_config / "fine_tune_checkpoint", context.options
+    is_needed = options.training and not (options.resuming or meant_checkpoint(checkpoint))
+    fields = [checkpoint] if is_needed else []
     fields += [context.label_map_field(reader) for reader in context.readers]
     fields += [context.model / KEYPOINT_MAP] if context.model and context.reads_keypoints else []
     fields = [field for field in fields if field.value]

@@ -181,10 +181,8 @@ def rate_decays(context: Context) -> Iterator[Finding]:
         return
     config = schedule.value
     if schedule.name == _COSINE and _has_decay(schedule):
-        needed, what = (
-            int(0.9 * config.total_steps),
-            f"its cosine runs to step {config.total_steps}",
-        )
+        needed = int(0.9 * config.total_steps)
+        what = f"its cosine runs to step {config.total_steps}"
     elif schedule.name == _MANUAL and len(config.schedule) > config.warmup:
         first_drop = config.schedule[config.warmup].step
         needed, what = first_drop + 1, f"the rate first changes at step {first_drop}"

@@ -45,8 +45,7 @@ def flagged_boxes_by_class(dataset: Dataset, flag: str) -> Counter[int]:
 
 def images_by_class(dataset: Dataset) -> tuple[list[int], int]:
     """Counts the images of each class that has any, and the images that have no box."""
-    usable = dataset.usable_boxes()
-    owners, classes = usable.record_ids, usable.classes
+    owners, _, classes = dataset.usable_boxes()
     pairs = np.unique(classes.astype(np.int64) * len(dataset) + owners)
     counts = np.unique(pairs // len(dataset), return_counts=True)[1]
     return counts.tolist(), int((dataset.usable & (dataset.records["box_count"] == 0)).sum())

@@ -14,10 +14,7 @@ from harness.specs.fields import FRACTION, KEPT_BOXES, LEVEL, NOT_NEGATIVE, POSI
 RANGES: dict[str, dict[str, Range]] = {
     "FixedShapeResizer": {"height": SIDE, "width": SIDE},
     "KeepAspectRatioResizer": {"min_dimension": SIDE, "max_dimension": SIDE},
-    "ConditionalShapeResizer": {
-        "size_threshold": SIDE,
-        "condition": ("GREATER or SMALLER", bool),
-    },
+    "ConditionalShapeResizer": {"size_threshold": SIDE, "condition": ("GREATER or SMALLER", bool)},
     "PadToMultipleResizer": {"multiple": SIDE},
     "FeaturePyramidNetworks": {
         "min_level": LEVEL,

@@ -53,7 +53,7 @@ class ShuffleSampler:
         shuffle: bool = True,
         repeats: npt.NDArray[np.float64] | None = None,
     ) -> None:
-        """`repeats` is how often each record comes in an epoch, on average; once by default."""
+        """Repeats each record in an epoch as often as `repeats` says on average, or once."""
         self.epoch_length = count if repeats is None else int(repeats.sum())
         self.seed = seed
         self._count, self._shuffle, self._repeats = count, shuffle, repeats
@@ -83,7 +83,7 @@ class WeightedSampler:
     def __init__(
         self, ranges: Sequence[range], weights: Sequence[float], seed: int, *, shuffle: bool = True
     ) -> None:
-        """`ranges` hold the record ids of each input path, end to end."""
+        """Takes the record ids of each input path as `ranges`, which lie end to end."""
         self._ranges, self._seed = ranges, seed
         weights = [weight if ids else 0 for weight, ids in zip(weights, ranges, strict=True)]
         self._quotas = [max(1, round(_ROUND * w / sum(weights))) if w else 0 for w in weights]

@@ -107,11 +107,8 @@ def settled(
     """Returns the header with only the columns that will be read. Any guess goes into `notes`."""
     place, names = Place(file, header.line), [tidy(cell) for cell in header.cells]
     columns = dict(header.columns)
-    if (
-        "filename" not in columns
-        and "name" in names
-        and columns.get("class") != names.index("name")
-    ):
+    is_name_free = "name" in names and columns.get("class") != names.index("name")
+    if "filename" not in columns and is_name_free:
         columns["filename"] = names.index("name")
     roles = _box_roles(columns, names, place, notes)
     columns = {r: n for r, n in columns.items() if r in roles or r not in (*CORNERS, *CENTRED)}

@@ -67,12 +67,8 @@ def read(files: Sequence[Path], request: Request) -> AnnotationSet:
     names = class_names(settings, request, annotations.findings)
     annotations.split_paths = {} if settings.is_above else settings.split_paths()
     texts = request.root.files if is_whole else files
-    texts = [
-        p
-        for p in texts
-        if not is_name_list(p) and (p.suffix.lower() == ".txt" or p == request.path)
-    ]
-    texts = [path for path in texts if path.suffix.lower() not in YAML_SUFFIXES]
+    texts = [p for p in texts if p.suffix.lower() == ".txt" or p == request.path]
+    texts = [p for p in texts if not is_name_list(p) and p.suffix.lower() not in YAML_SUFFIXES]
     pairs = _chosen_pairs(texts, request, annotations, is_whole=is_whole)
     uses = Counter(pairs.values())
     folders = {text.parent for text in uses if text}

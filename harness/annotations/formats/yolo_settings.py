@@ -179,10 +179,8 @@ def _checked(listed: Any, place: Place) -> dict[int, str]:
 def _from_lists(
     lists: Sequence[Path], label_map: LabelMap | None, notes: list[Finding]
 ) -> dict[int, str]:
-    versions, place = (
-        {read_text(path, notes).rstrip(): path for path in lists},
-        Place(str(lists[0])),
-    )
+    versions = {read_text(path, notes).rstrip(): path for path in lists}
+    place = Place(str(lists[0]))
     if len(versions) > 1:
         message = f"this list of classes differs from {list(versions.values())[1]}"
         raise HarnessError(place.invalid(message, "pack each folder on its own"))

@@ -24,14 +24,7 @@ from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Object, Place
 from harness.annotations.sources import Reading, read_source
 from harness.config.label_map import LabelMap
-from harness.findings.finding import (
-    Finding,
-    HarnessError,
-    errors_in,
-    grouped_lines,
-    stop,
-    tally,
-)
+from harness.findings.finding import Finding, HarnessError, errors_in, grouped_lines, stop, tally
 from harness.findings.reporter import Reporter
 from harness.records.masks import masks_are_boxes
 from harness.storage.files import require_free, write_text
@@ -126,15 +119,9 @@ def pack_annotations(options: PackOptions, reporter: Reporter) -> PackResult:
                 earlier = earlier_split(*options.outputs)
                 for_eval, notes = held_out(samples, options.draw, earlier, options.outputs[1].path)
                 findings += notes
+            outputs = options.outputs, for_eval, str(options.draw)
             with write_records(
-                samples,
-                request.outlines,
-                schema,
-                options.outputs,
-                for_eval,
-                str(options.draw),
-                options.workers,
-                reporter,
+                samples, request.outlines, schema, *outputs, options.workers, reporter
             ) as written:
                 findings += written.findings
                 if written.left_out and options.on_bad_record == "fail":
