@@ -44,3 +44,10 @@ def test_the_cause_follows_the_evidence(detections, facts, cause, evidence):
 @pytest.mark.parametrize(("detections", "value"), [(RIGHT, 0.9), (RIGHT, 0.05), ([], None)])
 def test_a_model_that_scores_or_has_nothing_to_score_gets_no_finding(detections, value):
     assert diagnosis(detections, value, probed=(3.0, 0.5)) == []
+
+
+def test_a_model_without_suppression_is_not_told_to_change_it():
+    model = small_config("model={ center_net { num_classes: 2 } }").model
+    images = [image(OBJECTS, [])] * 5
+    [finding] = diagnose(Path("ckpt-9"), 9, {MAP: 0.0}, images, model, NAMES, lambda: None)
+    assert finding.message.endswith("the model detects nothing")
