@@ -9,7 +9,7 @@ import tensorflow as tf
 from harness.config import messages
 from harness.config.schema import Message, enum_name, message_class
 from harness.inputs import transforms
-from harness.inputs.augment.draws import integers, one_of, only_if, split, uniform
+from harness.inputs.augment import integers, one_of, only_if, split, uniform
 from harness.inputs.transforms import HORIZONTAL, VERTICAL, Example, floats, whole_pixels
 
 # With no `operations`, the SSD crops choose among these least fractions of a box to keep.

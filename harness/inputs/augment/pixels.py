@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from harness.config import messages
 from harness.config.schema import Message, message_class
-from harness.inputs.augment.draws import Augment, integers, only_if, split, uniform
+from harness.inputs.augment import Augment, integers, only_if, split, uniform
 from harness.inputs.transforms import Example, floats
 
 _LONGEST_JPEG_SIDE = 65500
