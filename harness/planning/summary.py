@@ -1,5 +1,7 @@
 """What a run is about to do, in a few lines."""
 
+import math
+
 from harness.config import messages
 from harness.config.schedules import describe_rates, sampled_rates
 from harness.config.schema import active, chosen
@@ -8,11 +10,18 @@ from harness.planning.train_plan import TrainPlan
 from harness.records.dataset import Dataset
 from harness.records.overlap import EvalDataset
 from harness.runs.folder import RunFolder
+from harness.runtime.devices import Devices
 from harness.sampling.batch_sizes import examples_in_run
 from harness.specs.resizers import build_resizer
 from harness.text import plural, short_path
 
 Hyperparameters = dict[str, str | int | float]
+
+# Allowances, not measurements: they only tell a run of minutes from one of hours.
+_GPU_PIXELS_A_SECOND, _CPU_PIXELS_A_SECOND, _LEAST_STEP_SECONDS = 4e7, 2e6, 0.1
+_FREE_SIZE = 600, 800
+_LONG_SECONDS, _REPAYING_SECONDS = 3600, 1200
+_TUNING_ADVICE = "--tune takes a few minutes to find the fastest precision, with or without XLA"
 
 
 def describe_plan(plan: TrainPlan) -> list[str]:
@@ -36,7 +45,40 @@ def describe_plan(plan: TrainPlan) -> list[str]:
             f"{plural(reduced, 'large training JPEG')} at a reduced scale, which is faster and "
             "smoother; --set harness.full_size_decoding=true turns that off"
         )
+    if _is_untuned(plan) and _looks_long(plan):
+        rows["speed"] = f"the run may take over an hour; {_TUNING_ADVICE}"
     return [f"{name:<8} {text}" for name, text in rows.items()]
+
+
+def repays_tuning(config: messages.Pipeline) -> bool:
+    """Returns whether the run is long enough to repay tuning, even on a GPU."""
+    return _rough_seconds(config, Devices(1, on_gpu=True)) > _REPAYING_SECONDS
+
+
+def late_tuning_advice(plan: TrainPlan, seconds_left: float) -> list[str]:
+    """Returns a line that suggests tuning, if the run proves long and its plan did not say so."""
+    if seconds_left > _LONG_SECONDS and _is_untuned(plan) and not _looks_long(plan):
+        return [f"note: over an hour is left; stop with Ctrl-C, and resume: {_TUNING_ADVICE}"]
+    return []
+
+
+def _is_untuned(plan: TrainPlan) -> bool:
+    """Returns whether the user has left the question open, in the flags and in the config."""
+    is_chosen = plan.options.precision or plan.options.xla or "--tune" in plan.command
+    return not (is_chosen or plan.job.config.harness.HasField("tune"))
+
+
+def _looks_long(plan: TrainPlan) -> bool:
+    config = plan.job.config
+    is_over = plan.folder.is_finished(config)
+    return not is_over and _rough_seconds(config, plan.devices) > _LONG_SECONDS
+
+
+def _rough_seconds(config: messages.Pipeline, devices: Devices) -> float:
+    canvas = build_resizer(active(config.model).image_resizer).canvas or _FREE_SIZE
+    pace = _GPU_PIXELS_A_SECOND * devices.all_replicas if devices.on_gpu else _CPU_PIXELS_A_SECOND
+    by_pixels = examples_in_run(config) * math.prod(canvas) / pace
+    return max(by_pixels, config.train_config.num_steps * _LEAST_STEP_SECONDS)
 
 
 def hyperparameters(plan: TrainPlan) -> Hyperparameters:

@@ -114,7 +114,7 @@ _TRAINING: Table = {
         "seed backbone_variant micro_batch_size batch_schedule class_balanced aspect_buckets"
         " bifpn_skips_equal_widths later_classes"
         " learning_rate_scaling base_batch_size repeat_factor_threshold early_stopping"
-        " full_size_decoding model_garden_backbone",
+        " full_size_decoding model_garden_backbone tune",
     ),
     **honoured("HarnessConfig.LaterClass", "name id scored_as"),
     **honoured("HarnessConfig.BatchStage", "step batch_size"),
