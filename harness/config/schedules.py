@@ -6,9 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.config import messages
-from harness.config.schema import chosen
+from harness.config.schema import active, chosen
 
 _SAMPLES = 1000
+_RISE, _LONGEST_RISE = 0.1, 1000  # of an extension, and in steps
+# The first of each is the peak in a usual schedule.
+_RATE_FIELDS = {
+    "constant_learning_rate": ("learning_rate",),
+    "exponential_decay_learning_rate": (
+        "initial_learning_rate",
+        "burnin_learning_rate",
+        "min_learning_rate",
+    ),
+    "manual_step_learning_rate": ("initial_learning_rate",),
+    "cosine_decay_learning_rate": ("learning_rate_base", "warmup_learning_rate"),
+}
 
 
 def last_step(config: messages.Pipeline) -> int | None:
@@ -26,6 +38,51 @@ def rate_at(learning_rate: messages.LearningRate, steps_done: int) -> float:
     kind = chosen(learning_rate)
     assert kind, "lint requires a schedule"
     return float(_SCHEDULES[kind](getattr(learning_rate, kind), steps_done))
+
+
+def learning_rate_of(config: messages.Pipeline) -> messages.LearningRate | None:
+    """Returns the optimizer's `learning_rate`, or None if it has no schedule."""
+    optimizer = config.train_config.optimizer
+    rate = active(optimizer).learning_rate if chosen(optimizer) else None
+    return rate if rate is not None and chosen(rate) else None
+
+
+def rate_in_run(config: messages.Pipeline, steps_done: int) -> float:
+    """Returns the rate of the step that follows: the schedule's, or that of an extension."""
+    if not (begun := [each for each in config.harness.extensions if each.step <= steps_done]):
+        return rate_at(active(config.train_config.optimizer).learning_rate, steps_done)
+    last = begun[-1]
+    done, length = steps_done - last.step, last.end_step - last.step
+    if done >= length:
+        return 0.0
+    rise = min(math.ceil(length * _RISE), _LONGEST_RISE)
+    if done < rise:
+        return float(last.start_rate + (last.peak_rate - last.start_rate) * (done + 1) / rise)
+    progress = (done + 1 - rise) / (length + 1 - rise)
+    return float(0.5 * last.peak_rate * (1 + math.cos(math.pi * progress)))
+
+
+def describe_extension(config: messages.Pipeline) -> str:
+    """Returns what to add to `describe_rates`, for a run that was given more steps."""
+    if not config.harness.extensions:
+        return ""
+    last = config.harness.extensions[-1]
+    rise = f"from {last.start_rate:.3g} to {last.peak_rate:.3g}"
+    return f"; after step {last.step:,} it goes {rise}, and then down to 0"
+
+
+def rate_fields(learning_rate: messages.LearningRate) -> dict[str, float]:
+    """Returns every rate that the schedule names, by its path in the schedule's block."""
+    block = active(learning_rate)
+    rates = {name: getattr(block, name) for name in _RATE_FIELDS[str(chosen(learning_rate))]}
+    stages = enumerate(getattr(block, "schedule", ()))
+    return rates | {f"schedule[{n}].learning_rate": stage.learning_rate for n, stage in stages}
+
+
+def peak_rate(learning_rate: messages.LearningRate) -> float:
+    rates = rate_fields(learning_rate)
+    rates.pop("warmup_learning_rate", None)  # Lint lowers one that is above the base rate.
+    return max(rates.values())
 
 
 def sampled_rates(learning_rate: messages.LearningRate, steps: int) -> list[float]:
