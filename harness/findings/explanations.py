@@ -182,6 +182,32 @@ The run keeps waiting, and Ctrl-C saves it. `--stall_warning` sets the time.""",
     "step-not-reached": """`harness replay` was given a step that the run has not logged or saved.
 
 `harness batches` lists the records of future steps.""",
+    "augment-failed": """The function given as `augment=` raised, or its result cannot train.
+
+The finding names the record and the seed. The run saves and stops, since the fault is the
+function's and would come back. Correct it, and the same call goes on from that checkpoint.""",
+    "augment-not-repeatable": """The function given as `augment=` does not follow its seed.
+
+It gave two results for one image and seed. Training goes on, but a resumed run sees other pixels
+than an unbroken one, and no step can be replayed. Seed each library that it uses, each time.""",
+    "augment-differs": """The run had another `augment=` function than this call has.
+
+A function cannot be stored, so each resume and each replay needs it again. The run remembers what
+it returned for a few records and seeds. A resume without a function is refused, and one with
+another function goes on after a warning. A replay needs the same one.""",
+    "trial-failed": """One trial of a sweep ended without a score, and the sweep went on.
+
+The finding gives the cause and the trial's log. A trial that a signal ended goes on when the same
+command is run again. If no trial has a score, the sweep exits 1, and a second call tries all
+of them again.""",
+    "trial-patched": """A patch replaced a value that the sweep chose for a trial.
+
+The trial trained with the patched value, which its `patch.diff` shows. Narrow the range, or pass
+`--no_patch` to make such a trial fail.""",
+    "sweep-differs": """The folder holds a sweep with another config, other records or other flags.
+
+Its trials could not be compared with new ones. Only `--trials`, `--gpus` and `--no_prune` may
+change between calls. Undo the change, or pass another `--out`.""",
     "cluster-invalid": """TF_CONFIG, or Slurm's variables, do not describe a set of workers.
 
 It needs `chief` or `worker` tasks, each with its own `host:port`, and no parameter server.""",

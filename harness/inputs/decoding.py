@@ -4,6 +4,7 @@ Augmentation and resizing only track which stored row and column each pixel come
 that is left is then decoded and sampled once, so one mask at a time is held at its stored size.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -171,6 +172,29 @@ class Origins(NamedTuple):
         return self._replace(rows=along(self.rows, 0), columns=along(self.columns, 1))
 
 
+def sample_masks(
+    mask_of: Callable[[tf.Tensor], tf.Tensor], numbers: tf.Tensor, origins: Origins
+) -> tf.Tensor:
+    """Returns [masks, rows, columns] of 0 and 1, placed on the example with these origins."""
+    rows, columns, is_transposed = origins
+    is_image = tf.cast((rows != _PADDING)[:, None] & (columns != _PADDING), tf.uint8)
+    rows, columns = tf.maximum(rows, 0), tf.maximum(columns, 0)
+
+    def sampled(number: tf.Tensor) -> tf.Tensor:
+        stored = mask_of(number)
+        # Gathering columns as rows is three times as fast, transposes included.
+        by_column = tf.cond(is_transposed, lambda: stored, lambda: tf.transpose(stored))
+        by_row = tf.transpose(tf.gather(by_column, columns))
+        return tf.minimum(tf.gather(by_row, rows), is_image)
+
+    def one(number: tf.Tensor) -> tf.Tensor:
+        return tf.cond(number > 0, lambda: sampled(number), lambda: tf.zeros_like(is_image))
+
+    return tf.map_fn(
+        tf.autograph.experimental.do_not_convert(one), numbers, fn_output_signature=tf.uint8
+    )
+
+
 class MaskReader:
     """One record's masks. They are numbered from 1, so that a batch's rows of zeros have none."""
 
@@ -184,24 +208,7 @@ class MaskReader:
         self._values = tf.io.parse_single_example(record, {MASK_KEY: feature})[MASK_KEY]
 
     def sample(self, numbers: tf.Tensor, origins: Origins) -> tf.Tensor:
-        """Returns [masks, rows, columns] of 0 and 1, placed on the example with these origins."""
-        rows, columns, is_transposed = origins
-        is_image = tf.cast((rows != _PADDING)[:, None] & (columns != _PADDING), tf.uint8)
-        rows, columns = tf.maximum(rows, 0), tf.maximum(columns, 0)
-
-        def sampled(number: tf.Tensor) -> tf.Tensor:
-            stored = self._decode(number)
-            # Gathering columns as rows is three times as fast, transposes included.
-            by_column = tf.cond(is_transposed, lambda: stored, lambda: tf.transpose(stored))
-            by_row = tf.transpose(tf.gather(by_column, columns))
-            return tf.minimum(tf.gather(by_row, rows), is_image)
-
-        def one(number: tf.Tensor) -> tf.Tensor:
-            return tf.cond(number > 0, lambda: sampled(number), lambda: tf.zeros_like(is_image))
-
-        return tf.map_fn(
-            tf.autograph.experimental.do_not_convert(one), numbers, fn_output_signature=tf.uint8
-        )
+        return sample_masks(self._decode, numbers, origins)
 
     def require_sound(self, numbers: tf.Tensor, boxes: tf.Tensor) -> tf.Operation:
         """Fails on a mask that may be flat or outside its box, for `Dataset.diagnose` to judge."""

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import loky
@@ -15,6 +16,7 @@ from harness.config import messages
 from harness.images import decoding
 from harness.images.orientation import TURNS, UPRIGHT
 from harness.inputs.augment import stages_of
+from harness.inputs.augment.own import OwnStage
 from harness.inputs.decoding import (
     MaskReader,
     Origins,
@@ -23,15 +25,17 @@ from harness.inputs.decoding import (
     decode_whole,
     image_in,
     read_record,
+    sample_masks,
     turned,
     turned_size,
 )
 from harness.inputs.preprocess import INSTANCES_SPEC, Batch, Preprocessor
 from harness.inputs.transforms import Example, pad_instances, select
+from harness.planning.own_augment import OwnAugment
 from harness.records.dataset import Dataset
 from harness.runtime.tf_logs import cause_of
 from harness.sampling.buckets import Buckets
-from harness.specs.augmentations import count_before_decoding
+from harness.specs.augmentations import count_before_decoding, spec_of
 from harness.structures import Instances
 
 NO_STAGE = -1
@@ -130,6 +134,7 @@ class Loader:
         seed: int = 0,
         buckets: Buckets | None = None,
         is_reduced: npt.NDArray[np.bool_] | None = None,
+        augment: OwnAugment | None = None,
     ) -> None:
         self.dataset = dataset
         self.batch_size = batch_size
@@ -142,6 +147,11 @@ class Loader:
         self._augmentations = augmentations
         self._seed = seed
         self._buckets = buckets
+        self.own_stage = None
+        if augment:
+            takes_any_size = preprocessor.bucketed or preprocessor.resizer.canvas or batch_size == 1
+            is_free = takes_any_size or any(spec_of(each).gives_one_size for each in augmentations)
+            self.own_stage = OwnStage(augment, seed, keeps_size=not is_free)
         planned = preprocessor.instances
         if planned.masks is not None:
             planned = replace(planned, masks=tf.TensorSpec([None, None], tf.int32))
@@ -192,15 +202,18 @@ class Loader:
         cores = loky.cpu_count()  # It follows a container's limit.
         plans = (plan for plan in plans)  # Unlike a map, this can be held weakly.
         with tf.device("CPU:0"):
-            slots = _as_dataset(plans, self._spec, count).unbatch()
+            planned = _as_dataset(plans, self._spec, count)
             # Fused, they use up a whole batch even when it fails, so the later ones stay aligned.
-            load_batch = tf.data.experimental.map_and_batch(
+            fused = tf.data.experimental.map_and_batch(
                 self._load_slot, self.batch_size, num_parallel_calls=cores
             )
-            batches = prefetched(slots.apply(load_batch), _STEPS_AHEAD * replicas, cores)
+            # The user's function may add objects, and only the guarded way pads to the most.
+            loaded = self._batches(planned) if self.own_stage else planned.unbatch().apply(fused)
+            batches = prefetched(loaded, _STEPS_AHEAD * replicas, cores)
         while True:
             try:
-                yield batches.get_next()
+                batch = batches.get_next()
+                yield None if self.own_stage and batch.failed.numpy().any() else batch
             except tf.errors.OutOfRangeError:
                 return
             except tf.errors.OpError:
@@ -238,27 +251,37 @@ class Loader:
     def _load(self, slot: Slots) -> Loaded:
         record, augmentations = read_record(slot.path, slot.offset), self._augmentations
         data = image_in(record)
-        early = count_before_decoding(augmentations)
         instances = select(slot.instances, slot.instances.classes > 0)
         example = Example(Window.whole(slot.size), instances)
         if instances.masks is not None:
             example = example._replace(origins=Origins.whole(slot.size))
-        *stages, example = stages_of(example, augmentations[:early], self._seed, slot.position)
-        pixels, size = self._decode(data, slot, example.image)
-        example = example._replace(image=pixels)
+        most, sample = self.dataset.max_boxes, partial(self._masks, record, slot)
+        rows = tf.size(slot.instances.classes[:most])
+        if self.own_stage:
+            early, size, stages = 0, None, [example._replace(image=self._decode_whole(data, slot))]
+            if example.origins:
+                instances = replace(instances, masks=sample(instances.masks, example.origins))
+            example, mask_of = self.own_stage(
+                stages[0].image, instances, slot.record_id, slot.position
+            )
+            sample = partial(sample_masks, mask_of)
+            rows = tf.maximum(rows, tf.size(example.instances.classes[:most]))
+        else:
+            early = count_before_decoding(augmentations)
+            *stages, example = stages_of(example, augmentations[:early], self._seed, slot.position)
+            pixels, size = self._decode(data, slot, example.image)
+            example = example._replace(image=pixels)
         stages += stages_of(example, augmentations, self._seed, slot.position, early)
 
         example = stages[-1]
         image, true_size = self._preprocessor(example.image, slot.canvas, size)
-        most = self.dataset.max_boxes
-        rows = tf.size(slot.instances.classes[:most])
         instances = pad_instances(example.instances, true_size, tf.shape(image)[:2])
         instances = instances[:most].map(lambda column: _with_rows(column, rows))
         if example.origins:
             align_corners = self._preprocessor.resizer.align_corners
             origins = example.origins.resized(true_size, align_corners=align_corners)
             origins = origins.window(tf.zeros([2], tf.int32), tf.shape(image)[:2])
-            masks = self._masks(record, slot, instances.masks, origins)
+            masks = sample(instances.masks, origins)
             instances = replace(instances, masks=tf.ensure_shape(masks, [None, *image.shape[:2]]))
         batch = Batch(image, true_size, instances)
         resized = Example(image[: true_size[0], : true_size[1]], instances)

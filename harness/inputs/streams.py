@@ -28,6 +28,8 @@ class _Inspector:
     def passes(self, loaded: Loaded, first_position: int) -> bool:
         """Returns whether every slot is sound. If not, a new plan will avoid the failures."""
         ids, failed = loaded.record_ids.numpy(), loaded.failed.numpy()
+        if own := self._loader.own_stage:
+            own.require_no_failure(ids.tolist(), first_position)
         in_use = dict.fromkeys(ids[self._skips.usable[ids]].tolist())
         for record_id, fault in self._integrity.changes(in_use, first_position):
             self._skips.add(record_id, fault)
@@ -48,6 +50,8 @@ class _Inspector:
             for fault in faults:
                 self._skips.add(record_id, fault)
         reason = self._loader.why_it_fails(record_id, position)
+        if own := self._loader.own_stage:
+            own.require_no_failure([record_id], position)
         if reason and not self._loader.needs_pillow[record_id]:
             # Pillow has just decoded it, and reads some files that TensorFlow does not.
             self._loader.needs_pillow[record_id] = True
