@@ -114,8 +114,9 @@ _TRAINING: Table = {
         "seed backbone_variant micro_batch_size batch_schedule class_balanced aspect_buckets"
         " bifpn_skips_equal_widths later_classes"
         " learning_rate_scaling base_batch_size repeat_factor_threshold early_stopping"
-        " full_size_decoding model_garden_backbone tune",
+        " full_size_decoding model_garden_backbone tune extensions",
     ),
+    **honoured("HarnessConfig.Extension", "step end_step start_rate peak_rate"),
     **honoured("HarnessConfig.LaterClass", "name id scored_as"),
     **honoured("HarnessConfig.BatchStage", "step batch_size"),
     **honoured("HarnessConfig.ClassBalanced", "classes_per_batch examples_per_class"),
