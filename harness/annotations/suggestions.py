@@ -1,0 +1,17 @@
+"""The mark on a box that a model suggested, and that nobody has accepted yet.
+
+The mark is in the class name, since only that survives every labelling tool.
+"""
+
+import re
+
+_MARK = re.compile(r"\W*suggested\s*:\s*", re.IGNORECASE)
+
+
+def suggested(name: str) -> str:
+    """Returns the class name of a suggested box."""
+    return f"suggested:{name}"
+
+
+def is_suggested(name: str) -> bool:
+    return bool(_MARK.match(name))
