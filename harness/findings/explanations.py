@@ -87,6 +87,18 @@ parts, and pack each with the same label map.""",
 
 It may be a column, an attribute, a shape with no box, or an image in no split. Check that you do
 not need it. `--masks` packs outlines, and `--keypoints` packs keypoints.""",
+    "format-lacks": """The format that is written cannot hold something that the labels have.
+
+The finding says what is left out or changed, and how often. `--to coco` holds the most: boxes,
+masks, keypoints, flags and scores.""",
+    "name-changed": """An image or a class is written under another name.
+
+A file name must be safe on every system and used once, and some formats cannot hold every character
+of a class name. `harness pack` gives a class its own name again, from `class_ids.pbtxt`.""",
+    "output-mixed": """The folder that was written has other files too.
+
+`--overwrite` removes only what an earlier call wrote there. `harness pack` reads the whole folder,
+so move any other images and annotations away.""",
     "annotation-inconsistent": """Two parts of the annotations disagree.
 
 The finding says which is followed. If it is the wrong one, boxes or classes are wrong, so correct

@@ -1,4 +1,4 @@
-"""The formats that can be read. Each is a module, and a row here."""
+"""The formats that can be read, and those that can be written. Each is a module, and a row."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,8 +15,17 @@ from harness.annotations.formats import (
     voc,
     yolo,
 )
+from harness.annotations.formats.coco_writer import CocoWriter
+from harness.annotations.formats.cvat_writer import CvatWriter
+from harness.annotations.formats.label_studio_writer import LabelStudioWriter
+from harness.annotations.formats.labelme_writer import LabelMeWriter
+from harness.annotations.formats.table_writer import TableWriter
+from harness.annotations.formats.voc_writer import VocWriter
+from harness.annotations.formats.yolo_writer import YoloWriter
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet
+from harness.annotations.writing.items import Writer
+from harness.annotations.writing.own_ids import restore_names
 
 FormatName = Literal[
     "voc", "coco", "yolo", "csv", "cvat", "labelme", "label_studio", "kitti", "png_masks"
@@ -29,9 +38,27 @@ class AnnotationFormat(NamedTuple):
     title: str
     suffixes: tuple[str, ...]
     looks_like: Callable[[str], bool]  # given the start of a file
-    read: Callable[[Sequence[Path], Request], AnnotationSet]
+    read_as_written: Callable[[Sequence[Path], Request], AnnotationSet]
     is_one_file: bool = False  # A file is a whole data set, so its reader is given only one.
     folders_first: bool = False  # A folder defines a split before a list of its name does.
+
+    def read(self, files: Sequence[Path], request: Request) -> AnnotationSet:
+        annotations = self.read_as_written(files, request)
+        for writer in WRITERS.values():
+            if writer.title == self.title:
+                restore_names(annotations, request, writer.spelled)
+        return annotations
+
+
+WRITERS: dict[str, type[Writer]] = {
+    "coco": CocoWriter,
+    "voc": VocWriter,
+    "yolo": YoloWriter,
+    "csv": TableWriter,
+    "cvat": CvatWriter,
+    "labelme": LabelMeWriter,
+    "label_studio": LabelStudioWriter,
+}
 
 
 # Of several in one folder, the first is read.

@@ -44,7 +44,9 @@ _GEOMETRY = {
 }
 _ABOUT_REGIONS = ("choices", "textarea", "rating", "taxonomy", "number", "datetime")
 _READ = {"points", "closed", "rotation", "format", "rle"}
-_CHANNELS = 4
+CHANNELS = 4
+CHOICES = ("iscrowd", "difficult", "truncated", "occluded")  # about a region, and read as its flags
+OUR_MODEL = "detection-harness"
 _DAMAGED = 'a brush region\'s "rle" is incomplete or damaged'
 
 
@@ -91,6 +93,12 @@ def _add_task(annotations: AnnotationSet, place: Place, value: object, request: 
     try:
         task = entry(value, "task")
         given = as_list(task.get("annotations") or task.get("completions"), "annotations")
+        if "annotations" not in task:  # Every export has that key, so predict may have written it.
+            made = (
+                entry(each, "predictions")
+                for each in as_list(task.get("predictions"), "predictions")
+            )
+            given = given or [each for each in made if each.get("model_version") == OUR_MODEL]
         versions = [entry(version, "annotations") for version in given]
         if not (versions := [version for version in versions if not version.get("was_cancelled")]):
             annotations.remarks.add(place, _NOT_DONE)
@@ -102,7 +110,8 @@ def _add_task(annotations: AnnotationSet, place: Place, value: object, request: 
         drawing = Drawing(sample, request)
         regions = _regions(sample, as_list(versions[-1].get("result"), "result"))
         for region in regions:
-            _add_region(drawing, region)
+            is_ours = versions[-1].get("model_version") == OUR_MODEL
+            _add_region(drawing, region | ({"origin": "prediction"} if is_ours else {}))
         drawing.finish()
     except ValueError as error:
         # An export is one long line, so the id is what finds the task.
@@ -137,18 +146,27 @@ def _regions(sample: Sample, results: list[object]) -> list[JsonObject]:
                 )
                 raise ValueError(f"it has {what}; draw polygons, or use the brush")
             sample.remarks.add(sample.place, left_out(f"{shape} region", NO_AREA))
+        elif kind == "choices" and (key := as_text(result.get("id"))) in regions:
+            chosen = set(map(as_text, as_list(value.get(kind), kind)))
+            regions[key]["flags"] = dict.fromkeys(chosen & set(CHOICES), True)
+            if chosen - set(CHOICES):
+                sample.remarks.add(sample.place, unused(kind))
         elif shape and shape not in _GEOMETRY:
             sample.remarks.add(sample.place, unused(kind))
         else:
-            key = as_text(result.get("id")) or number
-            if shape and regions.get(key, {}).get("shape"):  # Converters give every shape one id.
-                key = number
-            region = regions.setdefault(key, {"names": [], "key": str(key)})
+            own = as_text(result.get("id")) or number
+            if shape and regions.get(own, {}).get("shape"):  # Converters give every shape one id.
+                own = number
+            region = regions.setdefault(own, {"names": [], "key": str(own), "flags": {}})
             region["names"] += map(as_text, as_list(value.pop(kind, None), kind))
             region |= {**result, "value": value, "shape": shape} if shape else {}
     for region in regions.values():
+        parent = regions.get(as_text(region.get("parentid")), {})
         if "shape" not in region:
             sample.remarks.add(sample.place, unused("labels"))
+        elif (region["shape"], parent.get("shape")) == ("brush", "rectangle"):
+            # Under a box of its own class, it is that object's mask.
+            region["key"] = parent["key"] if parent["names"] == region["names"] else region["key"]
     return [region for region in regions.values() if "shape" in region]
 
 
@@ -164,11 +182,12 @@ def _add_region(drawing: Drawing, region: JsonObject) -> None:
     if region.get("image_rotation"):
         sample.remarks.add(place, _TURNED_VIEW)
     numbers = [as_number(value.get(key), key) / 100 for key in _GEOMETRY[kind]]  # from percent
+    parent = as_text(region.get("parentid") or region.get("parent_id"))
     if kind == "keypoint":
-        parent = as_text(region.get("parentid") or region.get("parent_id"))
-        drawing.add_points(place, parent, name, [Keypoint(name, numbers[1], numbers[0])])
+        point = Keypoint(name, numbers[1], numbers[0], "occluded" in region["flags"])
+        drawing.add_points(place, parent, name, [point])
         return
-    fields = {key: item for key, item in value.items() if key not in _READ}
+    fields = {key: item for key, item in value.items() if key not in _READ} | region["flags"]
     fields |= {"score": region.get("score")} if region.get("origin") == "prediction" else {}
     item = with_fields(
         sample, Object(place, name, (0, 0, 0, 0)), fields | {"meta": region.get("meta")}
@@ -237,8 +256,8 @@ def read_brush(data: Sequence[int], height: int, width: int) -> Runs:
 
     total, value_bits = take(32), take(5) + 1
     length_bits = [take(4) + 1 for _ in range(4)]
-    if total != height * width * _CHANNELS or height * width > MAX_PIXELS:
-        pixels = f"{total // _CHANNELS:,} pixels"
+    if total != height * width * CHANNELS or height * width > MAX_PIXELS:
+        pixels = f"{total // CHANNELS:,} pixels"
         raise ValueError(f"a brush region has {pixels}, and its image is {width} x {height}")
     ends, values = [0], []
     while ends[-1] < total:
@@ -247,7 +266,7 @@ def read_brush(data: Sequence[int], height: int, width: int) -> Runs:
             values.append(take(value_bits))
             ends.append(min(ends[-1] + step, total))
     # Alpha is each pixel's last value, so a run sets that of every pixel that ends in it.
-    counts = np.diff(np.array(ends) // _CHANNELS)
+    counts = np.diff(np.array(ends) // CHANNELS)
     alphas, counts = np.array(values)[counts > 0], counts[counts > 0]
     is_painted = alphas > alphas.max() / 2
     starts = np.cumsum(counts) - counts

@@ -20,7 +20,14 @@ from harness.annotations.json_files import (
     size_in,
 )
 from harness.annotations.outlines import PixelPatch, Polygon, ellipse, polygon
-from harness.annotations.remarks import NO_AREA, ROTATED, left_out, notice_unused, with_fields
+from harness.annotations.remarks import (
+    NO_AREA,
+    ROTATED,
+    left_out,
+    notice_unused,
+    parse_bool,
+    with_fields,
+)
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Keypoint, Object, Place, Sample
 from harness.findings.finding import HarnessError
@@ -111,8 +118,9 @@ def _add_shape(drawing: Drawing, place: Place, fields: JsonObject) -> None:
     others = {key: value for key, value in fields.items() if key not in _READ}
     others |= fields["flags"] if isinstance(fields.get("flags"), dict) else {}
     if kind == "point":
+        is_hidden = bool(parse_bool(others.pop("occluded", "")))
         notice_unused(sample.remarks, place, others)
-        drawing.add_points(place, group, name, [Keypoint(name, points[1], points[0])])
+        drawing.add_points(place, group, name, [Keypoint(name, points[1], points[0], is_hidden)])
         return
     if kind in ("rotation", "oriented_rectangle"):  # Its corners are turned already.
         sample.remarks.add(place, ROTATED)

@@ -55,7 +55,8 @@ _NAME_IT = (
 _HARMLESS = ("id", "index", "unnamed0", "depth", "source", "folder")
 # A spreadsheet that did not split the columns saves each row as one cell.
 _ONE_CELL = re.compile(r'^"(.*)"[,;\t]*$', re.MULTILINE)
-_DITTO = re.compile(r"""["”“„″〃^]|''|,,|-+ ?["”„] ?-+|-ii-|ditto|dito|idem|do\.|same as above""")
+DITTO = re.compile(r"""["”“„″〃^]|''|,,|-+ ?["”„] ?-+|-ii-|ditto|dito|idem|do\.|same as above""")
+FORMULA = re.compile(r"'*[-+=@]")  # An apostrophe before it makes it text in a spreadsheet.
 _OPEN_IMAGES_ID = re.compile(r"/[mg]/\w+")
 _DESCRIPTION = re.compile(r'^"?(/[mg]/\w+)"?[,;\t](.*)', re.MULTILINE)
 
@@ -161,7 +162,7 @@ def read(files: Sequence[Path], request: Request) -> AnnotationSet:
     sample = None
     for place, texts_of_row, row in cells:
         name, split = row["filename"], folded(row.get("split", ""))
-        if not name or _DITTO.fullmatch(folded(name)):
+        if not name or DITTO.fullmatch(folded(name)):
             message = "this row names no image" + (f", only the ditto mark {name}" if name else "")
             finding = place.invalid(message, "fill it in, or remove the row")
             if sample:  # It most likely goes on from the row above, whose image would lack a box.
@@ -264,7 +265,11 @@ class _Table:
 
     def by_role(self, cells: list[str]) -> dict[str, str]:
         columns = self._header.columns.items()
-        return {role: cells[n] if n < len(cells) else "" for role, n in columns}
+        row = {role: cells[n] if n < len(cells) else "" for role, n in columns}
+        for role in ("filename", "class"):
+            if row.get(role, "").startswith("'") and FORMULA.match(row[role]):
+                row[role] = row[role][1:]
+        return row
 
     def add_row(self, sample: Sample, place: Place, cells: list[str], row: dict[str, str]) -> None:
         header, read = self._header, self._numbers.read
@@ -278,7 +283,7 @@ class _Table:
         if row.get("box") == row[header.box_roles[0]] != "":  # It could not be split.
             raise ValueError(f'its box is "{row["box"]}", not four numbers')
         for role in ("class", "split"):
-            if _DITTO.fullmatch(folded(row.get(role, ""))):
+            if DITTO.fullmatch(folded(row.get(role, ""))):
                 raise ValueError(f"its {role} is the ditto mark {row[role]}, not written out")
         size = declared_size(*(read(row.get(side) or "0", side) for side in ("height", "width")))
         if size and sample.size and size != sample.size:

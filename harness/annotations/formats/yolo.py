@@ -92,7 +92,8 @@ def read(files: Sequence[Path], request: Request) -> AnnotationSet:
     used = {item.name for sample in annotations.samples for item in sample.objects}
     annotations.classes = {name: number + 1 for number, name in names.items()}
     annotations.classes = annotations.classes or {name: int(name) + 1 for name in used}
-    annotations.keypoints = lines.keypoints
+    # A class with fewer keypoints than kpt_shape has empty names for the rest.
+    annotations.keypoints = {n: list(filter(None, points)) for n, points in lines.keypoints.items()}
     check_units(annotations)
     return annotations
 

@@ -150,7 +150,7 @@ def class_names(settings: Settings, request: Request, notes: list[Finding]) -> d
         _notice_count(settings, len(settings.values["names"]), notes)
     elif lists:
         place, names = Place(str(lists[0])), _from_lists(lists, label_map, notes)
-    is_foreign = is_above and label_map and not set(names.values()) <= label_map.ids.keys()
+    is_foreign = is_above and label_map and label_map.ids.keys().isdisjoint(names.values())
     if names and not is_foreign:
         if is_above:
             message = f"the classes are read from this file, outside {short_path(str(root.path))}"

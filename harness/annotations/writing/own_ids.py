@@ -1,0 +1,50 @@
+"""The label map that lies in a set that we wrote, since most formats hold no class ids."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from harness.annotations.folders import data_root
+from harness.annotations.request import Request
+from harness.annotations.samples import AnnotationSet
+from harness.config.label_map import LabelMap, read_label_map
+from harness.findings.finding import HarnessError
+
+OWN_IDS_NAME = "class_ids.pbtxt"
+
+
+def own_label_map(source: Path) -> LabelMap | None:
+    """Reads the label map of the set that a folder or an annotation file is, if it has one."""
+    if not (path := data_root(source) / OWN_IDS_NAME).is_file():
+        return None
+    label_map, findings = read_label_map(path)
+    if not label_map:
+        raise HarnessError(*findings)
+    return label_map
+
+
+def restore_names(
+    annotations: AnnotationSet, request: Request, spelled: Callable[[str], str]
+) -> None:
+    """Gives back each name that its format could not hold, if a label map has it."""
+    maps = list(filter(None, (own_label_map(request.path), request.label_map)))
+    known = {name for each in maps for name in each.ids}
+    known |= {name for each in maps for points in each.keypoints.values() for _, name in points}
+    if not (originals := {spelled(name): name for name in known if spelled(name) not in known}):
+        return
+
+    def original(name: str) -> str:
+        return originals.get(name, name)
+
+    for sample in annotations.samples:
+        sample.objects = [
+            item._replace(
+                name=original(item.name),
+                keypoints=tuple(p._replace(name=original(p.name)) for p in item.keypoints),
+            )
+            for item in sample.objects
+        ]
+    annotations.classes = {original(name): n for name, n in annotations.classes.items()}
+    annotations.keypoints = {
+        original(name): list(map(original, points))
+        for name, points in annotations.keypoints.items()
+    }
