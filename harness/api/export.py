@@ -52,7 +52,7 @@ class ExportResult:
     files: list[str]  # the names that were written in `out`
     checks: dict[str, str] = field(repr=False)  # what the check of each model saw, by its name
     findings: list[Finding] = field(repr=False)
-    threshold: Threshold | None = None  # what `min_score="best"` will use
+    threshold: Threshold | None = None  # the default `min_score`
     # The mAP of "checkpoint" and of each model, by its name. It is empty if nothing was scored.
     scores: dict[str, float] = field(default_factory=dict)
 
@@ -183,7 +183,7 @@ def _threshold_line(threshold: Threshold | None) -> str:
     if not threshold:
         return "No threshold is recommended, as there are no evaluation records to choose it on."
     score, precision, recall, f1 = threshold
-    best = f"For harness predict, --min_score best is {score:g}"
+    best = f"For harness predict, the default --min_score is {score:g}"
     if not f1:
         return f"{best}, as no detection is right at any score."
     return f"{best}, for precision {precision:.2f} and recall {recall:.2f}."

@@ -1,7 +1,7 @@
 """harness.load"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, overload
 
@@ -11,27 +11,29 @@ from PIL import Image
 from harness.api import arguments
 from harness.api.arguments import PathLike
 from harness.api.scope import call_scope
-from harness.findings.finding import Finding, WrongCall, stop
+from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
 from harness.findings.reporter import FindingLog, Reporter
 from harness.images.drawing import Pixels
-from harness.images.photos import pixels_of, read_photo
-from harness.inference.loading import StoredModel, as_number, find_export, from_checkpoint
-from harness.inference.manifest import export_holding
-from harness.inference.predictor import BEST, MIN_SCORE, MinScore, Prediction, Predictor
-from harness.runs.checkpoints import checkpoints_in, choose_checkpoint, find_checkpoint
+from harness.images.photos import find_photos, is_video, pixels_of, read_photo
+from harness.inference import streaming, videos
+from harness.inference.loading import StoredModel, find_stored
+from harness.inference.predictor import BEST, MinScore, Prediction, Predictor
+from harness.inference.streaming import Input
 from harness.text import plural, printable, short_path
 
 ImageLike = PathLike | Image.Image | Pixels
+_LARGEST_BATCH = 4096
 
 
 class Model:
-    """Call it with an image, or with a list of them."""
+    """Call it with an image, or with a list of them. `stream` goes through any number."""
 
     def __init__(self, stored: StoredModel, predictor: Predictor, log: FindingLog) -> None:
-        self.threshold = stored.threshold  # what `min_score="best"` uses, if one is recorded
+        self.threshold = stored.threshold  # the best, with its precision and recall, if it is known
         self.path = stored.path  # the SavedModel, the file or the checkpoint that runs
         self.class_names = predictor.class_names  # by the label map's id
-        self._predictor, self._log = predictor, log
+        self._stored, self._predictor, self._log = stored, predictor, log
+        self._has_told = False
 
     @property
     def findings(self) -> list[Finding]:
@@ -39,37 +41,93 @@ class Model:
         return self._log.findings
 
     @overload
-    def __call__(self, image: ImageLike, min_score: MinScore = ...) -> Prediction: ...  # type: ignore[overload-overlap]
+    def __call__(self, image: ImageLike, min_score: MinScore | None = ...) -> Prediction: ...  # type: ignore[overload-overlap]
 
     @overload
     def __call__(
-        self, image: Sequence[ImageLike] | Iterator[ImageLike], min_score: MinScore = ...
+        self, image: Sequence[ImageLike] | Iterator[ImageLike], min_score: MinScore | None = ...
     ) -> list[Prediction]: ...
 
     def __call__(
-        self, image: Any, min_score: MinScore = MIN_SCORE
+        self, image: Any, min_score: MinScore | None = None
     ) -> Prediction | list[Prediction]:
         """Detects in a path, a PIL image, or an RGB array of uint8. A list gives a list."""
-        if isinstance(min_score, str) and min_score == BEST:
-            lowest = as_number(BEST, self.threshold, self.path)
-        else:
-            lowest = arguments.fraction("min_score", min_score, other=BEST)
+        lowest = self._lowest(min_score)
         if isinstance(image, list | tuple | Iterator):
-            return [self._predict(each, f"image[{n}]", lowest) for n, each in enumerate(image)]
-        return self._predict(image, "image", lowest)
+            inputs = (_input(each, f"image[{n}]") for n, each in enumerate(image))
+            return list(self._stream(inputs, lowest, streaming.BATCH_SIZE))
+        file, pixels, _ = _input(image, "image")
+        if pixels is None:
+            assert file
+            pixels = read_photo(file, self._log.report)
+        return self._predictor(pixels, lowest, file)
+
+    def stream(
+        self,
+        source: ImageLike | Iterable[ImageLike],
+        min_score: MinScore | None = None,
+        *,
+        batch_size: int = streaming.BATCH_SIZE,
+    ) -> Iterator[Prediction]:
+        """Yields the detections of each image in a folder, a video or an iterable, in order.
+
+        It works on `batch_size` images at a time, and holds no others. An image that fails raises
+        in its turn. In a folder, the other images come first.
+        """
+        lowest = self._lowest(min_score)
+        batch_size = arguments.whole_number("batch_size", batch_size, 1, _LARGEST_BATCH)
+        if isinstance(source, str | os.PathLike):
+            path = _existing("source", source)
+            if path.is_dir():
+                return self._stream_folder(path, lowest, batch_size)
+            if is_video(path):
+                videos.require_pyav(path)
+                return self._stream(_frames(path), lowest, batch_size)
+        is_one = isinstance(source, Image.Image) or getattr(source, "ndim", 0) in (2, 3)
+        images = [source] if is_one or isinstance(source, str | bytes | os.PathLike) else source
+        if not isinstance(images, Iterable):
+            kinds = "a folder, a video, an image or an iterable of images"
+            raise WrongCall(f"source must be {kinds}, not {type(source).__name__}")
+        inputs = (_input(each, f"source[{n}]") for n, each in enumerate(images))
+        return self._stream(inputs, lowest, batch_size)
 
     def __repr__(self) -> str:
         classes = f", {plural(len(self.class_names), 'class')}" if self.class_names else ""
-        return f"<Model {printable(short_path(str(self.path)))}{classes}>"
+        default = f"min_score {self._stored.min_score(None):g}"
+        return f"<Model {printable(short_path(str(self.path)))}{classes}, {default}>"
 
-    def _predict(self, image: Any, name: str, min_score: float) -> Prediction:
-        if not isinstance(image, str | os.PathLike):
-            return self._predictor(_pixels_in_memory(image, name), min_score, None)
-        file = arguments.path(name, image)
-        if not os.path.lexists(file):
-            remedy = f"fix: check the path; the working directory is {os.getcwd()}"
-            raise stop("path-not-found", "there is no image here", remedy, file=str(file))
-        return self._predictor(read_photo(file, self._log.report), min_score, file)
+    def _lowest(self, min_score: Any) -> float:
+        if min_score is None and self.threshold and not self._has_told:
+            self._has_told = True
+            self._log.reporter.info(f"The model is {self._stored.about_min_score()}.")
+        return self._stored.min_score(checked_min_score(min_score))
+
+    def _stream(
+        self, inputs: Iterable[Input], min_score: float, batch_size: int
+    ) -> Iterator[Prediction]:
+        report = self._log.report
+        for found in streaming.predictions(self._predictor, inputs, min_score, report, batch_size):
+            if isinstance(found, HarnessError):
+                raise found
+            yield found
+
+    def _stream_folder(
+        self, folder: Path, min_score: float, batch_size: int
+    ) -> Iterator[Prediction]:
+        failures: list[Finding] = []
+
+        def report(findings: Iterable[Finding]) -> None:
+            self._log.report(findings := list(findings))
+            failures.extend(errors_in(findings))
+
+        inputs = (Input(photo.path) for photo in find_photos([folder], report))
+        for found in streaming.predictions(self._predictor, inputs, min_score, report, batch_size):
+            if isinstance(found, HarnessError):
+                report(found.findings)
+            else:
+                yield found
+        if failures:
+            raise HarnessError(*failures)
 
 
 def load(
@@ -81,29 +139,37 @@ def load(
 ) -> Model:
     """Loads an export, one of its files, or a run folder's best checkpoint, else its newest.
 
-    Keywords are the flags of `harness predict`. A TFLite file runs without TensorFlow.
+    Keywords are the flags of `harness predict`. A TFLite or ONNX file runs without TensorFlow.
     """
     with call_scope("load", reporter) as reporter:
         names, use_gpu = arguments.optional_path("label_map", label_map), arguments.gpus(gpus) != 0
         log = FindingLog(reporter)
-        stored = _find(arguments.run_folder("path", path), names, log)
-        return Model(stored, stored.load(use_gpu=use_gpu), log)
+        stored = find_stored(arguments.run_folder("path", path), names, log, use_gpu=use_gpu)
+        return Model(stored, stored.load(), log)
 
 
-def _find(given: Path, label_map: Path | None, log: FindingLog) -> StoredModel:
-    for place in filter(None, (given, export_holding(given))):
-        if stored := find_export(place, label_map, log):
-            return stored
-    if checkpoints_in(given) or checkpoints_in(given / "best"):
-        return from_checkpoint(choose_checkpoint(given)[0], label_map, log)
-    if given.suffix == ".index" or os.path.isfile(f"{given}.index"):
-        return from_checkpoint(find_checkpoint(given), label_map, log)
-    raise stop(
-        "export-unreadable" if given.exists() else "path-not-found",
-        "there is no export here, and no run with a checkpoint",
-        "fix: name the out of harness.export, a .tflite file in it, or a run's model_dir",
-        file=str(given),
-    )
+def checked_min_score(value: Any) -> MinScore | None:
+    if value is None or (isinstance(value, str) and value == BEST):
+        return value and BEST
+    return arguments.fraction("min_score", value, other=BEST)
+
+
+def _frames(path: Path) -> Iterator[Input]:
+    with videos.reading(path) as video:
+        yield from streaming.frames_of(video, path)
+
+
+def _input(image: Any, name: str) -> Input:
+    if isinstance(image, str | os.PathLike):
+        return Input(_existing(name, image))
+    return Input(None, _pixels_in_memory(image, name))
+
+
+def _existing(name: str, given: PathLike) -> Path:
+    if not os.path.lexists(file := arguments.path(name, given)):
+        remedy = f"fix: check the path; the working directory is {os.getcwd()}"
+        raise stop("path-not-found", "there is no file or folder here", remedy, file=str(file))
+    return file
 
 
 def _pixels_in_memory(image: Any, name: str) -> Pixels:

@@ -3,21 +3,22 @@
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from harness.api import arguments
 from harness.api.arguments import PathLike
-from harness.findings.finding import Finding, HarnessError
+from harness.api.load import checked_min_score
+from harness.findings.finding import Finding, HarnessError, WrongCall
 from harness.findings.reporter import FindingLog, Reporter
-from harness.images.photos import find_photos, is_video, read_photo
-from harness.inference import results, videos
-from harness.inference.loading import as_number, find_export, not_an_export
-from harness.inference.predictor import BEST, MIN_SCORE, MinScore, Prediction, Predictor
-from harness.runs import input_paths
+from harness.images.photos import find_photos, is_video
+from harness.inference import results, streaming, videos
+from harness.inference.loading import find_stored
+from harness.inference.predictor import MinScore, Prediction, Predictor
+from harness.inference.streaming import Input
 from harness.runtime import signals
 from harness.text import plural, table
 
@@ -27,7 +28,8 @@ def predict(
     *,
     model: PathLike,
     out: PathLike | None = None,
-    min_score: MinScore = MIN_SCORE,
+    to: str | None = None,
+    min_score: MinScore | None = None,
     label_map: PathLike | None = None,
     overwrite: bool = False,
     gpus: int | None = None,
@@ -36,51 +38,68 @@ def predict(
 ) -> list[Finding]:
     """Runs a model on each input. One that fails becomes a finding, and the rest are done.
 
-    `on_json` is given the JSON in pieces, as they come.
+    `out` gets pictures, or annotations in the format `to`. `on_json` is given the JSON in pieces.
     """
-    paths, model = arguments.paths("images", images), arguments.path("model", model)
+    paths, model = arguments.paths("images", images), arguments.run_folder("model", model)
     out = arguments.optional_path("out", out)
     label_map = arguments.optional_path("label_map", label_map)
     overwrite, use_gpu = arguments.switch("overwrite", overwrite), arguments.gpus(gpus) != 0
-    if min_score != BEST:
-        min_score = arguments.fraction("min_score", min_score, other=BEST)
+    min_score = checked_min_score(min_score)
+    if to is not None:
+        _check_to(to, out, paths)
     log = FindingLog(reporter, "--format json")
-    if not (stored := find_export(model, label_map, log)):
-        raise not_an_export(model)
-    lowest = as_number(min_score, stored.threshold, model)
-    if lowest != min_score:
-        reporter.info(f"--min_score best is {lowest:g} for this model.")
+    stored = find_stored(model, label_map, log, use_gpu=use_gpu)
+    lowest = stored.min_score(min_score)
     photos, pictures = find_photos(paths, log.report), []
     photos.sort(key=lambda photo: is_video(photo.path))  # as the JSON lists them
     has_videos = bool(photos) and is_video(photos[-1].path)
     if has_videos:
         videos.require_pyav(photos[-1].path)
-    if out and photos:
-        found, photos = len(photos), results.without_earlier_pictures(photos, paths, out)
-        others = [*input_paths.of_model(stored.path), *filter(None, [label_map])]
-        pictures = results.plan_pictures(photos, out, others, overwrite=overwrite)
+    others, drawn_in = [*stored.files, *filter(None, [label_map])], None if to else out
+    if drawn_in and photos:
+        found, photos = len(photos), results.without_earlier_pictures(photos, paths, drawn_in)
+        pictures = results.plan_pictures(photos, drawn_in, others, overwrite=overwrite)
         if earlier := found - len(photos):
             reporter.info(f"Left out {plural(earlier, 'picture')} that the last call drew.")
-    done, failed = results.Results(out and out / results.RESULTS, on_json), 0
-    if photos:
-        job = _Job(stored.load(use_gpu=use_gpu), lowest, done, log)
-        try:
-            for photo, picture in itertools.zip_longest(photos, pictures):
-                run = _on_video if is_video(photo.path) else _on_image
-                try:
-                    run(photo.path, picture, job)
-                except HarnessError as error:
-                    log.report(error.findings)
-                    failed += 1
-        except BaseException:
+    files, failed = [photo.path for photo in photos], 0
+    settings = {"model": str(stored.path), "min_score": lowest}
+    done = results.Results(drawn_in and drawn_in / results.RESULTS, on_json, settings)
+    job = None
+    try:
+        with contextlib.ExitStack() as stack:
+            annotate = None
+            if to and out:
+                from harness.inference import prelabels  # The formats are slow to import.
+
+                writing = prelabels.writing(out, to, stored, others + files, log, overwrite)
+                annotate = stack.enter_context(writing)
+            if files:
+                if lowest != min_score:
+                    reporter.info(f"Running {stored.path}, and {stored.about_min_score()}.")
+                job = _Job(stored.load(), lowest, done, log, annotate)
+                failed = _on_each(files, pictures, job)
+    except BaseException:
+        if job:
             with contextlib.suppress(OSError):  # It must not hide why the call stopped.
-                _finish(done, [*log.new, results.UNFINISHED], out, reporter)
-            raise
-    _finish(done, log.new, out, reporter)
+                _finish(done, [*log.new, results.UNFINISHED], drawn_in, reporter)
+        raise
+    _finish(done, log.new, drawn_in, reporter)
     if failed:
-        inputs = plural(len(photos), "file" if has_videos else "image")
+        inputs = plural(len(files), "file" if has_videos else "image")
         reporter.info(f"{failed:,} of {inputs} failed; --format json lists them all.")
     return log.new
+
+
+def _check_to(to: str, out: Path | None, paths: list[Path]) -> None:
+    from harness.annotations.formats import WRITERS
+
+    arguments.choice("to", to, WRITERS)
+    if not out:
+        raise WrongCall("--to needs --out, the folder for the images and their annotations")
+    if video := next((path for path in paths if is_video(path) and not path.is_dir()), None):
+        raise WrongCall(
+            f"--to takes images, and {video} is a video; save the frames to label as images"
+        )
 
 
 def _finish(
@@ -100,20 +119,46 @@ class _Job:
     min_score: float
     done: results.Results
     log: FindingLog
+    annotate: Callable[[Prediction], None] | None
 
-    def on_frame(
-        self, frame: videos.VideoFrame, first: videos.VideoFrame, path: Path
-    ) -> Prediction:
-        """Detects at the frame's own size, and gives boxes at the first frame's size."""
-        predictor = replace(self.predictor, detect=lambda _: self.predictor.detect(frame.pixels))
-        return predictor(frame.at_size_of(first), self.min_score, path)
+    def predictions(
+        self, inputs: Iterable[Input], count: int
+    ) -> Iterator[Prediction | HarnessError]:
+        """Runs the model. `count` is the number of inputs, or 0 if that is not known."""
+        batch_size = min(count or streaming.BATCH_SIZE, streaming.BATCH_SIZE)
+        return streaming.predictions(
+            self.predictor, inputs, self.min_score, self.log.report, batch_size
+        )
 
 
-def _on_image(path: Path, picture: Path | None, job: _Job) -> None:
-    prediction = job.predictor(read_photo(path, job.log.report), job.min_score, path)
+def _on_each(paths: list[Path], pictures: list[Path], job: _Job) -> int:
+    """Does the images, and then the videos. Returns how many failed."""
+    images = [Input(path) for path in paths if not is_video(path)]
+    outcomes, failed = job.predictions(images, len(images)), 0
+    for path, picture in itertools.zip_longest(paths, pictures):
+        try:
+            if is_video(path):
+                _on_video(path, picture, job)
+            else:
+                _on_image(_succeeded(next(outcomes)), picture, job)
+        except HarnessError as error:
+            job.log.report(error.findings)
+            failed += 1
+    return failed
+
+
+def _succeeded(outcome: Prediction | HarnessError) -> Prediction:
+    if isinstance(outcome, HarnessError):
+        raise outcome
+    return outcome
+
+
+def _on_image(prediction: Prediction, picture: Path | None, job: _Job) -> None:
     with signals.held_back(unless_repeated=True):  # A picture is never left without its numbers.
         if picture:
             results.write_picture(prediction, picture)
+        if job.annotate:
+            job.annotate(prediction)
         job.done.add_image(prediction, picture)
     job.log.reporter.result(*prediction.lines())
 
@@ -123,16 +168,16 @@ def _on_video(path: Path, drawn: Path | None, job: _Job) -> None:
     frames_with, most, count, broken, write = Counter[str](), Counter[str](), 0, None, None
     with contextlib.ExitStack() as stack:
         video = stack.enter_context(videos.reading(path))
-        first = next(frames := iter(video))
+        first = next(frames := streaming.frames_of(video, path))
         advance = stack.enter_context(job.log.reporter.progress(path.name, video.length))
         try:
-            for frame in itertools.chain([first], frames):
-                prediction = job.on_frame(frame, first, path)
+            for prediction in map(_succeeded, job.predictions(itertools.chain([first], frames), 0)):
                 with signals.held_back(unless_repeated=True):
                     if drawn:
-                        write = write or stack.enter_context(videos.writing(drawn, video, first))
-                        write(frame._replace(pixels=np.asarray(prediction.draw())))
-                    job.done.add_frame(frame, prediction, drawn)
+                        size = prediction.height, prediction.width
+                        write = write or stack.enter_context(videos.writing(drawn, video, size))
+                        write(np.asarray(prediction.draw()), prediction.seconds or 0.0)
+                    job.done.add_frame(prediction, drawn)
                 frames_with.update(set(prediction.names))
                 most |= Counter(prediction.names)
                 count += 1

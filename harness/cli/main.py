@@ -21,7 +21,7 @@ _COMMANDS = {
     "eval": "Compute a checkpoint's COCO metrics.",
     "report": "Explain a run's mistakes and what to do next, or compare runs.",
     "export": "Write a model to deploy.",
-    "predict": "Run an export on images.",
+    "predict": "Run a model on images and videos.",
     "scan": "Check every record, pixels included.",
     "show": "Print one record, and draw it as training will see it.",
     "repair": "Write repaired copies of record files.",

@@ -15,17 +15,23 @@ def add_flags(parser: flags.Parser) -> None:
     parser.text(
         "--model",
         "DIR",
-        "an export or a .tflite file, ours or the OD API's, or an .onnx file of ours",
+        "a run folder, a checkpoint, an export, or a .tflite, .onnx or .pb file",
         required=True,
     )
     parser.text("--out", "DIR", f"write pictures, videos and {RESULTS} here")
     parser.text(
+        "--to",
+        "FORMAT",
+        "write the images and their detections in --out for a labelling tool, and no pictures: "
+        "coco, voc, yolo, csv, cvat, labelme or label_studio",
+    )
+    parser.text(
         "--min_score --threshold",
         "S",
-        f"the lowest score to keep, or best for the export's own (default: {MIN_SCORE})",
+        f"the lowest score to keep (default: the model's best if it is known, else {MIN_SCORE})",
         type=lambda text: flags.parse_number(text.lower()),
     )
-    parser.text("--label_map", "FILE", "default: the export's")
+    parser.text("--label_map", "FILE", "default: the model's")
     flags.add_overwrite(parser)
     parser.number("--gpus", "0 runs on the CPU; otherwise one GPU is used if there is one")
     flags.add_format(parser)

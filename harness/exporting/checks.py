@@ -38,6 +38,7 @@ class Tolerance(NamedTuple):
 
 FLOAT = Tolerance(iou=0.98, score=0.002)
 INT8 = Tolerance(iou=0.5, score=0.15, mask=0.15)
+_EXACT = Tolerance(iou=0.999, score=1e-4)
 
 
 class Written(NamedTuple):
@@ -48,6 +49,7 @@ class Written(NamedTuple):
     detect: Detect
     is_int8: bool = False
     rows: int | None = None  # the most detections that it gives, if the config does not decide
+    is_exact: bool = False  # It is the checkpoint's own network, so one score serves for both.
 
 
 class Checks:
@@ -69,6 +71,12 @@ class Checks:
         if same < _LEAST_AGREEMENT * total:
             raise differs(name, f"only {same} of the {total} best detections agree")
         return _described(same, total)
+
+    def is_exact(self, exported: Detect) -> bool:
+        """Tells whether every detection agrees. Call it once `require_same` has passed."""
+        pairs = zip(self._expected, map(exported, self._images), strict=True)
+        same, total = zip(*(agreement(*pair, _EXACT, most=None) for pair in pairs), strict=True)
+        return same == total and any(total)
 
     def compare_int8(self, name: str, int8: Detect, report: ReportFindings) -> str:
         """Returns the verdict. It never stops, because only a score tells what 8 bits cost."""
@@ -110,9 +118,15 @@ def _described(same: int, total: int, verb: str = "agree") -> str:
     return f"{same} of the {total} best detections {verb}"
 
 
-def agreement(expected: Detections, actual: Detections, tolerance: Tolerance) -> tuple[int, int]:
+def agreement(
+    expected: Detections,
+    actual: Detections,
+    tolerance: Tolerance,
+    most: int | None = _COMPARED_DETECTIONS,
+) -> tuple[int, int]:
     """Counts the detections that agree, and those compared. Extra ones in `actual` disagree."""
-    count = min(_COMPARED_DETECTIONS, max(len(expected), len(actual)))
+    count = max(len(expected), len(actual))
+    count = min(most or count, count)
     best = expected[:count]
     is_close = np.abs(best.scores[:, None] - actual.scores) <= tolerance.score
     is_same = iou(best.boxes[:, None], actual.boxes) >= tolerance.iou
@@ -150,6 +164,7 @@ class Accuracy:
         """Scores `checkpoint`, which detects with the model block that it was trained with."""
         self._samples, self._num_classes = samples, num_classes
         self._log, self._accept_loss = log, accept_loss
+        self._checkpoint = checkpoint
         self._own = self._detected(CHECKPOINT, checkpoint)
         own = self._map(self._own)
         self.scores: dict[str, float] = {} if own is None else {CHECKPOINT: own}
@@ -161,10 +176,7 @@ class Accuracy:
         """Scores a file, and stops if it loses accuracy. `advice` gives the causes and fixes."""
         if not self.scores:
             return
-        try:
-            images = self._detected(name, exported)
-        except DetectionFailed as error:
-            raise differs(name, f"it fails to run: {error}") from None
+        images = self._own if exported is self._checkpoint else self._detected(name, exported)
         self.scores[name] = score = self._map(images) or 0.0
         self.thresholds[name] = best_threshold(Judged.joined(list(map(judge, images))))
         if not loses_accuracy(score, own := self.scores[CHECKPOINT]):
@@ -213,7 +225,10 @@ class Accuracy:
             for pixels, truth in self._samples:
                 assert truth is not None
                 truth = truth[truth.classes <= self._num_classes]  # --label_map may have more.
-                found = detect(pixels)  # Its masks are left behind, as they are large.
+                try:
+                    found = detect(pixels)  # Its masks are left behind, as they are large.
+                except DetectionFailed as error:
+                    raise differs(name, f"it fails to run: {error}") from None
                 found = Detections(boxes=found.boxes, classes=found.classes, scores=found.scores)
                 images.append(ScoredImage(pixels.shape[:2], truth, found))
                 advance(1)

@@ -27,13 +27,14 @@ from harness.exporting.samples import for_checking
 from harness.findings.finding import Finding, stop
 from harness.findings.reporter import FindingLog
 from harness.images.drawing import Pixels
+from harness.inference.choosing import PORTABLE_METHODS
 from harness.inference.class_names import keypoint_names
 from harness.inference.manifest import CHECKPOINT, CONFIG, LABEL_MAP
 from harness.inference.runtimes.base import (
     SIGNATURE,
     Detect,
 )
-from harness.inference.serving import restore, serving_function, weights_of
+from harness.inference.serving import load_checkpoint, restore, serving_function, weights_of
 from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
 from harness.models.ops.postprocess import suppress_class_by_class
@@ -55,6 +56,7 @@ class Exporter:
         self.scratch, self.folder = scratch, scratch / "export"
         self.preprocessor = Preprocessor.for_config(plan.job.config)
         self.model = restore(plan.job.config, plan.checkpoint)
+        self._same_as_checkpoint: Detect | None = None
 
     @functools.cached_property
     def checks(self) -> Checks:
@@ -62,11 +64,12 @@ class Exporter:
 
     @functools.cached_property
     def accuracy(self) -> Accuracy:
-        plan, model = self.plan, self.model
+        plan = self.plan
+        checkpoint = self._same_as_checkpoint or _eager_detect(self.model, self.preprocessor)
         if plan.changes and plan.held_out:
-            model = restore(plan.trained, plan.checkpoint)
+            checkpoint = load_checkpoint(plan.trained, plan.checkpoint)
         return Accuracy(
-            _eager_detect(model, Preprocessor.for_config(plan.trained)),
+            checkpoint,
             plan.held_out,
             active(plan.job.config.model).num_classes,
             self.log,
@@ -75,7 +78,7 @@ class Exporter:
 
     @property
     def threshold(self) -> Threshold | None:
-        """Returns the first model's threshold. That model runs when a user names the folder."""
+        """Returns the first model's threshold. It applies when a user names the folder."""
         return next(iter(self.accuracy.thresholds.values()), None)
 
     def checks_against(self, checkpoint: Detect) -> Checks:
@@ -84,7 +87,7 @@ class Exporter:
 
     def plain_resizing(self) -> tuple[Preprocessor, Checks]:
         """Returns resizing that converters support, bilinear if need be, and checks to match."""
-        if self.preprocessor.resizer.method in resizing.METHODS:
+        if self.preprocessor.resizer.method in PORTABLE_METHODS:
             return self.preprocessor, self.checks
         return self.bilinear, self.checks_against(_eager_detect(self.model, self.bilinear))
 
@@ -101,6 +104,8 @@ class Exporter:
             self._write_checkpoint(folder / CHECKPOINT)
             for written in (each for write in writers for each in write(self)):
                 verdicts[written.name] = written.verdict
+                if written.is_exact:
+                    self._same_as_checkpoint = written.detect
                 advice = functools.partial(self._advice, written)
                 self.accuracy.require_kept(written.name, written.detect, advice)
         except tf.errors.OpError as error:
@@ -143,7 +148,7 @@ class Exporter:
             lines.append(f"its {plural(written.rows, 'row')} cannot hold these images' detections")
             lines.append(f"fix: add --max_detections {rows}, and have the app read that many rows")
             lines.append(f"or: {other_layout}")
-        elif method not in resizing.METHODS:
+        elif method not in PORTABLE_METHODS:
             lines.append(f"it resizes bilinearly, and the config says {method}")
             lines.append("fix: deploy the SavedModel, or train with resize_method: BILINEAR")
         elif written.rows:

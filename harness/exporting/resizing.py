@@ -7,16 +7,16 @@ import numpy as np
 
 from harness.config.document import Field
 from harness.findings.finding import Finding
+from harness.inference.choosing import PORTABLE_METHODS
 from harness.rules.context import Context
 from harness.specs.resizers import Resizer, Size, build_resizer, round_up
 
-METHODS = ("BILINEAR", "NEAREST_NEIGHBOR")  # that TFLite and ONNX have
 _USUAL_IMAGE = 320, 320  # where no record can be read
 
 
 def method_differs(field: Field, format: str) -> list[Finding]:
     """Warns if this format resizes bilinearly in place of the `image_resizer`'s method."""
-    if (method := build_resizer(field.value).method) in METHODS:
+    if (method := build_resizer(field.value).method) in PORTABLE_METHODS:
         return []
     message = f"{format} has no {method} resizing, so its model resizes bilinearly"
     remedy = "fix: where that costs accuracy, resize images to the network's size yourself"

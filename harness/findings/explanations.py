@@ -385,7 +385,8 @@ you name.""",
     "threshold-unknown": """`--min_score best` was given, and the model has no threshold recorded.
 
 Export records the score with the highest F1 on the evaluation records. An export made without them,
-by an earlier release or by the OD API has none, and neither has a file taken out of its folder.""",
+by an earlier release or by the OD API has none. Of the files taken out of its folder, only
+`model.onnx` keeps its own. Without `--min_score`, such a model keeps scores from 0.3.""",
     "prediction-failed": """The model raised an error on one image.
 
 The other images are still processed. A model whose resizer does not limit the size can run out of

@@ -5,7 +5,6 @@ import enum
 import io
 import re
 import struct
-import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,7 +22,8 @@ from PIL import (
 )
 
 from harness.findings.fault import Fault, errors_among, identify
-from harness.images.orientation import UPRIGHT, orientation_in, turn_pixels
+from harness.images.orientation import UPRIGHT, orientation_in, turn_pixels, turned_view
+from harness.images.quiet import without_warnings
 
 MAX_PIXELS = 200_000_000
 _COLOUR_NAMES = {"L": "grey", "1": "black-and-white", "LA": "grey with alpha", "P": "palette"}
@@ -149,8 +149,7 @@ def _orientation_of(data: bytes) -> int:
 
 def _open(data: bytes) -> tuple[Any, int]:
     kind, reader = _reader(data)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about damaged metadata, which training never reads
+    with without_warnings():
         try:
             image = reader(io.BytesIO(data))
         except Exception:
@@ -182,12 +181,27 @@ def decode(data: bytes) -> npt.NDArray[np.uint8]:
 def decode_as_stored(data: bytes) -> npt.NDArray[np.uint8]:
     """Decodes as `decode` does, and leaves the EXIF turn to the caller."""
     kind = _reader(data)[0]
-    # TensorFlow decodes JPEGs by a fast, inexact method. Pillow's pixels would move the mAP.
-    with contextlib.suppress(ValueError, KeyError):  # an unusual or a damaged one
-        if kind is ImageFormat.JPEG and simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray"):
-            return np.asarray(simplejpeg.decode_jpeg(data, "RGB", fastdct=True))
+    if kind is ImageFormat.JPEG and (pixels := _sound_jpeg(data)) is not None:
+        return pixels
     data = _png_without_metadata(data) if kind is ImageFormat.PNG else data
     return as_rgb(_open(data)[0], lambda: _open(data)[0])
+
+
+def decode_if_sound(data: bytes) -> npt.NDArray[np.uint8] | None:
+    """Gives a view of what `decode` does, or None if `check_pixels` may find damage."""
+    with contextlib.suppress(Exception):  # as in check_header
+        is_jpeg = _reader(data)[0] is ImageFormat.JPEG
+        if (pixels := _sound_jpeg(data) if is_jpeg else decode_as_stored(data)) is not None:
+            return turned_view(pixels, _orientation_of(data))
+    return None
+
+
+def _sound_jpeg(data: bytes) -> npt.NDArray[np.uint8] | None:
+    # TensorFlow decodes JPEGs by a fast, inexact method. Pillow's pixels would move the mAP.
+    with contextlib.suppress(ValueError, KeyError):  # an unusual or a damaged one
+        if simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray"):
+            return np.asarray(simplejpeg.decode_jpeg(data, "RGB", fastdct=True, strict=True))
+    return None
 
 
 def open_png(png: bytes) -> Any:

@@ -52,9 +52,14 @@ def turn_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 def turn_pixels(pixels: npt.NDArray[Any], orientation: int) -> npt.NDArray[Any]:
     """Turns an array of [height, width, ...]."""
+    return np.ascontiguousarray(turned_view(pixels, orientation))
+
+
+def turned_view(pixels: npt.NDArray[Any], orientation: int) -> npt.NDArray[Any]:
+    """Turns without a copy, which takes longer than decoding for a sideways photograph."""
     transposes, *flips = TURNS[orientation]
     pixels = pixels.swapaxes(0, 1) if transposes else pixels
-    return np.ascontiguousarray(np.flip(pixels, tuple(np.flatnonzero(flips).tolist())))
+    return np.flip(pixels, tuple(np.flatnonzero(flips).tolist()))
 
 
 def turn_points(points: npt.NDArray[Any], orientation: int) -> npt.NDArray[Any]:

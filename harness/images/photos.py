@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,10 +10,11 @@ from PIL import Image
 
 from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.system import advice
-from harness.images.decoding import as_rgb, check_pixels, decode
+from harness.images.decoding import as_rgb, check_pixels, decode, decode_if_sound
 from harness.images.drawing import Pixels
 from harness.images.finding import files_below, is_image
 from harness.images.orientation import orientation_in, turn_pixels
+from harness.images.quiet import without_warnings
 from harness.images.transcoding import rescue
 from harness.text import plural
 
@@ -57,7 +57,9 @@ def find_photos(given: Iterable[Path], report: ReportFindings) -> list[Photo]:
 
 def read_photo(path: Path, report: ReportFindings) -> Pixels:
     """Reads upright 8-bit RGB of [height, width, 3]. Damage that leaves it usable is reported."""
-    data, errors = rescue(_read_bytes(path))
+    data, errors = rescue(read_bytes(path))
+    if not errors and (pixels := decode_if_sound(data)) is not None:
+        return pixels
     for fault in errors or check_pixels(data):
         if fault.code == "image-blank":
             continue
@@ -77,8 +79,7 @@ def read_photo(path: Path, report: ReportFindings) -> Pixels:
 
 def pixels_of(image: Image.Image, name: str) -> Pixels:
     """Converts a Pillow image as `read_photo` does a file. `name` is its place in the call."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about damaged metadata
+    with without_warnings():
         try:
             _load(image)
             # `as_rgb` would drop the caller's transparency.
@@ -115,7 +116,7 @@ def _passed_over(folder: Path, videos: list[Path]) -> Finding:
     )
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         with open(path, "rb") as file:
             is_small = os.fstat(file.fileno()).st_size <= _MAX_BYTES

@@ -3,7 +3,6 @@
 import base64
 import binascii
 import io
-import warnings
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from harness.images.orientation import (
     orientation_in,
     turn_pixels,
 )
+from harness.images.quiet import without_warnings
 
 # By Pillow's name for each: what `identify` calls it.
 _FOREIGN_FORMATS = {
@@ -62,8 +62,7 @@ def rescue(data: bytes) -> tuple[bytes, list[Fault]]:
     if image := _from_base64(data):
         return image, []
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about damaged metadata
+        with without_warnings():
             return _from_foreign_format(data)
     except UnidentifiedImageError:
         if (what := identify(data)) not in _FOREIGN_FORMATS.values():

@@ -12,7 +12,7 @@ from harness.config.paths import resolve
 from harness.config.schema import active, chosen
 from harness.config.source import Source
 from harness.findings.finding import Finding, HarnessError, ReportFindings, errors_in
-from harness.inference.manifest import CONFIG, LABEL_MAP, LABELS, KeypointNames
+from harness.inference.manifest import CONFIG, LABEL_MAP, LABELS, KeypointNames, is_as_exported
 from harness.inference.runtimes import Runtime
 from harness.specs.architectures import ARCHITECTURES, architecture_of
 from harness.text import plural, printable
@@ -43,9 +43,14 @@ def config_beside(model: Path) -> Document | None:
 
 
 def names_of_export(
-    runtime: Runtime, model: Path, given: Path | None, report: ReportFindings
+    runtime: Runtime, model: Path, given: Path | None, own: dict[int, str], report: ReportFindings
 ) -> dict[int, str]:
-    """Reads class names from the file that the user gave, else the model, else beside it."""
+    """Reads class names from the file that the user gave, else the model, else beside it.
+
+    The `own` names of an export's file give way to that export's label map, which users may edit.
+    """
+    if own and not given and not (model.with_name(LABEL_MAP).is_file() and is_as_exported(model)):
+        return own
     count = runtime.num_classes(model)
     if not given and (packed := runtime.labels(model)).strip():
         if not (mismatch := _count_differs(model, _count_classes(packed, is_packed=True), count)):

@@ -1,8 +1,9 @@
 """Finding what a user's path means, an export or a checkpoint, before TensorFlow loads."""
 
+import os
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.config import messages
@@ -11,6 +12,7 @@ from harness.config.source import Source
 from harness.evaluation.analysis.errors import Threshold
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.findings.reporter import FindingLog
+from harness.inference.choosing import fastest_in, resizer_beside
 from harness.inference.class_names import (
     config_beside,
     keypoint_names,
@@ -20,55 +22,123 @@ from harness.inference.class_names import (
 )
 from harness.inference.manifest import (
     CONFIG,
+    SAVED_MODEL,
     KeypointNames,
     as_threshold,
     changes_in,
+    export_holding,
+    is_as_exported,
     recorded_keypoint_names,
     recorded_threshold,
 )
-from harness.inference.predictor import BEST, MinScore, Predictor
+from harness.inference.predictor import BEST, MIN_SCORE, MinScore, Predictor
 from harness.inference.runtimes import RUNTIMES, Runtime
 from harness.inference.runtimes.base import Detect, Loading
 from harness.inference.runtimes.saved_model import on_devices
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
+from harness.runs import input_paths
 from harness.runs.as_trained import config_for
 from harness.runs.changes import changes
-from harness.runs.checkpoints import checkpoints_in, run_folder_of
+from harness.runs.checkpoints import (
+    checkpoints_in,
+    choose_checkpoint,
+    find_checkpoint,
+    run_folder_of,
+)
 from harness.runs.journal import read_entries
 from harness.runs.provenance import read_provenance
+from harness.specs.resizers import Resizer
 from harness.storage.files import unused_name
 
 _DATA_BLOCKS = ("train_config", "train_input_reader", "eval_input_reader")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StoredModel:
     """What a user's path means, settled before TensorFlow loads."""
 
     path: Path
     class_names: dict[int, str]
-    load_detect: Callable[[bool], Detect]  # given whether it may use a GPU
+    load_detect: Callable[[], Detect]
     keypoint_names: KeypointNames
     threshold: Threshold | None
+    files: list[Path]  # that it is read from
+    resizer: Resizer = field(default_factory=Resizer)
 
-    def load(self, *, use_gpu: bool) -> Predictor:
-        return Predictor(self.load_detect(use_gpu), self.class_names, self.keypoint_names)
+    def load(self) -> Predictor:
+        return Predictor(self.load_detect(), self.class_names, self.keypoint_names, self.resizer)
+
+    def min_score(self, given: MinScore | None) -> float:
+        """Returns the number that `given` means. The default is the best, if that is known."""
+        if given is not None and given != BEST:
+            return float(given)
+        if self.threshold:
+            return self.threshold.score
+        if given is None:
+            return MIN_SCORE
+        raise stop(
+            "threshold-unknown",
+            "no best threshold is recorded for this model",
+            "fix: export it again, where the config's evaluation records can be read",
+            "or: give --min_score the number that harness report shows",
+            file=str(self.path),
+        )
+
+    def about_min_score(self) -> str:
+        """Says what the default threshold is, and why."""
+        why = "its best threshold" if self.threshold else "as its best threshold is not known"
+        return f"keeping scores from {self.min_score(None):g}, {why}"
 
 
-def find_export(given: Path, label_map: Path | None, log: FindingLog) -> StoredModel | None:
-    if not (found := find_model(given)):
-        return None
-    runtime, path = found
-    names = names_of_export(runtime, path, label_map, log.report)
+def find_stored(
+    given: Path, label_map: Path | None, log: FindingLog, *, use_gpu: bool
+) -> StoredModel:
+    """Finds an export, one of its files, a checkpoint, or a run's best or else newest one."""
+    for place in filter(None, (given, export_holding(given))):
+        if found := find_model(place):
+            runtime, path = found
+            runs = fastest_in(place, use_gpu=use_gpu) if path.parent == place else None
+            if runs and path.name != SAVED_MODEL:  # Someone has removed the SavedModel.
+                runtime, path = find_model(runs) or found
+            return _from_export(runtime, path, runs or path, label_map, log, use_gpu)
+    if checkpoints_in(given) or checkpoints_in(given / "best"):
+        return _from_checkpoint(choose_checkpoint(given)[0], label_map, log, use_gpu)
+    if given.suffix == ".index" or os.path.isfile(f"{given}.index"):
+        return _from_checkpoint(find_checkpoint(given), label_map, log, use_gpu)
+    raise stop(
+        "export-unreadable" if given.exists() else "path-not-found",
+        "there is no exported model here, and no run with a checkpoint",
+        "fix: name a run folder, an export's folder, or a .tflite, .onnx or .pb file",
+        file=str(given),
+    )
 
-    def load(use_gpu: bool) -> Detect:
-        log.report(changes_in(path))
-        config = document.message if (document := config_beside(path)) else None
-        return runtime.load(path, Loading(use_gpu=use_gpu, report=log.report, config=config))
 
-    return StoredModel(path, names, load, recorded_keypoint_names(path), recorded_threshold(path))
+def _from_export(
+    runtime: Runtime, path: Path, runs: Path, label_map: Path | None, log: FindingLog, use_gpu: bool
+) -> StoredModel:
+    """Describes the model at `path`. The file that `runs` gives the same detections."""
+    own = runtime.describe(path)
+    is_exported = runs.is_file() and is_as_exported(runs)
+    recorded = recorded_threshold(path)
+    is_config_kept = is_exported and is_as_exported(runs.with_name(CONFIG))
+
+    def load() -> Detect:
+        log.report([] if is_exported else changes_in(runs))
+        config = document.message if (document := config_beside(runs)) else None
+        runner = next(each for each in RUNTIMES if each.find(runs))
+        return runner.load(runs, Loading(use_gpu=use_gpu, report=log.report, config=config))
+
+    return StoredModel(
+        path=runs,
+        class_names=names_of_export(runtime, path, label_map, own.class_names, log.report),
+        load_detect=load,
+        keypoint_names=own.keypoint_names or recorded_keypoint_names(path),
+        threshold=(recorded or own.threshold) if is_exported else (own.threshold or recorded),
+        files=[runs, *input_paths.of_model(path)],
+        resizer=(resizer_beside(runs) if is_config_kept else own.resizer) or Resizer(),
+    )
 
 
 def find_model(given: Path) -> tuple[Runtime, Path] | None:
@@ -87,8 +157,12 @@ def not_an_export(given: Path) -> HarnessError:
     return stop(code, "there is no exported model here", remedy, file=str(given))
 
 
-def from_checkpoint(checkpoint: Path, label_map: Path | None, log: FindingLog) -> StoredModel:
+def _from_checkpoint(
+    checkpoint: Path, label_map: Path | None, log: FindingLog, use_gpu: bool
+) -> StoredModel:
     """Describes a checkpoint, with the model block and class names that it was trained with."""
+    if not (read_provenance(checkpoint) or (run_folder_of(checkpoint) / CONFIG).is_file()):
+        raise not_an_export(checkpoint.parent)  # Only export takes a config.
     source = config_for(checkpoint, None, (), log, reads_records=False)
     context, errors = check_model(source)
     if errors:
@@ -97,13 +171,19 @@ def from_checkpoint(checkpoint: Path, label_map: Path | None, log: FindingLog) -
     labels, count = label_map or label_map_of(context.root), active(config.model).num_classes
     names = read_names_or_list(labels, checkpoint, log.report, count, is_given=bool(label_map))
 
-    def load(use_gpu: bool) -> Detect:
+    def load() -> Detect:
         from harness.inference.serving import load_checkpoint
 
         return on_devices(lambda: load_checkpoint(config, checkpoint), use_gpu)
 
-    best = logged_threshold(checkpoint, config)
-    return StoredModel(checkpoint, names, load, keypoint_names(config), best)
+    return StoredModel(
+        path=checkpoint,
+        class_names=names,
+        load_detect=load,
+        keypoint_names=keypoint_names(config),
+        threshold=logged_threshold(checkpoint, config),
+        files=list(input_paths.of_checkpoint(checkpoint)),
+    )
 
 
 def check_model(source: Source) -> tuple[Context, list[Finding]]:
@@ -145,17 +225,3 @@ def logged_threshold(checkpoint: Path, config: messages.Pipeline) -> Threshold |
     entries = reversed(read_entries(folder / "metrics.jsonl"))
     own = (e for e in entries if "threshold" in e and checkpoint.name == f"ckpt-{e.get('step')}")
     return as_threshold(next(own, {}).get("threshold"))
-
-
-def as_number(min_score: MinScore, threshold: Threshold | None, model: Path) -> float:
-    if min_score != BEST:
-        return float(min_score)
-    if threshold:
-        return threshold.score
-    raise stop(
-        "threshold-unknown",
-        "no best threshold is recorded for this model",
-        "fix: export it again, where the config's evaluation records can be read",
-        "or: give --min_score the number that harness report shows",
-        file=str(model),
-    )

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from harness.evaluation.analysis.errors import Threshold
 from harness.findings.finding import Finding
+from harness.specs.resizers import Resizer
 
 MANIFEST = "export.json"
 CONFIG = "pipeline.config"
@@ -26,6 +28,16 @@ ENTRIES = (MANIFEST, CONFIG, LABEL_MAP, CHECKPOINT, *FORMAT_FILES)
 KeypointNames: TypeAlias = dict[int, dict[int, str]]
 
 
+@dataclass(frozen=True)
+class Description:
+    """What a model file says of itself, so that it needs no file beside it."""
+
+    class_names: dict[int, str] = field(default_factory=dict)
+    keypoint_names: KeypointNames = field(default_factory=dict)
+    threshold: Threshold | None = None
+    resizer: Resizer | None = None
+
+
 def export_holding(path: Path) -> Path | None:
     """Returns the folder of the export that wrote this file or folder."""
     for entry in (path, *path.parents) if path.exists() else ():
@@ -39,6 +51,18 @@ def recorded_digests(export: Path) -> dict[str, str]:
     return _read(export, "sha256")
 
 
+def recorded_scores(export: Path) -> dict[str, float]:
+    """Returns each model's mAP by its name. An export that was not scored has none."""
+    return {name: n for name, n in _read(export, "scores").items() if isinstance(n, int | float)}
+
+
+def is_as_exported(entry: Path) -> bool:
+    """Tells whether the export beside it wrote this file or folder, and nothing has changed it."""
+    digests = recorded_digests(entry.parent).items()
+    own = {entry.parent / name: sha for name, sha in digests if name.split("/")[0] == entry.name}
+    return bool(own) and all(path.is_file() and digest(path) == sha for path, sha in own.items())
+
+
 def recorded_threshold(model: Path) -> Threshold | None:
     """Returns the model's own best threshold, or else that of the export that holds it."""
     if not (export := export_holding(model.absolute())):
@@ -48,10 +72,15 @@ def recorded_threshold(model: Path) -> Threshold | None:
 
 def recorded_keypoint_names(model: Path) -> KeypointNames:
     """Returns no names for a model that is not in an export. Its keypoints then go by number."""
+    return as_keypoint_names(_read(model.resolve().parent, "keypoints"))
+
+
+def as_keypoint_names(by_class: Any) -> KeypointNames:
+    """Converts keypoints' names from JSON. Returns none if they are not in the form of ours."""
     try:
         return {
             int(class_id): {int(place): str(label) for place, label in labels.items()}
-            for class_id, labels in _read(model.resolve().parent, "keypoints").items()
+            for class_id, labels in by_class.items()
         }
     except (ValueError, AttributeError):
         return {}

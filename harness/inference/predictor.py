@@ -2,7 +2,7 @@
 
 import functools
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -14,11 +14,12 @@ from harness.boxes import to_xyxy
 from harness.evaluation.analysis.errors import DEFAULT_SCORE
 from harness.findings.finding import stop
 from harness.images.drawing import Pixels, draw_boxes
-from harness.images.masks import pasted, run_lengths
-from harness.inference.manifest import (
-    KeypointNames,
-)
-from harness.inference.runtimes.base import Detect, DetectionFailed
+from harness.images.masks import MaskWindow, pasted, patches, run_lengths
+from harness.inference.manifest import KeypointNames
+from harness.inference.runtimes.base import Detect, DetectionFailed, Parallel
+from harness.inference.thinning import thinned
+from harness.inference.videos import VideoFrame
+from harness.specs.resizers import Resizer
 from harness.structures import Detections
 from harness.text import plural, printable, table
 
@@ -39,11 +40,13 @@ class Prediction:
         min_score: float,
         file: Path | None,
         keypoint_names: KeypointNames | None = None,
+        frame: VideoFrame | None = None,
     ) -> None:
         self._pixels = pixels
         self._found = found[found.scores >= np.float32(min_score)]
         self._best_score: float | None = max(found.scores.tolist(), default=None)
-        self.file = file
+        self.file, self.min_score = file, min_score
+        self.frame, self.seconds = (frame.number, frame.seconds) if frame else (None, None)
         self.height, self.width = pixels.shape[:2]
         # As xmin, ymin, xmax and ymax, in pixels of the upright image.
         self.boxes = to_xyxy(self._found.boxes, (self.height, self.width))
@@ -69,6 +72,10 @@ class Prediction:
         size = self.height, self.width
         return [] if self._found.masks is None else run_lengths(self._found, size)
 
+    def mask_windows(self) -> list[MaskWindow]:
+        """Returns each mask without the empty image around its box."""
+        return [] if self._found.masks is None else patches(self._found, (self.height, self.width))
+
     def __len__(self) -> int:
         return len(self._found)
 
@@ -83,6 +90,7 @@ class Prediction:
     def lines(self) -> list[str]:
         """Returns a heading, and a line for each detection."""
         title = self.file or f"{self.width} x {self.height} image"
+        title = title if self.frame is None else f"{title}, frame {self.frame}"
         heading = f"{title}: {plural(len(self), 'detection')}"
         if not len(self) and self._best_score is not None:
             heading += f"; the best score is {self._best_score:.3f}, below --min_score"
@@ -116,10 +124,20 @@ class Predictor:
     detect: Detect
     class_names: dict[int, str]
     keypoint_names: KeypointNames = field(default_factory=dict)
+    resizer: Resizer = field(default_factory=Resizer)  # the model's own, where that is certain
 
-    def __call__(self, pixels: Pixels, min_score: float, file: Path | None) -> Prediction:
+    def for_threads(self, threads: int, cores: int) -> "Predictor | None":
+        """Returns the model for that many threads to call at once, if that is faster."""
+        if threads > 1 and isinstance(self.detect, Parallel):
+            return replace(self, detect=self.detect.for_threads(threads, cores))
+        return None
+
+    def __call__(
+        self, pixels: Pixels, min_score: float, file: Path | None, frame: VideoFrame | None = None
+    ) -> Prediction:
+        """Detects in `pixels`, or else in the `frame` of which they are a scaled copy."""
         try:
-            found = self.detect(pixels)
+            found = self.detect(thinned(frame.pixels if frame else pixels, self.resizer))
         except DetectionFailed as error:
             height, width = pixels.shape[:2]
             raise stop(
@@ -128,4 +146,6 @@ class Predictor:
                 "fix: if it is large, scale it down",
                 file=str(file) if file else None,
             ) from None
-        return Prediction(pixels, found, self.class_names, min_score, file, self.keypoint_names)
+        return Prediction(
+            pixels, found, self.class_names, min_score, file, self.keypoint_names, frame
+        )

@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 from harness.findings.finding import Finding, stop
 from harness.images.photos import Photo, is_video
 from harness.inference.predictor import Prediction
-from harness.inference.videos import VideoFrame
 from harness.runtime import signals
 from harness.storage.files import replacing, require_free
 
@@ -20,7 +19,7 @@ RESULTS = "detections.json"
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 _MAX_NAME_BYTES = 220  # of a disk's 255; a number and a partial file's ending need the rest
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_START, _AFTER_IMAGES, _AFTER_VIDEOS = '{"images": [', "\n ]", "\n  ]}\n ]"
+_AFTER_IMAGES, _AFTER_VIDEOS = "\n ]", "\n  ]}\n ]"
 _PICTURE = re.compile(rb'"picture": ("(?:[^"\\]|\\.)*")')
 
 UNFINISHED = Finding(
@@ -59,7 +58,7 @@ def plan_pictures(
 
 
 def write_picture(prediction: Prediction, path: Path) -> None:
-    picture = prediction.preview()
+    picture = prediction.draw()
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         if path.suffix.lower() in _JPEG_SUFFIXES:
@@ -109,7 +108,10 @@ class Results:
     the next one replaces, so the file is valid JSON even after a kill.
     """
 
-    def __init__(self, path: Path | None, echo: Callable[[str], object] | None) -> None:
+    def __init__(
+        self, path: Path | None, echo: Callable[[str], object] | None, settings: dict[str, Any]
+    ) -> None:
+        self._start = json.dumps(settings | {"images": []}).removesuffix("]}")
         self.images = self.videos = 0
         self._path, self._echo = path, echo
         self._file: BinaryIO | None = None
@@ -119,19 +121,19 @@ class Results:
         entry = _heading(prediction) | ({"picture": str(picture)} if picture else {})
         text = json.dumps(entry | {"detections": detections_json(prediction)})
         with signals.held_back(unless_repeated=True):
-            self._add(f"{',' if self.images else _START}\n  {text}", _AFTER_IMAGES)
+            self._add(f"{',' if self.images else self._start}\n  {text}", _AFTER_IMAGES)
             self.images += 1
 
-    def add_frame(self, frame: VideoFrame, prediction: Prediction, drawn: Path | None) -> None:
-        entry = {"frame": frame.number, "seconds": round(frame.seconds, 6)}
+    def add_frame(self, prediction: Prediction, drawn: Path | None) -> None:
+        entry = {"frame": prediction.frame, "seconds": round(prediction.seconds or 0.0, 6)}
         text, before = json.dumps(entry | {"detections": detections_json(prediction)}), ","
-        if not frame.number:
+        if not prediction.frame:
             heading = json.dumps(_heading(prediction) | ({"video": str(drawn)} if drawn else {}))
             before = "\n  ]}," if self.videos else f'{self._closing()},\n "videos": ['
             before += f'\n  {heading[:-1]}, "frames": ['
         with signals.held_back(unless_repeated=True):
             self._add(f"{before}\n    {text}", _AFTER_VIDEOS)
-            self.videos += not frame.number
+            self.videos += not prediction.frame
 
     def close(self, findings: list[Finding]) -> None:
         ending = self._closing() + _findings_text(findings)
@@ -146,7 +148,7 @@ class Results:
     def _closing(self) -> str:
         if self.videos:
             return _AFTER_VIDEOS
-        return _AFTER_IMAGES if self.images else _START + _AFTER_IMAGES
+        return _AFTER_IMAGES if self.images else self._start + _AFTER_IMAGES
 
     def _add(self, text: str, closing: str) -> None:
         if self._path:

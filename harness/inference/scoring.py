@@ -83,9 +83,8 @@ def _unscored(path: Path, job: Job, found: Detections) -> list[Finding]:
 def _other_classes(runtime: Runtime, path: Path, job: Job) -> list[Finding]:
     """Checks class names, since a model with another label map would silently score low."""
     label_map = read_label_map(path.resolve().parent / LABEL_MAP)[0]
-    names = names_by_line(runtime.labels(path), is_packed=True) or (
-        label_map.names if label_map else {}
-    )
+    own = runtime.describe(path).class_names or names_by_line(runtime.labels(path), is_packed=True)
+    names = own or (label_map.names if label_map else {})
     ids = {name: number for number, name in job.class_names.items()}
     for number, name in names.items():
         if name in ids and job.class_names.get(number) != name:
@@ -93,12 +92,12 @@ def _other_classes(runtime: Runtime, path: Path, job: Job) -> list[Finding]:
             remedy = "fix: set eval_input_reader.label_map_path to the label map of the export"
             raise stop("model-classes-differ", message, remedy, file=str(path))
     for number, wanted in job.class_names.items():
-        own, nameless = names.get(number, wanted), f"class {number}"
-        if printable(own).strip() != printable(wanted).strip() and nameless not in (own, wanted):
+        name, nameless = names.get(number, wanted), f"class {number}"
+        if printable(name).strip() != printable(wanted).strip() and nameless not in (name, wanted):
             warning = Finding(
                 code="model-classes-differ",
                 severity="warning",
-                message=f'class {number} is "{own}" in this model, and "{wanted}" in the config',
+                message=f'class {number} is "{name}" in this model, and "{wanted}" in the config',
                 file=str(path),
                 details=("fix: unless that is a renaming, use the label map that it trained with",),
             )

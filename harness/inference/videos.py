@@ -150,22 +150,24 @@ def reading(path: Path) -> Iterator[Video]:
 
 
 @contextlib.contextmanager
-def writing(path: Path, like: Video, first: VideoFrame) -> Iterator[Callable[[VideoFrame], None]]:
-    """Gives a function that writes a frame at its own time, as H.264 in MP4."""
+def writing(
+    path: Path, like: Video, size: tuple[int, int]
+) -> Iterator[Callable[[Pixels, float], None]]:
+    """Gives a function that writes a frame at a time in seconds, as H.264 in MP4."""
     import av
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file, av.open(file, "w", format="mp4") as container:
         stream: Any = container.add_stream("h264", like.rate, {"preset": "veryfast"})
-        stream.height, stream.width = (side + side % 2 for side in first.pixels.shape[:2])
+        stream.height, stream.width = (side + side % 2 for side in size)
         stream.pix_fmt, stream.time_base = "yuv420p", _TICK
         stream.codec_context.time_base, stream.codec_context.colorspace = _TICK, _BT_601
         last = -1
 
-        def write(frame: VideoFrame) -> None:
+        def write(pixels: Pixels, seconds: float) -> None:
             nonlocal last
-            picture = av.VideoFrame.from_ndarray(frame.pixels, format="rgb24")
-            last = max(last + 1, round(frame.seconds / _TICK))
+            picture = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            last = max(last + 1, round(seconds / _TICK))
             picture.pts, picture.time_base = last, _TICK
             container.mux(stream.encode(picture))
 

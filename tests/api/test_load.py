@@ -45,7 +45,7 @@ def assert_detects(model, photo, kind):
 
 @pytest.mark.tensorflow
 def test_an_export_detects_as_predict_did(stored):
-    assert_detects(harness.load(stored / "export"), stored / "photo.jpg", "saved_model")
+    assert_detects(harness.load(stored / "export/saved_model"), stored / "photo.jpg", "saved_model")
 
 
 @pytest.mark.tensorflow
@@ -61,7 +61,7 @@ def test_a_run_detects_as_its_export_does_and_is_traced_once(stored, monkeypatch
 
 
 def test_which_checkpoint_and_names_a_run_gives(stored, tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.inference.loading.StoredModel.load", lambda self, use_gpu: self)
+    monkeypatch.setattr("harness.inference.loading.StoredModel.load", lambda self: self)
     run = shutil.copytree(stored / "elsewhere/run", tmp_path / "run")
     shutil.rmtree(run / "best")
     assert harness.load(run).path == run / "ckpt-302"
@@ -209,7 +209,7 @@ CUT_SHORT = encode(noise(64, 64), "JPEG")[:900]
         ([noise(4, 4), noise(4, 4)[..., 0]], 0.3, r"image\[1\] must have the shape"),
         (None, 0.3, "not NoneType"),
         (CUT_SHORT, 0.3, "not bytes"),
-        *((noise(4, 4), score, "min_score must be") for score in (30, "0.3", None, np.nan)),
+        *((noise(4, 4), score, "min_score must be") for score in (30, "0.3", np.nan)),
     ],
     ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )

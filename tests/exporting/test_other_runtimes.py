@@ -1,5 +1,6 @@
 """The OD API's TFLite layouts, ONNX and the input types, on the smallest SSD."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -348,6 +349,22 @@ def test_a_list_of_another_length_is_not_used_from_inside_a_file_or_beside_a_con
     for file in path, shutil.copy(ssd.folder / "tf1/model.onnx", tmp_path):
         model = harness.load(file)
         assert (model.class_names, codes(model.findings)[0]) == ({}, "label-count-differs")
+
+
+def test_an_onnx_file_stands_alone_even_beside_another_models_names(ssd, tmp_path):
+    import onnxruntime
+
+    path, whole = shutil.copy(ssd.folder / "tf1/model.onnx", tmp_path), ssd.folder / "tf1"
+    (tmp_path / "label_map.pbtxt").write_text('item { id: 1 name: "other" }')
+    stored = onnxruntime.InferenceSession(path).get_modelmeta().custom_metadata_map
+    assert json.loads(stored["class_names"]) == {str(n): name for n, name in NAMES.items()}
+    alone, in_export = harness.load(path), harness.load(whole)
+    assert in_export.path == whole / "model.onnx"
+    assert alone.threshold == harness.load(in_export.path).threshold is not None
+    assert (alone.class_names, alone.findings) == (NAMES, [])
+    images = [noise(70, 50), noise(500, 700), noise(SIDE, SIDE)]
+    for found, pixels in zip(alone.stream(images, 0), images, strict=True):
+        assert_agree(detections(found), ssd.detect(pixels))
 
 
 def test_a_foreign_onnx_file_is_refused(ssd, tmp_path):

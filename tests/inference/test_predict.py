@@ -12,7 +12,7 @@ from PIL import Image
 
 from harness.api import predict as api
 from harness.findings.reporter import SILENT
-from harness.images.photos import read_photo
+from harness.inference.predictor import Predictor
 from harness.inference.runtimes import RUNTIMES
 from harness.inference.runtimes.base import DetectionFailed
 from harness.structures import Detections
@@ -96,7 +96,8 @@ GREY = np.full((8, 8), 128, np.uint8)
 )
 def test_every_kind_of_image_arrives_as_8_bit_rgb(seen, image, format):
     outcome = predict(put("image", encode(image, format)))
-    assert (outcome.code, outcome.err) == (0, "")
+    assert (outcome.code, outcome.err.count("\n")) == (0, 1)
+    assert "from 0.3, as its best threshold is not known" in outcome.err
     assert (seen[0].shape, seen[0].dtype) == ((8, 8, 3), np.uint8)
     np.testing.assert_allclose(seen[0], 128, atol=2)
 
@@ -172,14 +173,15 @@ def test_a_call_that_reads_nothing_writes_nothing(seen):
 def test_the_file_is_whole_at_every_image_and_after_ctrl_c(seen, monkeypatch):
     names, on_disk = [str(put(f"{n}.png")) for n in range(5)], []
 
-    def read(path, report):
+    def predict_one(*arguments):
         if seen:  # This is what a kill would leave.
             on_disk.append(json.loads(Path("out/detections.json").read_text()))
         if len(seen) == 3:
             signal.raise_signal(signal.SIGINT)
-        return read_photo(path, report)
+        return call(*arguments)
 
-    monkeypatch.setattr("harness.api.predict.read_photo", read)
+    call = Predictor.__call__
+    monkeypatch.setattr(Predictor, "__call__", predict_one)
     outcome = predict(*names, "--out=out", "--format=json")
     assert [len(results["images"]) for results in on_disk] == [1, 2, 3]
     assert (outcome.code, files_in(), json.loads(outcome.out)) == (130, names[:3], on_disk[-1])
@@ -203,9 +205,9 @@ def test_memory_does_not_grow_with_the_detections(seen, monkeypatch):
         finally:
             tracemalloc.stop()
 
-    monkeypatch.setattr("harness.api.predict.read_photo", lambda *_: noise(4, 4))
+    monkeypatch.setattr("harness.inference.streaming.read_photo", lambda *_: noise(4, 4))
     peak(1)  # for the imports
-    assert peak(30) - peak(5) < 25 * 2000  # An image's JSON alone is 6,000 bytes.
+    assert peak(35) - peak(10) < 25 * 2000  # An image's JSON alone is 6,000 bytes.
 
 
 def test_other_files_are_replaced_only_when_asked_and_inputs_never(seen):

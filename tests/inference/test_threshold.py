@@ -34,10 +34,10 @@ def test_export_measures_one_and_predict_uses_it(tmp_path):
     model, photo = harness.load(out / "saved_model", gpus=0), tmp_path / "photo.jpg"
     every = model(photo, 0).scores
     assert model(photo, "best").scores.tolist() == every[every >= best.score].tolist()
-    assert len(model(photo)) == (every >= 0.3).sum()
+    assert (model(photo).min_score, len(model(photo))) == (best.score, (every >= best.score).sum())
     manifest["thresholds"]["saved_model"]["score"] = float(every[1] + every[2]) / 2
     (out / "export.json").write_text(json.dumps(manifest))
-    assert len(scores(stored, out, "--min_score=best")) == 2
+    assert len(scores(stored, out, "--min_score=best")) == len(scores(stored, out)) == 2
 
 
 def test_an_export_without_one_says_so(tmp_path):

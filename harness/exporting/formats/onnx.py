@@ -4,11 +4,16 @@ import importlib.util
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from harness.config import messages
+from harness.config.schema import active
 from harness.exporting import resizing
 from harness.exporting.checks import Written
 from harness.exporting.plan import ExportOptions
 from harness.findings.finding import Finding, HarnessError, stop
+from harness.inference.choosing import PORTABLE_METHODS
+from harness.inference.class_names import keypoint_names
 from harness.inference.manifest import ONNX
+from harness.inference.runtimes import onnx_metadata
 from harness.inference.runtimes.onnx import INSTALL_ONNX, OnnxModel, reason_of
 from harness.rules.context import Context
 from harness.runtime.tf_logs import quietly
@@ -38,6 +43,20 @@ def write(export: "Exporter") -> Iterator[Written]:
     (path := export.folder / ONNX).write_bytes(model.SerializeToString())
     exported = OnnxModel(path)
     yield Written(ONNX, checks.require_same(ONNX, exported), exported)
+    _describe(model, export)  # It has been scored now, so its threshold is known.
+    path.write_bytes(model.SerializeToString())
+
+
+def _describe(model: Any, export: "Exporter") -> None:
+    config, is_own = export.plan.job.config, export.preprocessor.resizer.method in PORTABLE_METHODS
+    properties = onnx_metadata.properties(
+        export.plan.class_names,
+        keypoint_names(config),
+        export.accuracy.thresholds.get(ONNX),
+        active(config.model).image_resizer if is_own else messages.ImageResizer(),
+    )
+    for key, value in properties.items():
+        model.metadata_props.add(key=key, value=value)
 
 
 def _converted(function: Any) -> Any:

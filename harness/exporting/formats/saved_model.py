@@ -28,4 +28,5 @@ def write(export: "Exporter") -> Iterator[Written]:
         if not np.array_equal(exported.loaded.weights[name], variable):
             raise differs(SAVED_MODEL, f"{name} has other values")
     verdict = export.checks.require_same(SAVED_MODEL, exported)
-    yield Written(SAVED_MODEL, f"the weights are equal; {verdict}", exported)
+    is_exact = export.checks.is_exact(exported)
+    yield Written(SAVED_MODEL, f"the weights are equal; {verdict}", exported, is_exact=is_exact)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.inference.manifest import DETECT, DETECT_INT8, ONNX, TFLITE
-from harness.inference.runtimes import onnx, saved_model, tflite
+from harness.inference.manifest import DETECT, DETECT_INT8, ONNX, TFLITE, Description
+from harness.inference.runtimes import onnx, onnx_metadata, saved_model, tflite
 from harness.inference.runtimes.base import Detect, Loading
 from harness.inference.runtimes.tflite_metadata import packed_labels
 
@@ -19,6 +19,7 @@ class Runtime:
     load: Callable[[Path, Loading], Detect]  # from what `find` gave
     labels: Callable[[Path], str] = lambda model: ""  # the list of names that the model holds
     num_classes: Callable[[Path], int | None] = lambda model: None  # if the model tells
+    describe: Callable[[Path], Description] = lambda model: Description()
 
 
 def _file_like(*names: str) -> Callable[[Path], Path | None]:
@@ -32,7 +33,7 @@ def _file_like(*names: str) -> Callable[[Path], Path | None]:
     return find
 
 
-# In a folder with several models, the first that is found runs.
+# In a folder with several models, the first that is found stands for it.
 RUNTIMES = (
     Runtime(find=saved_model.find, load=saved_model.load),
     Runtime(
@@ -41,6 +42,10 @@ RUNTIMES = (
         labels=packed_labels,
         num_classes=tflite.num_classes,
     ),
-    Runtime(find=_file_like(ONNX), load=lambda path, loading: onnx.OnnxModel(path)),
+    Runtime(
+        find=_file_like(ONNX),
+        load=lambda path, loading: onnx.OnnxModel(path),
+        describe=onnx_metadata.describe,
+    ),
     Runtime(find=_file_like(saved_model.FROZEN_GRAPH), load=saved_model.load_frozen_graph),
 )

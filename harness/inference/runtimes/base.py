@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -29,6 +29,13 @@ InputType = Literal[
 Detect = Callable[[Pixels], Detections]  # for one image; it may raise DetectionFailed
 
 
+@runtime_checkable
+class Parallel(Protocol):
+    """A `Detect` that does more by taking several images at once than by sharing out each one."""
+
+    def for_threads(self, threads: int, cores: int) -> Detect: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Loading:
     """What a runtime's `load` is told, beside its file."""
@@ -41,6 +48,10 @@ class Loading:
 def output_name(column: str) -> str:
     """Names the output for a column of `Detections`. Each column is an output of every format."""
     return f"detection_{column}"
+
+
+# The outputs that `read_outputs` reads, of those that a model has.
+COLUMNS = frozenset({COUNT, *(output_name(column.name) for column in fields(Detections))})
 
 
 def read_outputs(outputs: Mapping[str, Any]) -> Detections:

@@ -1,7 +1,6 @@
 """Running a SavedModel or a frozen graph: ours, or the OD API's from TensorFlow 1 or 2."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +9,12 @@ from google.protobuf.message import DecodeError
 from harness.images.drawing import Pixels
 from harness.inference.manifest import SAVED_MODEL
 from harness.inference.runtimes.base import (
-    COUNT,
+    COLUMNS,
     OUTPUTS,
     SIGNATURE,
     Detect,
     DetectionFailed,
     Loading,
-    output_name,
     read_outputs,
     unreadable,
 )
@@ -149,11 +147,10 @@ def _frozen_function(path: Path) -> Any:
         raise unreadable(
             path, "this graph is not frozen: its weights are in a checkpoint", _DETECTOR
         )
-    wanted = {COUNT, *(output_name(column.name) for column in fields(Detections))}
     try:
         with quietly():
             whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
-            return whole.prune(inputs, {name: f"{name}:0" for name in wanted & names})
+            return whole.prune(inputs, {name: f"{name}:0" for name in COLUMNS & names})
     except (ValueError, tf.errors.OpError) as error:
         reason = str(error).strip().partition("\n")[0][:200]
         raise unreadable(path, "TensorFlow cannot load this graph", reason, _DETECTOR) from None
