@@ -2,21 +2,27 @@
 
 import numbers
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
 from harness.config.syntax import quote
 from harness.findings.finding import WrongArgument, WrongCall
+from harness.planning.shortcuts import InputSize
 from harness.rules.context import ResizerFix
 from harness.storage.files import is_url
 
 PathLike = str | os.PathLike[str]
+ImageSize = int | str | tuple[int, int] | None
 Overrides = Mapping[str, Any] | Iterable[str] | None
 
 MAX_UINT32 = 2**32 - 1
 MAX_GPUS = 256
 MAX_WORKERS = 256
+MAX_EPOCHS = 100_000
+MAX_RATE = 100
+MAX_SIDE = 16_384
 RESIZER_FIXES = get_args(ResizerFix)
 ON_BAD_RECORD = "skip", "fail"
 
@@ -67,6 +73,34 @@ def positive(name: str, value: Any, highest: float) -> float:
     if not (is_number and 0 < value <= highest):
         raise WrongArgument(name, f"must be a number above 0 and up to {highest}, not {value!r}")
     return float(value)
+
+
+def epochs(name: str, value: Any) -> int | None:
+    return optional_number(name, value, 1, MAX_EPOCHS)
+
+
+def rate(name: str, value: Any) -> float | None:
+    return None if value is None else positive(name, value, MAX_RATE)
+
+
+def image_size(name: str, value: Any) -> InputSize | None:
+    """Returns the size that a side, a pair of sides or "HEIGHTxWIDTH" means."""
+    if value is None:
+        return None
+    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    if match := re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX\u00d7]\s*(\d{1,9}))?\s*", text):
+        size = InputSize(int(match[1]), int(match[2] or match[1]))
+        if min(size) >= 1 and max(size) <= MAX_SIDE:
+            return size
+    forms = "one side such as 512, or HEIGHTxWIDTH such as 480x640"
+    raise WrongArgument(name, f"must be {forms}, from 1 to {MAX_SIDE} pixels, not {value!r}")
+
+
+def functions(name: str, value: Any) -> list[Any]:
+    """Returns a list that holds the function, or nothing for None."""
+    if value is not None and not callable(value):
+        raise WrongArgument(name, f"must be a function, not {value!r}")
+    return [] if value is None else [value]
 
 
 def choice(name: str, value: Any, choices: Collection[str | None]) -> Any:

@@ -11,7 +11,7 @@ from typing import Literal, overload
 
 from harness.annotations.classes import LABEL_MAP_NAME
 from harness.api import arguments
-from harness.api.arguments import PathLike
+from harness.api.arguments import ImageSize, PathLike
 from harness.api.scope import call_scope
 from harness.config.checkpoint_kinds import checkpoint_kind
 from harness.config.document import parse
@@ -27,6 +27,7 @@ from harness.findings.finding import (
     stop,
 )
 from harness.findings.reporter import Reporter
+from harness.planning.shortcuts import with_shortcuts
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from harness.rules import engine
@@ -49,7 +50,6 @@ from harness.tools.pack.earlier import eval_path
 from harness.tools.scan.reading import find_files, require_label_map
 
 DEFAULT_OUT = "pipeline.config"
-MAX_EPOCHS = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +80,9 @@ def init(
     checkpoint: PathLike | None = ...,
     pretrained: bool | PathLike | None = ...,
     epochs: int | None = ...,
+    lr: float | None = ...,
+    batch_size: int | None = ...,
+    image_size: ImageSize = ...,
     gpus: int | None = ...,
     overwrite: bool = ...,
     reporter: Reporter | None = ...,
@@ -96,6 +99,9 @@ def init(
     checkpoint: PathLike | None = None,
     pretrained: bool | PathLike | None = False,
     epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    image_size: ImageSize = None,
     list_models: bool = False,
     gpus: int | None = None,
     overwrite: bool = False,
@@ -110,11 +116,15 @@ def init(
     with call_scope("init", reporter) as reporter:
         out = arguments.path("out", out)
         model = arguments.choice("model", model, MODELS)
-        epochs = arguments.optional_number("epochs", epochs, 1, MAX_EPOCHS)
+        epochs, lr = arguments.epochs("epochs", epochs), arguments.rate("lr", lr)
+        batch_size = arguments.optional_number("batch_size", batch_size, 1)
+        size = arguments.image_size("image_size", image_size)
         map_path = arguments.optional_path("label_map", label_map)
         eval = None if eval is None else arguments.paths("eval", eval)
         replicas = arguments.gpus(gpus) or 1
         overwrite = arguments.switch("overwrite", overwrite)
+        if batch_size and batch_size % replicas:
+            raise WrongArgument("batch_size", f"must be a multiple of --gpus, not {batch_size}")
         if arguments.switch("list_models", list_models):
             reporter.result(*listing())
             return list(PRETRAINED)
@@ -140,8 +150,10 @@ def init(
             "eval_paths": input_paths(held_out),
             "checkpoint": weights,
         }
-        draft = _draft(Task(data, replicas, epochs, facts), model, weights, reporter)
-        warnings = _write_checked(draft.text, out, replicas, reporter)
+        task = Task(data, replicas, epochs, facts, batch_size, size)
+        draft = _draft(task, model, weights, reporter)
+        source = with_shortcuts(Source.of(draft.text), lr=lr, image_size=size)
+        warnings = _write_checked(source.text, out, task, reporter)
 
         reporter.findings(warnings, "harness lint --data")
         if faulty := {record_id for record_id, fault in data.faults if fault.severity != "note"}:
@@ -263,12 +275,12 @@ def _unused_annotations(data: Dataset, draft: Draft) -> list[str]:
     return lines
 
 
-def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
+def _with_anchors_required(checked: engine.Checked, task: Task) -> list[Finding]:
     """Returns the findings, with an error if even the best anchors that were found miss classes."""
     context = checked.context
     missing = next((f for f in checked.findings if f.code == "anchors-miss-boxes"), None)
     data = context.dataset(context.train_reader)
-    if not (missing and data and misses_classes(context.architecture, data)):
+    if task.size or not (missing and data and misses_classes(context.architecture, data)):
         return checked.findings
     details = (
         *(line for line in missing.details if not line.startswith(("fix:", "or:"))),
@@ -279,11 +291,11 @@ def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
     return [refusal if f is missing else f for f in checked.findings]
 
 
-def _write_checked(text: str, out: Path, replicas: int, reporter: Reporter) -> list[Finding]:
+def _write_checked(text: str, out: Path, task: Task, reporter: Reporter) -> list[Finding]:
     """Returns lint's warnings. Patching sets what only the checkpoint can tell: prefix and kind."""
-    options = LintOptions(replicas, read_data=True)
+    options = LintOptions(task.replicas, read_data=True)
     checked = engine.check(Source.of(text, str(out)), options, patch=True, reporter=reporter)
-    if errors := errors_in(_with_anchors_required(checked)):
+    if errors := errors_in(_with_anchors_required(checked, task)):
         reporter.info(f"{out} was not written.")
         raise HarnessError(*errors)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.api import arguments
-from harness.api.arguments import Overrides, PathLike
+from harness.api.arguments import ImageSize, Overrides, PathLike
 from harness.api.evaluate import evaluate
-from harness.api.scope import call_scope
+from harness.api.scope import call_scope, forwarding_logs
 from harness.config.schedules import has_steps_left
 from harness.evaluation.metrics.names import Metrics, metric_lines
 from harness.findings.finding import Finding, WrongCall, tally
@@ -24,10 +24,12 @@ from harness.planning.train_plan import TrainOptions, TrainPlan, plan_training
 from harness.rules import engine
 from harness.rules.context import ResizerFix
 from harness.runs.checkpoints import Best, step_of
+from harness.runs.console import ConsoleLog
 from harness.runs.remote import opened_folder
 from harness.runtime.cluster import find_cluster
 from harness.runtime.devices import Devices, choose_devices, find_hardware, in_cluster
 from harness.text import plural
+from harness.training.hooks import Hooks, OnEvaluation, OnStep
 from harness.training.opening import open_skips, opened_log
 
 if TYPE_CHECKING:
@@ -36,6 +38,10 @@ if TYPE_CHECKING:
 PRECISIONS = ("float32", "bfloat16", "float16")
 # One for each field of TrainOptions.
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "epochs": arguments.epochs,
+    "lr": arguments.rate,
+    "batch_size": partial(arguments.optional_number, lowest=1),
+    "image_size": arguments.image_size,
     "seed": partial(arguments.optional_number, lowest=0),
     "precision": partial(arguments.choice, choices=(None, *PRECISIONS)),
     "xla": arguments.switch,
@@ -77,6 +83,10 @@ def train(
     model_dir: PathLike | None = None,
     gpus: int | None = None,
     steps: int | None = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    image_size: ImageSize = None,
     set: Overrides = None,
     require_gpus: bool = False,
     dry_run: bool = False,
@@ -93,18 +103,26 @@ def train(
     stall_warning: int = TrainOptions.stall_warning,
     checkpoint_every_n: int = TrainOptions.checkpoint_every_n,
     keep_checkpoints: int = TrainOptions.keep_checkpoints,
+    on_step: OnStep | None = None,
+    on_evaluation: OnEvaluation | None = None,
     reporter: Reporter | None = None,
 ) -> TrainResult:
     """Checks a config, patches it, trains and evaluates. The same call again resumes.
 
     Keywords are the flags of `harness train`. `set` is a dict such as
     `{"train_config.batch_size": 16}`. An interrupt saves a checkpoint, and is then raised.
+    `on_step` gets each logged step's line of metrics.jsonl, and `on_evaluation` each evaluation.
     """
     with call_scope("train", reporter) as reporter:
         given = locals()  # Each field of TrainOptions is a keyword above.
         options = check_options(**{field.name: given[field.name] for field in fields(TrainOptions)})
         config_path, overrides = arguments.path("pipeline", pipeline), arguments.overrides(set)
         steps = arguments.optional_number("steps", steps, 1)
+        _require_one_of_each(options, steps, overrides)
+        hooks = Hooks(
+            arguments.functions("on_step", on_step),
+            arguments.functions("on_evaluation", on_evaluation),
+        )
         if model_dir is None:
             model_dir = Path("runs", config_path.stem)
         place = arguments.place("model_dir", model_dir)
@@ -112,12 +130,13 @@ def train(
         dry_run = arguments.switch("dry_run", dry_run)
         devices = _choose_devices(arguments.gpus(gpus), require_gpus)
         writes = devices.cluster.is_chief and not dry_run
-        with opened_folder(place, reporter, writes=writes) as folder:
+        reporter = ConsoleLog(reporter)
+        with forwarding_logs(reporter), opened_folder(place, reporter, writes=writes) as folder:
             source = engine.load(config_path, overrides, steps)
             command = _command(config_path, overrides, gpus, options)
             plan = plan_training(source, options, devices, folder, reporter, command)
             with opened_log(plan, reporter, writes=writes) as log:
-                return _dry_run(plan, log, place) if dry_run else _train(plan, log, place)
+                return _dry_run(plan, log, place) if dry_run else _train(plan, log, place, hooks)
 
 
 def evaluate_only(
@@ -149,6 +168,15 @@ def check_options(**given: Any) -> TrainOptions:
     return TrainOptions(**{name: _CHECKS[name](name, value) for name, value in given.items()})
 
 
+def _require_one_of_each(options: TrainOptions, steps: int | None, overrides: list[str]) -> None:
+    """Refuses two flags for one field, since one of them would have no effect."""
+    if options.epochs and steps:
+        raise WrongCall("--epochs and --steps each give the run's length; give one")
+    paths = {override.partition("=")[0].strip() for override in overrides}
+    if options.batch_size and "train_config.batch_size" in paths:
+        raise WrongCall("--batch_size and --set each give train_config.batch_size; give one")
+
+
 def _command(
     pipeline: Path, overrides: list[str], gpus: int | None, options: TrainOptions
 ) -> list[str]:
@@ -156,7 +184,7 @@ def _command(
     words = ["harness", "train", "--pipeline", str(pipeline)]
     usual = asdict(TrainOptions())
     for name, value in {"gpus": gpus, **asdict(options)}.items():
-        if value != usual.get(name):
+        if value != usual.get(name) and name != "epochs":
             words += [f"--{name}"] if value is True else [f"--{name}", str(value)]
     return words + [word for override in overrides for word in ("--set", override)]
 
@@ -186,7 +214,7 @@ def _dry_run(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainRe
     return TrainResult(model_dir=model_dir, step=step, findings=log.findings)
 
 
-def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResult:
+def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str, hooks: Hooks) -> TrainResult:
     reporter, started = log.reporter, time.monotonic()
     skips, eval_skips = open_skips(plan, log)
     all_skips = [skips, eval_skips] if eval_skips else [skips]
@@ -195,7 +223,7 @@ def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainResu
     try:
         from harness.training.trainer import Trainer
 
-        trainer = Trainer(plan, log, skips, eval_skips)
+        trainer = Trainer(plan, log, skips, eval_skips, hooks)
         first_step = trainer.state.step
         trainer.train()
     except BaseException:

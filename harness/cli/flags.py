@@ -106,6 +106,14 @@ def add_pipeline(parser: Parser, help: str, *, required: bool = False) -> None:
     add_set(parser)
 
 
+def add_shortcuts(parser: Parser, default: str = "the config's") -> None:
+    """Adds the flags for the settings that people change most."""
+    parser.number("--epochs", f"passes over the records, in all (default: {default})")
+    parser.number("--lr", f"the peak learning rate (default: {default})", "RATE")
+    parser.number("--batch_size", f"images in a step, over all GPUs (default: {default})")
+    parser.text("--image_size", "SIZE", f"SIDE or HEIGHTxWIDTH, in pixels (default: {default})")
+
+
 def add_resizer_fix(parser: Parser) -> None:
     parser.choice("--resizer_fix", RESIZER_FIXES, "the fix for images that cannot share a batch")
 

@@ -36,7 +36,7 @@ def add_flags(parser: flags.Parser) -> None:
         "PREFIX",
         "fine-tune this, in a model that fits it; also a folder, a .tar.gz or zoo://NAME",
     )
-    parser.number("--epochs", "passes over the records (default: chosen from their number)")
+    flags.add_shortcuts(parser, "chosen from the records")
     parser.text("--out", "CONFIG", f"default: {DEFAULT_OUT}")
     parser.number("--gpus", "the replicas that the run will have (default: 1)")
     flags.add_overwrite(parser)

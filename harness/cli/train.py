@@ -32,6 +32,7 @@ def add_flags(parser: flags.Parser) -> None:
     )
     parser.switch("--require_gpus", "refuse to train on the CPU")
     parser.number("--steps --num_train_steps", "train until this step, in place of num_steps")
+    flags.add_shortcuts(parser)
     flags.add_seed(parser)
     parser.choice(
         "--precision", PRECISIONS, "default: float32, or the GPUs' best under use_bfloat16"

@@ -1,6 +1,7 @@
 """All that a run will do, checked and settled before TensorFlow loads or anything is written."""
 
 import itertools
+import math
 import os
 import shlex
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from harness.config.source import Source
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, render, stop
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job
+from harness.planning.length import Past, continued, steps_for, with_length
+from harness.planning.shortcuts import InputSize, with_shortcuts
 from harness.records.dataset import Dataset
 from harness.records.overlap import ImageDigests, image_digests
 from harness.rules import engine
@@ -34,6 +37,10 @@ _MOST_LISTED = 10
 class TrainOptions:
     """The user's choices beyond the config, under their flags' names."""
 
+    epochs: int | None = None
+    lr: float | None = None
+    batch_size: int | None = None
+    image_size: InputSize | None = None
     seed: int | None = None
     precision: str | None = None  # None follows use_bfloat16
     xla: bool = False
@@ -59,7 +66,7 @@ class TrainPlan:
     findings: list[Finding]  # shown already, and for the run's log
     provenance: Provenance  # for its checkpoints
     trained_images: ImageDigests  # today's, and those that its first weights were trained on
-    command: Sequence[str]  # its own command line, less --model_dir and --steps
+    command: Sequence[str]  # its own command line, less --model_dir, --steps and --epochs
 
     @property
     def train_data(self) -> Dataset:
@@ -87,6 +94,10 @@ def plan_training(
         resuming=checkpoint is not None,
         resumed=Resumed(trained.config, step_of(checkpoint)) if checkpoint and trained else None,
     )
+    source = with_shortcuts(
+        source, lr=options.lr, batch_size=options.batch_size, image_size=options.image_size
+    )
+    source = _with_schedule(source, options, lint_options, Past.of(folder), reporter)
     checked = engine.check(source, lint_options, patch=not options.no_patch, reporter=reporter)
     findings = _report(checked, reporter)
     job = Job.of(checked.context, checkpoint)
@@ -113,6 +124,27 @@ def plan_training(
         provenance=Provenance.of(job.source, job.train_data.fingerprint),
         command=command or ("harness", "train", "--pipeline", source.path),
     )
+
+
+def _with_schedule(
+    source: Source,
+    options: TrainOptions,
+    lint_options: LintOptions,
+    past: Past | None,
+    reporter: Reporter,
+) -> Source:
+    """Applies --epochs, and gives a run that goes on for longer a schedule for those steps."""
+    if not options.epochs:
+        return continued(source, past, None) if past and not options.no_patch else source
+    # A patch may change the batch size, or a path of the records.
+    patch = not options.no_patch
+    context = engine.check(source, lint_options, patch=patch, reporter=reporter).context
+    if not (data := context.dataset(context.train_reader)):
+        return source  # Lint refuses it.
+    flag = f"--epochs {options.epochs}"
+    steps = steps_for(context.document.message, options.epochs * len(data), past)
+    source = with_length(source, steps, flag)
+    return continued(source, past, flag) if past else source
 
 
 def _report(checked: engine.Checked, reporter: Reporter) -> list[Finding]:
@@ -201,10 +233,13 @@ def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) 
     if not details:
         return
     if folder.has_stopped_early(plan.job.config):
-        steps = "" if has_steps_left(plan.job.config, step) else ", and --steps"
+        steps = "" if has_steps_left(plan.job.config, step) else ", and --epochs"
         remedies = [f"fix: {_fine_tuning(plan)}", f"or: raise early_stopping's patience{steps}"]
     else:
-        longer = [*plan.command, "--model_dir", folder.name, "--steps", str(2 * step)]
+        past = Past.of(folder)
+        epochs = math.ceil(2 * past.examples / len(plan.train_data)) if past else 0
+        length = ("--epochs", str(epochs)) if epochs else ("--steps", str(2 * step))
+        longer = [*plan.command, "--model_dir", folder.name, *length]
         remedies = [f"fix: go on here with {shlex.join(longer)}", f"or: {_fine_tuning(plan)}"]
     message = f"this run has ended, so no step would follow the changed {what}"
     raise stop(code, message, *details, *remedies, file=folder.name)
@@ -212,11 +247,12 @@ def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) 
 
 def _fine_tuning(plan: TrainPlan) -> str:
     folder, steps = plan.folder, plan.job.config.train_config.num_steps
+    epochs = plan.options.epochs
     weights = choose_checkpoint(folder.path)[0].relative_to(folder.path)
     words = [
         *plan.command,
         *("--model_dir", _free_name(folder)),
-        *(("--steps", str(steps)) if steps else ()),
+        *(("--epochs", str(epochs)) if epochs else ("--steps", str(steps)) if steps else ()),
         *fine_tuning_flags(f"{folder.name}/{weights.as_posix()}"),
     ]
     return f"start a new run from these weights, matching classes by name: {shlex.join(words)}"

@@ -8,7 +8,7 @@ from harness.config.schedules import describe_rates, rate_at, sampled_rates
 from harness.config.schema import message_class
 from harness.config.syntax import remove_field
 from harness.findings.finding import Finding, Fix, Severity
-from harness.rules.context import Context, rule
+from harness.rules.context import Context, Patch, rule
 from harness.rules.values import is_sound
 from harness.sampling.batch_sizes import rate_factor
 
@@ -120,6 +120,9 @@ def rate_stays_alive(context: Context) -> Iterator[Finding]:
     steps, schedule = context.train_config / "num_steps", _schedule(context)
     if not (schedule and schedule.parent):
         return
+    if extensions := (context.root / "harness" / "extensions").items():
+        yield from _past_the_extension(context, extensions[-1] / "end_step")
+        return
     rates = sampled_rates(schedule.parent.value, steps.value)
     if schedule.name == _COSINE and schedule.value.learning_rate_base:
         if _has_decay(schedule) and not 0 < steps.value <= schedule.value.total_steps:
@@ -138,6 +141,17 @@ def rate_stays_alive(context: Context) -> Iterator[Finding]:
         _rates(context, schedule),
         "fix: raise the rate, let it decay more slowly, or end the run sooner",
     )
+
+
+def _past_the_extension(context: Context, end: Field) -> Iterator[Finding]:
+    steps = context.train_config / "num_steps"
+    if not 0 < steps.value <= end.value:
+        field, value = (end, steps.value) if steps.value else (steps, end.value)
+        fix = Patch(
+            f"set {field.name} to {value}", (field.assign(str(value)),), changes_learning=True
+        )
+        message = f"the learning rate is 0 after step {end.value}, and the run goes on"
+        yield end.finding("warning", "learning-rate-zero", message, fix=fix)
 
 
 def _past_the_cosine(context: Context, cosine: Field) -> Finding:

@@ -5,6 +5,7 @@ That is written at every step, because the one that a user most wants to see is 
 
 import contextlib
 import json
+import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -30,6 +31,11 @@ def read_entries(path: Path) -> list[Entry]:
         with contextlib.suppress(ValueError):
             entries.append(json.loads(line))
     return [entry for entry in entries if isinstance(entry, dict)]
+
+
+def timed(entry: Entry) -> Entry:
+    """Returns the entry with the time, in seconds since 1970."""
+    return entry | {"time": round(time.time(), 3)}
 
 
 def _as_lines(entries: Iterable[Entry]) -> str:
@@ -66,7 +72,7 @@ class MetricsLog(StepLog):
         if step in self.evaluated_steps:
             entries = read_entries(self._path)
             self._keep([e for e in entries if e.get("step") != step or "metrics" not in e])
-        self.add({"step": step, "metrics": metrics} | {k: v for k, v in facts.items() if v})
+        self.add(timed({"step": step, "metrics": metrics} | {k: v for k, v in facts.items() if v}))
         self.evaluated_steps.add(step)
         self.latest = metrics
 

@@ -234,7 +234,8 @@ class Mirror:
 
 
 def _without_logs(stamps: Stamps) -> Stamps:
-    return {n: s for n, s in stamps.items() if not (n.endswith(".jsonl") or ".tfevents." in n)}
+    endings = ".jsonl", ".log"
+    return {n: s for n, s in stamps.items() if not (n.endswith(endings) or ".tfevents." in n)}
 
 
 def _upload_order(name: str) -> tuple[int, int, str]:

@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import FindingLog, Reporter
 from harness.inputs.skips import Skips
 from harness.planning.train_plan import TrainPlan, check_resume
+from harness.runs.console import ConsoleLog
 from harness.runs.journal import RunFindingLog
 from harness.runs.migrations import upgrade_best
 
@@ -32,11 +34,18 @@ def opened_log(plan: TrainPlan, reporter: Reporter, *, writes: bool) -> Iterator
         log.keep(plan.findings)
         log.report(differences)
         try:
-            yield log
+            with _keeping_console(reporter, folder.path):
+                yield log
         except HarnessError as error:
             with contextlib.suppress(OSError):  # A full disk must not hide the error itself.
                 log.keep(error.findings)
             raise
+
+
+def _keeping_console(reporter: Reporter, folder: Path) -> contextlib.AbstractContextManager[None]:
+    if isinstance(reporter, ConsoleLog):
+        return reporter.kept_in(folder)
+    return contextlib.nullcontext()
 
 
 def open_skips(plan: TrainPlan, log: FindingLog) -> tuple[Skips, Skips | None]:

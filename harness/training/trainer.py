@@ -22,6 +22,7 @@ from harness.training.checkpoints import TrainState
 from harness.training.coordinator import Coordinator, RunOver
 from harness.training.feed import Feed, Prefetch
 from harness.training.guard import Guard
+from harness.training.hooks import NO_HOOKS, Hooks
 from harness.training.periodic_eval import PeriodicEval
 from harness.training.progress import Pace, Profiler, StatusLine, StepResult
 from harness.training.start import start
@@ -31,7 +32,12 @@ from harness.training.writers import Writers
 
 class Trainer:
     def __init__(
-        self, plan: TrainPlan, log: FindingLog, skips: Skips, eval_skips: Skips | None
+        self,
+        plan: TrainPlan,
+        log: FindingLog,
+        skips: Skips,
+        eval_skips: Skips | None,
+        hooks: Hooks = NO_HOOKS,
     ) -> None:
         """Builds the model, loads its weights, and agrees with any other workers on the run."""
         self._plan, self._log = plan, log
@@ -56,7 +62,7 @@ class Trainer:
             if plan.devices.cluster.is_chief:
                 for prefix in damaged:
                     set_aside(prefix)
-                self.writers = Writers(plan, self.state, log, eval_skips)
+                self.writers = Writers(plan, self.state, log, eval_skips, hooks)
 
     @property
     def evaluations(self) -> PeriodicEval | None:

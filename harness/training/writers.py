@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ from harness.inputs.skips import Skips
 from harness.planning.summary import hyperparameters
 from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoints import clear_unfinished, keep_newest, set_aside
-from harness.runs.journal import History, MetricsLog
+from harness.runs.journal import Entry, History, MetricsLog, timed
 from harness.runtime import signals
 from harness.training.background import Background
 from harness.training.blank_inputs import BlankInputs
 from harness.training.checkpoints import TrainState
+from harness.training.hooks import Hooks
 from harness.training.periodic_eval import PeriodicEval
 from harness.training.progress import Pace, StepResult
 from harness.training.summaries import Summaries, step_scalars
@@ -32,9 +34,15 @@ _MOST_PENDING = 32  # writes; past that, training waits for the disk
 
 class Writers:
     def __init__(
-        self, plan: TrainPlan, state: TrainState, log: FindingLog, eval_skips: Skips | None
+        self,
+        plan: TrainPlan,
+        state: TrainState,
+        log: FindingLog,
+        eval_skips: Skips | None,
+        hooks: Hooks,
     ) -> None:
         self._plan, self._state, self._log = plan, state, log
+        self._hooks, self._unseen = hooks, deque[Entry]()  # lines that the hooks have yet to get
         self._first, self._last = state.step + 1, last_step(plan.job.config)
         self._saved_step = state.step
         self._has_spare = False  # The last checkpoint but one stays until the last is tried.
@@ -69,7 +77,9 @@ class Writers:
             losses = {"loss": result.loss, "task_loss": result.task_loss}
             finite = {n: v if math.isfinite(v) else None for n, v in losses.items()}  # for JSON
             entry = {"step": step, "examples": state.examples, "batch_size": size}
-            self._write(self._metrics.add, entry | finite | {"learning_rate": result.learning_rate})
+            line = timed(entry | finite | {"learning_rate": result.learning_rate})
+            self._write(self._metrics.add, line)
+            self._unseen.append(line)
             scalars = step_scalars(result, pace, self._blanks.fractions())
             self._write(self._summaries.add_step, step, scalars)
         if step == self._first:
@@ -87,10 +97,12 @@ class Writers:
     def do_what_is_due(self) -> None:
         plan, step = self._plan, self._state.step
         self._catch_up(_MOST_PENDING)
+        while self._unseen:  # Here no step is half counted, so a hook's error leaves a sound state.
+            self._hooks.after_step(self._unseen.popleft())
         if self.has_unsaved_steps:
             self._prune()
         if has_steps_left(plan.job.config, step) and self.evaluations.is_due(step):
-            self.evaluations.evaluate(self.save())
+            self._evaluate(self.save())
             plan.folder.push()
         elif self.has_unsaved_steps and step % plan.options.checkpoint_every_n == 0:
             self.save()
@@ -101,8 +113,13 @@ class Writers:
         self._log.report(self._blanks.close(self._state.step))
         checkpoint, latest = self.save(), self.evaluations.latest
         if not (latest and latest.checkpoint == checkpoint):
-            self.evaluations.evaluate(checkpoint, is_last=True)
+            self._evaluate(checkpoint, is_last=True)
         self._prune()
+
+    def _evaluate(self, checkpoint: Path, *, is_last: bool = False) -> None:
+        self.evaluations.evaluate(checkpoint, is_last=is_last)
+        if latest := self.evaluations.latest:
+            self._hooks.after_evaluation(replace(latest, findings=self._log.findings))
 
     def set_aside_if_diverged(self) -> Path | None:
         """Returns the newest checkpoint, if its outputs were not finite and it is now renamed."""

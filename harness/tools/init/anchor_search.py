@@ -25,12 +25,15 @@ _WORTHWHILE = 0.02  # the fraction of boxes that later, less usual anchors must 
 
 
 def refit(
-    model: messages.DetectionModel, data: Dataset, multiple: int, levels: Sequence[range] = ()
+    model: messages.DetectionModel,
+    data: Dataset,
+    multiple: int | None,
+    levels: Sequence[range] = (),
 ) -> messages.DetectionModel:
     """Returns `model` itself if its anchors fit, and else a copy with better ones.
 
-    The input grows, to a `multiple`, only as far as other anchors are not enough. `levels` are
-    those that multiscale anchors may have besides their own.
+    The input grows, to a `multiple`, only as far as other anchors are not enough, and with None it
+    keeps its size. `levels` are those that multiscale anchors may have besides their own.
     """
     if not (own := _judge(model, data)) or _fits(own):
         return model
@@ -91,7 +94,7 @@ def _own_ratios(found: Coverage) -> list[float]:
 
 
 def _inputs_to_try(
-    model: messages.DetectionModel, data: Dataset, multiple: int
+    model: messages.DetectionModel, data: Dataset, multiple: int | None
 ) -> Iterator[tuple[messages.DetectionModel, Coverage]]:
     for grown in _larger_inputs(model, multiple):
         if found := _judge(grown, data):
@@ -102,9 +105,11 @@ def _inputs_to_try(
 
 
 def _larger_inputs(
-    model: messages.DetectionModel, multiple: int
+    model: messages.DetectionModel, multiple: int | None
 ) -> Iterator[messages.DetectionModel]:
     yield model
+    if multiple is None:
+        return
     block = active(model).image_resizer
     fields = active(block).DESCRIPTOR.fields_by_name if chosen(block) else {}
     names = [name for name in _SIDE_FIELDS if name in fields]

@@ -16,6 +16,7 @@ from harness.config.schema import Message, active, enum_name
 from harness.config.source import Source
 from harness.findings.finding import HarnessError, errors_in, stop
 from harness.findings.reporter import Reporter
+from harness.planning.shortcuts import with_input_size
 from harness.records.dataset import Dataset
 from harness.records.masks import MaskKind
 from harness.runs.checkpoints import is_best_folder
@@ -69,14 +70,16 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
             f"The checkpoint's keys fit {network.type}. Keys do not show activations or padding, "
             "so those are the model zoo's."
         )
-        model = _model_from_keys(network, task.data)
+        model = _model_from_keys(network, task)
 
     mask_type = _mask_type(task.data) if architecture_of(model).predicts_masks else None
     _drop_other_tasks(model, keep_masks=bool(mask_type), reporter=reporter)
+    if task.size:
+        model = with_input_size(model, task.size)
     stored = model
     # A predictor that is trained already is worth more than anchors that fit a little better.
     if not trained or misses_classes(architecture_of(model), task.data):
-        model = refit(model, task.data, _side_multiple(model))
+        model = refit(model, task.data, task.growth(_side_multiple(model)))
     keeps_anchors = anchors_of(model) == anchors_of(stored)
     if trained and model is not stored:
         change = "the input is larger" if keeps_anchors else "a fresh predictor has other anchors"
@@ -167,7 +170,7 @@ def _suits_the_default(
     return network.fields.items() <= _DEFAULT_FIELDS.items()
 
 
-def _model_from_keys(network: RecognizedModel, data: Dataset) -> messages.DetectionModel:
+def _model_from_keys(network: RecognizedModel, task: Task) -> messages.DetectionModel:
     extractor = EXTRACTORS[network.type]
     values = {"type": network.type, "extractor": extractor, "has_neck": network.has_neck}
     text = first_config.fill_template(f"models/{extractor.architecture}", values)
@@ -181,7 +184,7 @@ def _model_from_keys(network: RecognizedModel, data: Dataset) -> messages.Detect
 
     spec, sides = architecture_of(model), _SIDES.get(extractor.neck, _OTHER_SIDES)
     multiple = _side_multiple(model)
-    (height, width), placed = first_config.choose_size(data, sides, multiple, _SMALL_BOX)
+    (height, width), placed = first_config.choose_size(task, sides, multiple, _SMALL_BOX)
     resizer = block.image_resizer.fixed_shape_resizer
     resizer.height, resizer.width = (round_up(n, multiple) for n in (height, width))
     if network.is_grayscale:
@@ -229,13 +232,13 @@ def _drop_other_tasks(
 
 
 def _choose(model: messages.DetectionModel, task: Task) -> Choices:
-    data, replicas, epochs, _ = task
+    data, replicas, epochs = task.data, task.replicas, task.epochs
     resizer = build_resizer(active(model).image_resizer)
     stored: Size = max(data.sizes, key=lambda size: data.sizes[size])
     size = resizer.padded(stored)
     batch_size = 2 ** int(math.log2(min(max(_BATCH_PIXELS / math.prod(size), 2), _RATE_BATCH)))
-    batch_size = first_config.fit_batch(batch_size, data, replicas)
-    if not resizer.canvas and not architecture_of(model).trains_batch_norm:
+    batch_size = first_config.fit_batch(batch_size, task)
+    if not (task.batch_size or resizer.canvas or architecture_of(model).trains_batch_norm):
         batch_size = replicas  # Images of free sizes cannot share a batch.
     usual = first_config.FINE_TUNING_EPOCHS
     steps, epochs = first_config.choose_schedule(data, batch_size, epochs, usual)

@@ -14,6 +14,7 @@ from harness.config.document import parse
 from harness.config.schema import active
 from harness.config.source import Source
 from harness.config.syntax import quote
+from harness.planning.shortcuts import InputSize
 from harness.records.dataset import Dataset
 from harness.rules.anchor_fit import MATCHED, Multiscale, PlacedBoxes, best_overlaps, place_boxes
 from harness.rules.scores import detection_limit
@@ -79,6 +80,12 @@ class Task(NamedTuple):
     replicas: int
     epochs: int | None  # if the user has chosen
     facts: dict[str, Any]  # for the template: paths and counts
+    batch_size: int | None = None  # if the user has chosen
+    size: InputSize | None = None  # if the user has chosen
+
+    def growth(self, multiple: int) -> int | None:
+        """Returns the multiple to which the input may grow, or None if its size is the user's."""
+        return None if self.size else multiple
 
 
 class Draft(NamedTuple):
@@ -95,15 +102,17 @@ def draft(task: Task, model: str, *, fine_tuning: bool) -> Draft:
 
 
 def choose(model: Template, task: Task, *, fine_tuning: bool) -> Choices:
-    data, replicas, epochs, _ = task
-    size, placed = choose_size(data, model.sides, model.multiple, _SMALL_BOX)
+    data, epochs = task.data, task.epochs
+    size, placed = choose_size(task, model.sides, model.multiple, _SMALL_BOX)
     # A level whose map is one cell adds nothing, but a checkpoint has weights for all of them.
     usual_anchors = choose_anchors(placed, _LEVELS if fine_tuning else useful_levels(size))
     levels = () if fine_tuning else OTHER_LEVELS
-    size, anchors, matched = fit_each_class(data, size, usual_anchors, model.multiple, levels)
+    size, anchors, matched = fit_each_class(
+        data, size, usual_anchors, task.growth(model.multiple), levels
+    )
 
     batch_size = model.batch_size // (2 if math.prod(size) > 2 * model.sides[0] ** 2 else 1)
-    batch_size = fit_batch(batch_size, data, replicas)
+    batch_size = fit_batch(batch_size, task)
     usual = FINE_TUNING_EPOCHS if fine_tuning else _EPOCHS
     steps, epochs = choose_schedule(data, batch_size, epochs, usual)
     rate = model.learning_rate * math.sqrt(batch_size / model.batch_size)
@@ -139,9 +148,12 @@ def detections_to_keep(data: Dataset) -> int:
 
 
 def choose_size(
-    data: Dataset, sides: Sequence[int], multiple: int, small_box: float
+    task: Task, sides: Sequence[int], multiple: int, small_box: float
 ) -> tuple[Size, PlacedBoxes]:
     """Returns the first of `sides` at which nine boxes in ten reach `small_box` pixels."""
+    data = task.data
+    if task.size:
+        return task.size, place_boxes(data, FixedShape(size=task.size))
     records = data.records[data.usable]
     stored_side = float(np.median(np.sqrt(records["width"].astype(float) * records["height"])))
     for side in sides:
@@ -157,8 +169,11 @@ def useful_levels(size: Size) -> range:
     return _LEVELS[: max(FEWEST_LEVELS, sum(2 ** (level + 1) <= min(size) for level in _LEVELS))]
 
 
-def fit_batch(batch_size: int, data: Dataset, replicas: int) -> int:
+def fit_batch(batch_size: int, task: Task) -> int:
     """Returns a batch of at most a quarter of the images, but enough for each batch norm."""
+    if task.batch_size:
+        return task.batch_size
+    data, replicas = task.data, task.replicas
     batch_size = min(batch_size, 2 ** int(math.log2(max(2, data.usable.sum() / 4))))
     return round_up(max(batch_size, min(4, batch_size) * replicas), replicas)
 
@@ -199,7 +214,7 @@ def choose_anchors(
 
 
 def fit_each_class(
-    data: Dataset, size: Size, anchors: Multiscale, multiple: int, levels: Sequence[range]
+    data: Dataset, size: Size, anchors: Multiscale, multiple: int | None, levels: Sequence[range]
 ) -> tuple[Size, Multiscale, float]:
     """Returns a size and anchors that miss no class, and the fraction of boxes that they match."""
     text = fill_template("models/anchors_alone", {"height": size[0], "width": size[1]})

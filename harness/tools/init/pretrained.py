@@ -112,16 +112,16 @@ def imagenet_draft(task: Task, model: str) -> Draft:
 
 
 def _choose(task: Task) -> Choices:
-    data, replicas, epochs, _ = task
-    size, placed = first_config.choose_size(data, _SIDES, _MULTIPLE, _SMALL_BOX)
+    data, epochs = task.data, task.epochs
+    size, placed = first_config.choose_size(task, _SIDES, _MULTIPLE, _SMALL_BOX)
     usual = _anchors(placed, first_config.useful_levels(size))
     size, anchors, matched = first_config.fit_each_class(
-        data, size, usual, _MULTIPLE, first_config.OTHER_LEVELS
+        data, size, usual, task.growth(_MULTIPLE), first_config.OTHER_LEVELS
     )
 
     examples = int(data.usable.sum()) * (epochs or FINE_TUNING_EPOCHS)
     batch_size = next((n for n in _BATCH_SIZES if examples >= n * _ENOUGH_STEPS), _BATCH_SIZES[-1])
-    batch_size = first_config.fit_batch(batch_size, data, replicas)
+    batch_size = first_config.fit_batch(batch_size, task)
     steps, epochs = first_config.choose_schedule(data, batch_size, epochs, FINE_TUNING_EPOCHS)
     return Choices(
         *size,

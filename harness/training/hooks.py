@@ -1,0 +1,31 @@
+"""The caller's functions that follow a run. Each gets a copy, so it can only look."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from harness.runs.journal import Entry
+
+if TYPE_CHECKING:
+    from harness.evaluation.result import Evaluation
+
+OnStep = Callable[[Entry], object]
+OnEvaluation = Callable[["Evaluation"], object]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    on_step: Sequence[OnStep] = ()
+    on_evaluation: Sequence[OnEvaluation] = ()
+
+    def after_step(self, entry: Entry) -> None:
+        for hook in self.on_step:
+            hook(dict(entry))
+
+    def after_evaluation(self, evaluation: "Evaluation") -> None:
+        for hook in self.on_evaluation:
+            hook(copy.deepcopy(evaluation))
+
+
+NO_HOOKS = Hooks()
