@@ -64,10 +64,9 @@ def test_a_finished_run_is_extended_at_a_rate_above_zero(project):
     project.rewrite(QUICKEST, COSINE, "eval_input_reader=[]")
     assert project.train("--steps=4", "--log_every=1").code == 0
     outcome = project.train("--steps=8", "--log_every=1")
-    assert "patched[learning-rate-zero]" in outcome.err
-    assert "step 5 has a rate of 0.005" in outcome.err
+    assert "extensions" in outcome.out
     rates = [entry["learning_rate"] for entry in project.log("metrics") if "loss" in entry]
-    expected = [0.005 * (1 + math.cos(math.pi * step / 8)) for step in range(4, 8)]
+    expected = [0.005 * (1 + math.cos(math.pi * step / 4)) / 2 for step in range(4)]
     assert rates[4:] == pytest.approx(expected, rel=1e-3)
     assert project.train("--steps=8", "--dry_run").code == 0
 

@@ -190,7 +190,7 @@ def test_a_finished_run_refuses_new_labels_or_a_new_seed(project):
     outcome = project.train("--set=train_config.batch_size=4", "--log_every=3")
     assert (outcome.code, "run-data-differs" in outcome.err) == (1, True)
     words = suggested(outcome.err)
-    assert words[-2:] == ["--steps", "12"]
+    assert words[-2:] == ["--epochs", "2"]
     assert {"train_config.batch_size=4", "--log_every"} <= set(words)
 
 
@@ -199,7 +199,7 @@ def test_a_run_whose_patience_ended_on_its_last_step_is_not_told_only_to_run_lon
     with open(resized.run_folder / "metrics.jsonl", "a") as file:
         file.write(json.dumps({"step": 302, "metrics": {}}) + "\n")
     outcome = resized.train(*FLAGS, "--steps=302", "--seed=99")
-    assert "raise early_stopping's patience, and --steps" in outcome.err
+    assert "raise early_stopping's patience, and --epochs" in outcome.err
     assert "train_config.fine_tune_checkpoint_type=full" in suggested(outcome.err)
 
 

@@ -18,7 +18,9 @@ def test_steps_after_the_checkpoint_and_half_lines_are_dropped(tmp_path):
     for value in (0.1, 0.2):
         log.add_evaluation(2, {"mAP": value})
     expected = [{"step": 1}, {"step": 2}, {"step": 2, "metrics": {"mAP": 0.2}}]
-    assert read_entries(tmp_path / "metrics.jsonl") == expected
+    entries = read_entries(tmp_path / "metrics.jsonl")
+    assert entries[-1].pop("time") > 0
+    assert entries == expected
 
 
 def test_a_record_is_told_once_even_across_a_resume(tmp_path, capsys):

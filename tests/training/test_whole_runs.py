@@ -156,7 +156,7 @@ def test_a_finished_run_refuses_other_data_by_its_checkpoint_alone(finished, tmp
         (project.run_folder / file.name).write_bytes(file.read_bytes())
     outcome = project.train()
     assert (outcome.code, project.losses()) == (1, {})
-    assert all(words in outcome.err for words in ("labels have changed", "--steps 16"))
+    assert all(words in outcome.err for words in ("labels have changed", "--epochs 3"))
 
 
 def test_eval_gives_the_runs_own_figures_from_anywhere_at_any_batch_size(finished, monkeypatch):
