@@ -19,6 +19,8 @@ from harness.config.schedules import has_steps_left
 from harness.evaluation.metrics.names import Metrics, metric_lines
 from harness.findings.finding import Finding, WrongCall, tally
 from harness.findings.reporter import FindingLog, Reporter
+from harness.planning.augment_trial import with_augment
+from harness.planning.own_augment import Augment
 from harness.planning.summary import describe_plan
 from harness.planning.train_plan import TrainOptions, TrainPlan, plan_training
 from harness.rules import engine
@@ -105,6 +107,7 @@ def train(
     keep_checkpoints: int = TrainOptions.keep_checkpoints,
     on_step: OnStep | None = None,
     on_evaluation: OnEvaluation | None = None,
+    augment: Augment | None = None,
     reporter: Reporter | None = None,
 ) -> TrainResult:
     """Checks a config, patches it, trains and evaluates. The same call again resumes.
@@ -135,6 +138,7 @@ def train(
             source = engine.load(config_path, overrides, steps)
             command = _command(config_path, overrides, gpus, options)
             plan = plan_training(source, options, devices, folder, reporter, command)
+            plan = with_augment(plan, augment, reporter)
             with opened_log(plan, reporter, writes=writes) as log:
                 return _dry_run(plan, log, place) if dry_run else _train(plan, log, place, hooks)
 

@@ -25,6 +25,7 @@ from harness.config.paths import (
 from harness.config.schema import active
 from harness.config.source import Source
 from harness.images.decoding import ImageFormat
+from harness.planning.own_augment import OwnAugment
 from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
 from harness.records.overlap import NO_IMAGES, EvalDataset, ImageDigests, image_digests
@@ -52,6 +53,7 @@ class Job:
     files_by_path: list[int]  # how many of the training files each input_path matched
     buckets: Buckets | None
     box_classes: tuple[Ids, Ids]  # each box's record and class, before any is found bad
+    augment: OwnAugment | None = None
 
     @cached_property
     def is_reduced(self) -> npt.NDArray[np.bool_]:

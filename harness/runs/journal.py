@@ -104,6 +104,7 @@ class Progress:
     skipped: list[tuple[int, Fault]] = field(default_factory=list)  # found bad while training
     batch_sizes: list[Stretch] = field(default_factory=list)  # Buckets regroup where these change.
     micro_batch_size: int = 0  # if running out of memory has lowered it
+    augment: dict[str, str] = field(default_factory=dict)  # the identity of the user's function
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

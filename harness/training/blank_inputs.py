@@ -39,10 +39,13 @@ class BlankInputs:
     Any other stage should never make one, so its record is named at once.
     """
 
-    def __init__(self, config: messages.Pipeline, dataset: Dataset) -> None:
+    def __init__(
+        self, config: messages.Pipeline, dataset: Dataset, *, augments: bool = False
+    ) -> None:
         specs = list(map(spec_of, config.train_config.data_augmentation_options))
-        self._stages = ["decode", *(spec.name for spec in specs), "resize"]
-        self._crops = {spec.name for spec in specs if spec.crops}
+        own = ["the augment function"] if augments else []
+        self._stages = ["decode", *own, *(spec.name for spec in specs), "resize"]
+        self._crops = {*own, *(spec.name for spec in specs if spec.crops)}
         self._dataset = dataset
         self._window, self._previous = _Window(0), _Window(0)
         self._warned: set[int] = set()

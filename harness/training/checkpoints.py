@@ -119,6 +119,7 @@ class TrainState:
         """Makes the state before the first step."""
         self._config, self._dataset, self.seed = plan.job.config, plan.train_data, plan.seed
         self._provenance = provenance_tensors(plan)
+        self._augment = plan.job.augment
         self.learner = learner
         self.skips = skips
         self.integrity = Integrity(self._dataset)
@@ -142,6 +143,7 @@ class TrainState:
             skipped=self.skips.state(),
             batch_sizes=self.batch_sizes,
             micro_batch_size=self.micro_batch_size,
+            augment=self._augment.identity if self._augment else {},
         )
 
     def save(self, folder: Path, keep: int) -> Path:

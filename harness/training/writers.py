@@ -55,7 +55,7 @@ class Writers:
         self._writer, self._pending = Background("write"), deque[Future[None]]()
         self._metrics = MetricsLog(folder, state.step)
         self._summaries = Summaries(folder, job, state.step)
-        self._blanks = BlankInputs(job.config, plan.train_data)
+        self._blanks = BlankInputs(job.config, plan.train_data, augments=bool(job.augment))
         self.evaluations = PeriodicEval(
             plan, state, log, eval_skips, self._metrics, self._summaries
         )
