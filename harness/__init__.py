@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from harness.api.report import report
     from harness.api.scan import scan
     from harness.api.train import train
+    from harness.api.unpack import unpack
     from harness.records.sentinel import Sentinel
     from harness.sampling.class_balanced import ClassBalancedSampler
 
@@ -39,6 +40,7 @@ __all__ = [
     "report",
     "scan",
     "train",
+    "unpack",
 ]
 
 # Imported on first use, because NumPy would slow lint.
@@ -55,6 +57,7 @@ _LAZY = {
     "report": "harness.api.report",
     "scan": "harness.api.scan",
     "train": "harness.api.train",
+    "unpack": "harness.api.unpack",
 }
 
 

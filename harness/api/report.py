@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from harness.annotations.formats import WRITERS
+from harness.annotations.writing.folder import require_room
 from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
@@ -27,6 +29,7 @@ from harness.storage.files import require_free, write_text
 from harness.tools.report.advice import next_steps
 from harness.tools.report.analysis import Analysis, Split
 from harness.tools.report.result import Curves, RunReport
+from harness.tools.report.review import ReviewPlan, write_review
 from harness.tools.report.text import Report, report_lines
 
 TRAINING_SAMPLE = 500  # images
@@ -36,6 +39,8 @@ def report(
     runs: PathLike | Iterable[PathLike],
     *,
     html: PathLike | None = None,
+    to: str | None = None,
+    out: PathLike | None = None,
     pipeline: PathLike | None = None,
     set: Overrides = None,
     gpus: int | None = None,
@@ -56,17 +61,30 @@ def report(
         config = arguments.optional_path("pipeline", pipeline)
         overrides, gpus = arguments.overrides(set), arguments.gpus(gpus)
         overwrite = arguments.switch("overwrite", overwrite)
+        to, out = arguments.choice("to", to, (None, *WRITERS)), arguments.optional_path("out", out)
+        if bool(to) != bool(out):
+            raise WrongCall("--to and --out go together: the format to write, and its folder")
+        if to and given[1:]:
+            raise WrongCall("--to writes the labels that one run doubts, so name only one")
         log = FindingLog(reporter, "--format json")
         # Every run is checked before the first is scored, which takes a while.
         opened = [_open(each, config, overrides, log) for each in given]
+        inputs = [path for run, _ in opened for path in _inputs(run)] if page or out else []
+        if out:
+            require_room(out, inputs, overwrite=overwrite)
         if page:
-            inputs = (path for run, _ in opened for path in _inputs(run))
             require_free([page], inputs, overwrite=overwrite)
-        reports = [_examine(run, context, gpus, log) for run, context in opened]
+        most = None if to else TRAINING_SAMPLE
+        reports = [_examine(run, context, most, gpus, log) for run, context in opened]
         log.report(_incomparable(reports))
         differences = side_by_side([run.config for run in reports])
         result = Report(runs=reports, differences=differences, findings=log.findings)
         reporter.result(*report_lines(result))
+        if to and out:
+            context, plan = opened[0][1], ReviewPlan(to, out, inputs, overwrite)
+            label_map = context.label_map(context.train_reader) if context else None
+            review = write_review(reports[0].analysis, label_map, plan, log)
+            result = replace(result, review=review, findings=log.findings)
         if on_report:
             on_report(result)
         if page:
@@ -134,7 +152,7 @@ def _step(checkpoint: Path) -> int:
 
 
 def _examine(
-    run: RunReport, context: Context | None, gpus: int | None, log: FindingLog
+    run: RunReport, context: Context | None, most: int | None, gpus: int | None, log: FindingLog
 ) -> RunReport:
     if context:
         job = Job.of(context, run.checkpoint)
@@ -146,7 +164,7 @@ def _examine(
 
         evaluator = Evaluator(job, skips, log.reporter, use_replicas(gpus))
         evaluation, training = evaluator.evaluate(run.checkpoint), None
-        if sample := _training_sample(context.open_dataset(context.train_reader)):
+        if sample := _training_sample(context.open_dataset(context.train_reader), most):
             training = Split("training", sample.dataset, evaluator.detect_records(sample))
         names = tag_names(job.class_names, active(job.config.model).num_classes)
         analysis = Analysis(Split("evaluation", job.eval_data, evaluation.scored), training, names)
@@ -162,14 +180,14 @@ def _examine(
     return replace(run, next_steps=next_steps(run))
 
 
-def _training_sample(dataset: Dataset | None) -> Skips | None:
-    """Returns evenly spread training records. The run has named their faults already."""
+def _training_sample(dataset: Dataset | None, most: int | None) -> Skips | None:
+    """Returns up to `most` training records, evenly spread. The run has named their faults."""
     if dataset is None or not dataset.usable.any():
         return None
     skips = Skips(dataset, FindingLog(SILENT))
     usable = skips.usable.nonzero()[0]
     skips.usable[:] = False
-    skips.usable[usable[:: math.ceil(len(usable) / TRAINING_SAMPLE)]] = True
+    skips.usable[usable[:: math.ceil(len(usable) / (most or len(usable)))]] = True
     return skips
 
 

@@ -26,6 +26,7 @@ _COMMANDS = {
     "show": "Print one record, and draw it as training will see it.",
     "repair": "Write repaired copies of record files.",
     "pack": "Make records from annotations: Pascal VOC, COCO, YOLO, CVAT and others.",
+    "unpack": "Write records as images and annotations, for a labelling tool.",
     "init": "Write a config that suits some records.",
     "batches": "List the records of each training step.",
     "replay": "Rebuild the batch of a past step, and draw it.",

@@ -346,7 +346,7 @@ The run that saved it had diverged, and its export would detect nothing. Export 
 checkpoint with `--checkpoint`.""",
     "class-names-missing": """There is no label map, so classes are shown by number.
 
-The detections are the same. `--label_map` gives export or predict the names.""",
+The detections are the same. `--label_map` gives export, predict or unpack the names.""",
     "export-unreadable": """`--model` is damaged, or is not a detector that can be run.
 
 It takes a folder from `harness export` or from the OD API's exporter, the `saved_model` folder

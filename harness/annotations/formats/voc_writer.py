@@ -61,7 +61,7 @@ class VocWriter(Writer):
                 values[mask.window][mask.pixels] = number
         for number, mask in masks:
             if number > _MOST_VALUES:
-                yield f"Pascal VOC holds {_MOST_VALUES} masks in an image, and the rest are left out"
+                yield f"Pascal VOC holds {_MOST_VALUES} masks in an image; the rest are left out"
             elif (values[mask.window][mask.pixels] != number).any():
                 yield "Pascal VOC gives a pixel to one object, so a mask loses what another covers"
         picture = Image.fromarray(values)

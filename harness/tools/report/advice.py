@@ -147,7 +147,7 @@ def _labels(_run: RunReport, found: Analysis) -> Candidates:
         f"The model doubts {plural(held_out, 'evaluation label')} and "
         f"{plural(len(doubts) - held_out, 'training label')}. In {name}, {first.message}."
     )
-    action = "The HTML report shows each one. Fix those that are wrong, and pack again."
+    action = "--html shows each one, and --to writes them for a labelling tool. Fix the wrong ones."
     splits = filter(None, (found.evaluation, found.training))
     objects = sum(len(image.truth) for split in splits for image in split.images.values())
     yield 2 * len(doubts) / max(objects, 1), NextStep("Check the labels", evidence, action)

@@ -1,6 +1,7 @@
 """A report as one HTML page, which loads nothing and runs nothing."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from PIL import Image
 from harness.boxes import to_xywh
 from harness.evaluation.analysis.confusion import as_matrix
 from harness.evaluation.analysis.errors import Verdict
+from harness.text import plural
 from harness.tools.pages import jpeg_url, render
 from harness.tools.report import text
-from harness.tools.report.analysis import Analysis, BadImage, Doubt, RecordPlace, Split
+from harness.tools.report.analysis import Analysis, BadImage, ClassScore, Doubt, RecordPlace, Split
+from harness.tools.report.precision_recall import precision_by_recall
 from harness.tools.report.result import RunReport
 from harness.tools.report.text import Report
 
@@ -34,7 +37,9 @@ _MOST_DOTS = 30
 _TICKS = 4
 _PICTURE_SIDE, _CLOSE_UP_SIDE = 640, 320
 _CLOSE_UP_CONTEXT = 3  # times the box's longer side
-_DRAWN_DOUBTS, _LISTED_DOUBTS = 12, 200
+# The pictures of the doubts hold this many pixels at most, so more doubts get smaller ones.
+_CLOSE_UP_PIXELS, _LEAST_CLOSE_UP_SIDE = 100 * _CLOSE_UP_SIDE**2, 100
+_DRAWN_DOUBTS = _CLOSE_UP_PIXELS // _LEAST_CLOSE_UP_SIDE**2
 _MOST_BOXES, _MOST_CAPTIONS = 100, 12
 
 
@@ -61,14 +66,18 @@ def chart(
     marker: float | None = None,
     *,
     zooms: bool = False,
+    top: float = -math.inf,
 ) -> Chart | None:
-    """Lays out a chart, if it has points. With `zooms`, values far above 0 fill the height."""
+    """Lays out a chart, if it has points. With `zooms`, values far above 0 fill the height.
+
+    The y axis reaches at least `top`.
+    """
     thinned = {label: _thinned(points) for label, points in series.items()}
     if not (every := [point for points in thinned.values() for point in points]):
         return None
     xs, ys = zip(*every, strict=True)
     x_ticks = _ticks(0, max(xs))
-    y_ticks = _ticks(min(ys) if zooms and min(ys) > max(ys) / 2 else min(0, *ys), max(ys))
+    y_ticks = _ticks(min(ys) if zooms and min(ys) > max(ys) / 2 else min(0, *ys), max(top, *ys))
 
     def across(x: float) -> float:
         return round(float(np.interp(x, (x_ticks[0], x_ticks[-1]), (LEFT, RIGHT))), 1)
@@ -145,8 +154,8 @@ def render_page(report: Report) -> str:
         scores_of=_scores,
         matrix_of=_matrix,
         worst_of=lambda found: [_worst(found, image) for image in found.worst_images],
-        doubts_of=lambda found: list(map(_close_up, found.doubts[:_DRAWN_DOUBTS])),
-        listed_doubts=slice(_DRAWN_DOUBTS, _LISTED_DOUBTS),
+        class_curve_of=_class_curve,
+        doubts_of=lambda found: _close_ups(found.doubts[:_DRAWN_DOUBTS]),
         most_captions=_MOST_CAPTIONS,
     )
 
@@ -170,6 +179,12 @@ def _scores(found: Analysis) -> Chart | None:
     }
     note = "by the lowest score kept, at IoU 0.5; the vertical line is the best F1"
     return chart("Precision, recall and F1", note, series, found.threshold.score)
+
+
+def _class_curve(found: Analysis, row: ClassScore) -> Chart | None:
+    points = precision_by_recall(found.judged, row.id)
+    note = f"AP@.50 {text.number(row.ap_50)}, {plural(row.objects, 'object')}"
+    return chart(row.name, note, {"": points}, row.recall, top=1)
 
 
 def _matrix(found: Analysis) -> tuple[list[str], list[list[Cell]], int]:
@@ -215,13 +230,25 @@ def _worst(found: Analysis, bad: BadImage) -> ImageCard:
     return ImageCard(bad.place, message, jpeg_url(picture), size, boxes)
 
 
-def _close_up(doubt: Doubt) -> ImageCard:
-    picture = _picture(doubt.split, doubt.suspect.record_id)
+def _close_ups(doubts: Sequence[Doubt]) -> list[ImageCard]:
+    """Draws each doubt, and decodes each image once."""
+    side = min(math.isqrt(_CLOSE_UP_PIXELS // len(doubts)), _CLOSE_UP_SIDE)
+    by_image: dict[RecordPlace, list[int]] = defaultdict(list)
+    for number, doubt in enumerate(doubts):
+        by_image[doubt.place].append(number)
+    cards = {}
+    for numbers in by_image.values():
+        picture = _picture(doubts[numbers[0]].split, doubts[numbers[0]].suspect.record_id)
+        cards |= {number: _close_up(doubts[number], picture, side) for number in numbers}
+    return [cards[number] for number in range(len(doubts))]
+
+
+def _close_up(doubt: Doubt, picture: Image.Image, side: int) -> ImageCard:
     size = np.array(picture.size[::-1])
     corners = np.reshape(doubt.suspect.box, (2, 2)) * size
     sides = np.minimum(max(_CLOSE_UP_CONTEXT * np.ptp(corners, axis=0).max(), 64), size).astype(int)
     start = np.clip(corners.mean(0) - sides / 2, 0, size - sides).astype(int)
-    height, width = np.maximum(sides * _CLOSE_UP_SIDE // sides.max(), 1).tolist()
+    height, width = np.maximum(sides * side // sides.max(), 1).tolist()
     (top, left), (bottom, right) = start.tolist(), (start + sides).tolist()
     picture = picture.resize((width, height), box=(left, top, right, bottom))
     kind = "wrong" if doubt.suspect.kind == "unlabelled" else "missed"

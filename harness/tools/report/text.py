@@ -13,6 +13,7 @@ from harness.runs.changes import Difference
 from harness.text import plural, printable, short_path, table
 from harness.tools.report.analysis import MAP_50, Analysis, ClassScore, RecordPlace
 from harness.tools.report.result import Curve, RunReport
+from harness.tools.report.review import Review
 
 # By their keys in JSON.
 ERROR_KINDS = {
@@ -36,6 +37,7 @@ class Report:
     runs: list[RunReport]
     differences: list[Difference]  # between the runs' configs
     findings: list[Finding]
+    review: Review | None = None  # with --to
 
     @property
     def is_comparable(self) -> bool:
@@ -48,6 +50,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            **({"review": self.review._asdict()} if self.review else {}),
             "runs": [run.to_json() for run in self.runs],
             "differences": [difference._asdict() for difference in self.differences],
             "findings": [finding.to_json() for finding in self.findings],
