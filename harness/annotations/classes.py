@@ -2,15 +2,15 @@
 
 import itertools
 import re
+import shlex
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from harness.annotations.samples import AnnotationSet, Object, Place
 from harness.config.label_map import LabelMap, spelling
 from harness.config.syntax import quote
 from harness.findings.finding import Finding, HarnessError, stop
-from harness.records.labels import unknown_text
 from harness.text import plural, short_path
 
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\u00ad]")
@@ -18,13 +18,12 @@ _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\u00ad]")
 _FEWEST_LETTERS = 3
 LABEL_MAP_NAME = "label_map.pbtxt"
 
-_ONLY_CLASS = "object"
+ONLY_CLASS = "object"
 _PLACEHOLDER = re.compile(
     r"_*(background|bg|none|null|nan|n/a|undefined|unlabell?ed|dont ?care|ignored?)_*|#.*[!?]|#n/a",
     re.IGNORECASE,
 )
 _SCORE = re.compile(r"0?[.,]\d+")
-_HINTED_CLASSES = 20  # Each hint searches the whole label map.
 _LISTED_CLASSES = 10
 
 
@@ -33,22 +32,21 @@ def _tidied(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).split())
 
 
-def _same_name(name: str) -> str:
+def same_name(name: str) -> str:
     """Returns one key for all names that can only be one class."""
     name = _tidied(name)
     return name.lower() if sum(map(str.isalpha, name)) >= _FEWEST_LETTERS else name
 
 
-def _similar_name(name: str) -> str:
+def similar_name(name: str) -> str:
     """Returns one key for names that may be one class: 1 and 1.0, or stop_sign and stop sign."""
     name = re.sub(r"(?<=\d)\.0+$", "", spelling(_tidied(name))).strip(".,;:") or name
     return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W_])", "", name)
 
 
-def _join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
-    """Renames each spelling to the label map's, the source's declared one, or the commonest."""
-    counts, places = _uses(annotations)
-    listed = label_map.ids if label_map else {}
+def join_spellings(annotations: AnnotationSet, listed: Mapping[str, int]) -> None:
+    """Renames each spelling to the listed one, the source's declared one, or the commonest."""
+    counts, places = class_uses(annotations)
     renamed = {}
     for names in _grouped([*listed, *annotations.classes, *counts]).values():
         known = [name for name in names if name in listed]
@@ -60,16 +58,8 @@ def _join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> N
             is_one = len({listed.get(target, _tidied(target)) for target in fits}) == 1
             if is_one and fits[0] != name:
                 renamed[name] = fits[0]
-    if not renamed:
-        return
-    for sample in annotations.samples:
-        sample.objects = [i._replace(name=renamed.get(i.name, i.name)) for i in sample.objects]
+    rename_classes(annotations, renamed)
     for name, target in renamed.items():
-        if name in annotations.classes:
-            annotations.classes.setdefault(target, annotations.classes.pop(name))
-        if name in annotations.keypoints:
-            points = [*annotations.keypoints.get(target, []), *annotations.keypoints.pop(name)]
-            annotations.keypoints[target] = list(dict.fromkeys(points))
         if counts[name]:
             message = f'"{name}" ({plural(counts[name], "box")}) is packed as "{target}"'
             message += f", from which it differs only in {_difference(name, target)}"
@@ -77,16 +67,35 @@ def _join_spellings(annotations: AnnotationSet, label_map: LabelMap | None) -> N
             annotations.findings.append(places[name].assumed(message, remedy))
 
 
-def refuse_similar_names(annotations: AnnotationSet) -> None:
-    """Raises HarnessError for names that may be one class or two."""
-    counts, places = _uses(annotations)
+def rename_classes(annotations: AnnotationSet, renamed: Mapping[str, str]) -> None:
+    """Renames all at once. A class that others join keeps its id, and gains their keypoints."""
+    if not renamed:
+        return
+    for sample in annotations.samples:
+        sample.objects = [i._replace(name=renamed.get(i.name, i.name)) for i in sample.objects]
+    classes: dict[str, int | None] = {}
+    for name, number in annotations.classes.items():
+        if name in renamed:
+            classes.setdefault(renamed[name], number)
+        else:
+            classes[name] = number
+    points = defaultdict[str, list[str]](list)
+    for name in sorted(annotations.keypoints, key=renamed.__contains__):
+        points[renamed.get(name, name)] += annotations.keypoints[name]
+    annotations.classes = classes
+    annotations.keypoints = {name: list(dict.fromkeys(names)) for name, names in points.items()}
+
+
+def refuse_similar_names(annotations: AnnotationSet, among: Container[str]) -> None:
+    """Raises HarnessError if two of these names may be one class or two."""
+    counts, places = class_uses(annotations)
     firsts: dict[str, str] = {}
     errors = []
-    for name in counts:
-        if (first := firsts.setdefault(_similar_name(name), name)) != name:
+    for name in filter(among.__contains__, counts):
+        if (first := firsts.setdefault(similar_name(name), name)) != name:
             both = " and ".join(f'"{n}" ({plural(counts[n], "box")})' for n in (first, name))
             remedies = (
-                "fix: if they are one class, spell it one way",
+                f"fix: if they are one class, pass {flag('rename', f'{name}={first}')}",
                 "or: if they are two, give a --label_map that lists both",
             )
             message = f"{both} may be one class or two"
@@ -95,7 +104,7 @@ def refuse_similar_names(annotations: AnnotationSet) -> None:
         raise HarnessError(*errors)
 
 
-def _uses(annotations: AnnotationSet) -> tuple[Counter[str], dict[str, Place]]:
+def class_uses(annotations: AnnotationSet) -> tuple[Counter[str], dict[str, Place]]:
     """Returns how many boxes each name has, and where its first is."""
     counts, places = Counter[str](), dict[str, Place]()
     for item in (item for sample in annotations.samples for item in sample.objects):
@@ -107,7 +116,7 @@ def _uses(annotations: AnnotationSet) -> tuple[Counter[str], dict[str, Place]]:
 def _grouped(names: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name in dict.fromkeys(names):
-        groups[_same_name(name)].append(name)
+        groups[same_name(name)].append(name)
     return groups
 
 
@@ -118,6 +127,11 @@ def _difference(name: str, other: str) -> str:
     return "Unicode form" if is_form else "spacing"
 
 
+def flag(name: str, value: str) -> str:
+    """Returns a flag with its value, as a shell takes it."""
+    return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
 def is_placeholder(name: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(name))
 
@@ -125,7 +139,7 @@ def is_placeholder(name: str) -> bool:
 def complete_classes(annotations: AnnotationSet, label_map: LabelMap | None) -> None:
     """Adds the classes and keypoints that are used and not declared."""
     _name_the_nameless(annotations, label_map)
-    _join_spellings(annotations, label_map)
+    join_spellings(annotations, label_map.ids if label_map else {})
     points = {name: dict.fromkeys(names) for name, names in annotations.keypoints.items()}
     for item in _objects(annotations):
         annotations.classes.setdefault(item.name, None)
@@ -150,7 +164,7 @@ def _name_the_nameless(annotations: AnnotationSet, label_map: LabelMap | None) -
             sample.objects = [item for item in sample.objects if item.name]
         return
     known = list(label_map.names.values() if label_map else annotations.classes)
-    name = known[0] if len(known) == 1 else _ONLY_CLASS
+    name = known[0] if len(known) == 1 else ONLY_CLASS
     for sample in annotations.samples:
         sample.objects = [item._replace(name=name) for item in sample.objects]
     message = f'no box has a class, so all are packed as one, "{name}"'
@@ -164,7 +178,7 @@ def keep_classes(
     """Takes out the other classes' boxes, and gives how many each had. Every image stays."""
     known = list(dict.fromkeys([*annotations.classes, *(label_map.ids if label_map else [])]))
     chosen = list(
-        dict.fromkeys(_class_called(name, known, source) for name in _split(wanted, known))
+        dict.fromkeys(_class_called(name, known, source) for name in split_names(wanted, known))
     )
     # A label map may have two names for one class.
     ids = {label_map.ids.get(name) for name in chosen} - {None} if label_map else set()
@@ -179,7 +193,7 @@ def keep_classes(
     annotations.keypoints = {n: points for n, points in annotations.keypoints.items() if n in kept}
     annotations.about_ids = []
     if dropped:
-        listed = _some([f'"{name}" ({count:,})' for name, count in dropped.most_common()])
+        listed = some_of([f'"{name}" ({count:,})' for name, count in dropped.most_common()])
         message = f"--classes leaves out {plural(dropped.total(), 'box')}: {listed}"
         details = [f"packed as background, with no box left: {plural(emptied, 'image')}"] * bool(
             emptied
@@ -189,13 +203,13 @@ def keep_classes(
     return dropped
 
 
-def _split(wanted: Sequence[str], known: Sequence[str]) -> Iterator[str]:
+def split_names(wanted: Sequence[str], known: Sequence[str]) -> Iterator[str]:
     """Splits each text at its commas, but not at those in a class's own name."""
-    names = set(map(_same_name, known))
+    names = set(map(same_name, known))
     longest = max((name.count(",") for name in names), default=0) + 1
     for parts in (text.split(",") for text in wanted):
         while parts:
-            fitting = (n for n in range(longest, 1, -1) if _same_name(",".join(parts[:n])) in names)
+            fitting = (n for n in range(longest, 1, -1) if same_name(",".join(parts[:n])) in names)
             count = next(fitting, 1)
             if (name := ",".join(parts[:count])).strip():
                 yield name
@@ -205,10 +219,10 @@ def _split(wanted: Sequence[str], known: Sequence[str]) -> Iterator[str]:
 def _class_called(name: str, known: Sequence[str], source: str) -> str:
     if name in known or name.strip() in known:
         return name if name in known else name.strip()
-    if len(alike := [other for other in known if _same_name(other) == _same_name(name)]) == 1:
+    if len(alike := [other for other in known if same_name(other) == same_name(name)]) == 1:
         return alike[0]
     message = f'--classes names "{name.strip()}", which is not a class of these annotations'
-    names = _some([f'"{other}"' for other in alike or known]) or "none"
+    names = some_of([f'"{other}"' for other in alike or known]) or "none"
     raise stop("label-unknown-text", message, f"fix: choose from {names}", file=source)
 
 
@@ -236,9 +250,10 @@ def keypoint_columns(label_map: LabelMap) -> dict[int, dict[str, int]]:
     }
 
 
-def label_map_text(label_map: LabelMap) -> str:
+def label_map_text(label_map: LabelMap, *, after: int = 0) -> str:
+    """Returns the items of the classes whose ids are above `after`."""
     lines = []
-    for number, name in label_map.names.items():
+    for number, name in (item for item in label_map.names.items() if item[0] > after):
         lines += ["item {", f"  id: {number}", f"  name: {_quoted(name)}"]
         for column, point in label_map.keypoints.get(number, []):
             lines.append(f"  keypoints {{ id: {column} label: {_quoted(point)} }}")
@@ -250,21 +265,19 @@ def _quoted(name: str) -> str:
     return re.sub(r"[\0-\x1f]", lambda control: f"\\{ord(control[0]):03o}", quote(name))
 
 
-def check_classes(annotations: AnnotationSet, label_map: LabelMap, path: str) -> None:
-    """Gives an error to each sample that the label map does not cover."""
-    counts = Counter(item.name for item in _objects(annotations))
-    missing = [name for name in counts if not label_map.ids.get(name)]
-    unknown = {name: f'class "{name}" is not in the label map' for name in missing}
-    unknown |= {name: unknown_text(name, label_map) for name in missing[:_HINTED_CLASSES]}
+def check_classes(
+    annotations: AnnotationSet, label_map: LabelMap, path: str, doubts: Mapping[str, Sequence[str]]
+) -> None:
+    """Gives an error to each sample that the label map does not cover.
+
+    `doubts` has a message and its details for each class that was not added to it.
+    """
     remedy = f"correct the name, add it to {short_path(path)}, or give another --label_map"
     columns = keypoint_columns(label_map)
     for sample in annotations.samples:
         for item in sample.objects:
-            if item.name in unknown:
-                message = f"{unknown[item.name]}; it has {plural(counts[item.name], 'box')} in all"
-                finding = item.place.finding(
-                    "error", "label-unknown-text", message, f"fix: {remedy}"
-                )
+            if item.name in doubts:
+                finding = item.place.finding("error", "label-unknown-text", *doubts[item.name])
                 sample.findings.append(finding)
                 continue
             known = columns.get(label_map.ids[item.name], {})
@@ -300,16 +313,16 @@ def about_ids(annotations: AnnotationSet, given: LabelMap | None, source: str) -
             for name, number in declared.items()
             if number and given.ids.get(name, number) != number
         ]
-        message = f"the label map's ids are followed, so {_some(moved)}"
+        message = f"the label map's ids are followed, so {some_of(moved)}"
         return [place.assumed(message)] if moved else []
     used = {item.name for item in _objects(annotations)}
     unused = [f'"{name}"' for name in declared if is_placeholder(name) and name not in used]
     message = (
-        f"{_some(unused)} has no box and looks like a placeholder, but keeps its id as a class"
+        f"{some_of(unused)} has no box and looks like a placeholder, but keeps its id as a class"
     )
     return annotations.about_ids + ([place.assumed(message)] if unused else [])
 
 
-def _some(texts: list[str]) -> str:
+def some_of(texts: list[str]) -> str:
     more = f", and {len(texts) - _LISTED_CLASSES:,} more" if len(texts) > _LISTED_CLASSES else ""
     return ", ".join(texts[:_LISTED_CLASSES]) + more

@@ -188,14 +188,13 @@ def _is_same_entry(first: Sample, second: Sample) -> bool:
 
 
 def unannotated(
-    chosen: Sequence[Sample], everyone: Sequence[Sample], images: ImageFinder
+    chosen: Sequence[Sample], used: set[str], images: ImageFinder
 ) -> tuple[list[Finding], int]:
-    """Reports and counts the images among the chosen ones that no split's annotations have."""
-    used = {os.path.abspath(sample.image) for sample in everyone if sample.image}
-    used.update(map(os.path.abspath, [*images.pictures.masks, *images.pictures.previews]))
+    """Reports and counts the images among the chosen ones that are not `used`, by absolute path."""
+    others = set(map(os.path.abspath, [*images.pictures.masks, *images.pictures.previews]))
     folders = sorted({Path(os.path.abspath(s.image)).parent for s in chosen if s.image})
     left = [p for f in folders for p in sorted(f.iterdir()) if str(p) not in used and is_image(p)]
-    left = [path for path in left if not path.name.startswith(".")]
+    left = [path for path in left if not (path.name.startswith(".") or str(path) in others)]
     if not left or any(errors_in(s.findings) and not s.image for s in chosen):
         return [], 0  # An annotation that cannot be read may be theirs.
     message = f"{plural(len(left), 'image')} with no annotation will not be packed"

@@ -91,6 +91,15 @@ class Sample:
     split: str = ""  # if the annotation itself says
     findings: list[Finding] = field(default_factory=list)
     remarks: Remarks = field(default_factory=Remarks)
+    source: int = 0  # the number of the first source that has its image
+    replaces: Path | None = None  # that source's file, if this sample corrects it
+
+    @property
+    def known_as(self) -> Path:
+        """Returns the file whose name it is packed under. A correction does not change that."""
+        path = self.replaces or self.image
+        assert path
+        return path
 
     @classmethod
     def unreadable(cls, *findings: Finding) -> "Sample":

@@ -1,19 +1,20 @@
 """Finding out which format a source is in, and reading the wanted split of it."""
 
 import contextlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.annotations.classes import complete_classes, keep_classes, refuse_similar_names
+from harness.annotations.classes import complete_classes
 from harness.annotations.conventions import LARGEST_FRACTION
 from harness.annotations.files import start_of
-from harness.annotations.folders import Folder, is_image
+from harness.annotations.finder import ImageFinder
+from harness.annotations.folders import Folder, folded, is_image, split_kind, words_of
 from harness.annotations.formats import FORMATS, AnnotationFormat, FormatName, foreign, png_masks
-from harness.annotations.image_lookup import find_images, one_for_each_image, unannotated
+from harness.annotations.image_lookup import find_images, one_for_each_image
 from harness.annotations.mask_files import add_png_masks
-from harness.annotations.remarks import gathered, inconsistent
+from harness.annotations.remarks import inconsistent
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Place, Sample
 from harness.annotations.splits import Splits, choose_file
@@ -32,18 +33,24 @@ _TINY = inconsistent(
 
 @dataclass
 class Reading:
-    """The samples to pack, and what there is to say of the rest."""
+    """One source's samples."""
 
+    path: Path
     title: str  # of the format
-    annotations: AnnotationSet
+    annotations: AnnotationSet  # of every split
+    chosen: list[Sample]  # those of the wanted split; none if it has no such split
     splits: list[str]  # that could have been chosen
-    omitted: Counter[str]
+    images: ImageFinder
+    no_split: HarnessError | None  # why the wanted split cannot be chosen
 
 
 def read_source(
-    request: Request, split: str | None, name: FormatName | None, classes: Sequence[str]
+    request: Request, split: str | None, name: FormatName | None, *, may_differ: bool = False
 ) -> Reading:
+    """Reads a source. If its format `may_differ` from the named one, that is only preferred."""
     notes: list[Finding] = []
+    if name and may_differ and _is_in_another(request, name):
+        name = None
     format, files = _identify(request, name, notes)
     try:
         if format.is_one_file:
@@ -54,14 +61,20 @@ def read_source(
         raise HarnessError(*notes, *error.findings) from None
     annotations.findings += notes
     complete_classes(annotations, request.label_map)
-    if not (classes or request.label_map):  # Either says which names are classes.
-        refuse_similar_names(annotations)
     everyone = annotations.samples
     wanting = [s for s in everyone if s.name and not s.image and not _has_no_image(s)]
     find_images(wanting, request.images, is_set=format.is_one_file)
 
-    splits, names = Splits(annotations, request, format), []
-    chosen = splits.choose(split) if split else everyone
+    splits, names, no_split = Splits(annotations, request, format), [], None
+    try:
+        chosen = splits.choose(split) if split else everyone
+    except HarnessError as error:
+        if error.findings[0].code != "split-not-found":
+            raise
+        # A file or a folder may be one split, as its name says.
+        title = f"{request.path.name} {files[0].stem if format.is_one_file else ''}"
+        names = splits.names() or list(filter(split_kind, words_of(folded(title))))[-1:]
+        chosen, no_split = everyone, error
     if not split and (
         request.path.is_dir() or annotations.split_paths or any(s.split for s in chosen)
     ):
@@ -69,20 +82,28 @@ def read_source(
         splits.notice_overlaps()
         if annotations.split_paths and request.path.is_file():
             splits.notice_the_unlisted()
-    in_others = len({sample for sample in everyone if sample.name} - set(chosen))
-    annotations.samples = one_for_each_image(chosen)
+    wanted = set(chosen)
+    others = [sample for sample in everyone if sample not in wanted]
+    annotations.samples = chosen = one_for_each_image(chosen)
     _notice_fractions(annotations)
     if request.outlines:
-        add_png_masks(annotations.samples, request)
-    dropped = Counter[str]()
-    if classes:
-        dropped = keep_classes(annotations, classes, request.label_map, str(request.path))
-    remarks, omitted = gathered([annotations.remarks, *(s.remarks for s in annotations.samples)])
-    bare, count = unannotated(annotations.samples, everyone, request.images)
-    annotations.findings += [*splits.findings, *remarks, *bare]
-    omitted.update({"unannotated image": count, "out-of-split image": in_others})
-    omitted["other-class box"] = dropped.total()
-    return Reading(format.title, annotations, names, +omitted)
+        add_png_masks(chosen, request)
+    _notice_fractions(replace(annotations, samples=others, findings=[]))  # They may be corrections.
+    annotations.samples = chosen + others
+    annotations.findings += splits.findings
+    chosen = [] if no_split else chosen
+    return Reading(request.path, format.title, annotations, chosen, names, request.images, no_split)
+
+
+def _is_in_another(request: Request, name: FormatName) -> bool:
+    """Tells whether a source shows some other format, and not this one."""
+    if not request.path.is_dir():
+        return _kind_of(request.path) not in (None, FORMATS[name])
+    files = Folder(request.path).files
+    if name == "png_masks":
+        return not png_masks.files_among(files, request)
+    found = _kinds_among(files)
+    return bool(found) and FORMATS[name] not in found
 
 
 def _has_no_image(sample: Sample) -> bool:

@@ -13,21 +13,30 @@ from harness.tools.pack.packing import NothingPacked, PackResult
 
 
 def add_flags(parser: flags.Parser) -> None:
-    parser.text("source", "SOURCE", "a folder or a file")
+    each = "; once, or for each SOURCE"
+    parser.text(
+        "source", "SOURCE", "a folder or a file; a later one corrects the earlier", nargs="+"
+    )
     parser.text("--out", "FILE", "the record file to write", required=True)
-    parser.text("--images", "DIR", "where the images are (default: around SOURCE)")
+    parser.text(
+        "--images", "DIR", f"where the images are (default: around SOURCE){each}", action="append"
+    )
     parser.text(
         "--label_map",
         "FILE",
-        f"followed if it exists, else written (default: {LABEL_MAP_NAME} beside --out)",
+        f"followed and added to, or else written (default: {LABEL_MAP_NAME} beside --out)",
     )
     parser.text("--split", "NAME", "pack one split that the source defines")
     parser.text("--classes", "A,B", "pack only these classes' boxes", action="append")
+    parser.text("--rename", "OLD=NEW", "rename or merge classes; repeatable", action="append")
+    parser.text("--new_classes", "A,B", "add these even if they look wrong", action="append")
     parser.number("--eval_fraction", "hold this fraction of images out", "F")
+    parser.text("--fold", "I/K", "hold out fold I of K, counted from 1")
+    parser.text("--group_by", "REGEX", "keep images whose names share its match on one side")
     parser.text("--eval_out", "FILE", "where they go (default: --out, with eval for train)")
     parser.number("--seed", "decides which images are held out (default: 0)")
     parser.number("--shards", "split the records into this many files (default: 1)")
-    parser.choice("--source_format", FORMATS, "default: detect it")
+    parser.choice("--source_format", FORMATS, f"default: detect it{each}", action="append")
     parser.switch("--masks", "pack outlines, as PNG_MASKS")
     parser.switch("--keypoints", "pack keypoints")
     parser.choice(
@@ -71,6 +80,8 @@ def _json(outcome: PackResult | NothingPacked) -> dict[str, object]:
         "records": result.records if result else 0,
         "boxes": result.boxes if result else 0,
         "left_out": outcome.left_out,
+        "replaced": result.replaced if result else 0,
+        "added_classes": result.added_classes if result else [],
         "keypoints": result.keypoints if result else 0,
         "num_keypoints": result.num_keypoints if result else 0,
         "classes": result.classes if result else {},

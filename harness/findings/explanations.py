@@ -60,8 +60,12 @@ Write `# harness: ignore[code]`, with commas between several codes.""",
 ANNOTATIONS = {
     "class-names-alike": """Two class names are so alike that they may be one class or two.
 
-Nothing is written. If they are one class, spell it one way. If they are two, give a label map that
-lists both. Names that can only be the same are merged, with a note.""",
+Nothing is written. If they are one class, join them with `--rename`. If they are two, give a label
+map that lists both. Names that can only be the same are merged, with a note.""",
+    "group-not-matched": """The pattern of `--group_by` finds nothing in an image's name.
+
+Such an image gets its side by its own name, so its neighbours may be on the other side. If no name
+matches, nothing is written. A pattern with a `/` in it is tried on the whole path.""",
     "split-changed": """Images of the earlier training records are now held out for evaluation.
 
 This happens when `--seed` or `--eval_fraction` changes, or the earlier split had copies of one

@@ -21,7 +21,7 @@ from harness.records.example import TfExample, values_of
 from harness.records.framing import HEADER_BYTES, is_compressed, is_header
 from harness.text import plural, short_path
 
-DRAW_KEY = "harness/held_out_by"  # in each record that --eval_fraction held out
+DRAW_KEY = "harness/held_out_by"  # in each record that --eval_fraction or --fold held out
 
 _SHARD = re.compile(r"-\d+-of-\d+$")
 _EVALUATED = ("val", "test", "dev")
@@ -142,10 +142,14 @@ def other_side(output: RecordOutput, outputs: Sequence[RecordOutput]) -> dict[in
     sides = {(_set_name(p), is_for_evaluation(p.name)) for p in files}
     name, is_eval = _set_name(output.path), output.is_eval
     has_partner = len(outputs) > 1 or (name, not is_eval) in sides
+    wholes = set(map(_whole, files))
+    in_pairs = {each for p in wholes if eval_path(p) in wholes for each in (p, eval_path(p))}
 
     def is_paired(path: Path) -> bool:
         if path == eval_path(output.path) or eval_path(path) == output.path:  # as init pairs them
             return True
+        if len(outputs) > 1 and path in in_pairs:  # as train1.record and eval1.record are
+            return False
         is_single = not has_partner and (_set_name(path), is_eval) not in sides
         return is_for_evaluation(path.name) != is_eval and (_set_name(path) == name or is_single)
 

@@ -117,6 +117,14 @@ def pack_sample(
     return Packed(findings, payload, digest.digest(), classes, labelled, shaped_masks)
 
 
+def packed_image(sample: Sample) -> bytes:
+    """Returns the bytes that a sample's record gets, or none if its image cannot be read."""
+    try:
+        return _usable_image(sample)[0]
+    except HarnessError:
+        return b""
+
+
 def _about_image(sample: Sample, fault: Fault) -> Finding:
     named = fault._replace(message=f"{short_path(str(sample.image))}: {fault.message}")
     is_done = fault.code in ("image-converted", "image-exif-rotation", "image-size-mismatch")
@@ -242,8 +250,7 @@ def _about_box(item: Object, fault: Fault, frame: str) -> Finding:
 
 
 def _features(sample: Sample, objects: list[Object], ids: dict[str, int]) -> dict[str, list[Any]]:
-    assert sample.image
-    name = os.fsencode(sample.image.name)
+    name = os.fsencode(sample.known_as.name)
     return {
         "image/filename": [name],
         "image/source_id": [name],

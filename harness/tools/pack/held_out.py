@@ -1,4 +1,4 @@
-"""Which images --eval_fraction holds out.
+"""Which images --eval_fraction or --fold holds out.
 
 A hash of each image's name gives its side, so no other image can change it. Copies stay together.
 """
@@ -7,15 +7,17 @@ import hashlib
 import itertools
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.annotations.classes import flag
 from harness.annotations.samples import Place, Sample
 from harness.findings.finding import Finding, stop
 from harness.text import plural, short_path
-from harness.tools.pack.earlier import EarlierSplit, digest_of
+from harness.tools.pack.corrections import digests_of
+from harness.tools.pack.earlier import EarlierSplit
 
 _ROBOFLOW = re.compile(r"(.+?)(?:_(jpe?g|png|bmp|tiff?|webp))?\.rf\.[0-9a-z]{16,}.*", re.IGNORECASE)
 _AUGMENTOR = re.compile(r".*?_original_(.+)\.(\w+)_[0-9a-f-]{36}")
@@ -33,13 +35,29 @@ _TRIED_SEEDS = 1000
 class Draw(NamedTuple):
     fraction: float
     seed: int
+    fold: tuple[int, int] | None = None  # which one, from 1, and of how many
+    group_by: re.Pattern[str] | None = None
 
-    def holds_out(self, name: str) -> bool:
-        hashed = hashlib.sha256(b"%d %s" % (self.seed, os.fsencode(name))).digest()
-        return int.from_bytes(hashed[:8], "big") < self.fraction * 2**64
+    @property
+    def parts(self) -> int:
+        return self.fold[1] if self.fold else 2
+
+    def part_of(self, names: Iterable[str]) -> int:
+        """Returns the fold of a group with these names. With no folds, part 1 is held out."""
+        # Where the names give different sides, training keeps the group: it may have been learned.
+        hashes = (hashlib.sha256(b"%d %s" % (self.seed, os.fsencode(n))).digest() for n in names)
+        point = int.from_bytes(max(hashes)[:8], "big")
+        return 1 + (point * self.parts >> 64 if self.fold else point >= self.fraction * 2**64)
+
+    def holds_out(self, *names: str) -> bool:
+        return self.part_of(names) == (self.fold[0] if self.fold else 1)
 
     def __str__(self) -> str:
-        return f"--eval_fraction {self.fraction:g} --seed {self.seed}"
+        share = (
+            "--fold {}/{}".format(*self.fold) if self.fold else f"--eval_fraction {self.fraction:g}"
+        )
+        groups = f" {flag('group_by', self.group_by.pattern)}" if self.group_by else ""
+        return f"{share} --seed {self.seed}{groups}"
 
 
 class _Group(NamedTuple):
@@ -49,18 +67,15 @@ class _Group(NamedTuple):
     names: set[str]  # that are hashed
     earlier: set[bool]  # whether they were held out before
 
-    def is_drawn(self, draw: Draw) -> bool:
-        # Where one image's names give different sides, training keeps it: it may have been learned.
-        return all(map(draw.holds_out, self.names))
-
 
 def held_out(
     samples: Sequence[Sample], draw: Draw, earlier: EarlierSplit | None, eval_out: Path
 ) -> tuple[set[int], list[Finding]]:
     """Returns the numbers of the samples to evaluate on. An earlier pack's keep their sides."""
-    images = {number: sample.image for number, sample in enumerate(samples) if sample.image}
-    groups = _groups(images, earlier)
-    sides = drawn = [group.is_drawn(draw) for group in groups]
+    images = {number: sample for number, sample in enumerate(samples) if sample.image}
+    findings, place = list[Finding](), Place(str(eval_out))
+    groups = _groups(images, draw.group_by, earlier, findings)
+    sides = drawn = [draw.holds_out(*group.names) for group in groups]
     if earlier and earlier.draw in (str(draw), ""):
         kept = [
             next(iter(group.earlier)) if len(group.earlier) == 1 else side
@@ -70,29 +85,77 @@ def held_out(
     if len(set(sides)) == 1 and len(images) == len(samples):  # Missing images are named first.
         raise _one_sided(groups, draw, eval_out, is_held_out=sides[0])
 
-    findings, place = [], Place(str(eval_out))
     rows = list(zip(groups, sides, drawn, strict=True))
     if count := sum(len(group.numbers) for group, side, hashed in rows if side != hashed):
         message = f"the earlier pack's split is kept, which decides {plural(count, 'image')}"
         findings.append(place.assumed(message, "or: to make a new split, remove this file first"))
     if moved := [group for group, side, _ in rows if side and False in group.earlier]:
-        count, first = sum(len(g.numbers) for g in moved), images[moved[0].numbers[0]]
+        count, first = sum(len(g.numbers) for g in moved), images[moved[0].numbers[0]].image
         message = f"this now has {plural(count, 'image')} of the earlier training records"
         details = f"the first is {short_path(str(first))}", "fix: train a new model on this split"
         findings.append(place.finding("warning", "split-changed", message, *details))
     return {number for group, side, _ in rows if side for number in group.numbers}, findings
 
 
-def _groups(images: Mapping[int, Path], earlier: EarlierSplit | None) -> list[_Group]:
-    originals = {path.stem: path.name for path in sorted(images.values(), reverse=True)}
-    names = {number: _original_name(path, originals) for number, path in images.items()}
-    digests = _digests(images, every_one=bool(earlier))
+def _groups(
+    samples: Mapping[int, Sample],
+    pattern: re.Pattern[str] | None,
+    earlier: EarlierSplit | None,
+    findings: list[Finding],
+) -> list[_Group]:
+    images = {number: sample.known_as for number, sample in samples.items()}
+    # What is hashed depends on no later source, so adding one moves no image.
+    originals, hashed = dict[str, str](), dict[int, str]()
+    in_order = sorted(samples, key=lambda number: samples[number].source)
+    for _, source in itertools.groupby(in_order, lambda number: samples[number].source):
+        numbers = list(source)
+        for path in sorted(images[number] for number in numbers):
+            originals.setdefault(path.stem, path.name)
+        hashed |= {number: _original_name(images[number], originals) for number in numbers}
+    names: dict[int, Hashable] = {n: _original_name(path, originals) for n, path in images.items()}
+    matches = _matches(images, hashed, pattern, findings) if pattern else {}
+    if pattern and "/" in pattern.pattern:  # Each video's folder may have a 0001.jpg.
+        names = {number: (name, matches.get(number)) for number, name in names.items()}
+    files = {number: sample.image for number, sample in samples.items() if sample.image}
+    digests = digests_of(files, every_one=bool(earlier))
     groups = []
-    for numbers in _linked(images, [names, digests]):
+    for numbers in _linked(images, [names, digests, matches]):
         before = [earlier.side_of(images[n].name, digests.get(n)) for n in numbers if earlier]
         sides = {side for side in before if side is not None}
-        groups.append(_Group(numbers, {names[number] for number in numbers}, sides))
+        first = min(samples[number].source for number in numbers)
+        oldest = [number for number in numbers if samples[number].source == first]
+        keys = {matches[n] for n in oldest if n in matches} or {hashed[n] for n in oldest}
+        groups.append(_Group(numbers, keys, sides))
     return groups
+
+
+def _matches(
+    images: Mapping[int, Path],
+    originals: Mapping[int, str],
+    pattern: re.Pattern[str],
+    findings: list[Finding],
+) -> dict[int, str]:
+    """Returns what --group_by finds in each name: the parts in brackets, or else its match."""
+    matches = {}
+    for number, path in images.items():
+        name = Path(os.path.abspath(path)).as_posix() if "/" in pattern.pattern else path.name
+        match = pattern.search(name) or pattern.search(originals[number])
+        if match and (key := "/".join(filter(None, match.groups())) or match[0]):
+            matches[number] = key
+    if missed := [path for number, path in images.items() if number not in matches]:
+        message = f"{flag('group_by', pattern.pattern)} finds nothing in this image's name"
+        remedy = "fix: check the pattern; one with a / in it is tried on the whole path"
+        if not matches:
+            raise stop(
+                "group-not-matched", f"{message}, or in any other", remedy, file=str(missed[0])
+            )
+        message += ", so it is in no group" + (
+            f"; likewise {len(missed) - 1:,} more" * bool(missed[1:])
+        )
+        findings.append(
+            Place(str(missed[0])).finding("warning", "group-not-matched", message, remedy)
+        )
+    return matches
 
 
 def _original_name(image: Path, originals: Mapping[str, str]) -> str:
@@ -107,16 +170,6 @@ def _original_name(image: Path, originals: Mapping[str, str]) -> str:
         stem = changed[1] if re.search(r"\d", changed[1]) else stem
     is_nameless = not exported and _NAMELESS.fullmatch(stem)
     return f"{image.absolute().parent.name}/{image.name}" if is_nameless else stem + suffix
-
-
-def _digests(images: Mapping[int, Path], *, every_one: bool) -> dict[int, int]:
-    """Hashes the images that may be copies, which are those that share a file size."""
-    sizes = {number: path.stat().st_size for number, path in images.items() if path.is_file()}
-    counts, digests = Counter(sizes.values()), {}
-    for number, size in sizes.items():
-        if (every_one or counts[size] > 1) and (digest := digest_of(images[number])) is not None:
-            digests[number] = digest
-    return digests
 
 
 def _linked(numbers: Iterable[int], keys: Sequence[Mapping[int, Hashable]]) -> list[list[int]]:
@@ -144,11 +197,15 @@ def _one_sided(groups: list[_Group], draw: Draw, eval_out: Path, *, is_held_out:
     count = sum(len(group.numbers) for group in groups)
     use = "train on" if is_held_out else "evaluate on"
     message = f"of {plural(count, 'image')}, {draw} leaves none to {use}"
-    others = (draw._replace(seed=seed) for seed in range(_TRIED_SEEDS if groups[1:] else 0))
-    fitting = (d for d in others if len({group.is_drawn(d) for group in groups}) == 2)
+    tried = _TRIED_SEEDS if len(groups) >= draw.parts else 0
+    others = (draw._replace(seed=seed) for seed in range(tried))
+    fitting = (d for d in others if len({d.part_of(group.names) for group in groups}) == d.parts)
     remedies = [
         f"fix: pass --seed {d.seed}, now and as the set grows" for d in itertools.islice(fitting, 1)
     ]
     why = "each image's side depends on its name, and copies or images of one name stay together"
-    more = f"{'or' if remedies else 'fix'}: add images, or leave --eval_fraction out"
+    if draw.group_by:
+        why = f"each group's side depends on its name, and there are only {len(groups):,}"
+    less = "use fewer folds" if draw.fold else "leave --eval_fraction out"
+    more = f"{'or' if remedies else 'fix'}: add images, or {less}"
     return stop("file-empty", message, why, *remedies, more, file=str(eval_out))

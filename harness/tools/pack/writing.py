@@ -85,9 +85,8 @@ def write_records(
                 sample = samples[number]
                 # A copy goes where its original went, or it would leak into evaluation.
                 first, side = firsts.setdefault(packed.digest, (sample, int(number in for_eval)))
-                assert sample.image
                 same = forbidden[side].get(short_digest(packed.digest))
-                if other := same or forbidden[side].get(name_key(sample.image.name)):
+                if other := same or forbidden[side].get(name_key(sample.known_as.name)):
                     shared[side, other, not same].append(sample)
                     written.left_out += 1
                     continue
