@@ -33,6 +33,7 @@ from harness.runtime.devices import Devices, choose_devices, find_hardware, in_c
 from harness.text import plural
 from harness.training.hooks import Hooks, OnEvaluation, OnStep
 from harness.training.opening import open_skips, opened_log
+from harness.training.tracking.tracker import TRACKERS, require_tracker, tracking
 
 if TYPE_CHECKING:
     from harness.evaluation.result import Evaluation
@@ -57,6 +58,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "stall_warning": partial(arguments.whole_number, lowest=1),
     "checkpoint_every_n": partial(arguments.whole_number, lowest=1),
     "keep_checkpoints": partial(arguments.whole_number, lowest=1),
+    "track": partial(arguments.choice, choices=(None, *TRACKERS)),
 }
 
 
@@ -105,6 +107,7 @@ def train(
     stall_warning: int = TrainOptions.stall_warning,
     checkpoint_every_n: int = TrainOptions.checkpoint_every_n,
     keep_checkpoints: int = TrainOptions.keep_checkpoints,
+    track: str | None = None,
     on_step: OnStep | None = None,
     on_evaluation: OnEvaluation | None = None,
     augment: Augment | None = None,
@@ -122,6 +125,8 @@ def train(
         config_path, overrides = arguments.path("pipeline", pipeline), arguments.overrides(set)
         steps = arguments.optional_number("steps", steps, 1)
         _require_one_of_each(options, steps, overrides)
+        if options.track:
+            require_tracker(options.track)
         hooks = Hooks(
             arguments.functions("on_step", on_step),
             arguments.functions("on_evaluation", on_evaluation),
@@ -140,7 +145,11 @@ def train(
             plan = plan_training(source, options, devices, folder, reporter, command)
             plan = with_augment(plan, augment, reporter)
             with opened_log(plan, reporter, writes=writes) as log:
-                return _dry_run(plan, log, place) if dry_run else _train(plan, log, place, hooks)
+                if dry_run:
+                    return _dry_run(plan, log, place)
+                with tracking(plan, log) as tracker:
+                    result = _train(plan, log, place, hooks.after(tracker) if tracker else hooks)
+                return replace(result, findings=log.findings)
 
 
 def evaluate_only(

@@ -15,6 +15,7 @@ from harness.reporters.terminal import TERMINAL
 from harness.runtime.cluster import find_cluster
 from harness.storage.files import unused_name
 from harness.text import plural
+from harness.training.tracking.tracker import TRACKERS
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -52,6 +53,7 @@ def add_flags(parser: flags.Parser) -> None:
     number("stall_warning", "seconds to wait for input before a warning")
     number("checkpoint_every_n", "steps between checkpoints")
     number("keep_checkpoints", "how many to keep")
+    parser.choice("--track", TRACKERS, "send the settings, metrics and best checkpoint there")
     parser.text("--checkpoint_dir", "DIR", "evaluate its newest checkpoint, and train nothing")
     parser.number("--num_workers", argparse.SUPPRESS)
     parser.number("--ps_tasks", argparse.SUPPRESS)

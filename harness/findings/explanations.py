@@ -276,6 +276,10 @@ cannot rebuild a batch from other records.""",
 
 Nothing in it is changed. Pass another `--model_dir`, and use its checkpoint as the
 `fine_tune_checkpoint`.""",
+    "tracker-failed": """The tracker of `--track` has failed, or does not answer.
+
+Training goes on, and the run folder holds everything. Check `MLFLOW_TRACKING_URI`, or log in with
+`wandb login`. The same command then sends what is missing, even if the run has finished.""",
     "run-folder-busy": """Another run is training in this folder.
 
 Two runs would overwrite each other's checkpoints. Pass another `--model_dir`, or stop that run.""",

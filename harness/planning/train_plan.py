@@ -54,6 +54,7 @@ class TrainOptions:
     stall_warning: int = 60
     checkpoint_every_n: int = 1000
     keep_checkpoints: int = 7
+    track: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

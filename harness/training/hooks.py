@@ -9,6 +9,7 @@ from harness.runs.journal import Entry
 
 if TYPE_CHECKING:
     from harness.evaluation.result import Evaluation
+    from harness.training.tracking.tracker import Tracker
 
 OnStep = Callable[[Entry], object]
 OnEvaluation = Callable[["Evaluation"], object]
@@ -18,6 +19,10 @@ OnEvaluation = Callable[["Evaluation"], object]
 class Hooks:
     on_step: Sequence[OnStep] = ()
     on_evaluation: Sequence[OnEvaluation] = ()
+
+    def after(self, tracker: "Tracker") -> "Hooks":
+        """Returns these hooks behind a tracker's, so that it misses nothing if one fails."""
+        return Hooks([tracker.on_step, *self.on_step], [tracker.on_evaluation, *self.on_evaluation])
 
     def after_step(self, entry: Entry) -> None:
         for hook in self.on_step:
