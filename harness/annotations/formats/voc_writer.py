@@ -1,5 +1,6 @@
 """Writing Pascal VOC: an XML file for each image, and a PNG of its objects' masks."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -10,7 +11,7 @@ from PIL import Image
 from harness.annotations.writing.items import CONTROLS, EDGES, LabelledImage, Writer, rounded
 from harness.annotations.writing.xml_text import XML_DECLARATION, add_children, xml_text
 
-_MOST_VALUES = 254  # 255 is void.
+_VOID = 255
 # VOC's colours: a value's bits go in turn to red, green and blue, from the highest bit down.
 _PALETTE = [
     sum((value >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3))
@@ -27,6 +28,11 @@ class VocWriter(Writer):
 
     def start(self) -> None:
         self._listed = self.open("ImageSets/Main/default.txt")
+        self._segmented: list[str] = []
+        names = dict.fromkeys(["background", *(each.name for each in self.classes.values())])
+        self._values = {name: value for value, name in enumerate(names)}
+        # CVAT and Datumaro take the classes from here. Their labelmap.txt cannot hold a colon.
+        self.write("dataset_meta.json", json.dumps({"labels": list(names)}, indent=2) + "\n")
 
     def add(self, image: LabelledImage) -> Iterator[str]:
         stem, root = Path(image.name).stem, Element("annotation")
@@ -53,17 +59,28 @@ class VocWriter(Writer):
             yield from self._add_masks(image, stem)
 
     def _add_masks(self, image: LabelledImage, stem: str) -> Iterator[str]:
-        """Gives each pixel the number of its object. The smaller of two is in front."""
-        masks = [(n, item.mask) for n, item in enumerate(image.objects, 1) if item.mask]
-        values = np.zeros(image.size, np.uint8)
-        for number, mask in sorted(masks, key=lambda entry: -entry[1].pixels.sum()):
-            if number <= _MOST_VALUES:
-                values[mask.window][mask.pixels] = number
-        for number, mask in masks:
-            if number > _MOST_VALUES:
-                yield f"Pascal VOC holds {_MOST_VALUES} masks in an image; the rest are left out"
-            elif (values[mask.window][mask.pixels] != number).any():
+        """Gives each pixel the number of its object, and of its class. Small masks are in front."""
+        objects, classes = np.zeros((2, *image.size), np.uint8)
+        masks = [
+            (item.mask, number, self._values[self.classes[item.class_id].name])
+            for number, item in enumerate(image.objects, 1)
+            if item.mask
+        ]
+        for mask, number, value in sorted(masks, key=lambda entry: -entry[0].pixels.sum()):
+            if max(number, value) < _VOID:
+                objects[mask.window][mask.pixels], classes[mask.window][mask.pixels] = number, value
+        for mask, number, value in masks:
+            if max(number, value) >= _VOID:
+                yield f"Pascal VOC has no mask for an object or a class after the {_VOID - 1}th"
+            elif (objects[mask.window][mask.pixels] != number).any():
                 yield "Pascal VOC gives a pixel to one object, so a mask loses what another covers"
-        picture = Image.fromarray(values)
-        picture.putpalette(_PALETTE)
-        picture.save(self.path(f"SegmentationObject/{stem}.png"))
+        for folder, values in (("SegmentationObject", objects), ("SegmentationClass", classes)):
+            picture = Image.fromarray(values)
+            picture.putpalette(_PALETTE)
+            picture.save(self.path(f"{folder}/{stem}.png"))
+        self._segmented.append(stem)
+
+    def finish(self) -> None:
+        if self._segmented:
+            lines = "".join(f"{stem}\n" for stem in self._segmented)
+            self.write("ImageSets/Segmentation/default.txt", lines)

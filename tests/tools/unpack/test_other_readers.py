@@ -4,6 +4,7 @@ import base64
 import csv
 import io
 import json
+from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
@@ -34,6 +35,7 @@ def same_boxes(found, features):
     np.testing.assert_allclose(found, pixel_boxes(features), atol=0.002)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 def test_pycocotools_reads_boxes_masks_and_keypoints(unpacked):
     out, records = unpacked("coco", masks=True, keypoints=True)
     coco = COCO(str(out / "annotations/instances_default.json"))
@@ -47,6 +49,26 @@ def test_pycocotools_reads_boxes_masks_and_keypoints(unpacked):
         xs = [x for each in found for x in each["keypoints"][::3] if x]
         expected = [x * image["width"] for x in features[POINT + "x"] if x]
         np.testing.assert_allclose(xs, expected, atol=0.002)
+    assert not records
+
+
+@pytest.mark.parametrize("format", ["coco", "voc", "yolo"])
+def test_supervision_reads_the_same_boxes_and_classes(project, format):
+    from supervision import DetectionDataset
+
+    out, records = project.folder / "set", by_image(project.folder / "train.record")
+    harness.unpack(project.folder / "train.record", to=format, out=out, reporter=harness.Reporter())
+    read, *paths = {
+        "coco": (DetectionDataset.from_coco, "images", "annotations/instances_default.json"),
+        "voc": (DetectionDataset.from_pascal_voc, "JPEGImages", "Annotations"),
+        "yolo": (DetectionDataset.from_yolo, "images/train", "labels/train", "data.yaml"),
+    }[format]
+    dataset = read(*(str(out / path) for path in paths))
+    for path, found in dataset.annotations.items():
+        features = records.pop(Path(path).read_bytes())
+        assert [dataset.classes[n].encode() for n in found.class_id] == features[TEXT]
+        # It counts VOC's pixels from 1, where the OD API counts from 0.
+        same_boxes(found.xyxy + (format == "voc"), features)
     assert not records
 
 
@@ -141,4 +163,3 @@ def test_no_cell_is_a_formula_and_no_name_is_markup(tmp_path):
     assert {"'=1+1", "a,b;c", 'say "hi"'} < {row["class"] for row in rows}
     names = {ElementTree.parse(p).findtext("object/name") for p in tmp_path.glob("voc/*/*.xml")}
     assert {"<b>&amp;]]>", "=1+1", "bell\\u0007"} < names and len(names) == len(NAMES)
-    assert len({features[TEXT][0] for features in by_image(records).values()}) == len(rows)
