@@ -1,5 +1,7 @@
 """The evaluation records in batches, and running one model on them on several devices at once."""
 
+import contextlib
+import math
 import queue
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +17,17 @@ from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
 from harness.inputs.streams import evaluation_batches
-from harness.runtime.tf_devices import on_copies, use_devices
+from harness.models import shapes
+from harness.runtime.tf_devices import (
+    MOST_TUNED_SIZES,
+    copied_to,
+    on_copies,
+    untuned_convolutions,
+    use_devices,
+    visible_gpus,
+)
 from harness.runtime.tf_logs import is_out_of_memory
+from harness.specs.resizers import Size
 from harness.structures import Detections
 
 # The most images and pixels in a batch of our choosing. A CPU gains little from a large one, and a
@@ -49,20 +60,40 @@ class Batches:
         self._config, self._skips, self._on_gpu = config, skips, on_gpu
         preprocessor = Preprocessor.for_config(config)
         self._canvas = canvas = preprocessor.resizer.canvas
-        size = batch_size_for(config, canvas, on_gpu=on_gpu) if canvas else 1
-        self._loader = Loader(skips.dataset, preprocessor, size)
+        sizes = shapes.canvases_of(skips.dataset, preprocessor) if on_gpu else set()
+        self._has_many_sizes = len(sizes) > MOST_TUNED_SIZES
+        self._most = self._within_limit(sizes)
+        self._loader = Loader(skips.dataset, preprocessor, self._size_for(canvas) if canvas else 1)
+
+    def _within_limit(self, sizes: set[Size]) -> int | None:
+        """Returns the most images that a GPU's kernels can count, or None if there is no limit."""
+        if not sizes:
+            return None
+        images = max(batch_size_for(self._config, size, on_gpu=True) for size in sizes)
+        if images == 1:
+            return None
+        boxes = shapes.most_boxes(self._skips.dataset)
+        load = shapes.Load(images, max(sizes, key=math.prod), boxes)
+        largest = shapes.largest_tensor(shapes.traced(self._config, load, training=False))
+        return shapes.images_within_limit(images, largest)
+
+    def _size_for(self, size: Sequence[int]) -> int:
+        images = batch_size_for(self._config, size, on_gpu=self._on_gpu)
+        return min(images, self._most or images)
 
     def __iter__(self) -> Iterator[NamedBatch]:
         batches = (
             NamedBatch(np.asarray(loaded.record_ids).tolist(), loaded.batch)
             for loaded in evaluation_batches(self._loader, self._skips)
         )
-        return batches if self._canvas else self._by_size(batches)
+        with untuned_convolutions if self._has_many_sizes else contextlib.nullcontext():
+            yield from batches if self._canvas else self._by_size(batches)
 
     def sample(self, record_ids: Sequence[int]) -> Batch:
         """Loads the first of these records, with those of the rest that have its size."""
         singles = [self._loader.load(self._loader.plan([i])).batch for i in record_ids]
-        return _joined([one for one in singles if one.images.shape == singles[0].images.shape])
+        alike = [one for one in singles if one.images.shape == singles[0].images.shape]
+        return _joined(alike[: self._most])
 
     def _by_size(self, singles: Iterator[NamedBatch]) -> Iterator[NamedBatch]:
         waiting: dict[tuple[int, ...], list[NamedBatch]] = {}
@@ -75,7 +106,7 @@ class Batches:
         for single in singles:
             size = tuple(single.batch.images.shape[1:3])
             waiting.setdefault(size, []).append(single)
-            if len(waiting[size]) == batch_size_for(self._config, size, on_gpu=self._on_gpu):
+            if len(waiting[size]) == self._size_for(size):
                 yield take(size)
             elif sum(map(len, waiting.values())) > _MOST_WAITING:
                 yield take(next(iter(waiting)))  # the one that has waited longest
@@ -98,7 +129,7 @@ def _joined(batches: list[Batch]) -> Batch:
 
 def use_replicas(gpus: int | None) -> list[str]:
     """Sets up and names at most `gpus` GPUs, or all. With none, logical CPUs take their place."""
-    visible = len(tf.config.get_visible_devices("GPU"))
+    visible = len(visible_gpus())
     count = visible if gpus is None else min(gpus, visible)
     cpus = 1 if count else gpus or 1
     use_devices(gpus=count, cpu_replicas=cpus)
@@ -134,7 +165,7 @@ class _Replica:
 
     def __call__(self, batch: Batch) -> Any:
         with tf.device(self._device):
-            outputs = self._function(batch.on(self._device))
+            outputs = self._function(*copied_to([self._device], [batch]))
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
 
 

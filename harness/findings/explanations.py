@@ -161,6 +161,11 @@ shared memory in a container, and an IOMMU or ACS that breaks peer-to-peer copie
 
 The need is estimated from the step's graph, or shown by a trial step on the GPUs. A run would halve
 its micro-batch until it fits, if it can. The finding gives a `micro_batch_size` to start from.""",
+    "tensor-too-large": """A step would make a tensor of about 2^31 elements or more.
+
+Many GPU kernels count in 32 bits, and abort the process on such a tensor. So each replica processes
+its batch in micro-batches that stay under the limit. Their gradients are summed, as if there were
+more GPUs. A CPU does the same, so that a rehearsal matches the run.""",
     "input-too-slow": """`harness doctor` found that the input is slower than the steps.
 
 The devices would wait for it. Images are decoded and augmented on the CPU, so more cores help, and

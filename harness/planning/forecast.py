@@ -62,6 +62,7 @@ class Footprint:
     variable_bytes: int  # the weights, and the optimizer's state
     input_bytes: int
     step_bytes: int
+    largest_tensor: int = 0  # its elements
 
     @property
     def peak_bytes(self) -> int:
@@ -102,6 +103,29 @@ class Footprint:
         return Finding(
             code="memory-too-small", severity=severity, message=message, details=(*details, *more)
         )
+
+
+def tensor_too_large(elements: int, images: int, fitting: int, *, is_enough: bool) -> Finding:
+    """Returns the warning for a tensor that GPUs cannot count, and `fitting` images as its cure."""
+    details = []
+    if fitting < images:
+        details += [
+            f"the batch stays as it is, and each replica processes it {fitting} at a time",
+            "each part is normalized, clipped and batch-normalized by itself, as a replica's is",
+        ]
+    if is_enough:
+        details.append(f"fix: to choose that yourself, --set harness.micro_batch_size={fitting}")
+        details.append("or: use more GPUs, or a smaller batch or image size")
+    else:
+        details.append("even one image is too much, so a GPU may abort at the largest")
+        details.append("fix: lower the image size, or the number of proposals or boxes")
+    message = (
+        f"{plural(images, 'image')} at a time would make a tensor of {elements:,} elements, "
+        "and a GPU counts only to 2^31"
+    )
+    return Finding(
+        code="tensor-too-large", severity="warning", message=message, details=tuple(details)
+    )
 
 
 @dataclass(frozen=True)

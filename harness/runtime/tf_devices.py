@@ -6,11 +6,13 @@ and each call picks its own by name.
 
 import contextlib
 import copy
+import functools
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
@@ -22,7 +24,15 @@ from harness.text import plural
 
 # The CPU can be split only once, so a borrowed process gets enough for its later calls too.
 _SPARE_CPUS = 16
+_TUNING, MOST_TUNED_SIZES = "TF_CUDNN_USE_AUTOTUNE", 32  # as many as there can be buckets
+_Tensors = TypeVar("_Tensors")
 POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+
+
+def visible_gpus() -> list[Any]:
+    """Lists TensorFlow's GPUs. It looks for them only once, so ask here and nowhere else."""
+    versions.load_missed_library()
+    return list(tf.config.get_visible_devices("GPU"))
 
 
 def use_devices(
@@ -33,7 +43,7 @@ def use_devices(
     `for_good` treats a borrowed process as our own, and leaves TensorFlow unstarted. Only our own
     can leave out the GPUs before `first_gpu`.
     """
-    visible = tf.config.get_visible_devices("GPU")
+    visible = visible_gpus()
     is_borrowed = process.is_borrowed() and not for_good
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
         process.apply(_errors_only)
@@ -42,7 +52,7 @@ def use_devices(
     if not is_borrowed:
         with contextlib.suppress(RuntimeError):  # TensorFlow has started.
             tf.config.set_visible_devices(visible[first_gpu:][:gpus], "GPU")
-    for gpu in tf.config.get_visible_devices("GPU"):
+    for gpu in visible_gpus():
         # TensorFlow has started, or the user has given this GPU a memory limit.
         with contextlib.suppress(RuntimeError, ValueError):
             tf.config.experimental.set_memory_growth(gpu, True)
@@ -68,7 +78,7 @@ def device_names(kind: str, count: int) -> list[str]:
 def cards_for(devices: Devices) -> list[GpuCard]:
     """Returns the run's cards, or all if TensorFlow misses any. Call it before `use_devices`."""
     listed = listed_cards()
-    gpus = tf.config.get_visible_devices("GPU")[devices.first_gpu :][: devices.replicas]
+    gpus = visible_gpus()[devices.first_gpu :][: devices.replicas]
     if len(gpus) < devices.replicas:
         return listed
     # CUDA and nvidia-smi number the cards in different orders.
@@ -83,8 +93,47 @@ def cards_for(devices: Devices) -> list[GpuCard]:
 
 def cuda_libraries() -> Libraries:
     build = tf.sysconfig.get_build_info()
-    targets = tuple(build.get("cuda_compute_capabilities", ()))
-    return Libraries(build.get("cuda_version"), targets, versions.installed()["cudnn"])
+    cuda, targets = build.get("cuda_version"), tuple(build.get("cuda_compute_capabilities", ()))
+    if not cuda and build.get("is_cuda_build"):  # as in TensorFlow 2.22
+        cuda, targets = versions.built_for(Path(tf.sysconfig.get_include()))
+    return Libraries(cuda, targets, versions.installed()["cudnn"])
+
+
+def copied_to(devices: Sequence[str], parts: Sequence[_Tensors]) -> list[_Tensors]:
+    """Copies each structure of tensors to its device, all in one call.
+
+    A copy to a GPU first waits for that card's queued work. Made one by one, most would miss the
+    step that they should overlap. int32 stays on the host, where functions take it.
+    """
+    placed = list(zip(map(tf.nest.flatten, parts), devices, strict=True))
+    if all(tensors[0].backing_device.endswith(device) for tensors, device in placed):
+        return list(parts)
+    places = tuple((each.dtype, device) for tensors, device in placed for each in tensors)
+    return list(tf.nest.pack_sequence_as(parts, _copier(places)(*tf.nest.flatten(parts))))
+
+
+@functools.cache
+def _copier(places: tuple[tuple[tf.DType, str], ...]) -> Any:
+    def copy_all(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        copies = []
+        for tensor, (_, device) in zip(tensors, places, strict=True):
+            with tf.device(device):
+                copies.append(tf.identity(tensor))
+        return copies
+
+    signature = (tf.TensorSpec(None, dtype) for dtype, _ in places)
+    return tf.function(copy_all, autograph=False).get_concrete_function(*signature)
+
+
+@process.SharedChange
+def untuned_convolutions(undo: contextlib.ExitStack) -> None:
+    """Makes cuDNN estimate its best algorithm, where it would time each for every new shape.
+
+    A function reads this at its first call on a device, and keeps it. The user's own setting wins.
+    """
+    if _TUNING not in os.environ:
+        os.environ[_TUNING] = "0"
+        undo.callback(os.environ.pop, _TUNING, None)
 
 
 def on_copies(function: Any, copies: Iterable[tuple[tf.Variable, tf.Variable]]) -> Any:
@@ -142,6 +191,6 @@ def best_half_precision(capabilities: list[tuple[int, int]]) -> str:
 def choose_precision(asked: str | None, use_bfloat16: bool, devices: Devices) -> str:
     if asked or not use_bfloat16:
         return asked or "float32"
-    gpus = tf.config.get_visible_devices("GPU")[: devices.replicas] if devices.on_gpu else []
+    gpus = visible_gpus()[: devices.replicas] if devices.on_gpu else []
     details = map(tf.config.experimental.get_device_details, gpus)
     return best_half_precision([gpu.get("compute_capability", (0, 0)) for gpu in details])

@@ -4,12 +4,15 @@ These follow from version numbers, and so only warn. A trial on the card has the
 """
 
 import contextlib
+import ctypes
+import functools
 import platform
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from harness.findings.finding import Finding, stop
@@ -21,6 +24,9 @@ Version = tuple[int, ...]
 
 _LEAST_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's first number
 _CUDNN_WITHOUT_VOLTA, _TURING = (9, 11), (7, 5)
+# A driver compiles only the PTX of its own CUDA, or of an earlier one.
+_DRIVER_FOR_PTX: dict[Version, int] = {(12, 5): 555, (12, 6): 560, (12, 8): 570, (12, 9): 575}
+_HOPPER = 9, 0
 _CUDA_FOR_BLACKWELL, _BLACKWELL = "12.8", (10, 0)
 
 
@@ -46,6 +52,33 @@ def check_keras() -> None:
         "models are built on tf-keras, and each of its releases is for one release of TensorFlow",
         f"fix: pip install --no-deps 'tf-keras=={_release(tensorflow)}.*'",
     )
+
+
+def has_cuda_libraries() -> bool:
+    """Returns whether pip has installed them, as the gpu extra does."""
+    return all(_version((f"nvidia-{name}-cu12",)) for name in ("cudnn", "cublas", "cusolver"))
+
+
+@functools.cache
+def load_missed_library() -> None:
+    """Loads pip's cuSOLVER for TensorFlow 2.21, which does not look there, and then sees no GPU."""
+    if _release(_version(_TENSORFLOWS) or "") == "2.21":
+        # If this fails, TensorFlow may still find the system's. A run says so if it does not.
+        with contextlib.suppress(metadata.PackageNotFoundError, OSError):
+            package = metadata.distribution("nvidia-cusolver-cu12")
+            ctypes.CDLL(str(package.locate_file("nvidia/cusolver/lib/libcusolver.so.11")))
+
+
+def built_for(include: Path) -> tuple[str | None, tuple[str, ...]]:
+    """Reads a build's CUDA version and targets from its headers. The last target is for PTX."""
+    try:
+        header = (include / "third_party/gpus/cuda/cuda_config.h").read_text()
+    except OSError:
+        return None, ()
+    defined = dict(re.findall(r"#define (\w+) (.*)", header))
+    numbers = _numbers(defined.get("TF_CUDA_COMPUTE_CAPABILITIES"))
+    targets = (f"compute_{n}" if n == numbers[-1] else f"sm_{n}" for n in numbers)
+    return dotted(_numbers(defined.get("TF_CUDA_VERSION"))) or None, tuple(targets)
 
 
 def _version(distributions: tuple[str, ...]) -> str | None:
@@ -106,11 +139,15 @@ def mismatches(cards: Sequence[GpuCard], libraries: Libraries) -> list[Finding]:
 
 
 def _mismatches(card: GpuCard, libraries: Libraries) -> Iterator[Finding]:
-    least = _LEAST_DRIVER.get(_numbers(libraries.cuda)[0]) if libraries.cuda else None
+    cuda, needs = _numbers(libraries.cuda), f"CUDA {libraries.cuda} needs"
+    least = _LEAST_DRIVER.get(cuda[0]) if cuda else None
+    if card.capability == _HOPPER and _has_only_ptx(libraries.targets):
+        least = _DRIVER_FOR_PTX.get(cuda[:2], least)
+        needs = f"this TensorFlow's kernels for the {card.name} need"
     if least and card.driver and _numbers(card.driver) < (least,):
         yield _warning(
-            f"the NVIDIA driver is {card.driver}, and CUDA {libraries.cuda} needs {least} or later",
-            "fix: update the driver; for a container, that is the host's",
+            f"the NVIDIA driver is {card.driver}, and {needs} {least} or later",
+            f"fix: update the driver to {least} or later; for a container, that is the host's",
         )
     if not card.capability:
         return
@@ -125,13 +162,22 @@ def _mismatches(card: GpuCard, libraries: Libraries) -> Iterator[Finding]:
     # Kernels also run on later cards of their own generation.
     if built and not any((card.capability[0], 0) <= each <= card.capability for each in built):
         details = [f"it is built for {', '.join(map(dotted, built))}, with CUDA {libraries.cuda}"]
-        if card.capability >= _BLACKWELL:
-            details.append(
-                "the driver compiles them slowly at first, or fails with CUDA_ERROR_INVALID_PTX; "
-                f"this card needs a build with CUDA {_CUDA_FOR_BLACKWELL} or later"
+        remedy = OTHER_BUILD
+        if card.capability >= _BLACKWELL and cuda < _numbers(_CUDA_FOR_BLACKWELL):
+            target = "".join(map(str, card.capability))
+            details.append("no driver can compile them for this card, so the GPU will fail")
+            remedy = (
+                f"build TensorFlow 2.20 or later from source with CUDA {_CUDA_FOR_BLACKWELL} or "
+                f"later and HERMETIC_CUDA_COMPUTE_CAPABILITIES=sm_{target}, "
+                "or install such a build; then run python launch/install.py, which keeps it"
             )
         message = f"{subject}, for which this TensorFlow has no kernels"
-        yield _warning(message, *details, f"fix: {OTHER_BUILD}")
+        yield _warning(message, *details, f"fix: {remedy}")
+
+
+def _has_only_ptx(targets: Sequence[str]) -> bool:
+    """Returns whether the driver must compile the kernels for an H100 or H200."""
+    return "compute_90" in targets and "sm_90" not in targets
 
 
 def _warning(message: str, *details: str) -> Finding:

@@ -92,10 +92,12 @@ def with_what_is_kept(
 ) -> HarnessError:
     """Adds to a divergence which checkpoint was set aside, and from which the run would go on."""
     *others, finding = error.findings
-    lines = [f"the last checkpoint is {short_path(str(latest))}" if latest else "none is saved"]
+    lines = ["the run has no checkpoint yet"]
+    if latest:
+        lines = [f"the last checkpoint is {short_path(str(latest))}"]
     if diverged:
         lines.insert(0, f"{diverged.name} has those weights, and is renamed diverged-*")
-    else:
+    elif latest:
         lines.insert(0, "no new checkpoint is made")
     *details, remedy = finding.details
     return HarnessError(*others, replace(finding, details=(*details, "; ".join(lines), remedy)))

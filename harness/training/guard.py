@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from harness.config.schedules import has_steps_left
 from harness.findings.fault import Fault
 from harness.findings.reporter import FindingLog
 from harness.planning.train_plan import TrainPlan
 from harness.runtime.tf_compat import step_trace
 from harness.runtime.tf_logs import cause_of, is_out_of_memory
-from harness.training import failures
+from harness.training import failures, sizing
 from harness.training.background import Background
 from harness.training.checkpoints import TrainState
 from harness.training.coordinator import Coordinator
@@ -109,6 +110,12 @@ class Guard:
         self.pending = PendingSteps(state.learner)
         self._norms: deque[float] = deque(maxlen=_NORMS_SHOWN)
         self._trips: deque[bool] = deque(maxlen=_RECENT_STEPS)
+        self._planned_most = 0
+        if has_steps_left(plan.job.config, state.step):
+            on_gpu = plan.devices.on_gpu
+            self._planned_most, findings = sizing.micro_batch_size(plan, for_gpu=on_gpu)
+            log.report(findings)
+            sizing.suit_convolutions(plan)
 
     def launch(self, inputs: StepInput) -> None:
         """Starts the first step that is not yet under way, and does not wait for it."""
@@ -185,7 +192,7 @@ class Guard:
     @property
     def _most(self) -> int:
         """Returns how many images a replica works on at a time, or 0 for all."""
-        return self._state.micro_batch_size or self._plan.job.config.harness.micro_batch_size
+        return min(filter(None, (self._state.micro_batch_size, self._planned_most)), default=0)
 
     @property
     def _number(self) -> int:

@@ -14,20 +14,24 @@ from typing import Any
 
 import tensorflow as tf
 
-from harness.findings.finding import stop
+from harness.config.schema import chosen
+from harness.findings.finding import Finding, stop
 from harness.findings.reporter import FindingLog
 from harness.findings.system import gpu_advice
-from harness.inputs.preprocess import Batch, Preprocessor
+from harness.inputs.preprocess import Preprocessor
 from harness.inputs.skips import Skips
-from harness.planning.forecast import Footprint, Speeds
+from harness.models import shapes
+from harness.planning.forecast import Footprint, Speeds, tensor_too_large
 from harness.planning.train_plan import TrainPlan
 from harness.runs.journal import Progress
+from harness.runtime import process
 from harness.runtime.devices import Devices
 from harness.runtime.tf_compat import assume_whole_batches
-from harness.runtime.tf_devices import device_names
+from harness.runtime.tf_devices import MOST_TUNED_SIZES, device_names, untuned_convolutions
 from harness.runtime.tf_logs import cause_of, is_out_of_memory
 from harness.sampling.batch_sizes import stretches
-from harness.specs.resizers import Size, round_up
+from harness.sampling.canvases import enclosing
+from harness.specs.augmentations import AUGMENTATIONS
 from harness.training import failures
 from harness.training.feed import Feed
 from harness.training.step import Learner
@@ -46,6 +50,7 @@ _IN_PLACE = {
 _READ_ONLY_SHAPES = {"Rank", "Shape", "ShapeN", "Size"}
 _HELD_ELSEWHERE = {"Placeholder", "ReadVariableOp"}
 _BATCHES_HELD = 4  # the last step's, the one in use, and two that are fetched ahead
+_FEWEST_PIXELS_TO_TRACE = 2**20  # on a CPU, where a large tensor does no harm
 _WARM_STEPS, _TIMED_STEPS, _TIMED_FETCHES, _TIMED_SECONDS = 2, 3, 8, 2.0
 
 
@@ -108,6 +113,57 @@ def _sizes(operations: list[tf.Operation]) -> dict[str, int]:
     return sizes
 
 
+def micro_batch_size(plan: TrainPlan, *, for_gpu: bool) -> tuple[int, list[Finding]]:
+    """Returns the config's micro-batch or, with a warning, one that a GPU's kernels can count.
+
+    A CPU follows suit, so that a rehearsal does the same arithmetic. 0 is the whole batch.
+    """
+    config = plan.job.config
+    asked, whole = config.harness.micro_batch_size, _largest_load(plan)
+    load = whole._replace(images=_largest_piece(plan, asked))
+    if not for_gpu and load.images * math.prod(load.canvas) < _FEWEST_PIXELS_TO_TRACE:
+        return asked, []
+    largest = shapes.largest_tensor(shapes.traced(config, load, training=True))
+    if largest <= shapes.MOST_ELEMENTS:
+        return asked, []
+    size = _largest_piece(plan, shapes.images_within_limit(load.images, largest))
+    is_enough = largest * size <= shapes.MOST_ELEMENTS * load.images
+    return size, [tensor_too_large(largest, load.images, size, is_enough=is_enough)]
+
+
+def _largest_piece(plan: TrainPlan, most: int) -> int:
+    """Returns the most images that a step takes at a time, as it cuts each batch evenly."""
+    sizes = (each.batch_size // plan.devices.all_replicas for each in stretches(plan.job.config))
+    return max(math.ceil(size / math.ceil(size / (most or size))) for size in sizes)
+
+
+def _largest_load(plan: TrainPlan) -> shapes.Load:
+    """Returns a replica's largest batch. For free sizes, it follows the records as stored."""
+    images, data, buckets = _largest_piece(plan, 0), plan.train_data, plan.job.buckets
+    if not buckets:
+        canvases = list(shapes.canvases_of(data, Preprocessor.for_config(plan.job.config)))
+    elif images > 1:
+        canvases = [enclosing(buckets.canvases)]  # of an epoch's leftovers
+    else:
+        canvases = buckets.canvases
+    return shapes.Load(images, max(canvases, key=math.prod), shapes.most_boxes(data))
+
+
+def suit_convolutions(plan: TrainPlan) -> None:
+    """Turns cuDNN's tuning off for this call if the steps on GPUs would have many image sizes.
+
+    Padding them to a few would change what the model learns.
+    """
+    config = plan.job.config
+    preprocessor = Preprocessor.for_config(config)
+    if not plan.devices.on_gpu or plan.job.buckets or preprocessor.resizer.canvas:
+        return
+    steps = config.train_config.data_augmentation_options
+    are_kept = all(AUGMENTATIONS[str(chosen(step))].keeps_size for step in steps)
+    if not are_kept or len(shapes.canvases_of(plan.train_data, preprocessor)) > MOST_TUNED_SIZES:
+        process.apply(untuned_convolutions)
+
+
 def footprint(
     plan: TrainPlan, precision: str, *, for_gpu: bool, log: FindingLog | None = None
 ) -> Footprint:
@@ -117,12 +173,12 @@ def footprint(
     learner = Learner(_one_cpu(), config, plan.seed, precision, xla=for_gpu)
     if plan.options.xla and log:
         log.keep(failures.xla_findings(plan, learner))
-    size = max(stretch.batch_size for stretch in stretches(config)) // plan.devices.all_replicas
-    pieces = math.ceil(size / (config.harness.micro_batch_size or size))
-    at_a_time, canvas, boxes = math.ceil(size / pieces), _largest_canvas(plan), _most_boxes(plan)
-
-    spec = Preprocessor.for_config(config, training=True).batch_spec
-    graph = learner.traced_gradients(_sized(spec, at_a_time, canvas, boxes)).graph
+    most, findings = micro_batch_size(plan, for_gpu=for_gpu)
+    if log:
+        log.keep(findings)
+    whole, at_a_time = _largest_load(plan), _largest_piece(plan, most)
+    preprocessor = Preprocessor.for_config(config, training=True)
+    graph = learner.traced_gradients(whole._replace(images=at_a_time).spec(preprocessor)).graph
 
     weights, optimizer = learner.model.variables().values(), learner.optimizer.variables
     gradient = _bytes(learner.trained.values())
@@ -130,12 +186,13 @@ def footprint(
     step = max(peak_bytes(graph), 2 * gradient + _bytes(optimizer))
     return Footprint(
         parameters=sum(weight.shape.num_elements() for weight in learner.model.trainable_variables),
-        batch_size=size,
+        batch_size=whole.images,
         at_a_time=at_a_time,
-        canvas=canvas,
+        canvas=whole.canvas,
         variable_bytes=_bytes([*weights, *optimizer]),
-        input_bytes=_BATCHES_HELD * _bytes(tf.nest.flatten(_sized(spec, size, canvas, boxes))),
-        step_bytes=step + (gradient if pieces > 1 else 0),
+        input_bytes=_BATCHES_HELD * _bytes(tf.nest.flatten(whole.spec(preprocessor))),
+        step_bytes=step + (gradient if at_a_time < whole.images else 0),
+        largest_tensor=shapes.largest_tensor(graph),
     )
 
 
@@ -150,39 +207,16 @@ def _bytes(tensors: Iterable[Any]) -> int:
     return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in tensors)
 
 
-def _sized(spec: Batch, size: int, canvas: Size, boxes: int) -> Batch:
-    def filled(column: tf.TensorSpec, *lengths: int) -> tf.TensorSpec:
-        """Fills in its unknown sides: the batch size, then `lengths`, then the canvas."""
-        left = iter((size, *lengths, *canvas))
-        return tf.TensorSpec([side or next(left) for side in column.shape], column.dtype)
-
-    instances = spec.instances.map(lambda column: filled(column, boxes))
-    return Batch(filled(spec.images), filled(spec.true_sizes), instances)
-
-
-def _largest_canvas(plan: TrainPlan) -> Size:
-    """Returns the largest input size. For free sizes, it follows the records as stored."""
-    if plan.job.buckets:
-        return max(plan.job.buckets.canvases, key=math.prod)
-    preprocessor = Preprocessor.for_config(plan.job.config)
-    if preprocessor.resizer.canvas:
-        return preprocessor.resizer.canvas
-    stored, _ = plan.train_data.size_groups()
-    height, width = max(map(preprocessor.resizer.padded, filter(all, stored)), key=math.prod)
-    return round_up(height, preprocessor.stride), round_up(width, preprocessor.stride)
-
-
-def _most_boxes(plan: TrainPlan) -> int:
-    data = plan.train_data
-    most = int(data.records["box_count"][data.usable].max(initial=0))
-    return max(min(most, data.max_boxes or most), 1)
-
-
 def speeds(
-    plan: TrainPlan, precision: str, strategy: tf.distribute.Strategy, most_on_cpu: int
+    plan: TrainPlan,
+    precision: str,
+    strategy: tf.distribute.Strategy,
+    most_on_cpu: int,
+    at_a_time: int = 0,
 ) -> Speeds | None:
     """Times steps and input; None if memory runs out. A CPU takes at most `most_on_cpu` images."""
     config, devices = copy.deepcopy(plan.job.config), plan.devices
+    suit_convolutions(plan)
     start = Progress(seed=plan.seed, data_fingerprint="", batch_sizes=stretches(config))
     size = max(stretch.batch_size for stretch in start.batch_sizes)
     if not devices.on_gpu:
@@ -196,7 +230,7 @@ def speeds(
 
     def step() -> None:
         # At the learner's first rate of 0, so that nothing diverges.
-        learner.step(batches, 0, config.harness.micro_batch_size).read()
+        learner.step(batches, 0, at_a_time or config.harness.micro_batch_size).read()
 
     try:
         batches = feed.load(0, 0).batches

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import operator
 import os
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -12,6 +14,7 @@ from harness.inputs.preprocess import Batch
 from harness.inputs.skips import Skips
 from harness.runs.journal import Progress
 from harness.runtime.devices import Devices
+from harness.runtime.tf_devices import copied_to, device_names
 from harness.training.feed import Feed, Prefetch
 from tests.support import undecodable
 
@@ -70,3 +73,18 @@ def test_a_batch_that_finds_its_device_full_is_placed_when_its_step_comes(projec
     with contextlib.closing(Prefetch(feed, 0, 0, 600, print)) as prefetch:
         taken = [prefetch.take(step, 4 * step).record_ids.tolist() for step in range(3)]
     assert taken == [feed.load(step, 4 * step).record_ids.tolist() for step in range(3)]
+
+
+def test_one_call_copies_every_replicas_batch(project, monkeypatch):
+    job, names = project.job(), device_names("CPU", 4)
+    progress, skips = Progress(seed=0, data_fingerprint=""), Skips(job.train_data, FindingLog())
+    feed = Feed(job, Devices(4, on_gpu=False), progress, skips)
+    copied_to(names, feed.load(0, 0).batches)
+    batches = feed.load(1, 4).batches
+    monkeypatch.setattr(tf, "identity", None)  # Nothing is copied by itself, or traced again.
+    copies = copied_to(names, batches)
+    tf.nest.map_structure(np.testing.assert_array_equal, copies, batches)
+    for copy, name in zip(copies, names, strict=True):
+        floats = copy.images, copy.instances.boxes, copy.instances.weights
+        assert all(tensor.backing_device.endswith(name) for tensor in floats)
+    assert all(map(operator.is_, copied_to(names, copies), copies))

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from benchmarks.placer import place
+from benchmarks.placer import described, gpu_kernel, place
+from harness.inputs.preprocess import Preprocessor
 from harness.models.architectures.faster_rcnn.first_stage import Proposals
 from harness.models.architectures.faster_rcnn.mask_stage import build_mask_stage
+from harness.models.build import build_model
 from harness.models.layers import INFERENCE, LayerOptions, LayerStore, Mode
 from harness.models.ops.convolutions import resized_conv
 from harness.specs.architectures import architecture_of
@@ -111,3 +113,13 @@ def test_the_gradients_stay_on_a_gpu_and_lower_to_hlo_with_static_shapes(upsampl
     assert not (placed.no_kernel or placed.waits or placed.to_host), placed
     compiled = tf.function(gradients, jit_compile=True, autograph=False)
     assert "[<=" not in compiled.experimental_get_compiler_ir(*inputs)(stage="hlo")
+
+
+def test_evaluation_has_no_op_on_masks_that_a_gpu_lacks():
+    config = small_config(*MASK_RCNN)
+    model, spec = build_model(config), Preprocessor.for_config(config).batch_spec
+    validate = tf.function(lambda batch: model.validate(batch, INFERENCE), autograph=False)
+    graph = validate.get_concrete_function(spec).graph.as_graph_def()
+    nodes = [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
+    on_masks = [node for node in nodes if "uint8" in described(node) and node.op != "Placeholder"]
+    assert on_masks and [described(node) for node in on_masks if not gpu_kernel(node)] == []

@@ -102,7 +102,9 @@ class FasterRcnn(AnchoredDetector):
         truth = _in_pixels(batch)
         anchors, first, proposals, second = self.predict(batch.images, batch.true_sizes, mode)
         losses = image_by_image(
-            lambda outputs, one: self.first_stage.losses(outputs, anchors, one, mode), first, truth
+            lambda outputs, one: self.first_stage.losses(outputs, anchors, one, mode),
+            first,
+            replace(truth, masks=None),  # A GPU cannot loop over uint8, and this stage reads none.
         )
         losses |= self.second_stage.losses(second, proposals, truth)[0]
         found = self._detections(proposals, second, batch.true_sizes)

@@ -119,9 +119,7 @@ def crop_features(
     levels = _levels(boxes, image_size, len(maps))
 
     # Every cell of every map is a row of one table, so that one gather serves all levels.
-    # The last reshape makes the gradient dense. A concat would split a sparse one by a Where.
     flat = tf.concat([tf.reshape(features, [-1]) for features in maps], 0)
-    cells = tf.reshape(flat, [-1, maps[0].shape[-1]])
     shapes = tf.cast(tf.stack([tf.shape(features)[:3] for features in maps]), tf.int64)
     heights, widths = (tf.gather(shapes[:, axis], levels) for axis in (1, 2))
     starts = tf.gather(
@@ -133,7 +131,10 @@ def crop_features(
     for rows, row_weights in _neighbours(boxes[:, 0], boxes[:, 2], heights, side):
         for columns, column_weights in _neighbours(boxes[:, 1], boxes[:, 3], widths, side):
             places = (starts[:, None] + rows * widths[:, None])[:, :, None] + columns[:, None]
-            weights = tf.cast(row_weights[:, :, None] * column_weights[:, None], cells.dtype)
+            weights = tf.cast(row_weights[:, :, None] * column_weights[:, None], flat.dtype)
+            # A reshape for each corner makes its gradient dense by itself. Sparse ones would be
+            # joined into a tensor of four times the crops' size, or split for the maps by a Where.
+            cells = tf.reshape(flat, [-1, maps[0].shape[-1]])
             corners.append(tf.gather(cells, places) * weights[..., None])
     return tf.ensure_shape(tf.add_n(corners), [None, side, side, maps[0].shape[-1]])
 
