@@ -26,6 +26,8 @@ RUN if [ -n "$TENSORFLOW" ]; then \
 
 # Any --user gets this home, for the cache.
 ENV HOME=/home/trainer NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and leaves it to the image to find it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
 USER 1000
 WORKDIR /data
 ENTRYPOINT ["harness"]

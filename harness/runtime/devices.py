@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.runtime.cluster import Cluster
+from harness.runtime.versions import has_cuda_libraries
 from harness.text import plural
 
 _NVIDIA_VENDOR = "0x10de"
@@ -144,6 +145,12 @@ def unseen_gpus(hardware: Hardware, wanted: int, seen: int, *, cuda_build: bool)
     elif not cuda_build:
         cause = "this build of TensorFlow has no CUDA support"
         remedy = _way_to_cuda(platform.system(), platform.machine())
+    elif not seen and has_cuda_libraries():
+        cause = "the driver works and CUDA's libraries are installed, but one of them does not load"
+        remedy = (
+            "run it again with TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_VMODULE=dso_loader=1, which names it; "
+            "in Python, restart and call harness before anything else uses TensorFlow"
+        )
     elif not seen:
         cause = "the driver works, so the CUDA libraries are missing or do not match it"
         remedy = "install detection-harness[gpu]; TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's log"

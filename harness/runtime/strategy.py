@@ -25,7 +25,7 @@ from harness.runtime.tf_devices import (
     device_names,
     use_devices,
 )
-from harness.runtime.tf_logs import cause_of
+from harness.runtime.tf_logs import cause_of, is_out_of_memory
 from harness.runtime.versions import mismatches
 
 _SUMMED = 2**20  # numbers, as NCCL sends a few by another route than a gradient
@@ -42,13 +42,19 @@ class TrialStuck(Exception):
     """A trial has not ended in time, and still holds its devices."""
 
 
-def try_kernels(names: Sequence[str]) -> None:
-    """Tests each device, with no time limit, since the driver may be compiling kernels for it."""
+def try_kernels(names: Sequence[str], foreseen: Sequence[Finding] = ()) -> None:
+    """Tests each device, with no time limit, since the driver may be compiling kernels for it.
+
+    A `foreseen` mismatch of versions gives a surer remedy than CUDA's error does.
+    """
     for name in names:
         try:
             _run_in_thread(functools.partial(_compute_on, name))
         except tf.errors.OpError as error:
-            raise _failed(name, cause_of(error), gpu_advice(error.message)) from None
+            remedy = gpu_advice(error.message)
+            if foreseen and not is_out_of_memory(error):
+                remedy = "; and ".join(f.details[-1].removeprefix("fix: ") for f in foreseen)
+            raise _failed(name, cause_of(error), remedy) from None
         except TrialFailed as error:
             raise _failed(name, str(error), "test the card, or use another") from None
 
@@ -127,8 +133,9 @@ def make_strategy(devices: Devices, log: FindingLog | None = None) -> tf.distrib
 
 def _mirrored(devices: Devices, log: FindingLog) -> tf.distribute.Strategy:
     count, has_peers = devices.replicas, devices.cluster.workers > 1
+    foreseen = mismatches(cards_for(devices), cuda_libraries()) if devices.on_gpu else []
     if devices.on_gpu:
-        log.report(mismatches(cards_for(devices), cuda_libraries()))
+        log.report(foreseen)
         needed, seen = devices.first_gpu + count, len(tf.config.list_physical_devices("GPU"))
         if seen < needed:
             cuda_build = tf.test.is_built_with_cuda()
@@ -137,12 +144,13 @@ def _mirrored(devices: Devices, log: FindingLog) -> tf.distribute.Strategy:
     else:
         use_devices(gpus=0, cpu_replicas=count, for_good=has_peers)
     if has_peers:
-        return _across_workers(devices.cluster, count if devices.on_gpu else 0, log.reporter)
+        gpus = count if devices.on_gpu else 0
+        return _across_workers(devices.cluster, gpus, log.reporter, foreseen)
     if not devices.on_gpu:
         names = device_names("CPU", count)
         return tf.distribute.MirroredStrategy(names, all_reduce_for(devices, sys.platform))
     names = device_names("GPU", count)
-    try_kernels(names)
+    try_kernels(names, foreseen)
     return mirrored_with(names, all_reduce_for(devices, sys.platform), log.report)
 
 
@@ -214,7 +222,9 @@ def addresses_of(cluster: Cluster) -> list[str]:
     return [f"{host}:{nodes.first_port + task}" for host, tasks in hosts for task in range(tasks)]
 
 
-def _across_workers(cluster: Cluster, gpus: int, reporter: Reporter) -> tf.distribute.Strategy:
+def _across_workers(
+    cluster: Cluster, gpus: int, reporter: Reporter, foreseen: Sequence[Finding]
+) -> tf.distribute.Strategy:
     addresses = addresses_of(cluster)
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         tf.train.ClusterSpec({"worker": addresses}),
@@ -239,7 +249,7 @@ def _across_workers(cluster: Cluster, gpus: int, reporter: Reporter) -> tf.distr
             f"fix: check that the port of {addresses[cluster.rank]} is free and open to the others",
         ) from None
     if gpus:
-        try_kernels(strategy.extended.worker_devices)
+        try_kernels(strategy.extended.worker_devices, foreseen)
     try:
         try_all_reduce(strategy, _WORKERS_TRIAL_SECONDS)
     except (TrialFailed, TrialStuck) as error:

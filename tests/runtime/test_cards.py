@@ -41,6 +41,9 @@ def test_an_old_driver_gives_no_capability_and_no_driver_gives_no_cards(tmp_path
         ((6, 1), "535.1", "9.29.0.40", "cuDNN 9.29.0.40 no longer runs"),
         ((12, 0), "580.1", "9.10.2.21", "has no kernels"),
         ((5, 2), "535.1", "9.10.2.21", "has no kernels"),
+        ((9, 0), "550.54.15", "9.3.0.75", "kernels for the card need 555 or later"),
+        ((9, 0), "555.42", "9.3.0.75", None),
+        ((8, 9), "550.54.15", "9.3.0.75", None),
         (None, "470.82.01", "9.10.2.21", "needs 525 or later"),
     ],
 )
@@ -54,6 +57,18 @@ def test_a_build_for_the_card_or_without_cuda_is_no_mismatch():
     cards = [GpuCard("NVIDIA GeForce RTX 5090", (12, 0), driver="580.1")]
     assert not mismatches(cards, Libraries("12.8", ("sm_90", "sm_100", "compute_120")))
     assert not mismatches(cards, Libraries())
+
+
+def test_an_h100_with_kernels_of_its_own_takes_an_older_driver():
+    cards = [GpuCard("NVIDIA H100", (9, 0), driver="535.1")]
+    assert not mismatches(cards, Libraries("12.5.1", ("sm_90", "compute_90")))
+
+
+@pytest.mark.parametrize(("capability", "target"), [((10, 0), "sm_100"), ((12, 0), "sm_120")])
+def test_blackwell_is_told_that_it_cannot_work_and_which_build_would(capability, target):
+    [finding] = mismatches([GpuCard("card", capability)], Libraries("12.5.1", TARGETS))
+    assert "will fail" in finding.details[-2]
+    assert "CUDA 12.8" in finding.details[-1] and target in finding.details[-1]
 
 
 NO_ALGORITHM = "No algorithm worked!  Error messages:\n  Profiling failure on CUDNN engine 1: "

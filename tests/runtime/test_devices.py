@@ -3,6 +3,7 @@ import pytest
 from harness.findings.finding import HarnessError
 from harness.runtime.cluster import find_cluster
 from harness.runtime.devices import Hardware, choose_devices, find_hardware, in_cluster, unseen_gpus
+from tests.runtime.test_versions import install
 
 FOUR = Hardware(on_bus=4, with_driver=4)
 
@@ -66,9 +67,18 @@ def test_too_few_gpus_stop_the_run(hardware, wanted, required, words):
         (FOUR, 3, True, "too small or too old"),
     ],
 )
-def test_why_tensorflow_misses_a_gpu(hardware, seen, cuda_build, words):
+def test_why_tensorflow_misses_a_gpu(monkeypatch, hardware, seen, cuda_build, words):
+    monkeypatch.setattr("harness.runtime.devices.has_cuda_libraries", lambda: False)
     [finding] = unseen_gpus(hardware, 4, seen, cuda_build=cuda_build).findings
     assert words in finding.details[0]
+
+
+def test_the_gpu_extra_is_not_advised_to_one_who_has_it(tmp_path, monkeypatch):
+    for name in ("cudnn", "cublas", "cusolver"):
+        install(tmp_path, f"nvidia_{name}_cu12", "1.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    advice = str(unseen_gpus(FOUR, 4, 0, cuda_build=True))
+    assert "does not load" in advice and "[gpu]" not in advice
 
 
 @pytest.mark.parametrize(

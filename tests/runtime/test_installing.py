@@ -60,3 +60,11 @@ def test_all_three_files_accept_the_same_releases(script, hook):
     span = f">={first},<2.{int(last.split('.')[1]) + 1}"
     declared = (ROOT / "pyproject.toml").read_text()
     assert all(f'"{name}{span}"' in declared for name in ("tensorflow", "tf-keras", "tensorboard"))
+
+
+def test_the_image_finds_the_driver_where_gke_mounts_it():
+    lines = (ROOT / "launch/Dockerfile").read_text().splitlines()
+    words = (word for line in lines if line.startswith("ENV ") for word in line.split()[1:])
+    paths = {name: value.split(":") for name, value in (word.split("=") for word in words)}
+    assert paths["LD_LIBRARY_PATH"] == ["/usr/local/nvidia/lib64"]
+    assert paths["PATH"] == ["$PATH", "/usr/local/nvidia/bin"]

@@ -138,3 +138,11 @@ def test_what_a_started_tensorflow_cannot_do_is_a_finding(notebook, devices):
 def test_a_worker_leaves_the_gpus_before_its_own_to_the_others(four_gpus):
     use_devices(gpus=2, for_good=True, first_gpu=2)
     assert four_gpus.visible == [2, 3]
+
+
+def test_the_missed_library_is_loaded_before_tensorflow_looks_for_gpus(monkeypatch):
+    calls = []
+    monkeypatch.setattr("harness.runtime.versions.load_missed_library", lambda: calls.append(1))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _kind: calls.append(2) or [])
+    use_devices(gpus=0)
+    assert calls[:2] == [1, 2]

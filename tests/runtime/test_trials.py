@@ -12,8 +12,8 @@ from harness.findings.system import system_failure
 from harness.runtime import signals
 from harness.runtime.devices import Devices
 from harness.runtime.strategy import mirrored_with, try_all_reduce, try_kernels
-from harness.runtime.tf_devices import cards_for
-from harness.runtime.versions import GpuCard
+from harness.runtime.tf_devices import cards_for, cuda_libraries
+from harness.runtime.versions import GpuCard, Libraries, mismatches
 from tests.runtime.support import fake_nvidia_smi
 
 pytestmark = pytest.mark.tensorflow
@@ -58,6 +58,24 @@ def test_a_sound_device_passes_and_one_that_raises_or_miscounts_is_named(monkeyp
         with pytest.raises(HarnessError, match=words) as raised:
             try_kernels(["/device:CPU:1"])
         assert str(raised.value).startswith("error[gpu-failed]: CPU:1 failed")
+
+
+def test_an_h100_that_fails_on_an_old_driver_is_told_to_update_it(monkeypatch):
+    def fail(*_):
+        raise NO_KERNEL
+
+    monkeypatch.setattr(tf, "sigmoid", fail)
+    cards = [GpuCard("NVIDIA H100", (9, 0), driver="535.1")]
+    with pytest.raises(HarnessError, match="fix: update the driver to 555") as raised:
+        try_kernels(TWO, mismatches(cards, Libraries("12.5.1", ("sm_80", "compute_90"))))
+    assert "TensorFlow" not in str(raised.value)
+
+
+@pytest.mark.skipif("cuda_version" not in tf.sysconfig.get_build_info(), reason="nothing to match")
+def test_the_headers_stand_in_for_missing_build_info(monkeypatch):
+    known = cuda_libraries()
+    monkeypatch.setattr(tf.sysconfig, "get_build_info", lambda: {"is_cuda_build": True})
+    assert cuda_libraries() == known
 
 
 def test_a_gpus_error_anywhere_else_is_a_finding_too():

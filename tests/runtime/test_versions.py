@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from harness.findings.finding import HarnessError
-from harness.runtime.versions import check_keras
+from harness.runtime.versions import check_keras, load_missed_library
 
 
 def install(folder, name, version):
@@ -34,3 +34,14 @@ def test_no_model_is_imported_on_another_releases_keras(tmp_path):
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "HarnessError: error[keras-mismatch]: TensorFlow is 2." in ended.stderr
     assert "but tf-keras is 2.15.0\n" in ended.stderr
+
+
+@pytest.mark.parametrize(("release", "loads"), [("2.20.0", 0), ("2.21.0", 1), ("2.22.1", 0)])
+def test_cusolver_is_loaded_for_the_release_that_misses_it(tmp_path, monkeypatch, release, loads):
+    install(tmp_path, "tensorflow", release)
+    install(tmp_path, "nvidia_cusolver_cu12", "11.7.5.82")
+    monkeypatch.syspath_prepend(tmp_path)
+    load_missed_library.__wrapped__()  # The file is missing, which is for a later message.
+    monkeypatch.setattr("ctypes.CDLL", (loaded := []).append)
+    load_missed_library.__wrapped__()
+    assert loaded == [str(tmp_path / "nvidia/cusolver/lib/libcusolver.so.11")] * loads
