@@ -34,16 +34,20 @@ def unpacked(archive: str) -> str:
 
 
 def prefix_in(folder: Path) -> str | None:
-    """Returns the prefix of the newest checkpoint in the folder, at any depth."""
+    """Returns the prefix of the newest checkpoint in the folder, at any depth.
+
+    MobileDet's archives also hold one from quantized training, which is taken only if it is alone.
+    """
     names = glob.glob("**/*.index", root_dir=folder, recursive=True)
     names = names or glob.glob("**/*.ckpt*", root_dir=folder, recursive=True)
     names = [name for name in names if ".data-" not in name and (folder / name).is_file()]
-    newest = max(names, key=_step, default=None)
+    newest = max(names, key=_rank, default=None)
     return newest and str(folder / newest).removesuffix(".index")
 
 
-def _step(name: str) -> tuple[list[int], str]:
-    return [int(number) for number in re.findall(r"\d+", os.path.basename(name))], name
+def _rank(name: str) -> tuple[bool, list[int], str]:
+    step = [int(number) for number in re.findall(r"\d+", os.path.basename(name))]
+    return "uint8" not in Path(name).parts, step, name
 
 
 @contextlib.contextmanager

@@ -172,3 +172,10 @@ def test_lint_downloads_nothing_and_knows_the_type(project, zoo):
     assert zoo.requests == []
     (project.folder / "a.tar.gz").write_bytes(b"<html>")
     assert codes(lint("a.tar.gz")) == ["checkpoint-unreadable"]
+
+
+@pytest.mark.parametrize("kinds", [("fp32", "uint8"), ("uint8",)])
+def test_mobiledets_float_checkpoint_is_taken_before_its_quantized_one(tmp_path, cache, kinds):
+    names = {"fp32": "m/fp32/model.ckpt.index", "uint8": "m/uint8/model.ckpt-400000.index"}
+    (tmp_path / "a.tar.gz").write_bytes(tar_gz({names[kind]: b"x" for kind in kinds}))
+    assert f"{local_weights(str(tmp_path / 'a.tar.gz'))}.index".endswith(names[kinds[0]])
