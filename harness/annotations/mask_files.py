@@ -214,8 +214,10 @@ def _add(sample: Sample, masks: Sequence[Path], request: Request) -> None:
     [size] = sizes
     scale = np.divide(size, sample.size or size) if sample.in_pixels else np.array(size)
     boxes = to_pixels([item.box for item in sample.objects], scale)
+    boxes = np.nan_to_num(boxes, posinf=0, neginf=0)
     try:
-        owned, unboxed = _share_out(regions, np.nan_to_num(boxes, posinf=0, neginf=0))
+        numbered = _as_voc_numbers(masks, regions, boxes)
+        owned, unboxed = (numbered, 0) if numbered else _share_out(regions, boxes)
     except ValueError as error:
         remedy = "give each object a value of its own in the mask, or a file of its own"
         sample.findings.append(place.invalid(str(error), remedy))
@@ -226,6 +228,18 @@ def _add(sample: Sample, masks: Sequence[Path], request: Request) -> None:
         if number in owned:
             key = request.outlines.put([as_runs(owned[number], size)])
             sample.objects[number] = item._replace(outline=key)
+
+
+def _as_voc_numbers(
+    masks: Sequence[Path], regions: list[Region], boxes: NDArray[np.float64]
+) -> dict[int, list[Region]]:
+    """Gives value N to the Nth object, as VOC does, if each then lies in its box."""
+    numbered = {region.value - 1: [region] for region in regions}
+    is_vocs = [folded(mask.parent.name) for mask in masks] == ["segmentationobject"]
+    if not is_vocs or numbered.keys() != set(range(len(boxes))):
+        return {}
+    fit = all(_inside(r, boxes[r.value - 1]).sum() >= _MOSTLY * r.pixels.sum() for r in regions)
+    return numbered if fit else {}
 
 
 def _share_out(

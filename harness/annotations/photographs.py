@@ -28,7 +28,7 @@ MASK_WORD = re.compile(
 _MARK = r"(?:masks?|segm?|segmentation|gt|labels?|trimap|instances?|inst|matte)"
 _MASK_NAME = re.compile(rf"(.+?)(?:[-_. ]{_MARK})+(?:[-_. ]?\d+)?|{_MARK}[-_. ](.+)")
 _PREVIEW_WORD = r"previews?|thumb(?:nail)?s?|overlays?|viz|\w*visuali[sz](?:ations?|ed)"
-_PREVIEW_NAME = re.compile(rf"(.+)[-_. ](?:{_PREVIEW_WORD})")
+PREVIEW_NAME = re.compile(rf"(.+)[-_. ](?:{_PREVIEW_WORD})")
 # Folders of pictures with boxes drawn on them, and the folders under Ultralytics' runs/.
 _DRAWN_FOLDER = re.compile(r"(.*_)?(with_?b?box(es)?|drawn|predictions)")
 _RUN_FOLDERS = ("detect", "segment", "pose", "obb", "train", "val")
@@ -95,7 +95,7 @@ class Pictures:
                 self.previews += paths
             else:
                 for path in paths:
-                    named = _PREVIEW_NAME.fullmatch(folded(path.stem))
+                    named = PREVIEW_NAME.fullmatch(folded(path.stem))
                     is_preview = named and named[1] in self._groups_by_stem
                     (self.previews if is_preview else self.photographs).append(path)
         order = {path: number for number, path in enumerate(self._root.files)}

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from harness.annotations.folders import folded, is_image
-from harness.annotations.photographs import _PREVIEW_NAME
+from harness.annotations.photographs import PREVIEW_NAME
 from harness.images.transcoding import format_name
 
 _UNSAFE = re.compile(r'[<>:"|?*%]|^[. ]|[. ]\Z')  # on some system, or in an address
@@ -40,7 +40,7 @@ class FileNames:
 
 def _claims(stem: str) -> set[str]:
     """Returns a stem, and the one beside which pack would take it for a preview."""
-    preview = _PREVIEW_NAME.fullmatch(folded(stem))
+    preview = PREVIEW_NAME.fullmatch(folded(stem))
     return {folded(stem), preview[1] if preview else folded(stem)}
 
 

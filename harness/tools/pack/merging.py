@@ -22,6 +22,7 @@ from harness.annotations.remarks import gathered
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Place
 from harness.annotations.sources import Reading, read_source
+from harness.annotations.writing.own_ids import own_label_map
 from harness.config.label_map import LabelMap, spelling
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.findings.reporter import Reporter
@@ -69,6 +70,7 @@ def merged_sources(
     """Gives the set for one block, since its outlines and some images are in temporary files."""
     for source in selection.sources:
         _require_paths(source)
+    own_maps = {source.path: own_label_map(source.path) for source in selection.sources}
     with (
         tempfile.TemporaryDirectory(prefix="harness-") as scratch,
         tempfile.TemporaryFile() as file,
@@ -78,7 +80,10 @@ def merged_sources(
         def read(source: Source, folder: Path | None) -> Reading:
             root, own = Folder(data_root(source.path)), Path(tempfile.mkdtemp(dir=scratch))
             images = ImageFinder(Folder(folder) if folder else root, is_given=bool(folder))
-            request = Request(source.path, root, images, given, own, outlines, selection.keypoints)
+            label_map = given or own_maps[source.path]
+            request = Request(
+                source.path, root, images, label_map, own, outlines, selection.keypoints
+            )
             return read_source(
                 request, selection.split, source.format, may_differ=source.shares_format
             )
@@ -90,7 +95,9 @@ def merged_sources(
             _announce(reading, reporter, is_alone=len(readings) == 1)
             for sample in reading.annotations.samples:
                 sample.source = number
-        yield _merged(readings, selection, given, outlines)
+            if own_map := own_maps[reading.path]:
+                _declare(reading.annotations, own_map)
+        yield _merged(readings, selection, given, own_maps[readings[0].path], outlines)
 
 
 def _require_paths(source: Source) -> None:
@@ -134,6 +141,14 @@ def _labelled_images(reading: Reading) -> dict[tuple[Place, str], Path]:
     return {(s.place, s.name): s.image for s in samples if s.image and s.objects}
 
 
+def _declare(annotations: AnnotationSet, own_map: LabelMap) -> None:
+    """Gives a set that we wrote its class ids back, since most formats hold none."""
+    others = [name for name in _in_order(annotations) if name not in own_map.ids]
+    annotations.classes = {name: number for number, name in own_map.names.items()}
+    annotations.classes |= dict(zip(others, itertools.count(own_map.highest_id + 1)))
+    annotations.declares_classes, annotations.about_ids = True, []
+
+
 def _announce(reading: Reading, reporter: Reporter, *, is_alone: bool) -> None:
     samples = reading.annotations.samples if reading.no_split else reading.chosen
     images, boxes = plural(len(samples), "image"), sum(len(sample.objects) for sample in samples)
@@ -147,6 +162,7 @@ def _merged(
     readings: Sequence[Reading],
     selection: Selection,
     given: LabelMap | None,
+    first_map: LabelMap | None,
     outlines: Outlines | None,
 ) -> Merged:
     sets, first = [reading.annotations for reading in readings], str(readings[0].path)
@@ -164,6 +180,7 @@ def _merged(
 
     known = [*whole.classes, *(given.ids if given else [])]
     confirmed = list(classes.split_names(selection.new_classes, known))
+    base = given or (None if selection.classes or selection.renames else first_map)
     if selection.classes:
         wanted = renaming.by_new_names(selection.classes, fates, known, first)
         omitted["other-class box"] = classes.keep_classes(whole, wanted, given, first).total()
@@ -171,10 +188,12 @@ def _merged(
         confirmed += whole.classes
     else:  # The first source starts a label map, so its ids do not depend on the later ones.
         start, batches = replace(sets[0], keypoints=whole.keypoints), list(map(_in_order, sets))
-        if not given:
-            classes.refuse_similar_names(start, start.classes)
+        if not base:
+            classes.refuse_similar_names(
+                start, set(start.classes).difference(first_map.ids if first_map else [])
+            )
     label_map, doubts = with_new_classes(
-        given or classes.new_label_map(start, with_keypoints=selection.keypoints),
+        base or classes.new_label_map(start, with_keypoints=selection.keypoints),
         whole,
         batches,
         set(map(classes.same_name, confirmed)),

@@ -280,3 +280,11 @@ def test_no_added_source_moves_an_image(draw):
     result = pack("one", "originals", "review", out="new/train.record", **draw)
     assert result.replaced == len(names)
     assert stems(result.eval_out) == before | {stem.removesuffix("_flip") for stem in before}
+
+
+def test_a_set_that_we_wrote_starts_the_label_map_with_its_ids():
+    put(Path("one/class_ids.pbtxt"), 'item { id: 2 name: "elk" } item { id: 5 name: "cat" }')
+    pack(voc("one", {"a": ["ant", "cat", "suggested:elk"]}))
+    assert (ids(), read_back(OUT)[0][LABEL]) == ({"elk": 2, "cat": 5, "ant": 6}, [6, 5])
+    result = pack("one", out="new/a.record", rename="elk=moose")
+    assert ids(result.label_map) == {"moose": 2, "cat": 5, "ant": 6}
