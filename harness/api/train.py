@@ -124,7 +124,7 @@ def train(
         options = check_options(**{field.name: given[field.name] for field in fields(TrainOptions)})
         config_path, overrides = arguments.path("pipeline", pipeline), arguments.overrides(set)
         steps = arguments.optional_number("steps", steps, 1)
-        _require_one_of_each(options, steps, overrides)
+        require_one_of_each(options, steps, overrides)
         if options.track:
             require_tracker(options.track)
         hooks = Hooks(
@@ -181,7 +181,7 @@ def check_options(**given: Any) -> TrainOptions:
     return TrainOptions(**{name: _CHECKS[name](name, value) for name, value in given.items()})
 
 
-def _require_one_of_each(options: TrainOptions, steps: int | None, overrides: list[str]) -> None:
+def require_one_of_each(options: TrainOptions, steps: int | None, overrides: list[str]) -> None:
     """Refuses two flags for one field, since one of them would have no effect."""
     if options.epochs and steps:
         raise WrongCall("--epochs and --steps each give the run's length; give one")
