@@ -65,6 +65,7 @@ class Coordinator:
             "config's digest": hashlib.sha256(settings).hexdigest()[:12],
             "training data's fingerprint": progress.data_fingerprint,
             "training data's order": progress.order_fingerprint,
+            "augment function": progress.augment.get("name", "none"),
         }
         gathered = self.all_gather(facts)
         differences = [

@@ -127,6 +127,7 @@ class Feed:
                 self._seed,
                 self._job.buckets,
                 self._job.is_reduced,
+                self._job.augment,
             )
             self._by_size[size] = TrainingBatches(loader, self._sampler, self.skips, self.integrity)
         return self._by_size[size]

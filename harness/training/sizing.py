@@ -159,7 +159,9 @@ def suit_convolutions(plan: TrainPlan) -> None:
     if not plan.devices.on_gpu or plan.job.buckets or preprocessor.resizer.canvas:
         return
     steps = config.train_config.data_augmentation_options
-    are_kept = all(AUGMENTATIONS[str(chosen(step))].keeps_size for step in steps)
+    are_kept = not plan.job.augment and all(
+        AUGMENTATIONS[str(chosen(step))].keeps_size for step in steps
+    )
     if not are_kept or len(shapes.canvases_of(plan.train_data, preprocessor)) > MOST_TUNED_SIZES:
         process.apply(untuned_convolutions)
 
@@ -234,18 +236,18 @@ def speeds(
 
     try:
         batches = feed.load(0, 0).batches
-        steps = _calls_a_second(step, _TIMED_STEPS)
+        steps = calls_a_second(step, _TIMED_STEPS)
     except tf.errors.OpError as error:
         if is_out_of_memory(error):
             return None
         remedy = f"fix: {gpu_advice(error.message) or 'train names any record that is to blame'}"
         raise stop("step-failed", f"a trial step failed: {cause_of(error)}", remedy) from None
     with contextlib.closing(feed.fetches(0, 0)) as fetches:
-        fetched = _calls_a_second(lambda: next(fetches), _TIMED_FETCHES)
+        fetched = calls_a_second(lambda: next(fetches), _TIMED_FETCHES)
     return Speeds(steps * size, fetched * size, size, devices.on_gpu)
 
 
-def _calls_a_second(call: Callable[[], object], fewest: int) -> float:
+def calls_a_second(call: Callable[[], object], fewest: int) -> float:
     for _ in range(_WARM_STEPS):
         call()
     calls, started = 0, time.perf_counter()
