@@ -145,8 +145,8 @@ and `repair` work without it.""",
     "gpu-unsupported": """A card is not compatible with the driver, cuDNN or TensorFlow build.
 
 This is judged from version numbers, so it is only a warning, and the card is tested next. CUDA 12
-needs driver 525. cuDNN 9.11 dropped the V100 and older cards. The RTX 50 series needs CUDA
-12.8.""",
+needs driver 525, and pip's TensorFlow needs 555 on an H100. cuDNN 9.11 dropped the V100 and older
+cards. The B200 and the RTX 50 series need a TensorFlow that was built with CUDA 12.8 or later.""",
     "gpu-failed": """A GPU raised an error from CUDA or cuDNN, or got a trial computation wrong.
 
 The finding gives the error and its usual fix. `harness doctor` tries each card again, and
