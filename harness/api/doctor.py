@@ -4,7 +4,7 @@ import contextlib
 import os
 import platform
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,11 @@ from harness.runtime import versions
 from harness.runtime.devices import Devices, choose_devices, find_hardware
 from harness.runtime.versions import GpuCard, dotted, listed_cards
 from harness.text import plural, table
+from harness.tuning.choice import nothing_agrees
+from harness.tuning.self_test import run_self_test
+from harness.tuning.settings import Timing, fastest, timing_lines
+from harness.tuning.tuner import time_settings
+from harness.tuning.verdicts import Verdict, verdict_lines
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -45,14 +50,29 @@ class Checkup:
     input_images_per_second: float | None = None
     seconds: float | None = None  # of the whole run, without compiling or evaluation
     timed_on: str | None = None  # "GPU" or "CPU"
+    self_test: list[Verdict] | None = None  # one for each model
+    settings: list[Timing] | None = None  # that tuning tried
+    recommended: Timing | None = None  # the fastest of those that agree with the plain step
     _rows: list[tuple[str, str]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         public = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "_rows"}
-        return public | {"findings": [finding.to_json() for finding in self.findings]}
+        return public | {
+            "findings": [finding.to_json() for finding in self.findings],
+            "self_test": self.self_test and list(map(asdict, self.self_test)),
+            "settings": self.settings and list(map(asdict, self.settings)),
+            "recommended": self.recommended and asdict(self.recommended),
+        }
 
     def __repr__(self) -> str:
         rows = table(self._rows, left=2)
+        if self.self_test:
+            rows += ["", *verdict_lines(self.self_test)]
+        if self.settings:
+            rows += ["", "settings", *timing_lines(self.settings)]
+        if best := self.recommended:
+            words = f"--precision {best.precision}" + " --xla" * best.xla
+            rows.append(f"Recommended: {best.setting}. Train with {words}, or with --tune.")
         return "\n".join([*rows, "", f"{tally(self.findings).capitalize()}."])
 
 
@@ -64,20 +84,32 @@ def doctor(
     set: Overrides = None,
     precision: str | None = None,
     xla: bool = False,
+    self_test: bool = False,
+    tune: bool = False,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
+    image_size: arguments.ImageSize = None,
     reporter: Reporter | None = None,
 ) -> Checkup:
     """Checks this machine and, given a config, whether it fits and how long it would take.
 
-    `gpu_memory` is one card's, in GB. What it finds is in `findings`; only a wrong argument raises.
+    `gpu_memory` is one card's, in GB. `self_test` holds tiny models to the CPU's results, and `tune`
+    times the config's step in each setting. What it finds is in `findings`; only a wrong argument
+    raises.
     """
     with call_scope("doctor", reporter) as reporter:
         config_path = arguments.optional_path("pipeline", pipeline)
         gpus, overrides = arguments.gpus(gpus), arguments.overrides(set)
-        options = check_options(precision=precision, xla=xla)
+        self_test, tune = arguments.switch("self_test", self_test), arguments.switch("tune", tune)
+        for_run = {"precision": precision, "xla": xla, "epochs": epochs, "lr": lr}
+        for_run |= {"batch_size": batch_size, "image_size": image_size}
+        options = check_options(**for_run)
         if gpu_memory is not None:
             gpu_memory = arguments.positive("gpu_memory", gpu_memory, _MOST_GIGABYTES)
-        if not config_path and (overrides or gpu_memory or precision or xla):
-            raise WrongCall("--gpu_memory, --set, --precision and --xla need --pipeline")
+        for name, value in {**for_run, "gpu_memory": gpu_memory, "set": set, "tune": tune}.items():
+            if value and not config_path:
+                raise WrongCall(f"--{name} needs --pipeline")
 
         exam, devices, plan = _Exam(reporter), None, None
         with exam.noting_errors():
@@ -89,6 +121,12 @@ def doctor(
                 wanted, no_folder = devices or Devices(gpus or 1, True), RunFolder(Path(os.devnull))
                 plan = plan_training(source, options, wanted, no_folder, _OnlyProgress(reporter))
                 exam.log.keep(plan.findings)
+        # These run other processes, which need the GPUs before this one takes their memory.
+        with exam.noting_errors():
+            if devices and self_test:
+                exam.self_test(devices)
+            if devices and plan and tune:
+                plan = exam.tune(plan)
         with exam.noting_errors():
             strategy = exam.machine(devices)
             if plan and strategy:
@@ -126,6 +164,18 @@ class _Exam:
             if not isinstance(failure, HarnessError):
                 raise
             self.log.keep(failure.findings)
+
+    def self_test(self, devices: Devices) -> None:
+        self.result.self_test = run_self_test(devices, self._reporter)
+        self.log.keep(f for verdict in self.result.self_test for f in verdict.findings())
+
+    def tune(self, plan: TrainPlan) -> TrainPlan:
+        """Returns the plan with the recommended setting, which the other figures are then for."""
+        timings = self.result.settings = time_settings(plan, self._reporter)
+        best = self.result.recommended = fastest(timings)
+        if not best:
+            self.log.keep([nothing_agrees(timings, "error", "so none is recommended")])
+        return best.setting.applied_to(plan) if best else plan
 
     def machine(self, devices: Devices | None) -> "tf.distribute.Strategy | None":
         """Makes the checks that start a run. Without `devices`, it only lists the cards."""

@@ -16,6 +16,9 @@ def add_flags(parser: flags.Parser) -> None:
     )
     parser.choice("--precision", PRECISIONS, "as for train")
     parser.switch("--xla", "time the step as train --xla compiles it")
+    flags.add_shortcuts(parser)
+    parser.switch("--self_test", "hold a tiny model of each architecture to the CPU's results")
+    parser.switch("--tune", "time the config's step in each precision, with and without XLA")
     flags.add_format(parser)
 
 

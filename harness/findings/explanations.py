@@ -252,6 +252,18 @@ or at once with several workers or synchronised batch norm. Then lower the image
 
 XLA compiles the step for each shape of input, so images of any size keep it compiling. It is slow
 on a CPU, and cannot compile batch norm that is synchronised between replicas.""",
+    "self-test-failed": """A tiny model did not give the CPU's results on this machine's replicas.
+
+A kernel, a driver or a card may compute wrongly, and a real run would then train badly with no
+error. Try another driver, TensorFlow or card, and put the output of `harness doctor --self_test`
+in a bug report.""",
+    "precision-unsupported": """TensorFlow lacks a kernel that a model needs in this precision.
+
+The self-test does not fail for it. Train in another precision, or let `--tune` choose one.""",
+    "tuning-failed": """No setting both ran and agreed with the plain float32 step.
+
+A run goes on as it would without tuning. If the plain step itself failed, the run names the cause.
+`harness doctor --self_test` shows whether the machine is at fault.""",
     "step-failed": """TensorFlow raised an error during a step.
 
 The batch is run again, example by example, and the records that cause the error are named and

@@ -3,7 +3,7 @@
 import math
 
 from harness.config import messages
-from harness.config.schedules import describe_rates, sampled_rates
+from harness.config.schedules import describe_extension, describe_rates, sampled_rates
 from harness.config.schema import active, chosen
 from harness.planning.job import Job
 from harness.planning.train_plan import TrainPlan
@@ -35,7 +35,7 @@ def describe_plan(plan: TrainPlan) -> list[str]:
         "devices": str(devices),
         "batch": _batches(job.config, devices.all_replicas),
         "length": _length(job.config, len(plan.train_data)),
-        "rate": _rates(train),
+        "rate": _rates(train) + describe_extension(job.config),
         "train": _contents(plan.train_data),
         "eval": _eval_contents(job.eval_data),
         "folder": folder.name,

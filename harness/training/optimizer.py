@@ -11,7 +11,6 @@ import tensorflow as tf
 from tf_keras.optimizers import legacy  # the ones that the OD API trains with
 
 from harness.config import messages
-from harness.config.schedules import rate_at
 from harness.config.schema import active, chosen
 from harness.findings.finding import stop
 from harness.models.detector import PARTS, Detector
@@ -204,7 +203,7 @@ class Optimizer:
         *,
         scale_loss: bool = False,
     ) -> None:
-        self._trained, self._schedule = trained, active(config).learning_rate
+        self._trained = trained
         self._sizes = [variable.shape.num_elements() for variable in trained.values()]
         self._weights = tf.Variable(tf.zeros([sum(self._sizes)]))
         self._rate = tf.Variable(0.0, trainable=False)
@@ -230,9 +229,6 @@ class Optimizer:
     def adopt_weights(self) -> None:
         """Copies the weights in. Call it once they are loaded, and before the first update."""
         self._weights.assign(flatten([value_of(v) for v in self._trained.values()]))
-
-    def rate_at(self, steps_done: int) -> float:
-        return rate_at(self._schedule, steps_done)
 
     def set_rate(self, rate: tf.Tensor) -> None:
         """Sets the learning rate. Call it outside the replicas."""

@@ -16,6 +16,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from harness.config import messages
+from harness.config.schedules import rate_in_run
 from harness.inputs.preprocess import Batch, Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import Mode
@@ -151,7 +152,7 @@ class Learner:
 
     def set_rate(self, steps_done: int, batch_size: int) -> float:
         """Sets the learning rate of the updates from now on, and returns it."""
-        self._rate = self.optimizer.rate_at(steps_done) * rate_factor(self._config, batch_size)
+        self._rate = rate_in_run(self._config, steps_done) * rate_factor(self._config, batch_size)
         return self._rate
 
     def placed(self, batches: Sequence[Batch]) -> list[Batch]:

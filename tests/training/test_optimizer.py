@@ -6,6 +6,8 @@ import tensorflow as tf
 from tf_keras.mixed_precision import LossScaleOptimizer
 from tf_keras.optimizers import legacy
 
+from harness.config.schedules import rate_at
+from harness.config.schema import active
 from harness.training.optimizer import Optimizer
 from tests.support import small_config
 
@@ -23,7 +25,7 @@ def two_steps(text):
     config = small_config(f"train_config.optimizer={{ {text} }}").train_config.optimizer
     optimizer = Optimizer(config, {"w": weight})
     for steps_done in (0, 1):
-        optimizer.set_rate(optimizer.rate_at(steps_done))
+        optimizer.set_rate(rate_at(active(config).learning_rate, steps_done))
         optimizer.apply(tf.constant([2.0]))
         optimizer.copy_to_model()
     return weight.numpy().item(), optimizer.state()
@@ -60,9 +62,10 @@ def test_the_moving_average_is_model_gardens_to_the_last_bit():
     text = f"momentum_optimizer {{ {RATES} momentum_optimizer_value: 0 }} moving_average_decay: 0.6"
     config = small_config(f"train_config.optimizer={{ {text} }}").train_config.optimizer
     ours, weight = Optimizer(config, {"w": tf.Variable(tf.zeros(50))}), tf.Variable(tf.zeros(50))
-    ours.set_rate(ours.rate_at(0))
+    ours.set_rate(rate_at(active(config).learning_rate, 0))
     theirs = garden.ExponentialMovingAverage(
-        legacy.SGD(ours.rate_at(0)), average_decay=config.moving_average_decay
+        legacy.SGD(rate_at(active(config).learning_rate, 0)),
+        average_decay=config.moving_average_decay,
     )
     theirs.shadow_copy(SimpleNamespace(trainable_variables=[weight]))
     for gradient in tf.random.stateless_normal([20, 50], [1, 2]):
