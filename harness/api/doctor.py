@@ -46,6 +46,7 @@ class Checkup:
     parameters: int | None = None  # trainable
     memory_bytes: int | None = None  # one replica's peak, estimated
     memory_for: str | None = None  # "GPU" or "CPU"
+    largest_tensor: int | None = None  # its elements, at the micro-batch that train would use
     images_per_second: float | None = None  # of the steps alone, on all replicas
     input_images_per_second: float | None = None
     seconds: float | None = None  # of the whole run, without compiling or evaluation
@@ -94,9 +95,9 @@ def doctor(
 ) -> Checkup:
     """Checks this machine and, given a config, whether it fits and how long it would take.
 
-    `gpu_memory` is one card's, in GB. `self_test` holds tiny models to the CPU's results, and `tune`
-    times the config's step in each setting. What it finds is in `findings`; only a wrong argument
-    raises.
+    `gpu_memory` is one card's, in GB. `self_test` holds tiny models to the CPU's results, and
+    `tune` times the config's step in each setting. What it finds is in `findings`; only a wrong
+    argument raises.
     """
     with call_scope("doctor", reporter) as reporter:
         config_path = arguments.optional_path("pipeline", pipeline)
@@ -229,6 +230,8 @@ class _Exam:
         result.parameters, result.memory_bytes = needs.parameters, needs.peak_bytes
         self._add("model", f"{plural(needs.parameters, 'parameter')}, computing in {precision}")
         self._add("memory", needs.describe(room))
+        result.largest_tensor = needs.largest_tensor
+        self._add("largest tensor", plural(needs.largest_tensor, "element"))
 
         speeds = None
         try:
@@ -236,7 +239,7 @@ class _Exam:
             if on_gpu or needs.images_within((machine_memory() or 2 * _CPU_TRIAL_BYTES) // 2):
                 self._reporter.info("Timing a few steps, and the input.")
                 most = max(needs.images_within(_CPU_TRIAL_BYTES), 1)
-                speeds = sizing.speeds(plan, precision, strategy, most)
+                speeds = sizing.speeds(plan, precision, strategy, most, needs.at_a_time)
                 if not speeds and needs.fits(room):
                     self.log.keep([needs.ran_out()])
         finally:

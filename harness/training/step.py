@@ -21,7 +21,7 @@ from harness.inputs.preprocess import Batch, Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import Mode
 from harness.runtime.tf_compat import NOT_INLINED, unchecked, without_grappler
-from harness.runtime.tf_devices import POLICIES, on_copies
+from harness.runtime.tf_devices import POLICIES, copied_to, on_copies
 from harness.sampling.batch_sizes import rate_factor
 from harness.training.optimizer import (
     Optimizer,
@@ -161,7 +161,7 @@ class Learner:
             most = max(batch.instances.classes.shape[1] for batch in batches)
             rows = max(_FEWEST_ROWS, 2 ** math.ceil(math.log2(most)))
             batches = [batch.with_rows(rows) for batch in batches]
-        return [batch.on(device) for batch, device in zip(batches, self._devices, strict=True)]
+        return copied_to(self._devices, batches)
 
     def step(self, batches: list[Batch], position: int = 0, micro_batch_size: int = 0) -> Outcome:
         """Takes one step on `placed` batches, which start at `position` in the stream.

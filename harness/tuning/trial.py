@@ -13,11 +13,10 @@ from harness.runs.folder import RunFolder
 from harness.runtime.cluster import Cluster
 from harness.runtime.strategy import make_strategy
 from harness.runtime.tf_logs import is_out_of_memory
-from harness.training import failures
+from harness.training import failures, sizing
 from harness.training.checkpoints import TrainState
 from harness.training.feed import Feed
 from harness.training.opening import open_skips
-from harness.training.sizing import _calls_a_second
 from harness.training.start import start
 from harness.training.step import Learner
 from harness.tuning.agreement import Reading, Reference
@@ -52,15 +51,16 @@ def measure(trial: Trial) -> Measured:
     batches = feed.load(state.step, state.examples).batches
     batches = learner.placed(batches if plan.devices.on_gpu else _few_of(batches))
     size = len(batches[0].images)
-    most = state.micro_batch_size or plan.job.config.harness.micro_batch_size
-    # Batch norm sees one micro-batch, so every setting must take the plain step's.
-    most = trial.micro_batch_size or min(most or size, size)
+    sizing.suit_convolutions(plan)
+    most = trial.micro_batch_size  # Batch norm sees one at a time, so all take the plain step's.
     if setting == PLAIN:
+        planned, _ = sizing.micro_batch_size(plan, for_gpu=plan.devices.on_gpu)
+        most = min(filter(None, (size, planned, state.micro_batch_size)))
         reference, most = _reference_within_memory(learner, batches, most)
         reading = reference.reading
     else:
         reference, reading = None, read_step(learner, batches, most)
-    steps = _calls_a_second(lambda: learner.step(batches, 0, most).read(), _TIMED_STEPS)
+    steps = sizing.calls_a_second(lambda: learner.step(batches, 0, most).read(), _TIMED_STEPS)
     return Measured(reading, reference, steps * size * plan.devices.all_replicas, most)
 
 

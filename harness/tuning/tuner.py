@@ -10,7 +10,7 @@ from harness.tuning.isolation import TrialLost, run_isolated
 from harness.tuning.settings import PLAIN, Setting, Timing, Trial, open_settings
 
 _PLAIN_SECONDS = 1800
-# Any other trial gets these, or a few times the plain one's. Only on a GPU is XLA worth a long wait.
+# Any other trial gets these, or a few times the plain one's. Only a GPU is worth a long wait.
 _GPU_SECONDS, _CPU_SECONDS, _TIMES_PLAIN = 600, 60, 4
 
 

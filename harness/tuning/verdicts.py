@@ -35,9 +35,7 @@ class Verdict:
                 message=f"this machine cannot run {self.model} in {check.name}",
                 details=(str(check.detail), "fix: train in another --precision"),
             )
-        remedies = [
-            "fix: try another driver, TensorFlow or GPU, and put this output in a bug report"
-        ]
+        remedies = ["fix: try another driver, TensorFlow or GPU, and report this output"]
         if check.name in ("bfloat16", "float16"):
             remedies.append(f"or: do not train in {check.name} on this machine")
         return Finding(

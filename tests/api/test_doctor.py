@@ -60,6 +60,7 @@ def test_a_config_gets_figures_and_leaves_no_file(tmp_path, monkeypatch, briefly
     overrides = {"train_config.num_steps": 100, "train_config.batch_size": 8}
     result = harness.doctor(project.config, gpus=2, set=overrides, reporter=harness.Reporter())
     assert {finding.severity for finding in result.findings} <= {"warning", "note"}
+    assert 4 * 48 * 48 * 3 <= result.largest_tensor < result.memory_bytes
     assert result.parameters * 4 < result.memory_bytes < GIGABYTE
     each = 1 / result.images_per_second + 1 / result.input_images_per_second
     assert (result.seconds, result.timed_on) == (pytest.approx(800 * each), "CPU")
@@ -71,8 +72,8 @@ def test_a_config_gets_figures_and_leaves_no_file(tmp_path, monkeypatch, briefly
 def test_a_batch_that_no_machine_could_hold_is_judged_and_the_remedy_fits(tmp_path, monkeypatch):
     monkeypatch.setattr("harness.api.doctor.machine_memory", lambda: 1)  # so nothing is timed
     project = quick_project(tmp_path)
-    words = f"--pipeline={project.config}", "--gpu_memory=4096"
-    words += tuple(flags("train_config.batch_size=65536", "train_config.num_steps=0"))
+    words = f"--pipeline={project.config}", "--gpu_memory=20"
+    words += tuple(flags("train_config.batch_size=256", "train_config.num_steps=0"))
     words += tuple(
         flags("model.ssd.image_resizer={ fixed_shape_resizer { height: 1024 width: 1024 } }")
     )
