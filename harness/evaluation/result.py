@@ -49,7 +49,7 @@ def score(
     sets = computed_sets(settings)
     metrics: Metrics = {}
     per_class: Metrics = {}
-    matched = {"Boxes": list(map(match, images)) if COCO in sets else (), "Masks": mask_matches}
+    matched = {"Boxes": match(images) if COCO in sets else (), "Masks": mask_matches}
     for kind, matches in matched.items():
         if matches:
             by_class = scores_by_class(matches, len(names))

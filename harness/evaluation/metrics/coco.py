@@ -19,6 +19,7 @@ from harness.specs.resizers import Resizer, Size
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _COCO_LIMIT = 100  # detections of one class in one image
+_PART = 500  # images that are matched at once
 RIGHT, WRONG, IGNORED = 1, 0, -1
 
 # All, small, medium and large. An area on a border belongs to both sides.
@@ -52,13 +53,37 @@ def detection_limit(image: ScoredImage, usual: int = _COCO_LIMIT) -> int:
     return len(image.detections) if is_dense else usual
 
 
-def match(image: ScoredImage) -> Matches:
-    """Matches an image's detections to its objects by their boxes."""
-    found, true = (_in_pixels(each.boxes, image.size) for each in (image.detections, image.truth))
-    overlaps = np.zeros((len(found), len(true)))
-    if overlaps.size:
-        overlaps = iou(found, true, image.truth.is_crowd.tolist())
-    return match_by(image, overlaps, found[:, 2] * found[:, 3])
+class _Pairs(NamedTuple):
+    """Detections and objects that overlap enough for the lowest threshold."""
+
+    detections: npt.NDArray[np.intp]
+    objects: npt.NDArray[np.intp]
+    overlaps: Floats
+
+    @classmethod
+    def of(cls, overlaps: Floats, first_detection: int = 0, first_object: int = 0) -> "_Pairs":
+        rows, columns = np.nonzero(overlaps >= THRESHOLDS[0])
+        return cls(rows + first_detection, columns + first_object, overlaps[rows, columns])
+
+
+def match(images: Sequence[ScoredImage]) -> list[Matches]:
+    """Matches detections to objects by their boxes, in parts of many images each."""
+    return [_match_boxes(images[at : at + _PART]) for at in range(0, len(images), _PART)]
+
+
+def _match_boxes(images: Sequence[ScoredImage]) -> Matches:
+    sizes = [image.size for image in images]
+    found = _in_pixels([image.detections.boxes for image in images], sizes)
+    true = _in_pixels([image.truth.boxes for image in images], sizes)
+    pairs, row, column = [_Pairs.of(np.zeros((0, 0)))], 0, 0
+    for _, truth, detections in images:
+        own, objects = found[row : row + len(detections)], true[column : column + len(truth)]
+        if len(own) and len(objects):
+            pairs.append(_Pairs.of(iou(own, objects, truth.is_crowd.tolist()), row, column))
+        row, column = row + len(own), column + len(objects)
+    joined = _Pairs(*map(np.concatenate, zip(*pairs, strict=True)))
+    limits = list(map(detection_limit, images))
+    return _match(images, joined, found[:, 2] * found[:, 3], true[:, 2] * true[:, 3], False, limits)
 
 
 def match_by(
@@ -69,51 +94,83 @@ def match_by(
     is_ignored: Flags | bool = False,
     limit: int | None = None,
 ) -> Matches:
-    """Matches by `overlaps`, of [detections, objects], for every size and IoU threshold at once.
+    """Matches one image by `overlaps`, of [detections, objects].
 
     Both arrays have a row for each detection. An object's size is its box's, unless it is given.
     """
-    truth, detections = image.truth, image.detections
-    rows = np.argsort(-detections.scores, kind="stable")
-    places = _places(detections.classes[rows])
-    is_counted = places < (detection_limit(image) if limit is None else limit)
-    rows, places = rows[is_counted], places[is_counted]
-    classes, true = detections.classes[rows], _in_pixels(truth.boxes, image.size)
-    object_areas = true[:, 2] * true[:, 3] if object_areas is None else object_areas
-    counts = _has_size(object_areas) & ~(truth.is_crowd | is_ignored)[:, None]
-    unmatched = np.where(_has_size(areas[rows]), WRONG, IGNORED).astype(np.int8)
+    if object_areas is None:
+        object_areas = to_xywh(image.truth.boxes, image.size)[:, 2:].prod(1)
+    limits = [detection_limit(image) if limit is None else limit]
+    return _match([image], _Pairs.of(overlaps), areas, object_areas, is_ignored, limits)
+
+
+def _match(
+    images: Sequence[ScoredImage],
+    pairs: _Pairs,
+    areas: Floats,
+    object_areas: Floats,
+    is_ignored: Flags | bool,
+    limits: Sequence[int],
+) -> Matches:
+    """Matches for every size and IoU threshold at once. Rows count on from image to image."""
+    scores = np.concatenate([image.detections.scores for image in images])
+    classes = np.concatenate([image.detections.classes for image in images])
+    object_classes = np.concatenate([image.truth.classes for image in images])
+    is_crowd = np.concatenate([image.truth.is_crowd for image in images])
+    numbers = np.repeat(np.arange(len(images)), [len(image.detections) for image in images])
+    groups = numbers * (int(classes.max(initial=0)) + 1) + classes  # one class in one image
+    places = _places(groups, -scores)
+    is_counted = places < np.asarray(limits)[numbers]
+
+    counts = _has_size(object_areas) & ~(is_crowd | is_ignored)[:, None]
+    unmatched = np.where(_has_size(areas), np.int8(WRONG), np.int8(IGNORED))
     outcomes = np.repeat(unmatched[..., None], len(THRESHOLDS), -1)
-    if overlaps.size:
-        overlaps = overlaps[rows] * (classes[:, None] == truth.classes)
-        _claim(overlaps, counts, truth.is_crowd, outcomes)
-    return Matches(detections.scores[rows], classes, places, outcomes, truth.classes, counts)
+    is_alike = classes[pairs.detections] == object_classes[pairs.objects]
+    pairs = _Pairs(*(column[is_alike & is_counted[pairs.detections]] for column in pairs))
+    # Detections compete only within a group, so one from every group can take its turn at once.
+    claimants, claimant_of = np.unique(pairs.detections, return_inverse=True)
+    turns = _places(groups[claimants], places[claimants])[claimant_of]
+    order = np.lexsort((pairs.objects, pairs.overlaps, pairs.detections, turns))
+    is_free = np.ones((len(is_crowd), *outcomes.shape[1:]), bool)
+    for rows in np.split(order, np.flatnonzero(np.diff(turns[order])) + 1):
+        _claim(_Pairs(*(column[rows] for column in pairs)), counts, is_crowd, is_free, outcomes)
+    rows = np.flatnonzero(is_counted)
+    return Matches(
+        scores[rows], classes[rows], places[rows], outcomes[rows], object_classes, counts
+    )
 
 
 def _claim(
-    overlaps: Floats, counts: Flags, is_crowd: Flags, outcomes: npt.NDArray[np.int8]
+    pairs: _Pairs, counts: Flags, is_crowd: Flags, is_free: Flags, outcomes: npt.NDArray[np.int8]
 ) -> None:
-    """Gives each detection the nearest free object that counts, or else one that does not."""
-    is_free = np.ones((len(is_crowd), *outcomes.shape[1:]), bool)
-    for row in np.flatnonzero(overlaps.max(1) >= THRESHOLDS[0]):
-        near = np.flatnonzero(overlaps[row] >= THRESHOLDS[0])
-        near = near[np.argsort(overlaps[row, near], kind="stable")[::-1]]  # In a tie, the last.
-        is_open = is_free[near] & (overlaps[row, near, None, None] >= THRESHOLDS)
-        sizes, steps = np.nonzero(is_open.any(0))
-        taken = near[(is_open * (1 + counts[near, :, None])).argmax(0)[sizes, steps]]
-        outcomes[row, sizes, steps] = np.where(counts[taken, sizes], RIGHT, IGNORED)
-        is_free[taken, sizes, steps] = is_crowd[taken]
+    """Gives each detection the nearest free object that counts, or else one that does not.
+
+    No two of these detections are near one object. Each one's pairs are in a row, the nearest last.
+    """
+    detections, objects, overlaps = pairs
+    claimants, starts, claimant_of = np.unique(detections, return_index=True, return_inverse=True)
+    is_open = is_free[objects] & (overlaps[:, None, None] >= THRESHOLDS)
+    ranks = np.arange(1, len(objects) + 1)[:, None] + len(objects) * counts[objects]
+    bids = is_open * ranks.astype(np.int32)[..., None]
+    best = np.maximum.reduceat(bids, starts) if len(claimants) < len(objects) else bids
+    verdicts = np.where(best > len(objects), np.int8(RIGHT), np.int8(IGNORED))
+    outcomes[claimants] = np.where(best > 0, verdicts, outcomes[claimants])
+    is_taken = is_open & (bids == best[claimant_of])
+    is_free[objects] &= ~is_taken | is_crowd[objects, None, None]
 
 
-def _places(classes: npt.NDArray[np.int32]) -> npt.NDArray[np.intp]:
-    grouped = np.argsort(classes, kind="stable")
-    places = np.empty_like(grouped)
-    places[grouped] = np.arange(len(classes)) - np.searchsorted(classes[grouped], classes[grouped])
+def _places(groups: npt.NDArray[np.intp], keys: npt.ArrayLike) -> npt.NDArray[np.intp]:
+    """Returns each row's place in its group, from 0, by rising key and then by row."""
+    order = np.lexsort((keys, groups))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return places
 
 
-def _in_pixels(boxes: npt.NDArray[np.float32], size: Size) -> Floats:
+def _in_pixels(boxes: Sequence[npt.NDArray[np.float32]], sizes: Sequence[Size]) -> Floats:
     """Returns COCO's boxes, row after row in memory, because pycocotools reads no strides."""
-    return np.ascontiguousarray(to_xywh(boxes, size))
+    own_sizes = np.repeat(sizes, list(map(len, boxes)), 0)
+    return np.ascontiguousarray(to_xywh(np.concatenate(boxes), own_sizes))
 
 
 def _has_size(areas: Floats) -> Flags:
@@ -123,21 +180,21 @@ def _has_size(areas: Floats) -> Flags:
 class CocoScorer:
     def __init__(self, num_classes: int, images: Iterable[ScoredImage] = ()) -> None:
         self._num_classes = num_classes
-        self._matches = list(map(match, images))
+        self._images = list(images)
 
     @property
     def images(self) -> int:
-        return len(self._matches)
+        return len(self._images)
 
     def add(self, image: ScoredImage) -> None:
         """Adds an image. Its real size decides which objects count as small, medium or large."""
-        self._matches.append(match(image))
+        self._images.append(image)
 
     def metrics(self) -> Metrics:
         return mean_over_classes(self.by_class())
 
     def by_class(self) -> dict[int, Metrics]:
-        return scores_by_class(self._matches, self._num_classes)
+        return scores_by_class(match(self._images), self._num_classes)
 
 
 def scores_by_class(matches: Sequence[Matches], num_classes: int) -> dict[int, Metrics]:
@@ -169,18 +226,19 @@ def class_metrics(by_class: dict[int, Metrics], names: dict[int, str], *, every:
 def _score(matches: Matches, class_id: int) -> Metrics:
     rows = np.flatnonzero(matches.classes == class_id)
     rows = rows[np.argsort(-matches.scores[rows], kind="stable")]
-    outcomes, places = matches.outcomes[rows], matches.places[rows]
+    outcomes = np.ascontiguousarray(matches.outcomes[rows].transpose(1, 2, 0))
+    places = matches.places[rows]
     objects = matches.object_counts[matches.object_classes == class_id].sum(0).tolist()
 
     def precision(size: int, thresholds: slice = slice(None)) -> float | None:
         if not objects[size]:
             return None
-        columns = outcomes[:, size, thresholds].T
+        columns = outcomes[size, thresholds]
         return float(np.mean([precisions(column, objects[size]) for column in columns]))
 
     def recall(size: int, most: float = np.inf) -> float | None:
-        right = (outcomes[places < most, size] == RIGHT).sum(0)
-        return float(right.mean() / objects[size]) if objects[size] else None
+        right = np.count_nonzero((outcomes[size] == RIGHT) & (places < most))
+        return float(right / len(THRESHOLDS) / objects[size]) if objects[size] else None
 
     values = [
         precision(0),

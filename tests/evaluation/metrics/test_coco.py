@@ -3,6 +3,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from harness.evaluation.metrics import coco
 from harness.evaluation.metrics.coco import CocoScorer
 from harness.evaluation.metrics.names import MAP, metric_lines
 from tests.evaluation.support import MAP_50, grid, image, random_images
@@ -57,15 +58,15 @@ def by_pycocotools(images, classes, limit=100):
             truths.append(row | {"area": row["bbox"][2] * row["bbox"][3]})
         rows = zip(found.boxes, found.classes, found.scores.tolist(), strict=True)
         results += [entry(box, label) | {"score": value} for box, label, value in rows]
-    coco = COCO()
-    coco.dataset = {
+    labels = COCO()
+    labels.dataset = {
         "info": {},
         "images": [{"id": number} for number in range(len(images))],
         "categories": [{"id": number + 1} for number in range(classes)],
         "annotations": truths,
     }
-    coco.createIndex()
-    evaluation = COCOeval(coco, coco.loadRes(results), "bbox")
+    labels.createIndex()
+    evaluation = COCOeval(labels, labels.loadRes(results), "bbox")
     evaluation.params.maxDets = [1, 10, limit]
     evaluation.evaluate()
     evaluation.accumulate()
@@ -112,3 +113,11 @@ def test_over_100_objects_every_detection_counts_and_up_to_100_cocos_limit_holds
     values = [-1 if value is None else value for value in ours.values()]
     assert values == pytest.approx(expected, abs=1e-12)
     assert ours[MAP_50] != pytest.approx(by_pycocotools(images, 1, 1100 - limit).stats[1], abs=0.01)
+
+
+def test_matching_images_together_gives_what_matching_each_alone_gives(monkeypatch):
+    images = [image(), *random_images(40, 3, 130, seed=5), image()]
+    together = CocoScorer(3, images).by_class()
+    for part in (1, 7):
+        monkeypatch.setattr(coco, "_PART", part)
+        assert CocoScorer(3, images).by_class() == together
