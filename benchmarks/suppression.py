@@ -1,16 +1,14 @@
-"""Host CPU time to turn one image's raw outputs into detections."""
+"""CPU time to turn one image's raw outputs into detections, beside TensorFlow's combined op."""
 
-import json
-import os
-import subprocess
-import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from benchmarks.measuring import Figures, Setting, compare
+from harness.cli.main import prepare_process
 
 # The image's side, anchors in a cell, classes, and the IoU threshold of the stock config.
 _MODELS = {
@@ -22,13 +20,51 @@ _IMAGES, _OBJECTS = 8, 7  # COCO has about as many objects in an image.
 
 
 def suppression(setting: Setting) -> None:
-    def measured(checkout: str) -> Figures:
-        # As a script, this file times whichever checkout is first on the path.
-        environment = os.environ | {"PYTHONPATH": checkout}
-        output = subprocess.check_output([sys.executable, __file__], env=environment)
-        return dict(json.loads(output))
+    prepare_process()
 
-    compare(setting.repeats, {n: partial(measured, c) for n, c in setting.checkouts.items()})
+    import tensorflow as tf
+
+    for name, (side, per_cell, classes, iou_threshold) in _MODELS.items():
+        ways = _ways(iou_threshold)
+        for scene, objects in {"noise": 0, "objects": _OBJECTS}.items():
+            outputs = [raw_outputs(side, per_cell, classes, objects, n) for n in range(_IMAGES)]
+            with tf.device("CPU:0"):
+                images = tf.nest.map_structure(tf.constant, outputs)
+                timed = {w: partial(_timed, f"{name}, {scene}", ways[w], images) for w in ways}
+                compare(setting.repeats, timed)
+
+
+def _ways(iou_threshold: float) -> dict[str, Callable[..., Any]]:
+    import tensorflow as tf
+
+    from harness.models.ops.postprocess import Postprocessor, suppress_on_cpu
+
+    def combined(boxes: Any, logits: Any) -> Any:
+        scores = tf.sigmoid(logits)[..., 1:]
+        return tf.image.combined_non_max_suppression(boxes, scores, 100, 100, iou_threshold, 1e-8)
+
+    ours = partial(
+        Postprocessor,
+        to_scores=tf.sigmoid,
+        score_threshold=1e-8,
+        iou_threshold=iou_threshold,
+        max_per_class=100,
+        max_total=100,
+    )
+    ways = {
+        "ours on a CPU": ours(suppress=suppress_on_cpu).__call__,
+        "ours for any device": ours().__call__,
+        "combined op": combined,
+    }
+    return {name: tf.function(way, autograph=False) for name, way in ways.items()}
+
+
+def _timed(name: str, detect: Callable[..., Any], images: list[Any]) -> Figures:
+    detect(*images[0])
+    started = time.process_time()
+    for image in images:
+        detect(*image)
+    return {f"{name}, CPU ms": (time.process_time() - started) * 1000 / len(images)}
 
 
 def _anchors(side: int, per_cell: int) -> Any:
@@ -58,38 +94,3 @@ def raw_outputs(side: int, per_cell: int, classes: int, objects: int, seed: int)
         boxes += np.minimum(3 * nearness, 0.95) * (truth - boxes)
     corners = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
     return np.float32(corners[None, :, None]), np.float32(logits[None])
-
-
-def _figures() -> Figures:
-    from harness.cli.main import prepare_process
-
-    prepare_process()
-
-    import tensorflow as tf
-
-    from harness.models.ops.postprocess import Postprocessor
-
-    figures = {}
-    for name, (side, per_cell, classes, iou_threshold) in _MODELS.items():
-        postprocessor = Postprocessor(
-            to_scores=tf.sigmoid,
-            score_threshold=1e-8,
-            iou_threshold=iou_threshold,
-            max_per_class=100,
-            max_total=100,
-        )
-        detect = tf.function(postprocessor.__call__, autograph=False)
-        for scene, objects in {"noise": 0, "objects": _OBJECTS}.items():
-            outputs = [raw_outputs(side, per_cell, classes, objects, n) for n in range(_IMAGES)]
-            with tf.device("CPU:0"):
-                images = tf.nest.map_structure(tf.constant, outputs)
-                detect(*images[0])
-                started = time.process_time()
-                for image in images * 2:
-                    detect(*image)
-            figures[f"{name}, {scene}, CPU ms"] = (time.process_time() - started) * 500 / _IMAGES
-    return figures
-
-
-if __name__ == "__main__":
-    print(json.dumps(_figures()))

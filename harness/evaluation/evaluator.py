@@ -19,6 +19,7 @@ from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
 from harness.models.build import build_model
 from harness.models.layers import INFERENCE, Mode
+from harness.models.ops.postprocess import suppress_on_cpu
 from harness.models.weights.loading import load_for_evaluation
 from harness.planning.job import Job
 from harness.runtime.tf_logs import cause_of, is_out_of_memory
@@ -44,6 +45,8 @@ class Evaluator:
         self._read(skips)
         with tf.device(devices[0]):
             self._model = build_model(job.config)
+        if not self._on_gpu:
+            self._model = self._model.with_suppression(suppress_on_cpu)
         self._spec = Preprocessor.for_config(job.config).batch_spec
         self._validate = tf.function(
             lambda batch: self._model.validate(batch, INFERENCE),

@@ -104,7 +104,7 @@ class Detector(abc.ABC):
         """Returns the number of rows in an export's outputs."""
 
     def with_suppression(self, suppress: Callable[..., Any]) -> "Detector":
-        """Returns the same model with other suppression, for a converter that has only some ops."""
+        """Returns the same model with other suppression, to suit a device or a converter."""
         return self
 
     @abc.abstractmethod

@@ -1,7 +1,7 @@
 """From a score for every candidate box to a short list of detections."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
@@ -12,10 +12,42 @@ from harness.models.ops.suppression import NO_PAIR, Limits, boxes_of, has_area
 from harness.structures import Detections
 
 _SCORE_CONVERTERS = {"IDENTITY": tf.identity, "SIGMOID": tf.sigmoid, "SOFTMAX": tf.nn.softmax}
+_FEW_CLASSES = 10  # With more, one walk over all classes is faster than an op for each.
+_QUEUED, _SAMPLED = 3072, 31  # About so many pairs are tried first, judged by every nth candidate.
 
 
 def suppress_class_by_class(boxes: tf.Tensor, scores: tf.Tensor, limits: Limits) -> tf.Tensor:
     """Does `suppression.suppress` for one image, with no loop, in ops that converters have."""
+    return _best(*_kept_by_class(boxes, scores, limits), limits)
+
+
+def suppress_on_cpu(boxes: tf.Tensor, scores: tf.Tensor, limits: Limits) -> tf.Tensor:
+    """Does `suppression.suppress` in the way that is faster on a CPU, with the same result."""
+    if scores.shape[-1] > _FEW_CLASSES:
+        return suppression.suppress(boxes, scores, limits)
+
+    def of_image(image: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        boxes, scores = image[0][None], image[1][None]
+
+        def over(floor: tf.Tensor | float) -> tf.Tensor:
+            pairs, rank = _kept_by_class(boxes, scores, replace(limits, score_threshold=floor))
+            order = tf.math.top_k(-pairs[0], pairs.shape[1]).indices  # for equal scores
+            return _best(tf.gather(pairs, order, axis=1), tf.gather(rank, order, axis=1), limits)[0]
+
+        # The op spends most of its time in queueing low scores, which seldom change the result.
+        lowest, count = float(limits.score_threshold), _QUEUED // _SAMPLED
+        sample = tf.concat([tf.reshape(image[1][::_SAMPLED], [-1]), tf.fill([count], lowest)], 0)
+        floor = tf.math.top_k(tf.where(sample > lowest, sample, lowest), count).values[-1]
+        pairs = over(floor)
+        return tf.cond((floor > lowest) & (pairs[-1] < 0), lambda: over(lowest), lambda: pairs)
+
+    return tf.cast(tf.map_fn(of_image, (boxes, scores), fn_output_signature=tf.int32), tf.int64)
+
+
+def _kept_by_class(
+    boxes: tf.Tensor, scores: tf.Tensor, limits: Limits
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns one image's kept pairs and their scores, as [1, n]. Padding has the lowest score."""
     most, classes, picks, ranks = limits.max_per_class, scores.shape[-1], [], []
     by_slot = tf.unstack(tf.squeeze(boxes, 0), axis=1)
     for number, class_scores in enumerate(tf.unstack(tf.transpose(tf.squeeze(scores, 0)))):
@@ -33,9 +65,13 @@ def suppress_class_by_class(boxes: tf.Tensor, scores: tf.Tensor, limits: Limits)
     pairs, rank = tf.concat(picks, 0)[None], tf.concat(ranks, 0)[None]
     if limits.drops_empty:
         rank = tf.where(has_area(boxes_of(pairs, boxes, classes)), rank, scores.dtype.min)
-    best = tf.math.top_k(rank, min(limits.max_total, most * classes))
+    return pairs, rank
+
+
+def _best(pairs: tf.Tensor, rank: tf.Tensor, limits: Limits) -> tf.Tensor:
+    best = tf.math.top_k(rank, min(limits.max_total, pairs.shape[1]))
     pairs = tf.gather(pairs, best.indices, batch_dims=1)
-    return tf.where(best.values > scores.dtype.min, pairs, NO_PAIR)
+    return tf.where(best.values > rank.dtype.min, pairs, NO_PAIR)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from harness.models.ops import suppression
-from harness.models.ops.postprocess import Postprocessor, suppress_class_by_class
+from harness.models.ops import postprocess, suppression
+from harness.models.ops.postprocess import Postprocessor, suppress_class_by_class, suppress_on_cpu
 
 pytestmark = pytest.mark.tensorflow
 
@@ -117,6 +117,24 @@ def test_the_form_for_converters_keeps_the_same(case):
     for seed in range(1, 5):
         boxes, scores = (values[:1] for values in drawn(case, seed))
         assert listed(plain(boxes, scores)) == by_the_combined_op(case, boxes, scores)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_form_for_a_cpu_keeps_the_same_with_equal_scores_too(case, monkeypatch):
+    """So few pairs are tried first that they are sometimes enough, and sometimes not."""
+    monkeypatch.setattr(postprocess, "_QUEUED", 90)
+    monkeypatch.setattr(postprocess, "_SAMPLED", 3)
+    on_cpu = tf.function(
+        replace(postprocessor_for(case), suppress=suppress_on_cpu).select, autograph=False
+    )
+    on_cpu = on_cpu.get_concrete_function(*traced(case).structured_input_signature[0][:2])
+    for seed in range(60):
+        boxes, scores = drawn(case, seed)
+        scores = np.round(scores * 8) / np.float32(8) if seed % 2 else scores
+        given = tf.constant(boxes), tf.constant(scores)
+        (ours, rows), (wanted, wanted_rows) = on_cpu(*given), traced(case)(*given)
+        assert listed(ours) == listed(wanted), seed
+        assert rows.numpy().tolist() == wanted_rows.numpy().tolist()
 
 
 @pytest.mark.parametrize("case", ["one class", "classes fill up"])
