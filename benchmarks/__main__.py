@@ -19,6 +19,7 @@ _MODULES = {
     "memory": "peers",
     "input": "peers",
     "overhead": "overhead",
+    "kernels": "kernels",
     "host": "host",
     "loads": "host",
     "audit": "audit",
