@@ -15,6 +15,8 @@ from harness.api.arguments import ImageSize, PathLike
 from harness.api.scope import call_scope
 from harness.config.checkpoint_kinds import checkpoint_kind
 from harness.config.document import parse
+from harness.config.label_map import LabelMap
+from harness.config.overrides import apply_override
 from harness.config.paths import is_timm_source, local_weights, meant_checkpoint
 from harness.config.source import Source
 from harness.config.syntax import quote
@@ -28,6 +30,7 @@ from harness.findings.finding import (
 )
 from harness.findings.reporter import Reporter
 from harness.planning.shortcuts import with_shortcuts
+from harness.planning.summary import repays_tuning
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
 from harness.rules import engine
@@ -139,7 +142,8 @@ def init(
             raise WrongCall("a file is named for both training and --eval")
         map_path = map_path or _label_map_beside(train[0])
         require_free([out], [*train, *held_out, map_path], overwrite=overwrite)
-        data, num_classes = _open(train, map_path, reporter)
+        data, classes = _open(train, map_path, reporter)
+        num_classes = classes.highest_id
 
         facts = {
             "records": plural(int(data.usable.sum()), "image"),
@@ -150,10 +154,13 @@ def init(
             "eval_paths": input_paths(held_out),
             "checkpoint": weights,
         }
-        task = Task(data, replicas, epochs, facts, batch_size, size)
+        task = Task(data, replicas, epochs, facts, batch_size, size, classes)
         draft = _draft(task, model, weights, reporter)
         source = with_shortcuts(Source.of(draft.text), lr=lr, image_size=size)
-        warnings = _write_checked(source.text, out, task, reporter)
+        if repays_tuning(parse(source).message):
+            source = apply_override(source, "harness.tune=true")
+        is_fixed = bool(size) or draft.keeps_classes  # Then no better anchors could be sought.
+        warnings = _write_checked(source.text, out, replicas, reporter, may_miss=is_fixed)
 
         reporter.findings(warnings, "harness lint --data")
         if faulty := {record_id for record_id, fault in data.faults if fault.severity != "note"}:
@@ -251,8 +258,8 @@ def _label_map_beside(record_file: str) -> Path:
     raise stop("path-not-found", message, "fix: name it with --label_map", file=str(path))
 
 
-def _open(paths: list[str], map_path: Path, reporter: Reporter) -> tuple[Dataset, int]:
-    """Returns the records, and the number of classes."""
+def _open(paths: list[str], map_path: Path, reporter: Reporter) -> tuple[Dataset, LabelMap]:
+    """Returns the records, and their classes."""
     label_map = require_label_map(map_path)[0]
     assert label_map
     files = [open_record_file(path, reporter) for path in paths]
@@ -261,7 +268,7 @@ def _open(paths: list[str], map_path: Path, reporter: Reporter) -> tuple[Dataset
         command = shlex.join(["harness", "scan", paths[0], "--label_map", str(map_path)])
         message = f"none of the {plural(len(data), 'record')} has a usable box"
         raise stop("no-usable-boxes", message, f"fix: see why with {command}", file=paths[0])
-    return data, label_map.highest_id
+    return data, label_map
 
 
 def _unused_annotations(data: Dataset, draft: Draft) -> list[str]:
@@ -275,12 +282,12 @@ def _unused_annotations(data: Dataset, draft: Draft) -> list[str]:
     return lines
 
 
-def _with_anchors_required(checked: engine.Checked, task: Task) -> list[Finding]:
+def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
     """Returns the findings, with an error if even the best anchors that were found miss classes."""
     context = checked.context
     missing = next((f for f in checked.findings if f.code == "anchors-miss-boxes"), None)
     data = context.dataset(context.train_reader)
-    if task.size or not (missing and data and misses_classes(context.architecture, data)):
+    if not (missing and data and misses_classes(context.architecture, data)):
         return checked.findings
     details = (
         *(line for line in missing.details if not line.startswith(("fix:", "or:"))),
@@ -291,11 +298,13 @@ def _with_anchors_required(checked: engine.Checked, task: Task) -> list[Finding]
     return [refusal if f is missing else f for f in checked.findings]
 
 
-def _write_checked(text: str, out: Path, task: Task, reporter: Reporter) -> list[Finding]:
+def _write_checked(
+    text: str, out: Path, replicas: int, reporter: Reporter, *, may_miss: bool
+) -> list[Finding]:
     """Returns lint's warnings. Patching sets what only the checkpoint can tell: prefix and kind."""
-    options = LintOptions(task.replicas, read_data=True)
+    options = LintOptions(replicas, read_data=True)
     checked = engine.check(Source.of(text, str(out)), options, patch=True, reporter=reporter)
-    if errors := errors_in(_with_anchors_required(checked, task)):
+    if errors := errors_in(checked.findings if may_miss else _with_anchors_required(checked)):
         reporter.info(f"{out} was not written.")
         raise HarnessError(*errors)
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -177,6 +177,14 @@ def uses_timm_backbone(config: messages.Pipeline) -> bool:
     return is_declared or is_timm_source(config.train_config.fine_tune_checkpoint)
 
 
+def loads_predictor(train_config: messages.TrainConfig) -> bool:
+    """Returns whether fine-tuning takes the checkpoint's predictor too."""
+    kind = checkpoint_type(train_config) if train_config.fine_tune_checkpoint else None
+    return kind == "full" or (
+        kind == "detection" and train_config.load_all_detection_checkpoint_vars
+    )
+
+
 def checkpoint_type(train_config: messages.TrainConfig) -> str:
     fallback = "detection" if train_config.from_detection_checkpoint else "classification"
     stated = train_config.fine_tune_checkpoint_type or fallback

@@ -17,6 +17,7 @@ from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
 from harness.findings.reporter import Reporter
 from harness.planning.job import Job
 from harness.planning.length import Past, continued, steps_for, with_length
+from harness.planning.mask_depth import with_mask_depth
 from harness.planning.shortcuts import InputSize, with_shortcuts
 from harness.records.dataset import Dataset
 from harness.records.overlap import ImageDigests, image_digests
@@ -98,6 +99,8 @@ def plan_training(
     source = with_shortcuts(
         source, lr=options.lr, batch_size=options.batch_size, image_size=options.image_size
     )
+    if not options.no_patch:
+        source = with_mask_depth(source, trained.config if trained else None)
     source = _with_schedule(source, options, lint_options, Past.of(folder), reporter)
     checked = engine.check(source, lint_options, patch=not options.no_patch, reporter=reporter)
     findings = _report(checked, reporter)

@@ -4,19 +4,23 @@ from collections.abc import Sized
 from dataclasses import replace
 from pathlib import Path
 
+from harness.config.checkpoint_kinds import PROGRESS_KEY, checkpoint_keys
+from harness.config.paths import local_weights
 from harness.config.schedules import has_steps_left
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import FindingLog, Reporter
 from harness.models.build import build_model
 from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_fine_tuning
+from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoints import checkpoints_in
 from harness.runs.provenance import Provenance
 from harness.runtime.tf_devices import use_devices
 from harness.text import short_path
 from harness.training.checkpoints import TrainState, read_checkpoint
-from harness.training.optimizer import trained_variables
+from harness.training.optimizer import trained_variables, value_of
+from harness.training.step import Learner
 
 
 def start(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
@@ -27,6 +31,8 @@ def start(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
         return _resume(state, plan, log)
     if train_config.fine_tune_checkpoint:
         log.reporter.info(f"The run is starting fresh, from {_fine_tune(model, plan.provenance)}.")
+        if PROGRESS_KEY in checkpoint_keys(local_weights(train_config.fine_tune_checkpoint)):
+            _start_averages(state.learner)
     else:
         log.reporter.info("The run is starting fresh, with random weights.")
     return []
@@ -69,6 +75,12 @@ def _resume(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
     if size := state.micro_batch_size:
         log.reporter.info(f"It keeps the micro-batch of {size} that fitted in memory.")
     return list(damaged)
+
+
+def _start_averages(learner: Learner) -> None:
+    """Starts the moving averages at the weights. From 0, they would undo what was learned."""
+    names = {MODEL_PREFIX + name + AVERAGE_SUFFIX: v for name, v in learner.trained.items()}
+    learner.optimizer.restore(lambda key: value_of(names[key]) if key in names else None)
 
 
 def _report_frozen(model: Detector, trained: Sized, reporter: Reporter) -> None:

@@ -6,18 +6,15 @@ Nothing is left out silently.
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from harness.config import messages
-from harness.config.label_map import LabelMap
 from harness.config.paths import checkpoint_type, is_timm_source, local_weights
-from harness.config.schema import active, chosen
 from harness.findings.finding import HarnessError, stop
 from harness.models.detector import Detector
+from harness.models.weights.classes import NO_HEADS, heads_by_name
 from harness.models.weights.naming import (
-    ClassAxis,
     VariableShapes,
     architecture_names,
     backbone_names,
@@ -48,7 +45,6 @@ _OPTIONAL_LAYERS = {
 _MOST_NAMED = 5
 _KERNEL = r"(\w+_)?(kernel|weights)"
 _QUANTIZATION_RANGE = r"\w+_quant/(min|max)"
-_CLASS_WEIGHTS = ("kernel", "pointwise_kernel", "bias")
 
 
 def assign(weights: Weights, variables: Variables, *remedies: str) -> None:
@@ -115,6 +111,7 @@ def load_for_fine_tuning(
     weights = (
         TimmWeights(source) if is_timm_source(source) else open_checkpoint(source, model, kind)
     )
+    is_averaged = isinstance(weights, StoredWeights) and _take_scored_weights(weights)
     variables = model.variables(_PARTS_RESTORED[kind])
     optional = model.variables(("unused_layers",))
     if kind == "detection" and train_config.load_all_detection_checkpoint_vars:
@@ -122,7 +119,7 @@ def load_for_fine_tuning(
     heads = NO_HEADS
     has_predictor = model.variables(("predictor",)).keys() <= variables.keys() | optional.keys()
     if run and has_predictor and isinstance(weights, StoredWeights):
-        heads = _heads_by_name(weights, model, run)
+        heads = heads_by_name(weights, model, run)
     fitting = {name for name, v in optional.items() if not _misfit(weights, name, v)}
     fitting = (fitting - heads.variables) | heads.values.keys()
     variables |= {name: v for name, v in optional.items() if name in fitting}
@@ -144,6 +141,7 @@ def load_for_fine_tuning(
     for name, value in heads.values.items():
         variables[name].assign(value)
     said = [f"{plural(len(variables) - len(unscaled), 'variable')} loaded"]
+    said += ["they are the moving averages, which that run was scored with"] if is_averaged else []
     said += [heads.summary] if heads.values and heads.summary else []
     said += [_fresh(model, variables, heads.new_classes if heads.values else [])]
     if unscaled:
@@ -152,6 +150,15 @@ def load_for_fine_tuning(
     if isinstance(weights, StoredWeights) and weights.matching(_QUANTIZATION_RANGE):
         said.insert(1, "its quantization ranges are left out, as the model is in float")
     return "; ".join(said)
+
+
+def _take_scored_weights(stored: StoredWeights) -> bool:
+    """Switches to the moving averages if they gave its run's scores. Returns whether it did."""
+    trained = read_provenance(Path(stored.source)) if stored.is_ours else None
+    if not (trained and trained.config.eval_config.use_moving_averages):
+        return False
+    stored.use_averages()
+    return True
 
 
 def _is_unscaled(weights: Weights, name: str) -> bool:
@@ -259,61 +266,3 @@ def _misfit(weights: Weights, name: str, variable: tf.Variable) -> str | None:
 
 def _mismatch(weights: Weights, message: str, *details: str) -> HarnessError:
     return stop("checkpoint-mismatch", message, *details, file=weights.source)
-
-
-class ClassHeads(NamedTuple):
-    variables: set[str]  # all of the model's that have an entry for each class
-    values: dict[str, Any]  # for those that the checkpoint fits, whatever its classes
-    summary: str  # empty if the classes are the same, in the same order
-    new_classes: list[str]
-
-
-NO_HEADS = ClassHeads(set(), {}, "", [])
-
-
-def _heads_by_name(stored: StoredWeights, model: Detector, run: Provenance) -> ClassHeads:
-    """Returns the model's class heads, with the stored entries of each class whose name matches.
-
-    Another tool's checkpoint has no names, so its heads can only be loaded by id.
-    """
-    trained = read_provenance(Path(stored.source)) if stored.is_ours else None
-    config, classes = run.config, run.classes
-    if not (trained and trained.classes and classes):
-        return NO_HEADS
-    if chosen(trained.config.model) != chosen(config.model):
-        return NO_HEADS
-    names, own = architecture_names(model.extractor.architecture), model.variables(("predictor",))
-    layers = {name.rpartition("/")[0] for name in own}
-    axes, old_axes = (names.class_axes(c.model, layers) for c in (config, trained.config))
-    old_ids = _old_ids(classes, trained.classes, active(trained.config.model).num_classes)
-    variables = {f"{layer}/{weight}" for layer in axes for weight in _CLASS_WEIGHTS} & own.keys()
-    values: dict[str, Any] = {}
-    for name in variables:
-        layer, key = name.rpartition("/")[0], stored.key_of(name)
-        if key and layer in old_axes:
-            value = _merged(own[name], axes[layer], stored.read(key), old_axes[layer], old_ids)
-            values |= {} if value is None else {name: value}
-    new = [name for number, name in classes.names.items() if number not in old_ids]
-    moved = sum(new_id != old_id for new_id, old_id in old_ids.items())
-    summary = f"{plural(len(old_ids), 'class')} matched by name" if new or moved else ""
-    summary += f", {moved} of them under another id" if moved else ""
-    return ClassHeads(variables, values, summary, new)
-
-
-def _old_ids(classes: LabelMap, trained: LabelMap, old_count: int) -> dict[int, int]:
-    return {new: old for new, old in classes.ids_in(trained).items() if old <= old_count}
-
-
-def _merged(
-    variable: tf.Variable, axis: ClassAxis, stored: Any, old_axis: ClassAxis, ids: dict[int, int]
-) -> Any:
-    """Copies matched classes' entries in. Returns None if more differs, such as the anchors."""
-    fresh = variable.numpy()
-    new, old = axis.split(fresh), old_axis.split(stored)
-    if new is None or old is None or new.shape[:-2] != old.shape[:-2]:
-        return None
-    if axis.has_background and old_axis.has_background:
-        new[..., 0, :] = old[..., 0, :]
-    for new_id, old_id in ids.items():
-        new[..., axis.slot(new_id), :] = old[..., old_axis.slot(old_id), :]
-    return new.reshape(fresh.shape)

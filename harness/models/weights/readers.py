@@ -66,6 +66,10 @@ class StoredWeights:
                 name = name.replace(*backbone.tf1_classifier_rename)
         return self._keys.get(name)
 
+    def use_averages(self) -> None:
+        """Makes each variable's name lead to its moving average, where it has one."""
+        self._keys = {n: self._keys.get(n + AVERAGE_SUFFIX, key) for n, key in self._keys.items()}
+
     def matching(self, pattern: str) -> list[tuple[str, str]]:
         """Returns names as the writer had them, less any leading scopes, each with its key."""
         return [entry for entry in self._keys.items() if re.fullmatch(pattern, entry[0])]

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -58,6 +58,14 @@ def misses_classes(spec: Architecture | None, data: Dataset) -> bool:
     """Returns whether lint would name too many classes for a model to keep these anchors."""
     found = coverage(data, spec, thinned=True)
     return bool(found and are_many(missed_classes(found), found.by_class()))
+
+
+def fits_classes(spec: Architecture, data: Dataset, ids: Collection[int]) -> bool:
+    """Returns whether the data has boxes of these classes, and the anchors miss none of them."""
+    found = coverage(data, spec, thinned=True)
+    if not (found and any(fit.number in ids for fit in found.by_class())):
+        return False
+    return not any(fit.number in ids for fit in missed_classes(found))
 
 
 def anchors_of(model: messages.DetectionModel) -> Message | None:

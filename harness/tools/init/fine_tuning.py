@@ -27,7 +27,7 @@ from harness.specs.backbones import EXTRACTORS, Extractor, RecognizedModel, extr
 from harness.specs.resizers import Size, build_resizer, round_up
 from harness.text import short_path
 from harness.tools.init import first_config
-from harness.tools.init.anchor_search import anchors_of, misses_classes, refit
+from harness.tools.init.anchor_search import anchors_of, fits_classes, misses_classes, refit
 from harness.tools.init.first_config import DEFAULT_MODEL, Choices, Draft, Task
 
 _SIDES = {"extra_maps": (320,), "fpn": (384, 512, 640)}
@@ -78,7 +78,15 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
         model = with_input_size(model, task.size)
     stored = model
     # A predictor that is trained already is worth more than anchors that fit a little better.
-    if not trained or misses_classes(architecture_of(model), task.data):
+    known = task.classes.ids_in(own.classes) if own and own.classes and task.classes else {}
+    keeps_classes = fits_classes(architecture_of(model), task.data, known)
+    misses = misses_classes(architecture_of(model), task.data)
+    if misses and keeps_classes:
+        reporter.info(
+            "The anchors miss most boxes of a new class. They stay, so that the old classes keep "
+            "their scores; without --checkpoint, init chooses anchors for every class."
+        )
+    elif misses or not trained:
         model = refit(model, task.data, task.growth(_side_multiple(model)))
     keeps_anchors = anchors_of(model) == anchors_of(stored)
     if trained and model is not stored:
@@ -96,7 +104,7 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
         "eval_batch_size": min(8, choices.batch_size),
     }
     text = first_config.fill_template("fine_tuning", values)
-    return Draft(text, active(model).feature_extractor.type, choices)
+    return Draft(text, active(model).feature_extractor.type, choices, keeps_classes)
 
 
 def _config_beside(

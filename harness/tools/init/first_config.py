@@ -11,6 +11,7 @@ import jinja2
 import numpy as np
 
 from harness.config.document import parse
+from harness.config.label_map import LabelMap
 from harness.config.schema import active
 from harness.config.source import Source
 from harness.config.syntax import quote
@@ -82,6 +83,7 @@ class Task(NamedTuple):
     facts: dict[str, Any]  # for the template: paths and counts
     batch_size: int | None = None  # if the user has chosen
     size: InputSize | None = None  # if the user has chosen
+    classes: LabelMap | None = None
 
     def growth(self, multiple: int) -> int | None:
         """Returns the multiple to which the input may grow, or None if its size is the user's."""
@@ -94,6 +96,7 @@ class Draft(NamedTuple):
     text: str
     model: str  # its feature_extractor.type
     choices: Choices
+    keeps_classes: bool = False  # It goes on from a run of ours, whose anchors must stay.
 
 
 def draft(task: Task, model: str, *, fine_tuning: bool) -> Draft:

@@ -5,15 +5,17 @@ import pytest
 import tensorflow as tf
 
 from harness.config.checkpoint_kinds import PROGRESS_KEY, PROVENANCE_KEY, TF1_KEY
+from harness.config.source import Source
 from harness.models.build import build_model
 from harness.models.weights.loading import load_for_fine_tuning
+from harness.planning.mask_depth import with_mask_depth
 from harness.rules import engine
 from harness.runs.provenance import TRAINING_MAP, Provenance
 from harness.training.checkpoints import write_checkpoint
 from tests.keypoints import CENTER_NET
 from tests.masks import MASK_RCNN
-from tests.model_blocks import QUICKEST
-from tests.support import SMALL_CONFIG
+from tests.model_blocks import PLAIN_SSD, QUICKEST
+from tests.support import SMALL_CONFIG, cases
 
 pytestmark = pytest.mark.tensorflow
 
@@ -71,6 +73,35 @@ def test_classes_that_change_places_are_detected_as_before(name, tmp_path):
             )
 
 
+MASK_HEAD = "model.faster_rcnn.second_stage_box_predictor.mask_rcnn_box_predictor"
+GROWN = {
+    "softmax_ssd": ("ssd", (PLAIN_SSD,)),
+    "mask_rcnn": ("faster_rcnn", (*MASK_RCNN, f"{MASK_HEAD}.mask_prediction_conv_depth=0")),
+    "shared_head": MODELS["shared_head"],
+    "center_net": MODELS["center_net"],
+}
+
+
+@pytest.mark.parametrize("name", cases(["softmax_ssd"], list(GROWN)[1:]))
+def test_added_classes_leave_the_old_ones_their_scores(name, tmp_path):
+    architecture, overrides = GROWN[name]
+    old = saved(run_of("a", architecture, *overrides), tmp_path / "ckpt-1")
+    settings = f"fine_tune_checkpoint={tmp_path}/ckpt-1", "fine_tune_checkpoint_type=full"
+    run = run_of("axyz", architecture, *overrides, *(f"train_config.{each}" for each in settings))
+    source = with_mask_depth(Source.of(run.config_text), None)
+    run = Provenance(source.text, run.label_maps)
+    assert (source.text != source.original) == (name == "mask_rcnn")
+    assert with_mask_depth(Source.of(source.original), run.config).text == source.text
+    new = build_model(run.config)
+    said = load_for_fine_tuning(new, run.config.train_config, run)
+    assert said.endswith('starting fresh: class "x", class "y", class "z"')
+    (_, before), (names, after) = detected(old, "a"), detected(new, "axyz")
+    assert names[:3] == ["a"] * 3
+    assert after.scores[:3] == pytest.approx(before.scores[:3], rel=0.02)
+    if before.masks is not None:
+        assert after.masks[0] == pytest.approx(before.masks[0], abs=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["full", "detection"])
 def test_a_new_class_alone_starts_fresh(kind, tmp_path):
     overrides = MODELS["head_per_map"][1]
@@ -83,5 +114,6 @@ def test_a_new_class_alone_starts_fresh(kind, tmp_path):
     assert said.endswith('starting fresh: class "x", class "y"')
     by_anchor = old.variables()[name].numpy().reshape(-1, 3).tolist()
     assert len(by_anchor) > 1
-    wanted = [[b, 0, a, 0] for a, b, _ in by_anchor]
-    assert new.variables()[name].numpy().reshape(-1, 4).tolist() == wanted
+    lower = np.log(0.01)
+    wanted = [[b, (a + b) / 2 + lower, a, (a + b) / 2 + lower] for a, b, _ in by_anchor]
+    assert new.variables()[name].numpy().reshape(-1, 4) == pytest.approx(np.array(wanted))
