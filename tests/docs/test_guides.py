@@ -9,11 +9,23 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from harness.evaluation.analysis.suspects import Suspect
 from harness.models.build import build_model
 from tests.annotations.writers import Picture, put, voc
+from tests.docs import loop
 from tests.docs.guide import GUIDES, Guide
 from tests.models.weights.test_weights import TF1_DETECTOR, timm_resnet_18, write
-from tests.support import Project, example, slow, small_config, undecodable, with_image
+from tests.support import (
+    SHARED,
+    Project,
+    example,
+    full_run,
+    needs_shared,
+    slow,
+    small_config,
+    undecodable,
+    with_image,
+)
 from tests.training.support import flags, quick_project
 
 pytestmark = pytest.mark.tensorflow
@@ -99,6 +111,36 @@ def test_first_detector(guide, tmp_path, monkeypatch):
         assert image["detections"][0]["class_name"] in labelled
         assert Image.open(image["picture"]).format == "JPEG"
     guide.finish()
+
+
+@slow
+def test_improve_a_model(guide, tmp_path, monkeypatch):
+    cells = dict(zip(("circle", "square", "triangle"), (*loop.OLD, loop.NEW), strict=True))
+    pictures = [drawn_picture(number) for number in range(20)]
+    for picture in pictures:
+        picture.objects[:] = [(cells[name], points) for name, points in picture.objects]
+    voc(data := Path("my_data"), pictures)
+    pairs = [(data / f"images/{n}.jpg", data / f"annotations/{n}.xml") for n in range(20)]
+    timm_resnet_18(weights := tmp_path / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: weights)
+    # One step teaches it too little to doubt a label, so the doubts are made up.
+    doubt = Suspect(0, "unlabelled", (0.8, 0.8, 1, 1), 0, 2, 0.9, 0.9)
+    monkeypatch.setattr("harness.tools.report.analysis.find_suspects", lambda *_: [doubt])
+    cheap = {"init": ["--image_size=128"], "train": ["--steps=1"], "predict": ["--min_score=0"]}
+    loop.go_round(guide, pairs, 15, **cheap)
+
+
+@full_run
+@needs_shared
+@pytest.mark.timeout(7200)
+def test_the_old_classes_of_bccd_keep_their_score_as_it_grows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guide, data = Guide(GUIDES / "improve-a-model.md"), SHARED / "bccd/voc"
+    images = sorted(data.glob("JPEGImages/*.jpg"))[:350]
+    loop.go_round(guide, [(path, data / f"Annotations/{path.stem}.xml") for path in images], 150)
+    before, after = loop.old_classes_at_the_first_step(guide)
+    print(f"mAP of the old classes: {before:.3f}, and {after:.3f} at the first step")
+    assert before > 0.3 and after >= 0.9 * before
 
 
 @slow
