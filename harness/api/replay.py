@@ -1,14 +1,18 @@
-"""Drawing the inputs of a past step, from what its run folder remembers."""
+"""harness.replay: drawing the inputs of a past step, from what its run folder remembers."""
 
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from harness.api import arguments
 from harness.api.arguments import PathLike
-from harness.findings.finding import HarnessError, errors_in, stop
+from harness.api.scope import call_scope
+from harness.findings.finding import HarnessError, WrongCall, errors_in, stop
 from harness.findings.reporter import Reporter
+from harness.planning.augment_trial import is_same, tried
 from harness.planning.job import Job
+from harness.planning.own_augment import Augment
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs import input_paths
@@ -29,12 +33,40 @@ class DrawnInput(NamedTuple):
     picture: Path
 
 
+def replay(
+    model_dir: PathLike,
+    step: int,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    augment: Augment | None = None,
+    without_augment: bool = False,
+    reporter: Reporter | None = None,
+) -> list[DrawnInput]:
+    """Draws the batch of a past step, and returns each input.
+
+    Keywords are the flags of `harness replay`. `augment` is the function that the run trained with.
+    """
+    with call_scope("replay", reporter) as reporter:
+        return replay_step(
+            model_dir,
+            step,
+            out=out,
+            overwrite=arguments.switch("overwrite", overwrite),
+            augment=augment,
+            without_augment=arguments.switch("without_augment", without_augment),
+            reporter=reporter,
+        )[1]
+
+
 def replay_step(
     model_dir: PathLike,
     step: int,
     *,
     out: PathLike | None = None,
     overwrite: bool = False,
+    augment: Augment | None = None,
+    without_augment: bool = False,
     reporter: Reporter,
 ) -> tuple[Path, list[DrawnInput]]:
     """Draws a step's batch, and returns the pictures' folder and each input."""
@@ -43,19 +75,23 @@ def replay_step(
         arguments.whole_number("step", step, 1),
     )
     out = arguments.optional_path("out", out)
+    if augment is not None and without_augment:
+        raise WrongCall("augment and without_augment contradict each other; give one")
     with opened_folder(model_dir, reporter, writes=False) as folder:
         moment = _moment(folder, step)
-        job = _job(moment, folder, reporter)
+        job = tried(_job(moment, folder, reporter), augment)
+    if not without_augment:
+        _require_same_augment(moment, job, folder.name)
     out = out or Path("" if is_url(folder.name) else folder.path, "replay", f"step-{step}")
     read = list(input_paths.of_config(job.source))
     require_room = partial(require_free, inputs=read, overwrite=overwrite)
     require_room([out / SHEET])  # before the wait for TensorFlow
 
-    from harness.training.feed import replay
+    from harness.training import feed
 
     dataset, inputs = job.train_data, []
     assert dataset is not None
-    for record_id, picture in replay(job, moment, out / SHEET, require_room):
+    for record_id, picture in feed.replay(job, moment, out / SHEET, require_room):
         file, number = dataset.locate(record_id)
         inputs.append(DrawnInput(file.path, number, dataset.describe(record_id), picture))
     return out, inputs
@@ -74,6 +110,25 @@ def _moment(folder: RunFolder, step: int) -> Moment:
         message = f"this run is known to have reached step {reached}, not step {step}"
         raise stop("step-not-reached", message, remedy, file=folder.name)
     return moment
+
+
+def _require_same_augment(moment: Moment, job: Job, run: str) -> None:
+    """Stops unless the pictures would be those that the model saw."""
+    old, new = moment.progress.augment, job.augment.identity if job.augment else {}
+    if is_same(old, new) and (not old or old["results"]):
+        return
+    step = moment.progress.step + 1
+    if not old:
+        message = f"step {step} was trained with no augment function"
+        raise stop("augment-differs", message, "fix: leave augment out", file=run)
+    words = ["harness", "replay", "--model_dir", run, "--step", str(step), "--without_augment"]
+    plain = f"see its records without that function, with {shlex.join(words)}"
+    remedies = [f"fix: call harness.replay({run!r}, {step}, augment=) with it", f"or: {plain}"]
+    problem = "and this one gives other results" if new else "which only Python can pass"
+    if not old["results"]:
+        problem, remedies = "which does not follow its seed", [f"fix: {plain}"]
+    message = f"step {step} was trained with the augment function {old['name']}, {problem}"
+    raise stop("augment-differs", message, *remedies, file=run)
 
 
 def _job(moment: Moment, folder: RunFolder, reporter: Reporter) -> Job:

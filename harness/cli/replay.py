@@ -12,6 +12,7 @@ def add_flags(parser: flags.Parser) -> None:
     parser.text("--model_dir", "DIR", "the run folder", required=True)
     parser.number("--step", "the step whose batch to draw", required=True)
     parser.text("--out", "DIR", "default: <model_dir>/replay/step-N")
+    parser.switch("--without_augment", "for a run that had augment= in Python: leave that out")
     flags.add_overwrite(parser)
     flags.add_format(parser)
 
