@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from harness.api.lint import lint
     from harness.api.load import load
     from harness.api.pack import pack
+    from harness.api.replay import replay
     from harness.api.report import report
     from harness.api.scan import scan
+    from harness.api.sweep import sweep
     from harness.api.train import train
     from harness.api.unpack import unpack
     from harness.records.sentinel import Sentinel
@@ -37,8 +39,10 @@ __all__ = [
     "lint",
     "load",
     "pack",
+    "replay",
     "report",
     "scan",
+    "sweep",
     "train",
     "unpack",
 ]
@@ -54,8 +58,10 @@ _LAZY = {
     "lint": "harness.api.lint",
     "load": "harness.api.load",
     "pack": "harness.api.pack",
+    "replay": "harness.api.replay",
     "report": "harness.api.report",
     "scan": "harness.api.scan",
+    "sweep": "harness.api.sweep",
     "train": "harness.api.train",
     "unpack": "harness.api.unpack",
 }

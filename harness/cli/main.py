@@ -16,6 +16,7 @@ from harness.runtime import process, signals
 
 _COMMANDS = {
     "train": "Check a config, patch it, train, and evaluate.",
+    "sweep": "Train a config many times, to find the values that score best.",
     "lint": "Check configs before a long run.",
     "doctor": "Check the GPUs, and whether a config fits and how long it would take.",
     "eval": "Compute a checkpoint's COCO metrics.",

@@ -1,0 +1,1 @@
+"""Sweeps: many runs of one config, with values that Optuna chooses."""
