@@ -96,7 +96,10 @@ class _Exam:
         with tf.device("CPU:0" if self._plan.devices.on_gpu else None):
             learner = Learner(strategy, self._config, self._plan.seed)
         _, feed = self._start(learner, Devices(1, on_gpu=False))
-        return read_reference(learner, feed.load(0, 0).batches, tiny.IMAGES_A_REPLICA)
+        each = self._config.train_config.batch_size // self._plan.devices.replicas
+        # Synchronised batch norm sees all the replicas' images at once.
+        at_a_time = 0 if learner.norms_are_synchronised else each
+        return read_reference(learner, feed.load(0, 0).batches, at_a_time)
 
     def steps(self, precision: str) -> None:
         """Holds the first step to the CPU's, and takes the rest. In float32, it saves the first."""

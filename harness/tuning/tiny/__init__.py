@@ -14,11 +14,10 @@ from harness.records.framing import frame
 from harness.records.masks import MASK_KEY
 from harness.rules import engine
 
-IMAGES_A_REPLICA = 2
-
 _MASK_HEAD = "model.faster_rcnn.second_stage_box_predictor.mask_rcnn_box_predictor"
 _WITH_MASKS = (
     "model.faster_rcnn.number_of_stages=3",
+    "model.faster_rcnn.second_stage_mask_prediction_loss_weight=0.1",
     f"{_MASK_HEAD}.predict_instance_masks=true",
     f"{_MASK_HEAD}.mask_prediction_conv_depth=8",
     f"{_MASK_HEAD}.conv_hyperparams={{ initializer {{ variance_scaling_initializer {{}} }} }}",
@@ -29,12 +28,12 @@ _WITH_MASKS = (
         for setting in ("load_instance_masks=true", "mask_type=PNG_MASKS")
     ),
 )
-# By name: the file of its model block, and the changes to that.
-MODELS: dict[str, tuple[str, tuple[str, ...]]] = {
-    "ssd": ("ssd.config", ()),
-    "faster_rcnn": ("faster_rcnn.config", ()),
-    "mask_rcnn": ("faster_rcnn.config", _WITH_MASKS),
-    "center_net": ("center_net.config", ()),
+# By name: the file of its model block, a replica's images, and the changes to the config.
+MODELS: dict[str, tuple[str, int, tuple[str, ...]]] = {
+    "ssd": ("ssd.config", 2, ()),
+    "faster_rcnn": ("faster_rcnn.config", 1, ()),
+    "mask_rcnn": ("faster_rcnn.config", 1, _WITH_MASKS),
+    "center_net": ("center_net.config", 2, ()),
 }
 
 _CLASSES = ("red", "green")
@@ -43,8 +42,8 @@ _SIDE = 64
 
 def write_project(folder: Path, model: str, replicas: int) -> Source:
     """Writes the records, label map and config into an empty folder, and returns the config."""
-    name, overrides = MODELS[model]
-    batch_size, random = IMAGES_A_REPLICA * replicas, np.random.default_rng(0)
+    name, images, overrides = MODELS[model]
+    batch_size, random = images * replicas, np.random.default_rng(0)
     for side, count in (("train", 3 * batch_size), ("eval", batch_size)):
         examples = (_draw(random, f"{side}_{number}.png") for number in range(count))
         (folder / f"{side}.record").write_bytes(b"".join(frame(serialize(e)) for e in examples))
@@ -58,9 +57,10 @@ def write_project(folder: Path, model: str, replicas: int) -> Source:
 def _draw(random: np.random.Generator, name: str) -> dict[str, list[Any]]:
     """Draws a box of each class on noise, since flat colour would give scores that tie.
 
-    Each nearly fills a quarter of the image, so that no overlap is near a matcher's threshold.
+    Each nearly fills a quarter of the image, so that no overlap is near a matcher's threshold. The
+    contrast is low, since a ResNet does not scale its pixels, and float16 would overflow.
     """
-    pixels, half = random.integers(0, 128, (_SIDE, _SIDE, 3), np.uint8), _SIDE // 2
+    pixels, half = random.integers(100, 116, (_SIDE, _SIDE, 3), np.uint8), _SIDE // 2
     boxes, masks = [], []
     for channel, quarter in enumerate(random.permutation(4)[: len(_CLASSES)]):
         corner = np.array(divmod(quarter, 2)) * half
@@ -68,7 +68,7 @@ def _draw(random: np.random.Generator, name: str) -> dict[str, list[Any]]:
         bottom, right = corner + half - random.integers(0, 3, 2)
         mask = np.zeros((_SIDE, _SIDE), np.uint8)
         mask[top:bottom, left:right] = 1
-        pixels[..., channel] += 127 * mask
+        pixels[..., channel] += 16 * mask
         boxes.append([top, left, bottom, right])
         masks.append(_png(mask))
     return {
