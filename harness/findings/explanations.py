@@ -331,7 +331,8 @@ It resizes bilinearly for `BICUBIC` and `AREA`. To keep the config's method, res
 the network's size before passing it.""",
     "extra-missing": """This needs packages that a plain install leaves out.
 
-ONNX needs the `onnx` extra, a video `video`, and a sweep `sweep`. The finding gives the command.""",
+ONNX needs the `onnx` extra, a video the `video` extra, and a sweep the `sweep` extra. The finding
+gives the command.""",
     "tflite-resize-differs": """The TFLite model resizes differently from the config.
 
 TFLite has bilinear and nearest-neighbour resizing built in, so it uses the first for `BICUBIC` and
