@@ -53,6 +53,7 @@ from harness.tools.pack.earlier import eval_path
 from harness.tools.scan.reading import find_files, require_label_map
 
 DEFAULT_OUT = "pipeline.config"
+_ANCHORS = "anchors-miss-boxes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,11 +157,15 @@ def init(
         }
         task = Task(data, replicas, epochs, facts, batch_size, size, classes)
         draft = _draft(task, model, weights, reporter)
-        source = with_shortcuts(Source.of(draft.text), lr=lr, image_size=size)
-        if repays_tuning(parse(source).message):
-            source = apply_override(source, "harness.tune=true")
-        is_fixed = bool(size) or draft.keeps_classes  # Then no better anchors could be sought.
-        warnings = _write_checked(source.text, out, replicas, reporter, may_miss=is_fixed)
+        checked = _checked(draft, task, lr, out, reporter)
+        if draft.keeps_classes and _ANCHORS in (f.code for f in errors_in(checked.findings)):
+            reporter.info("The checkpoint's anchors could not learn a new class at all.")
+            draft = _draft(task._replace(classes=None), model, weights, reporter)
+            checked = _checked(draft, task, lr, out, reporter)
+        # With the user's size, or anchors that must stay, no better ones could be sought.
+        is_free = not (size or draft.keeps_classes)
+        findings = _with_anchors_required(checked) if is_free else checked.findings
+        warnings = _write(checked.context.document.source, findings, out, reporter)
 
         reporter.findings(warnings, "harness lint --data")
         if faulty := {record_id for record_id, fault in data.faults if fault.severity != "note"}:
@@ -285,7 +290,7 @@ def _unused_annotations(data: Dataset, draft: Draft) -> list[str]:
 def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
     """Returns the findings, with an error if even the best anchors that were found miss classes."""
     context = checked.context
-    missing = next((f for f in checked.findings if f.code == "anchors-miss-boxes"), None)
+    missing = next((f for f in checked.findings if f.code == _ANCHORS), None)
     data = context.dataset(context.train_reader)
     if not (missing and data and misses_classes(context.architecture, data)):
         return checked.findings
@@ -298,15 +303,22 @@ def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
     return [refusal if f is missing else f for f in checked.findings]
 
 
-def _write_checked(
-    text: str, out: Path, replicas: int, reporter: Reporter, *, may_miss: bool
-) -> list[Finding]:
-    """Returns lint's warnings. Patching sets what only the checkpoint can tell: prefix and kind."""
-    options = LintOptions(replicas, read_data=True)
-    checked = engine.check(Source.of(text, str(out)), options, patch=True, reporter=reporter)
-    if errors := errors_in(checked.findings if may_miss else _with_anchors_required(checked)):
+def _checked(
+    draft: Draft, task: Task, lr: float | None, out: Path, reporter: Reporter
+) -> engine.Checked:
+    """Lints the draft. Patching sets what only the checkpoint can tell: prefix and kind."""
+    source = with_shortcuts(Source.of(draft.text), lr=lr, image_size=task.size)
+    if repays_tuning(parse(source).message):
+        source = apply_override(source, "harness.tune=true")
+    options = LintOptions(task.replicas, read_data=True)
+    return engine.check(Source.of(source.text, str(out)), options, patch=True, reporter=reporter)
+
+
+def _write(source: Source, findings: list[Finding], out: Path, reporter: Reporter) -> list[Finding]:
+    """Writes the config unless it has errors, and returns its warnings."""
+    if errors := errors_in(findings):
         reporter.info(f"{out} was not written.")
         raise HarnessError(*errors)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(out, checked.context.document.source.text)
-    return [finding for finding in checked.findings if finding.severity == "warning"]
+    write_text(out, source.text)
+    return [finding for finding in findings if finding.severity == "warning"]

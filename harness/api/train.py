@@ -48,6 +48,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "seed": partial(arguments.optional_number, lowest=0),
     "precision": partial(arguments.choice, choices=(None, *PRECISIONS)),
     "xla": arguments.switch,
+    "tune": arguments.switch,
     "resizer_fix": partial(arguments.choice, choices=(None, *arguments.RESIZER_FIXES)),
     "no_patch": arguments.switch,
     "on_bad_record": partial(arguments.choice, choices=arguments.ON_BAD_RECORD),
@@ -97,6 +98,7 @@ def train(
     seed: int | None = None,
     precision: str | None = None,
     xla: bool = False,
+    tune: bool = False,
     resizer_fix: ResizerFix | None = None,
     no_patch: bool = False,
     on_bad_record: str = TrainOptions.on_bad_record,
@@ -235,8 +237,10 @@ def _train(plan: TrainPlan, log: FindingLog, model_dir: Path | str, hooks: Hooks
     gc.collect()  # An earlier call's model may still be holding the GPUs' memory.
     try:
         from harness.training.trainer import Trainer
+        from harness.tuning.choice import prepare_choice
 
-        trainer = Trainer(plan, log, skips, eval_skips, hooks)
+        choose = prepare_choice(plan, log, asked=plan.options.tune)
+        trainer = Trainer(plan, log, skips, eval_skips, hooks, choose=choose)
         first_step = trainer.state.step
         trainer.train()
     except BaseException:

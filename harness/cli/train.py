@@ -39,6 +39,7 @@ def add_flags(parser: flags.Parser) -> None:
         "--precision", PRECISIONS, "default: float32, or the GPUs' best under use_bfloat16"
     )
     parser.switch("--xla", "compile the step with XLA; for GPUs, and not yet measured on one")
+    parser.switch("--tune", "time each precision, with and without XLA, and take the fastest")
     flags.add_resizer_fix(parser)
     parser.switch("--no_patch", "refuse a config with errors, rather than patch it")
     parser.switch("--dry_run", "check, print the plan, and stop")

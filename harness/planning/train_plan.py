@@ -45,6 +45,7 @@ class TrainOptions:
     seed: int | None = None
     precision: str | None = None  # None follows use_bfloat16
     xla: bool = False
+    tune: bool = False
     resizer_fix: ResizerFix | None = None
     no_patch: bool = False
     on_bad_record: str = "skip"

@@ -20,7 +20,7 @@ from harness.storage.files import name_aside, rename_aside, replacing, write_tex
 _INDEX_NAME = re.compile(r"(?:model\.)?ckpt-(\d+)\.index", re.ASCII)
 _OWN_PARTIAL = re.compile(
     r"\.(ckpt-\d+|checkpoint|pipeline|label_map|patch|run|best|hardest"
-    r"|metrics|findings|history|events|tracking)\."
+    r"|metrics|findings|history|events|tracking|tuning)\."
 )
 _FEWEST_STEPS, _MOST_STEPS, _EVALUATIONS = 200, 5000, 20
 _STEPS_WITH_NO_END = 1000

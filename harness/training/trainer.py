@@ -1,8 +1,9 @@
 """The training loop."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import tensorflow as tf
 
@@ -10,7 +11,7 @@ from harness.config.schedules import has_steps_left, last_step
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import SILENT, FindingLog
 from harness.inputs.skips import Skips
-from harness.planning.summary import describe_plan
+from harness.planning.summary import describe_plan, late_tuning_advice
 from harness.planning.train_plan import TrainPlan
 from harness.runs.checkpoints import set_aside
 from harness.runtime import signals
@@ -29,6 +30,8 @@ from harness.training.start import start
 from harness.training.step import Learner
 from harness.training.writers import Writers
 
+_STEPS_TO_KNOW_PACE = 20
+
 
 class Trainer:
     def __init__(
@@ -38,11 +41,17 @@ class Trainer:
         skips: Skips,
         eval_skips: Skips | None,
         hooks: Hooks = NO_HOOKS,
+        *,
+        choose: Callable[[Callable[[Any], list[Any]]], TrainPlan] | None = None,
     ) -> None:
         """Builds the model, loads its weights, and agrees with any other workers on the run."""
         self._plan, self._log = plan, log
         strategy = make_strategy(plan.devices, log)
         self._coordinator = Coordinator(plan.devices.cluster, log, skips)
+        if choose:  # The workers must take one precision before they make any variable.
+            self._coordinator.open()
+            self._plan = plan = choose(self._coordinator.all_gather)
+            self._coordinator.close()
         learner = self._make_learner(strategy)
         self._coordinator.open()
         with self._coordinator.announcing_failure():
@@ -90,6 +99,7 @@ class Trainer:
     def _loop(self) -> None:
         state, writers, options, pace = self.state, self.writers, self._plan.options, Pace()
         guard, last, status = self.guard, last_step(self._plan.job.config), StatusLine()
+        advice_at = state.step + _STEPS_TO_KNOW_PACE
         if writers:
             writers.do_what_is_due()  # which a kill may have cut short
         reporter = self._log.reporter if writers and self._goes_on() else SILENT
@@ -122,6 +132,9 @@ class Trainer:
                     step, score = state.step, writers.evaluations.latest_score
                     outlook, is_logged = pace.outlook(step, last), writers.is_logged(step)
                     show_step(status.after(step, result, score, outlook, is_logged=is_logged))
+                    if last and step == advice_at:
+                        seconds = (last - step) / pace.steps_per_second
+                        reporter.info(*late_tuning_advice(self._plan, seconds))
                     writers.do_what_is_due()
 
     def _count(self, result: StepResult, pace: Pace) -> None:

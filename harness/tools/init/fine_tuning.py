@@ -80,13 +80,7 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
     # A predictor that is trained already is worth more than anchors that fit a little better.
     known = task.classes.ids_in(own.classes) if own and own.classes and task.classes else {}
     keeps_classes = fits_classes(architecture_of(model), task.data, known)
-    misses = misses_classes(architecture_of(model), task.data)
-    if misses and keeps_classes:
-        reporter.info(
-            "The anchors miss most boxes of a new class. They stay, so that the old classes keep "
-            "their scores; without --checkpoint, init chooses anchors for every class."
-        )
-    elif misses or not trained:
+    if not keeps_classes and (not trained or misses_classes(architecture_of(model), task.data)):
         model = refit(model, task.data, task.growth(_side_multiple(model)))
     keeps_anchors = anchors_of(model) == anchors_of(stored)
     if trained and model is not stored:

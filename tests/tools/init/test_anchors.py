@@ -16,6 +16,8 @@ from harness.specs.architectures import architecture_of
 from harness.tools.init.anchor_search import refit
 from tests.keypoints import CENTER_NET
 from tests.model_blocks import FASTER_RCNN_C4, PLAIN_SSD
+from tests.models.weights.test_classes import run_of
+from tests.models.weights.test_classes import saved as saved_run
 from tests.models.weights.test_weights import saved
 from tests.rules.support import write_boxes
 from tests.support import job_for, small_config
@@ -75,6 +77,19 @@ def test_a_checkpoints_anchors_give_way_to_a_new_class(project):
     assert min(matched_by_class(job)) >= 0.5
     said = load_for_fine_tuning(build_model(job.config), job.config.train_config)
     assert "starting fresh: the predictor" in said
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(("new_size", "stays"), [((40, 12), True), ((60, 3), False)])
+def test_a_run_keeps_its_anchors_unless_a_new_class_could_not_be_learned(project, new_size, stays):
+    write_boxes(project, {"circle": (28, 28), "square": (32, 32), "triangle": new_size})
+    trained = run_of(["circle", "square"], "ssd")
+    saved_run(trained, project.folder / "ckpt-1")
+    job = init(project, checkpoint=project.folder / "ckpt-1")
+    assert (
+        job.config.model.ssd.anchor_generator == trained.config.model.ssd.anchor_generator
+    ) == stays
+    assert (min(matched_by_class(job)) < 0.2) == stays
 
 
 @pytest.mark.parametrize("block", [PLAIN_SSD, FASTER_RCNN_C4], ids=["ssd", "grid"])
