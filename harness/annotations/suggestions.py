@@ -5,7 +5,8 @@ The mark is in the class name, since only that survives every labelling tool.
 
 import re
 
-_MARK = re.compile(r"\W*suggested\s*:\s*", re.IGNORECASE)
+# Some tools write - or _ in place of a colon.
+_MARK = re.compile(r"\W*suggested\s*[-:_]", re.IGNORECASE)
 
 
 def suggested(name: str) -> str:

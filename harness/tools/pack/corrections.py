@@ -140,6 +140,9 @@ def _about_pairs(
         if emptied := sum(bool(old.objects and not new.objects) for old, new in own):
             details.append(f"packed as background, with no box left: {plural(emptied, 'image')}")
         yield place.assumed(message, *details)
+        if bare := sum(_has_keypoints(old) and not _has_keypoints(new) for old, new in own):
+            message = f"this gives no keypoints to {plural(bare, 'image')} that had some"
+            yield place.inconsistent(message, "correct the labels in a format that holds keypoints")
         # Records that were packed with --classes give a review none of the other classes' boxes.
         lost = Counter(i.name for old, _ in own for i in old.objects if i.name not in known)
         if lost and readings[number].annotations.declares_classes:
@@ -147,6 +150,10 @@ def _about_pairs(
             message = f"the replaced labels had boxes of classes that this source lacks: {names}"
             remedy = "fix: if those objects are there, label them in this source too"
             yield place.assumed(message, remedy, severity="warning")
+
+
+def _has_keypoints(sample: Sample) -> bool:
+    return any(item.keypoints for item in sample.objects)
 
 
 def _about_namesakes(samples: Sequence[Sample]) -> list[Finding]:

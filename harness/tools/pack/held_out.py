@@ -114,13 +114,15 @@ def _groups(
         hashed |= {number: _original_name(images[number], originals) for number in numbers}
     names: dict[int, Hashable] = {n: _original_name(path, originals) for n, path in images.items()}
     matches = _matches(images, hashed, pattern, findings) if pattern else {}
+    known_as = {number: path.name for number, path in images.items()}
     if pattern and "/" in pattern.pattern:  # Each video's folder may have a 0001.jpg.
+        known_as = dict.fromkeys(images, "")
         names = {number: (name, matches.get(number)) for number, name in names.items()}
     files = {number: sample.image for number, sample in samples.items() if sample.image}
     digests = digests_of(files, every_one=bool(earlier))
     groups = []
     for numbers in _linked(images, [names, digests, matches]):
-        before = [earlier.side_of(images[n].name, digests.get(n)) for n in numbers if earlier]
+        before = [earlier.side_of(known_as[n], digests.get(n)) for n in numbers if earlier]
         sides = {side for side in before if side is not None}
         first = min(samples[number].source for number in numbers)
         oldest = [number for number in numbers if samples[number].source == first]

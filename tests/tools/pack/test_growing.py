@@ -12,7 +12,7 @@ from harness.config.label_map import read_label_map
 from harness.findings.reporter import SILENT
 from tests.records.support import LABEL, TEXT, as_json, picture, read_back
 from tests.support import encode, run
-from tests.tools.pack.support import HEIGHT, WIDTH, photograph, put, voc_text
+from tests.tools.pack.support import HEIGHT, WIDTH, coco_of, photograph, put, voc_text
 
 OUT, EVAL, MAP = "out/train.record", "out/eval.record", Path("out/label_map.pbtxt")
 
@@ -79,7 +79,7 @@ def test_sources_of_two_formats_share_spellings_and_may_repeat_a_name():
 def test_the_last_labels_win_under_the_first_name_and_suggestions_stay_out():
     voc("one", {"a": ["cat"], "b": ["cat"], "c": ["cat", "dog"], "d": ["dog"]})
     voc("two", {"x/other": ["dog", "suggested:elk"], "b": [], "d": ["cat"]}, {"x/other": "a"})
-    voc("three", {"d": ["dog", "dog"], "twin": ["cat"], "e": ["Suggested: cat"]}, {"twin": "d"})
+    voc("three", {"d": ["dog", "dog"], "twin": ["cat"], "e": ["Suggested-cat"]}, {"twin": "d"})
     result = pack(["one", "two", "three"])
     expected = {"a": ["dog"], "b": [], "c": ["cat", "dog"], "d": ["dog", "dog"], "e": []}
     assert held() == list(expected.items())
@@ -97,6 +97,16 @@ def test_an_image_that_a_pack_converted_is_still_corrected():
     result = pack("one", "review")
     assert (result.replaced, held()) == (1, [("a", ["dog"])])
     assert 'classes that this source lacks: "cat" (1)' in said(result)
+
+
+def test_a_correction_that_loses_keypoints_is_named():
+    cat = {"id": 1, "name": "cat", "keypoints": ["nose"]}
+    files = coco_of({"keypoints": [20, 10, 2]}, categories=[cat])
+    for folder, stem in (("one", "a"), ("other", "another")):
+        put(Path(folder, "a.jpg"), photograph(stem))
+        put(Path(folder, "a.json"), json.dumps(files["a.json"]))
+    result = pack("one", "other", voc("two", {"a": ["cat"]}), keypoints=True)
+    assert (result.keypoints, "no keypoints to 1 image" in said(result)) == (1, True)
 
 
 def test_one_images_flag_serves_only_the_sources_that_have_none():
