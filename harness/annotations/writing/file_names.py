@@ -5,13 +5,13 @@ from collections import Counter
 from pathlib import Path
 
 from harness.annotations.folders import folded, is_image
+from harness.annotations.formats.yolo_settings import is_name_list
 from harness.annotations.photographs import PREVIEW_NAME
 from harness.images.transcoding import format_name
 
 _UNSAFE = re.compile(r'[<>:"|?*%]|^[. ]|[. ]\Z')  # on some system, or in an address
 _LONGEST_STEM = 200  # in bytes
-# Windows' devices, and the names of the text files that list YOLO's classes.
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|classes|labels|names")
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?")  # on Windows
 
 
 class FileNames:
@@ -27,8 +27,8 @@ class FileNames:
         stem = stem.encode(errors="replace")[:_LONGEST_STEM].decode(errors="ignore")
         stem = "".join(c if c.isprintable() else "_" for c in stem)
         wanted = stem = _UNSAFE.sub("_", stem) or "image"
-        if _RESERVED.fullmatch(folded(stem)):
-            wanted = stem = f"_{stem}"
+        if _DEVICE.fullmatch(folded(stem)) or is_name_list(Path(f"{stem}.txt")):
+            wanted = stem = f"image_{stem}"
         is_taken = not self._taken.isdisjoint(_claims(stem))
         while is_taken:
             self._uses[folded(wanted)] += 1

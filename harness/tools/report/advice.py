@@ -281,8 +281,8 @@ def _background(_run: RunReport, found: Analysis) -> Candidates:
 def _threshold(_run: RunReport, found: Analysis) -> Candidates:
     best, usual = found.threshold, at_score(found.judged, DEFAULT_SCORE)
     if (gain := best.f1 - usual.f1) >= 2 * _NOTICEABLE:
-        evidence = f"F1 is {best.f1:.2f} there, and {usual.f1:.2f} at the default of {usual.score}."
-        action = "Export records it: pass --min_score best to harness predict."
+        evidence = f"F1 is {best.f1:.2f} there, and {usual.f1:.2f} at the usual {usual.score}."
+        action = "harness predict and harness.load use it by default. Set it in your own app too."
         yield gain / 2, NextStep(f"Use a threshold of {best.score:g}", evidence, action)
 
 

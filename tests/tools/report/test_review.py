@@ -51,7 +51,7 @@ def test_a_suggestion_is_a_label_only_once_it_is_accepted(project, doubted, form
 
     for path in out.rglob("*"):  # as a person gives the new box its class
         if path.suffix == ".txt" and format == "yolo":
-            path.write_text(re.sub(r"(?m)^\d+ (?=0.9 0.9)", "0 ", path.read_text()))
+            path.write_text(re.sub(r"(?m)^\d+ (?=0.9)", "0 ", path.read_text()))
         elif path.suffix in (".xml", ".json", ".csv") and format != "coco":
             path.write_text(path.read_text().replace("suggested:circle", "circle"))
         elif path.suffix == ".json":

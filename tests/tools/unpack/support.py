@@ -19,7 +19,15 @@ NAMES = [
 FILE_NAMES = [
     *("", "a.jpg", "a.jpg", "A.JPG", "a.png", "a_thumb.jpg", "/etc/passwd", "../../up.jpg", ".."),
     *("C:\\photos\\b.jpg", "b", ".hidden.jpg", "=cmd.jpg", "é 1.jpg", "x" * 300, "classes.jpg"),
-    *("new\nline.jpg", "50%.jpg", "a?d=1#x.jpg", "nul.jpg", "v1.2.jpg", "train.jpg", "a~2.jpg"),
+    *(
+        "new\nline.jpg",
+        "50%.jpg",
+        "a?d=1#x.jpg",
+        "nul.jpg",
+        "v1.2.jpg",
+        "train.jpg",
+        "_classes.jpg",
+    ),
 ]
 
 

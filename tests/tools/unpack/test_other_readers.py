@@ -68,7 +68,8 @@ def test_supervision_reads_the_same_boxes_and_classes(project, format):
         features = records.pop(Path(path).read_bytes())
         assert [dataset.classes[n].encode() for n in found.class_id] == features[TEXT]
         # It counts VOC's pixels from 1, where the OD API counts from 0.
-        same_boxes(found.xyxy + (format == "voc"), features)
+        shift = [1, 1, 0, 0] if format == "voc" else 0
+        same_boxes(found.xyxy + shift, features)
     assert not records
 
 
