@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.measuring import BCCD, ROOT
+from benchmarks.calls import ROWS, calls
+from benchmarks.measuring import BCCD, ROOT, Setting
 
 _MODULES = {
+    "calls": "calls",
     "whole_run": "peers",
     "step": "peers",
     "launch": "peers",
@@ -34,7 +36,17 @@ _MODULES = {
     "exports": "exports",
     "pack": "pack_growth",
 }
-_NEED_SHARED = ("exports", "peers", "overhead", "host", "audit", "doctor_memory", "scan_speed")
+_NEED_SHARED = (
+    "calls",
+    "kernels",
+    "exports",
+    "peers",
+    "overhead",
+    "host",
+    "audit",
+    "doctor_memory",
+    "scan_speed",
+)
 
 
 def main() -> int:
@@ -43,6 +55,18 @@ def main() -> int:
     parser.add_argument("--peer_python", default="", help="an interpreter that has the OD API")
     parser.add_argument("--baseline", default="", help="another checkout, to measure beside this")
     parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
+    group = parser.add_argument_group("for calls")
+    group.add_argument(
+        "--only",
+        nargs="+",
+        action="extend",
+        default=[],
+        choices=ROWS,
+        metavar="ROW",
+        help=f"of {', '.join(ROWS)}",
+    )
+    group.add_argument("--full", action="store_true", help="add the long rows, and more images")
+    group.add_argument("--small", action="store_true", help="leave the large input out")
     args, failures = parser.parse_args(), 0
     if unknown := set(args.names) - _MODULES.keys():
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}")
@@ -56,6 +80,10 @@ def main() -> int:
             print(f"skipped: {BCCD} is absent")
             continue
         with tempfile.TemporaryDirectory() as scratch:
+            if name == "calls":  # It starts a process for each call.
+                setting = Setting.of(scratch, "1", args.peer_python, baseline)
+                failures += calls(setting, args.only, full=args.full, small=args.small)
+                continue
             call = f"from benchmarks.{_MODULES[name]} import {name} as f; from benchmarks.measuring"
             call += " import Setting; import sys; f(Setting.of(*sys.argv[1:]))"
             words = [scratch, str(args.repeats), args.peer_python, baseline]
