@@ -36,6 +36,7 @@ _SMALL_BOX = 16  # pixels
 _BATCH_PIXELS = 16 * 384**2
 _RATE, _RATE_BATCH = 0.0005, 16
 _LOWEST_SCORE = 0.001
+_STEADY_DECAY = 0.9
 
 # What the keys of the default model's checkpoints show.
 _DEFAULT_FIELDS = {
@@ -88,6 +89,9 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
         reporter.info(f"The checkpoint's anchors miss most boxes of a class, so {change}.")
     choices = _choose(model, task)
     _adapt(model, task.facts["num_classes"], choices)
+    for norm in _blocks(model, "BatchNorm") if keeps_classes else ():
+        # Its statistics are right already, and the first few batches must not outweigh them.
+        norm.decay = max(choices.batch_norm_decay, _STEADY_DECAY)
     values = choices._asdict() | task.facts
     values |= {
         "model_block": textwrap.indent(text_format.MessageToString(model), "  "),
