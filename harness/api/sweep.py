@@ -248,8 +248,8 @@ def _checked_plan(call: _TrainCall, varied: Space, reporter: Reporter) -> TrainP
                 engine.load(call.pipeline, call.all_overrides({name: value}))
                 call.flags({name: value})
             except WrongCall as error:
-                problem = str(error).removeprefix("--set ").removeprefix(f"{name} ")
-                raise space.wrong(name, problem.removeprefix(f"{name}=")) from None
+                problem = str(error).removeprefix(f"--set {name}={as_text(value)}: ")
+                raise space.wrong(name, problem.removeprefix(f"{name} ")) from None
     others = (first | {name: value} for name in varied for value in varied[name].samples[1:])
     values = next((each for each in [first, *others] if _effect(call, each)), first)
     plan = call.plan(values, reporter)  # It shows the patches and warnings, or raises the errors.

@@ -55,10 +55,10 @@ def tried(job: Job, function: Augment | None) -> Job:
     assert job.train_data is not None
     augment = OwnAugment(function, job.train_data, job.class_names.keys())
     inputs, results, is_repeatable = hashlib.sha256(), hashlib.sha256(), True
-    for number, (record_id, *sample) in enumerate(itertools.islice(_samples(augment), _RECORDS)):
-        inputs.update(_digest(*sample))
+    for number, sample in enumerate(itertools.islice(_samples(job.train_data), _RECORDS)):
+        inputs.update(_digest(*sample[1:]))
         seeds = [seed_at(number, position) for position in range(_SEEDS)]
-        first, again = ([_digest(*augment(record_id, *sample, n)) for n in seeds] for _ in range(2))
+        first, again = ([_digest(*augment(*sample, seed)) for seed in seeds] for _ in range(2))
         results.update(b"".join(first))
         is_repeatable &= first == again
     identity = {
@@ -87,9 +87,8 @@ def _require_three_arguments(function: Any) -> None:
         pass
 
 
-def _samples(augment: OwnAugment) -> Iterator[tuple[int, Pixels, Instances]]:
+def _samples(dataset: Dataset) -> Iterator[tuple[int, Pixels, Instances]]:
     """Yields sound records with objects, in an order that shards and shuffles do not change."""
-    dataset: Dataset = augment.dataset
     ids = np.flatnonzero(dataset.usable & (dataset.records["box_count"] > 0))
     for record_id in ids[np.argsort(dataset.records["image_digest"][ids], kind="stable")].tolist():
         if any(fault.severity == "error" for fault in dataset.diagnose(record_id)):

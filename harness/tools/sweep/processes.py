@@ -17,7 +17,7 @@ _SECONDS_TO_SAVE = 120
 _STOPS = {n for n in signal.Signals if n.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGKILL")}
 
 
-def places(devices: Devices, hardware: Hardware) -> list[str | None]:
+def places(devices: Devices, hardware: Hardware) -> Sequence[str | None]:
     """Returns a place for each trial that runs at one time: a GPU's name, or None for the CPU."""
     if not devices.on_gpu:
         return [None] * devices.replicas
