@@ -1,5 +1,6 @@
 """harness.load"""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -55,7 +56,8 @@ class Model:
         lowest = self._lowest(min_score)
         if isinstance(image, list | tuple | Iterator):
             inputs = (_input(each, f"image[{n}]") for n, each in enumerate(image))
-            return list(self._stream(inputs, lowest, streaming.BATCH_SIZE))
+            batch_size = streaming.batch_size_for(operator.length_hint(image))
+            return list(self._stream(inputs, lowest, batch_size))
         file, pixels, _ = _input(image, "image")
         if pixels is None:
             assert file

@@ -125,7 +125,7 @@ class _Job:
         self, inputs: Iterable[Input], count: int
     ) -> Iterator[Prediction | HarnessError]:
         """Runs the model. `count` is the number of inputs, or 0 if that is not known."""
-        batch_size = min(count or streaming.BATCH_SIZE, streaming.BATCH_SIZE)
+        batch_size = streaming.batch_size_for(count)
         return streaming.predictions(
             self.predictor, inputs, self.min_score, self.log.report, batch_size
         )

@@ -372,7 +372,8 @@ The run that saved it had diverged, and its export would detect nothing. Export 
 checkpoint with `--checkpoint`.""",
     "class-names-missing": """There is no label map, so classes are shown by number.
 
-The detections are the same. `--label_map` gives export, predict or unpack the names.""",
+The detections are the same. `--label_map` gives export, predict or unpack the names. `predict --to`
+stops without them, because annotations need them.""",
     "export-unreadable": """`--model` is damaged, or is not a detector that can be run.
 
 It takes a folder from `harness export` or from the OD API's exporter, the `saved_model` folder

@@ -45,6 +45,6 @@ def _has_gpu() -> bool:
     """Tells whether TensorFlow can use a GPU. It is imported only on a machine that has one."""
     if not (find_hardware().visible and importlib.util.find_spec("tensorflow")):
         return False
-    import tensorflow as tf
+    from harness.runtime.tf_devices import visible_gpus
 
-    return bool(tf.config.get_visible_devices("GPU"))
+    return bool(visible_gpus())

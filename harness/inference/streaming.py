@@ -28,6 +28,11 @@ class Input(NamedTuple):
     frame: VideoFrame | None = None  # Its own pixels may have another size than the video's.
 
 
+def batch_size_for(count: int) -> int:
+    """Returns the default for this many inputs, or for 0 if unknown. One alone gets every core."""
+    return min(count or BATCH_SIZE, BATCH_SIZE)
+
+
 def frames_of(video: Video, path: Path) -> Iterator[Input]:
     """Yields each frame, with `pixels` at the first frame's size."""
     first = None

@@ -23,7 +23,7 @@ def thinned(pixels: Pixels, resizer: Resizer) -> Pixels:
     size = len(rows), len(columns)
     if size == (height, width) or resizer.resized(size) != resized:
         return pixels
-    return pixels[rows].take(columns, axis=1)
+    return pixels[np.ix_(rows, columns)]
 
 
 def _kept(length: int, resized: int) -> npt.NDArray[np.intp]:
