@@ -46,7 +46,8 @@ class Prediction:
         self._found = found[found.scores >= np.float32(min_score)]
         self._best_score: float | None = max(found.scores.tolist(), default=None)
         self.file, self.min_score = file, min_score
-        self.frame, self.seconds = (frame.number, frame.seconds) if frame else (None, None)
+        self.frame = frame.number if frame else None
+        self.seconds = frame.seconds if frame else None
         self.height, self.width = pixels.shape[:2]
         # As xmin, ymin, xmax and ymax, in pixels of the upright image.
         self.boxes = to_xyxy(self._found.boxes, (self.height, self.width))

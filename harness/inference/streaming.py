@@ -1,7 +1,6 @@
 """Running a model on many images in order, while threads read the next few."""
 
 import collections
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -86,7 +85,7 @@ def _ahead(
 ) -> Iterator[_Result]:
     """Maps in threads, and in order. If `items` raises, the results before that come first."""
     pool, pending = ThreadPoolExecutor(threads), collections.deque[Future[_Result]]()
-    started, broken = map(functools.partial(pool.submit, work), items), None
+    started, broken = (pool.submit(work, item) for item in items), None
     try:
         while True:
             try:

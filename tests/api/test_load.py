@@ -14,7 +14,7 @@ import harness
 from harness.inference.runtimes import RUNTIMES
 from harness.structures import Detections
 from tests.compatibility.support import expected_of_format_1, unpack_format_1
-from tests.exporting.support import noise
+from tests.exporting.support import noise, predicted
 from tests.support import codes, encode
 
 FOUND = Detections(
@@ -58,6 +58,13 @@ def test_a_run_detects_as_its_export_does_and_is_traced_once(stored, monkeypatch
     monkeypatch.setattr(Preprocessor, "__call__", None)  # Tracing would call it.
     found = model([noise(30, 90), noise(200, 17)], min_score=0)
     assert [(each.width, len(each) > 0) for each in found] == [(90, True), (17, True)]
+
+
+@pytest.mark.tensorflow
+def test_predict_takes_a_run_folder(stored):
+    [image] = predicted(stored / "elsewhere/run", stored / "photo.jpg")
+    scores = [row["score"] for row in expected_of_format_1()["saved_model"]]
+    np.testing.assert_allclose([row["score"] for row in image["detections"]], scores, atol=1e-4)
 
 
 def test_which_checkpoint_and_names_a_run_gives(stored, tmp_path, monkeypatch):

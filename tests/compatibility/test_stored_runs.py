@@ -103,6 +103,8 @@ def test_its_best_checkpoint_is_exported_again(stored, expected):
     assert_detects(out, stored.folder / "photo.jpg", expected["saved_model"])
 
 
-@pytest.mark.parametrize(("kind", "path"), [("saved_model", ""), ("tflite", "model.tflite")])
+@pytest.mark.parametrize(
+    ("kind", "path"), [("saved_model", "saved_model"), ("tflite", "model.tflite")]
+)
 def test_its_export_predicts_the_same(stored, expected, kind, path):
     assert_detects(stored.folder / "export" / path, stored.folder / "photo.jpg", expected[kind])

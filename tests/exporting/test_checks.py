@@ -40,6 +40,13 @@ def test_each_kind_of_difference_is_caught(expected, actual):
         checks(expected).require_same("saved_model", lambda _: actual)
 
 
+def test_a_model_stands_for_the_checkpoint_only_if_every_row_agrees():
+    many = replace(FOUND[np.arange(50) % 2], scores=np.linspace(0.9, 0.1, 50, dtype=np.float32))
+    assert checks(many).require_same("", lambda _: many[:30]).startswith("20 of the 20")
+    assert [checks(many).is_exact(lambda _, n=n: many[:n]) for n in (30, 50)] == [False, True]
+    assert not checks(NOTHING).is_exact(lambda _: NOTHING)
+
+
 def test_rounding_may_choose_among_boxes_of_one_score():
     tied = np.float32([0.5, 0.5])
     verdict = checks(replace(FOUND, scores=tied)).require_same(

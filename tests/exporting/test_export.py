@@ -111,7 +111,7 @@ def test_plain_tensorflow_runs_it_as_it_runs_the_od_apis(ssd, expected):
         assert (outputs["detection_classes"][0][-1], outputs["detection_scores"][0][-1]) == (1, 0)
 
 
-@pytest.mark.parametrize("name", ["", "model.tflite"])
+@pytest.mark.parametrize("name", ["", "saved_model"])
 def test_predict_gives_the_checkpoints_detections(ssd, expected, name):
     [image] = predicted(ssd.out / name, ssd.image)
     rows = image["detections"]

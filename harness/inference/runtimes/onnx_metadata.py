@@ -3,6 +3,7 @@
 import contextlib
 import json
 from pathlib import Path
+from typing import Any
 
 from google.protobuf import empty_pb2, json_format
 from google.protobuf.message import DecodeError
@@ -53,5 +54,5 @@ def describe(path: Path) -> Description:
 
 
 def _fields(message: bytes) -> list[tuple[int, bytes]]:
-    fields = UnknownFieldSet(empty_pb2.Empty.FromString(message))
+    fields: Any = UnknownFieldSet(empty_pb2.Empty.FromString(message))
     return [(each.field_number, each.data) for each in fields if isinstance(each.data, bytes)]
