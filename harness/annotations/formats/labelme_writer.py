@@ -32,7 +32,7 @@ class LabelMeWriter(Writer):
             for number, item in enumerate(image.objects, 1)
             for shape in self._shapes(item, number, image.size)
         ]
-        fields = {
+        fields: dict[str, Any] = {
             "version": _VERSION,
             "flags": {},
             "shapes": shapes,

@@ -236,7 +236,7 @@ def _close_ups(doubts: Sequence[Doubt]) -> list[ImageCard]:
     by_image: dict[RecordPlace, list[int]] = defaultdict(list)
     for number, doubt in enumerate(doubts):
         by_image[doubt.place].append(number)
-    cards = {}
+    cards: dict[int, ImageCard] = {}
     for numbers in by_image.values():
         picture = _picture(doubts[numbers[0]].split, doubts[numbers[0]].suspect.record_id)
         cards |= {number: _close_up(doubts[number], picture, side) for number in numbers}

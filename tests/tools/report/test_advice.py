@@ -31,7 +31,7 @@ def job(project):
         (each(lambda b, c, s, n: [(b, c, s - n / 100)] * 2), "Suppress more dup", "Second boxes"),
         (each(lambda b, c, s, n: [(b, min(c, 2), s)]), "Help it tell", "taken for"),
         (each(lambda b, c, s, n: [(b, c, s)] * (n % 3 > 0)), "Teach it what", "no detection near"),
-        (each(lambda b, c, s, n: [(b, c, 0.2)]), "Use a threshold of 0.19", "0.00 at the default"),
+        (each(lambda b, c, s, n: [(b, c, 0.2)]), "Use a threshold of 0.19", "0.00 at the usual"),
     ],
 )
 def test_a_kind_of_error(job, detect, title, evidence):
