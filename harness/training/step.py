@@ -134,7 +134,7 @@ class Learner:
             )
             self.rollback = Rollback(self.model)
         self._has_adopted, self._rate = False, 0.0
-        self._names: list[str] = []  # of the figures, known once the gradients are traced
+        self.figure_names: list[str] = []  # known once the gradients are traced
         self._spec = Preprocessor.for_config(config, training=True).batch_spec
         variables = [*self.model.variables().values(), *self.optimizer.variables]
         variables += self.rollback.variables
@@ -173,7 +173,7 @@ class Learner:
             return self.update(self.attempt(batches, position, micro_batch_size))
         self._adopt()
         place, rate = tf.constant([position, size], tf.int64), tf.constant(self._rate, tf.float32)
-        return Outcome(self._names, self._call(self._whole, batches, place, rate))
+        return Outcome(self.figure_names, self._call(self._whole, batches, place, rate))
 
     def attempt(
         self, batches: list[Batch], position: int = 0, micro_batch_size: int = 0
@@ -191,12 +191,12 @@ class Learner:
             place = tf.constant([position + rows.start, size], tf.int64)
             parts, packed = self._call(self._attempt_all, cut, place)
             total, packed = self._add(total, parts) if piece else (parts, packed)
-        return Outcome(self._names, packed, total, position)
+        return Outcome(self.figure_names, packed, total, position)
 
     def update(self, attempt: Outcome) -> Outcome:
         """Sums an attempt's gradients over the replicas, and updates the weights."""
         position, rate = np.array(attempt.position, np.int64), np.array(self._rate, np.float32)
-        return Outcome(self._names, self._update(attempt.parts, position, rate))
+        return Outcome(self.figure_names, self._update(attempt.parts, position, rate))
 
     def restore(self) -> None:
         """Takes back an attempt, or a step that was not taken."""
@@ -286,8 +286,8 @@ class Learner:
         if limit := config.gradient_clipping_by_norm:
             # As in the OD API: each replica clips its part, after the division.
             [flat], _ = tf.clip_by_global_norm([flat], limit, use_norm=figures[GRADIENT_NORM])
-        self._names[:] = sorted(figures)
-        values = tf.stack([figures[name] for name in self._names])
+        self.figure_names[:] = sorted(figures)
+        values = tf.stack([figures[name] for name in self.figure_names])
         return _Part(flat, values, tf.stack([by_image, doubt], 1))
 
     def _add_all(self, totals: list[_Part], parts: list[_Part]) -> tuple[list[_Part], Any]:
@@ -308,7 +308,7 @@ class Learner:
             with tf.control_dependencies([part.figures for part in parts]):
                 placed = list(map(tf.identity, own))  # An argument has no device of its own.
             gradient, figures = tf.distribute.get_replica_context().all_reduce("SUM", placed)
-            is_norm = tf.constant([name == GRADIENT_NORM for name in self._names])
+            is_norm = tf.constant([name == GRADIENT_NORM for name in self.figure_names])
             is_finite = tf.math.is_finite(figures)
             is_excused = is_norm & self.optimizer.expects_overflow()
             is_good = self.rollback.decide(tf.reduce_all(is_finite | is_excused), position)

@@ -1,0 +1,1 @@
+"""Each architecture's step as StableHLO, for a machine that has JAX and no TensorFlow."""
