@@ -17,6 +17,7 @@ from harness.models.detector import PARTS, Detector
 from harness.models.weights.naming import architecture_names, tf1_name
 from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
 
+_ADAM_BETAS = 0.9, 0.999
 _STEPS_TO_DOUBLE = 2000
 
 
@@ -42,7 +43,8 @@ def value_of(variable: tf.Variable) -> Any:
     """Reads a variable from this worker's replicas alone, so that no other worker must join in."""
     copies = copies_of(variable)
     if variable.synchronization != tf.VariableSynchronization.ON_READ:
-        return copies[0].numpy()
+        # This shares the buffer, which TensorFlow then copies before it changes the variable.
+        return np.asarray(copies[0].read_value())[()]
     return np.mean([copy.numpy() for copy in copies], 0)
 
 
@@ -186,6 +188,8 @@ class WeightDecay:
                 penalties.append(group.regularizer(values) * weight)
             if group.is_trained:
                 gradients.append(tape.gradient(penalties[-1], values))
+        if not gradients:
+            return tf.add_n(penalties), tf.zeros([])  # It broadcasts, and takes no memory.
         return tf.add_n(penalties), tf.concat([*gradients, tf.zeros([self._rest])], 0)
 
 
@@ -249,17 +253,21 @@ class Optimizer:
     ) -> None:
         """Updates one replica with the summed gradient, [parameters]. A bad step changes nothing.
 
-        The rule always runs, and is then undone if need be: a branch would make a GPU wait.
+        The rule always runs, because a branch would make a GPU wait.
         """
         moved = [copies_of(variable)[replica] for variable in self._moved_by_rule]
         iterations = copies_of(self._rule.iterations)[replica]
-        before, count = [variable.read_value() for variable in moved], iterations.read_value()
-        self._rule.apply_gradients(
-            [(gradient, self._weights)], experimental_aggregate_gradients=False
-        )
+        count = iterations.read_value()
         is_kept = tf.logical_and(is_good, tf.logical_not(overflows))
-        for variable, old in zip(moved, before, strict=True):
-            _keep_if(is_kept, variable, variable.read_value(), old)
+        if isinstance(self._rule, legacy.Adam):
+            self._apply_adam(moved, gradient, count + 1, is_kept)
+        else:
+            before = [variable.read_value() for variable in moved]
+            self._rule.apply_gradients(
+                [(gradient, self._weights)], experimental_aggregate_gradients=False
+            )
+            for variable, old in zip(moved, before, strict=True):
+                _keep_if(is_kept, variable, variable.read_value(), old)
         iterations.assign(count + tf.cast(is_good, count.dtype))
         if self._loss_scale:
             self._loss_scale.adjust(replica, is_good, overflows)
@@ -269,6 +277,25 @@ class Optimizer:
             decay = tf.minimum(self._decay, (1 + steps) / (10 + steps))
             average = copies_of(self._average)[replica]
             average.assign_sub(tf.where(is_good, 1 - decay, 0.0) * (average - moved[0]))
+
+    def _apply_adam(
+        self, moved: list[tf.Variable], gradient: tf.Tensor, step: tf.Tensor, is_kept: tf.Tensor
+    ) -> None:
+        """Runs Keras's op. A bad step gets settings that move nothing, so no copy is needed."""
+        weights, mean, variance = (variable.handle for variable in moved)
+        first, second = map(tf.constant, _ADAM_BETAS)
+        tf.raw_ops.ResourceApplyAdam(
+            var=weights,
+            m=mean,
+            v=variance,
+            beta1_power=first ** tf.cast(step, tf.float32),
+            beta2_power=second ** tf.cast(step, tf.float32),
+            lr=tf.where(is_kept, self._rate, 0.0),
+            beta1=tf.where(is_kept, first, 1.0),
+            beta2=tf.where(is_kept, second, 1.0),
+            epsilon=tf.where(is_kept, self._rule.epsilon, 1.0),
+            grad=tf.math.multiply_no_nan(gradient, tf.cast(is_kept, tf.float32)),
+        )
 
     def copy_to_model(self) -> None:
         """Copies the flat weights to the first replica's model. `SharedTrace` serves the rest."""
