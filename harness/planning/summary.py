@@ -64,7 +64,7 @@ def late_tuning_advice(plan: TrainPlan, seconds_left: float) -> list[str]:
 
 def _is_untuned(plan: TrainPlan) -> bool:
     """Returns whether the user has left the question open, in the flags and in the config."""
-    is_chosen = plan.options.precision or plan.options.xla or "--tune" in plan.command
+    is_chosen = plan.options.precision or plan.options.xla or plan.options.tune
     return not (is_chosen or plan.job.config.harness.HasField("tune"))
 
 

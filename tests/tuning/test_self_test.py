@@ -2,6 +2,7 @@ import json
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import gen_nn_ops
 
 from harness.runtime.devices import Devices
 from harness.tuning import checks, self_test
@@ -24,7 +25,7 @@ def test_a_wrong_kernel_is_caught_and_a_missing_one_is_told_apart(tmp_path, monk
         is_on_replicas = tf.distribute.get_strategy().num_replicas_in_sync > 1
         return right(gradients=gradients, features=features) * (1.3 if is_on_replicas else 1)
 
-    monkeypatch.setattr("tensorflow.python.ops.gen_nn_ops.relu6_grad", planted)
+    monkeypatch.setattr(gen_nn_ops, "relu6_grad", planted)
     wrong, missing, *later = checks.check_model("ssd", TWO, tmp_path, ["float32", "float16"])
     assert (wrong.result, missing.result) == ("failed", "unsupported")
     assert "the gradient of" in wrong.detail and "off by 30.0%" in wrong.detail
