@@ -123,7 +123,9 @@ def sweep(
             raise WrongCall("a sweep runs on one machine; start it outside TF_CONFIG and srun")
         hardware, log = find_hardware(), FindingLog(reporter, "--format json")
         devices = choose_devices(hardware, gpus, require_gpus=False)
-        plan = _checked_plan(call, varied, reporter)
+        plan = _checked_plan(call, varied)
+        # Those about one of the varied values are not true of every trial.
+        log.report(f for f in plan.findings if varied_by(f.set_by or "") not in varied)
         log.report([devices.warning] if devices.warning else [])
         assert plan.job.eval_data is not None
         settings = {
@@ -172,12 +174,12 @@ class _TrainCall:
             raise stop("sweep-differs", message, remedy, file=str(self.pipeline))
         return [f"--pipeline={self.pipeline}", *self.flags(values)]
 
-    def plan(self, values: Values, reporter: Reporter) -> TrainPlan:
+    def plan(self, values: Values) -> TrainPlan:
         options, steps, overrides = self._parts(values)
         source = engine.load(self.pipeline, overrides, steps)
         with tempfile.TemporaryDirectory() as empty:
             folder, devices = RunFolder(Path(empty)), Devices(1, on_gpu=False)
-            return plan_training(source, options, devices, folder, reporter)
+            return plan_training(source, options, devices, folder, SILENT)
 
     def all_overrides(self, values: Values) -> list[str]:
         paths = {name: value for name, value in values.items() if name not in PLAIN_FLAGS}
@@ -239,7 +241,7 @@ def _step_of(source: Source, path: str) -> int:
     return 0
 
 
-def _checked_plan(call: _TrainCall, varied: Space, reporter: Reporter) -> TrainPlan:
+def _checked_plan(call: _TrainCall, varied: Space) -> TrainPlan:
     """Checks each value's form, and returns the first plan that lint lets train."""
     first = {name: each.samples[0] for name, each in varied.items()}
     for name, each in varied.items():
@@ -252,7 +254,7 @@ def _checked_plan(call: _TrainCall, varied: Space, reporter: Reporter) -> TrainP
                 raise space.wrong(name, problem.removeprefix(f"{name} ")) from None
     others = (first | {name: value} for name in varied for value in varied[name].samples[1:])
     values = next((each for each in [first, *others] if _effect(call, each)), first)
-    plan = call.plan(values, reporter)  # It shows the patches and warnings, or raises the errors.
+    plan = call.plan(values)  # If lint refuses them all, this raises its errors.
     _require_scores(plan, varied)
     effect = _effect(call, values)
     for name, each in varied.items():
@@ -265,7 +267,7 @@ def _checked_plan(call: _TrainCall, varied: Space, reporter: Reporter) -> TrainP
 def _effect(call: _TrainCall, values: Values) -> tuple[object, ...] | None:
     """Returns what a trial with these values would train, or None if lint refuses it."""
     try:
-        plan = call.plan(values, SILENT)
+        plan = call.plan(values)
     except WrongCall:
         raise
     except HarnessError:
