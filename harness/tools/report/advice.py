@@ -352,8 +352,9 @@ def larger_run_command(run: RunReport) -> str:
 
 def longer_run_command(run: RunReport, steps: int) -> str:
     """Returns a new run of that many steps, with its schedule stretched to match."""
-    optimizer = run.config.train_config.optimizer
-    rate, factor = copy.deepcopy(active(optimizer).learning_rate), steps / run.last_step
+    optimizer, extensions = run.config.train_config.optimizer, run.config.harness.extensions
+    scheduled = extensions[0].step if extensions else run.last_step  # Later steps have their own.
+    rate, factor = copy.deepcopy(active(optimizer).learning_rate), steps / scheduled
     schedule = active(rate)
     for name in _STEPS:
         if getattr(schedule, name, 0):
@@ -361,7 +362,8 @@ def longer_run_command(run: RunReport, steps: int) -> str:
     for stage in getattr(schedule, "schedule", ()):
         stage.step = round(stage.step * factor)
     path = f"train_config.optimizer.{chosen(optimizer)}.learning_rate"
-    return _new_run(run, "longer", f"train_config.num_steps={steps}", f"{path}={_block(rate)}")
+    changes = [f"train_config.num_steps={steps}", f"{path}={_block(rate)}"]
+    return _new_run(run, "longer", *changes, *["harness.extensions=[]"] * bool(extensions))
 
 
 def _new_run(run: RunReport, ending: str, *changes: str) -> str:

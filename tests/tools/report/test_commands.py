@@ -90,6 +90,17 @@ def test_a_longer_run_has_the_same_rates_at_half_the_pace(project, schedule):
     assert [rate_at(new, 2 * n) for n in range(6)] == [rate_at(old, n) for n in range(6)]
 
 
+def test_a_longer_run_of_an_extended_one_has_one_schedule_to_its_end(project):
+    schedule = (
+        "cosine_decay_learning_rate { learning_rate_base: 0.1 total_steps: 3 warmup_steps: 0 }"
+    )
+    extension = "{ step: 3 end_step: 6 start_rate: 0 peak_rate: 0.05 }"
+    job = project.job(f"{RATE}={{ {schedule} }}", f"harness.extensions=[{extension}]")
+    config = config_of(advice.longer_run_command(run_report(job), 12))
+    assert active(active(config.train_config.optimizer).learning_rate).total_steps == 12
+    assert not config.harness.extensions
+
+
 def test_a_command_is_shown_whole_and_a_bucket_gets_none_for_train(project):
     resizer = "keep_aspect_ratio_resizer { min_dimension: 64 max_dimension: 96 }"
     job = project.job(f"model.ssd.image_resizer={{ {resizer} }}", "train_config.batch_size=1")
