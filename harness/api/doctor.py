@@ -60,8 +60,8 @@ class Checkup:
         public = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "_rows"}
         return public | {
             "findings": [finding.to_json() for finding in self.findings],
-            "self_test": self.self_test and list(map(asdict, self.self_test)),
-            "settings": self.settings and list(map(asdict, self.settings)),
+            "self_test": self.self_test and [asdict(row) for row in self.self_test],
+            "settings": self.settings and [asdict(row) for row in self.settings],
             "recommended": self.recommended and asdict(self.recommended),
         }
 
@@ -103,7 +103,7 @@ def doctor(
         config_path = arguments.optional_path("pipeline", pipeline)
         gpus, overrides = arguments.gpus(gpus), arguments.overrides(set)
         self_test, tune = arguments.switch("self_test", self_test), arguments.switch("tune", tune)
-        for_run = {"precision": precision, "xla": xla, "epochs": epochs, "lr": lr}
+        for_run: dict[str, Any] = {"precision": precision, "xla": xla, "epochs": epochs, "lr": lr}
         for_run |= {"batch_size": batch_size, "image_size": image_size}
         options = check_options(**for_run)
         if gpu_memory is not None:

@@ -28,6 +28,9 @@ def prepare_choice(
     Returns a function for when the workers have met, which gives each the plan with one choice.
     """
     own = _own_timings(plan, log) if _is_wanted(plan, asked) else None
+    path, is_fresh = plan.folder.path / FILE, not plan.folder.latest_checkpoint
+    if is_fresh and plan.devices.cluster.is_chief and _stored(path)[0]:
+        path.unlink()  # An earlier start tuned, and saved nothing. No resume may take its choice.
 
     def choose(gather: Gather) -> TrainPlan:
         workers = gather(own)

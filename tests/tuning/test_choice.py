@@ -66,6 +66,7 @@ def test_the_fastest_that_agrees_is_taken_within_what_the_user_left_open(project
     assert chosen(planned(project, precision="float16")) == FLOAT16
     assert chosen(planned(project, "harness.tune=true"), asked=False) == BFLOAT16
     assert chosen(planned(project), asked=False).precision is None
+    assert not (project.run_folder / choice.FILE).exists()
     log = FindingLog()
     assert chosen(planned(project, xla=True), log=log) == (None, True)
     assert codes(log.findings) == ["tuning-failed"]
