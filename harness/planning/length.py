@@ -150,7 +150,7 @@ def _has_run_out(source: Source, past: Past) -> bool:
     extensions = trained.harness.extensions
     end = extensions[0].step if extensions else trained.train_config.num_steps
     if not 0 < end <= past.step or steps <= end:
-        return False
+        return bool(extensions)  # No step is left, and the run stays as it was.
     block, is_cosine = active(rate), chosen(rate) == "cosine_decay_learning_rate"
     if is_cosine and block.total_steps <= end:
         return True

@@ -175,6 +175,16 @@ def test_a_short_trial_goes_on_with_the_configs_schedule(project, resume_at, kin
     assert rates(planned(project)) == rates(written)
 
 
+def test_the_first_command_finds_a_longer_run_unchanged(project, resume_at):
+    resume_at(with_schedule(project, "cosine"), 6000)
+    longer = planned(project, epochs=1100)
+    resume_at(longer, 6600)
+    again = planned(project)
+    assert again.train_config.num_steps == 6000
+    again.train_config.num_steps = 6600
+    assert again == longer
+
+
 def test_init_builds_its_config_around_the_flags(project):
     words = "--epochs=7", "--lr=0.003", "--batch_size=6", "--image_size=128x160"
     files = project.folder / "train.record", "--label_map", project.folder / "labels.pbtxt"
