@@ -47,6 +47,8 @@ _WRITTEN = (
     "patch.diff",
     "checkpoint",
     "hardest.json",
+    "tracking.json",
+    "tuning.json",
     "best/*",
     "train/events.*",
     "eval/events.*",

@@ -13,7 +13,7 @@ from harness.storage.files import is_url
 _OF_A_RUN = (
     *("run.json", "metrics.jsonl", "findings.jsonl", "history.jsonl", "hardest.json", "patch.diff"),
     *("pipeline*.config", "*.pbtxt", "checkpoint", "ckpt-*", "*/ckpt-*", "best*/best.json"),
-    "*/events.out.*",
+    *("*/events.out.*", "console.log", "tracking.json", "tuning.json"),
 )
 _OF_AN_EXPORT = "export.json", "pipeline.config", "label_map.pbtxt", "labelmap.txt"
 
