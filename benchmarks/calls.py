@@ -108,7 +108,7 @@ ROWS = {
         _TRAIN,
         times=2,
     ),
-    "doctor": Row("`doctor --pipeline`", _DOCTOR, _SMALL),
+    "doctor": Row("`doctor --pipeline`", _DOCTOR, _SMALL, is_long=True),
     "report_to": Row(
         "`report --to coco`",
         _REPORT + " --to coco --out {out}",
