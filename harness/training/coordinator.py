@@ -1,7 +1,8 @@
-"""How a run's workers agree: once a step, each gathers the figures of all the others.
+"""How a run's workers agree: in rounds, in which each gathers a message from all the others.
 
-A worker that must stop says so in the same way, whenever that is. Every other collective comes
-straight after an exchange, so the others always hear of it, and all stop at the same step.
+In an ordinary step, each proposes the update while its devices compute. Any other message refuses
+the proposals, and is sent again until none is left. A worker that must stop says so in that way.
+Every other collective comes straight after a round, so all stop at the same step.
 """
 
 import contextlib
@@ -82,6 +83,22 @@ class Coordinator:
                 _SAME_COMMAND,
             )
 
+    @property
+    def has_news(self) -> bool:
+        """Returns whether a bad record, or a finding for the chief, has yet to be sent."""
+        findings = [] if self.cluster.is_chief else self._log.new[self._findings_sent :]
+        has_sightings = len(self._skips.sightings) > self._sightings_sent
+        return has_sightings or any(finding.record is None for finding in findings)
+
+    def propose_update(self, value: Any) -> list[Any] | None:
+        """Returns every worker's value by rank if all propose the update, and otherwise None.
+
+        It reports nothing, so the thread that launches steps may call it.
+        """
+        messages = self._all_of({"proposal": value})
+        is_agreed = all("proposal" in message for message in messages)
+        return [message["proposal"] for message in messages] if is_agreed else None
+
     def all_gather(self, value: Any = None) -> list[Any]:
         """Returns every worker's value by rank, or raises what another worker stopped with."""
         if not self._is_open:
@@ -138,7 +155,10 @@ class Coordinator:
 
     def _exchange(self, message: dict[str, Any]) -> list[dict[str, Any]]:
         with held_back():  # Half an exchange would leave the others waiting for ever.
-            messages = self._all_of(message | self._findings_to_send())
+            own = message | self._findings_to_send()
+            messages = self._all_of(own)
+            while any("proposal" in message for message in messages):
+                messages = self._all_of(own)
             self._is_open = not any("ending" in message for message in messages)
             for rank, message in enumerate(messages):
                 if rank != self.cluster.rank:

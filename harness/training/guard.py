@@ -7,8 +7,6 @@ then is it taken again in halves, with the host deciding between them.
 import math
 from collections import Counter, deque
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,82 +14,22 @@ import tensorflow as tf
 
 from harness.config.schedules import has_steps_left
 from harness.findings.fault import Fault
+from harness.findings.finding import HarnessError
 from harness.findings.reporter import FindingLog
 from harness.planning.train_plan import TrainPlan
 from harness.runtime.tf_compat import step_trace
 from harness.runtime.tf_logs import cause_of, is_out_of_memory
 from harness.training import failures, sizing
-from harness.training.background import Background
 from harness.training.checkpoints import TrainState
 from harness.training.coordinator import Coordinator
 from harness.training.feed import Feed, StepInput
+from harness.training.pending import PendingSteps
 from harness.training.progress import StepResult
-from harness.training.step import GRADIENT_NORM, TOTAL_LOSS, Learner, Outcome
+from harness.training.step import GRADIENT_NORM, TOTAL_LOSS, Outcome
 
 _TRIES = 4  # of one step, each with substitutes for the records blamed so far
 _RECENT_STEPS, _MOST_RECENT_TRIPS = 20, 10
 _NORMS_SHOWN = 8
-
-
-class PendingSteps:
-    """Runs one worker's steps ahead. While one is pending, nothing else may use the learner."""
-
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
-        self._under_way: deque[tuple[StepInput, Future[tuple[float, Outcome]]]] = deque()
-
-    @cached_property
-    def _launcher(self) -> Background:
-        """Starts the thread late, so that a run that fails before its first step leaves none."""
-        return Background("launch")
-
-    def __len__(self) -> int:
-        return len(self._under_way)
-
-    def launch(self, inputs: StepInput, step: int, examples: int, micro_batch_size: int) -> None:
-        """Queues a step. `step` and `examples` count only the steps that have finished."""
-        step += len(self)
-        examples += sum(len(earlier.record_ids) for earlier, _ in self._under_way)
-        before = self._under_way[-1][1] if self._under_way else None
-
-        def run() -> tuple[float, Outcome]:
-            if before:
-                before.result()  # An error ends a step before it can halt the device.
-            rate = self._learner.set_rate(step, len(inputs.record_ids))
-            with step_trace(step + 1):
-                return rate, self._learner.step(inputs.batches, examples, micro_batch_size)
-
-        self._under_way.append((inputs, self._launcher.submit(run)))
-
-    def wait_next(self) -> StepResult | None:
-        """Waits for the first. If it raises, or was not taken, the later ones changed nothing."""
-        inputs, future = self._under_way.popleft()
-        result = None
-        try:
-            rate, outcome = future.result()
-            if outcome.is_taken:
-                result = StepResult(
-                    batches=inputs.batches,
-                    figures=outcome.figures,
-                    learning_rate=rate,
-                    record_ids=inputs.record_ids,
-                    record_losses=outcome.record_losses,
-                    blanked_by=inputs.blanked_by,
-                )
-        finally:
-            while not result and self._under_way:
-                wait([self._under_way.popleft()[1]])
-        return result
-
-    def has_updated_at(self, examples: int) -> bool:
-        """Returns whether a step that raised may have got as far as the weights."""
-        try:
-            return self._learner.rollback.has_updated_at(examples)
-        except tf.errors.OpError:  # The device no longer answers.
-            return True
-
-    def close(self) -> None:
-        self._launcher.close()
 
 
 class Guard:
@@ -107,7 +45,7 @@ class Guard:
         self._plan, self._state, self._feed = plan, state, feed
         self._coordinator, self._log = coordinator, log
         self._learner, self._dataset = state.learner, plan.train_data
-        self.pending = PendingSteps(state.learner)
+        self.pending = PendingSteps(state.learner, coordinator)
         self._norms: deque[float] = deque(maxlen=_NORMS_SHOWN)
         self._trips: deque[bool] = deque(maxlen=_RECENT_STEPS)
         self._planned_most = 0
@@ -119,7 +57,10 @@ class Guard:
 
     def launch(self, inputs: StepInput) -> None:
         """Starts the first step that is not yet under way, and does not wait for it."""
-        if self._coordinator.cluster.workers == 1:  # Several must agree between the halves.
+        coordinator = self._coordinator
+        # Findings travel between the halves, and synchronised batch norm has collectives in both.
+        needs_halves = coordinator.has_news or self._learner.norms_are_synchronised
+        if coordinator.cluster.workers == 1 or not needs_halves:
             self.pending.launch(inputs, self._state.step, self._state.examples, self._most)
 
     def step(self, inputs: StepInput) -> StepResult:
@@ -137,9 +78,14 @@ class Guard:
             result = self.pending.wait_next()
         except tf.errors.OpError as error:
             self.weights_are_sound = False
+            if self._coordinator.cluster.workers > 1:  # The others may be inside the all-reduce.
+                raise self._coordinator.lost(error) from None
             if self.pending.has_updated_at(self._state.examples):
                 raise failures.update_failed(error, self._number) from None
             self.weights_are_sound, result = True, None
+        except HarnessError:  # A worker was lost before the update.
+            self._learner.restore()
+            raise
         if not result:
             self._learner.restore()
             return None

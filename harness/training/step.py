@@ -194,7 +194,7 @@ class Learner:
         return Outcome(self.figure_names, packed, total, position)
 
     def update(self, attempt: Outcome) -> Outcome:
-        """Sums an attempt's gradients over the replicas, and updates the weights."""
+        """Sums an attempt over every worker's replicas, and updates the weights."""
         position, rate = np.array(attempt.position, np.int64), np.array(self._rate, np.float32)
         return Outcome(self.figure_names, self._update(attempt.parts, position, rate))
 
@@ -302,23 +302,32 @@ class Learner:
     def _update_all(self, parts: list[_Part], position: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         self.optimizer.set_rate(rate)
 
-        def on_one(replica: int, _number: int) -> tf.Tensor:
-            own = parts[replica].gradient, parts[replica].figures
+        has_peers = self.replicas > len(self._devices)
+
+        def on_one(replica: int, number: int) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            own = [parts[replica].gradient, parts[replica].figures]
+            if has_peers:  # Each fills its own row, so the sum gathers every record's losses.
+                rows = [[number, self.replicas - 1 - number], [0, 0], [0, 0]]
+                own.append(tf.pad(parts[replica].record_losses[None], rows))
             # NCCL would wait for ever for a replica that has raised, so none joins until all can.
             with tf.control_dependencies([part.figures for part in parts]):
                 placed = list(map(tf.identity, own))  # An argument has no device of its own.
-            gradient, figures = tf.distribute.get_replica_context().all_reduce("SUM", placed)
+            gradient, *sums = tf.distribute.get_replica_context().all_reduce("SUM", placed)
             is_norm = tf.constant([name == GRADIENT_NORM for name in self.figure_names])
-            is_finite = tf.math.is_finite(figures)
+            is_finite = tf.math.is_finite(sums[0])
             is_excused = is_norm & self.optimizer.expects_overflow()
             is_good = self.rollback.decide(tf.reduce_all(is_finite | is_excused), position)
             with tf.control_dependencies([is_good]):
                 self.optimizer.apply(gradient, replica, is_good, ~tf.reduce_all(is_finite))
-                if self.replicas > len(self._devices):
+                if has_peers:
                     self.rollback.average_statistics()
-                return self._settle(replica, is_good)
+                return self._settle(replica, is_good), sums
 
-        return self._packed(parts, self._on_replicas(on_one)[0])
+        is_taken, sums = self._on_replicas(on_one)[0]
+        if not has_peers:
+            return self._packed(parts, is_taken)
+        with tf.device(self._devices[0]):
+            return flatten([tf.cast(is_taken, tf.float32), *sums])
 
     def _settle_one(self, is_good: tf.Tensor) -> tf.Tensor:
         self.optimizer.copy_to_model()

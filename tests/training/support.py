@@ -29,8 +29,8 @@ def quick_project(folder, *, evaluates=False):
     return project
 
 
-def start(project, *words, **environment):
-    command = [sys.executable, "-m", "harness", "train", f"--pipeline={project.config}", "--gpus=0"]
+def start(project, *words, module="harness", **environment):
+    command = [sys.executable, "-m", module, "train", f"--pipeline={project.config}", "--gpus=0"]
     command += [f"--model_dir={project.run_folder}", "--log_every=1", *words]
     return subprocess.Popen(
         command,
@@ -45,7 +45,8 @@ def start_workers(project, count, *words):
     addresses = [f"127.0.0.1:{_free_port()}" for _ in range(count)]
     tasks = ({"type": "worker", "index": index} for index in range(count))
     configs = (json.dumps({"cluster": {"worker": addresses}, "task": task}) for task in tasks)
-    return [start(project, *words, TF_CONFIG=config) for config in configs]
+    module = "tests.training.watched_worker"
+    return [start(project, *words, module=module, TF_CONFIG=config) for config in configs]
 
 
 def _free_port():

@@ -8,7 +8,7 @@ import pytest
 
 from harness.runs.checkpoints import checkpoints_in
 from harness.training.feed import Prefetch
-from harness.training.guard import PendingSteps
+from harness.training.pending import PendingSteps
 from harness.training.writers import Writers
 from tests.support import one_box, run
 from tests.training.support import named, quick_project, weights_of

@@ -43,9 +43,12 @@ def test_two_workers_train_as_two_replicas_do_through_a_kill_and_a_signal(tmp_pa
     reached = len(together.losses())
     chief, other = start_workers(together, 2, *FLAGS)
     started += chief, other
-    wait_until(lambda: len(together.losses()) >= reached + 6, chief, other)
+    wait_until(lambda: len(together.losses()) >= reached + 12, chief, other)
     other.send_signal(signal.SIGTERM)
-    assert [process.wait() for process in (chief, other)] == [143, 143]
+    for process in chief, other:
+        said = process.communicate()[1]
+        assert process.returncode == 143
+        assert "taken with 2 under way" in said and "refused" in said
     last = step_of(checkpoints_in(together.run_folder)[-1])
     assert last == max(together.losses())
     assert json.loads((together.run_folder / "run.json").read_text())["replicas"] == 2
