@@ -18,7 +18,7 @@ from harness.annotations.writing.items import (
     WrittenClass,
     cropped,
 )
-from harness.annotations.writing.own_ids import OWN_IDS_NAME
+from harness.annotations.writing.own_ids import OWN_IDS_NAME, REVIEW_LINE
 from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding, Severity, stop
 from harness.storage.files import require_free, staging
@@ -144,7 +144,7 @@ def writing_set(
             yield (result := SetWriter(writer, out, marked))
             result.close()
             if label_map.names:
-                writer.write(OWN_IDS_NAME, label_map_text(label_map))
+                writer.write(OWN_IDS_NAME, REVIEW_LINE * bool(suggests) + label_map_text(label_map))
         if not result.images:
             return
         others = _put_in_place(hidden, out, inputs, overwrite=overwrite)

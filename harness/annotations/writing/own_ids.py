@@ -6,10 +6,12 @@ from pathlib import Path
 from harness.annotations.folders import data_root
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet
+from harness.annotations.suggestions import is_suggested
 from harness.config.label_map import LabelMap, read_label_map
 from harness.findings.finding import HarnessError
 
 OWN_IDS_NAME = "class_ids.pbtxt"
+REVIEW_LINE = "# This set is a review: harness pack uses it only to correct earlier sources.\n"
 
 
 def own_label_map(source: Path) -> LabelMap | None:
@@ -20,6 +22,13 @@ def own_label_map(source: Path) -> LabelMap | None:
     if not label_map:
         raise HarnessError(*findings)
     return label_map
+
+
+def is_review(source: Path, annotations: AnnotationSet) -> bool:
+    """Returns whether `report --to` wrote a set. A tool's export may keep only its suggestions."""
+    path = data_root(source) / OWN_IDS_NAME
+    has_line = path.is_file() and REVIEW_LINE.strip().encode() in path.read_bytes()
+    return has_line or any(map(is_suggested, annotations.classes))
 
 
 def restore_names(

@@ -24,6 +24,7 @@ class Corrected(NamedTuple):
     samples: list[Sample]  # to pack
     replaced: int
     in_other_splits: int
+    unmatched: int  # images of a review that no earlier source has
     findings: list[Finding]
 
 
@@ -37,18 +38,27 @@ def digests_of(images: Mapping[_Key, Path], *, every_one: bool = False) -> dict[
     return digests
 
 
-def corrected(readings: Sequence[Reading], split: str | None) -> Corrected:
-    """Returns the wanted split's samples, each with the labels of the last source that has it."""
+def corrected(readings: Sequence[Reading], split: str | None, reviews: Sequence[bool]) -> Corrected:
+    """Returns the wanted split's samples, each with the labels of the last source that has it.
+
+    `reviews` says which sources are reviews. One mixes training and evaluation images, so after
+    an ordinary source it adds none.
+    """
     everyone = [sample for reading in readings for sample in reading.annotations.samples]
     chosen = {sample for reading in readings for sample in reading.chosen}
     unsplit = [r.no_split is not None and not any(map(split_kind, r.splits)) for r in readings]
     # Scores stay comparable if images that are in no split only train.
     trains = not is_for_evaluation(split or "")
     packed, pairs, others = dict[Sample, Sample](), list[tuple[Sample, Sample]](), 0
-    findings = list(_about_splits(readings, unsplit, split, trains))
+    only_corrects = [is_review and not all(reviews[:n]) for n, is_review in enumerate(reviews)]
+    adds = [has_none and not only for has_none, only in zip(unsplit, only_corrects, strict=True)]
+    findings, unmatched = list(_about_splits(readings, adds, split, trains)), list[Sample]()
     for copies in _copies(everyone) if readings[1:] else ([sample] for sample in everyone):
         firsts = [sample for sample in copies if sample.source == copies[0].source]
         lasts = [sample for sample in copies if sample.source == copies[-1].source]
+        if only_corrects[copies[0].source] and copies[0].image:  # A missing one is an error later.
+            unmatched += firsts
+            continue
         if not (placed := [sample for sample in copies if not unsplit[sample.source]]):
             wanted = firsts * trains
         elif placed[0] is copies[0]:
@@ -67,7 +77,8 @@ def corrected(readings: Sequence[Reading], split: str | None) -> Corrected:
                 pairs.append((old, new))
     samples = [packed[sample] for sample in everyone if sample in packed]
     findings += [*_about_pairs(pairs, readings), *_about_namesakes(samples)]
-    return Corrected(samples, len(pairs), others, findings)
+    findings += _about_unmatched(unmatched, samples, readings)
+    return Corrected(samples, len(pairs), others, len(unmatched), findings)
 
 
 def _copies(samples: Sequence[Sample]) -> list[list[Sample]]:
@@ -114,6 +125,26 @@ def _about_splits(
                 message = "this source has no splits, so its images are packed for training, "
                 message += "unless another source has them in another split"
             yield Place(str(reading.path)).assumed(message)
+
+
+def _about_unmatched(
+    unmatched: Sequence[Sample], packed: Sequence[Sample], readings: Sequence[Reading]
+) -> Iterator[Finding]:
+    names = {sample.known_as.stem for sample in packed if sample.image}
+    for number, reading in enumerate(readings):
+        if own := [sample for sample in unmatched if sample.source == number]:
+            place, count = Place(str(reading.path)), plural(len(own), "image")
+            message = f"this review has {count} that no earlier source has, and it only corrects"
+            why = "a review mixes training and evaluation images, so those are left out"
+            other = "or: if they belong to other records, name the review in that pack too"
+            new = "or: if they are new, put them in a source of their own, with no suggestions"
+            yield place.assumed(message, why, other, new)
+            if resaved := [sample for sample in own if sample.known_as.stem in names]:
+                message = f"the corrections of {plural(len(resaved), 'image')} are not used: an "
+                message += "earlier source has the same name, but other bytes"
+                first = f"the first is {short_path(str(resaved[0].image))}"
+                remedy = "fix: if a tool saved the images again, put the original files back"
+                yield place.assumed(message, first, remedy, severity="warning")
 
 
 def _about_rivals(copies: Sequence[Sample], names: set[str]) -> Iterator[Finding]:

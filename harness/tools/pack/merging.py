@@ -22,7 +22,7 @@ from harness.annotations.remarks import gathered
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet, Place
 from harness.annotations.sources import Reading, read_source
-from harness.annotations.writing.own_ids import own_label_map
+from harness.annotations.writing.own_ids import is_review, own_label_map
 from harness.config.label_map import LabelMap, spelling
 from harness.findings.finding import Finding, HarnessError, stop
 from harness.findings.reporter import Reporter
@@ -166,8 +166,9 @@ def _merged(
     outlines: Outlines | None,
 ) -> Merged:
     sets, first = [reading.annotations for reading in readings], str(readings[0].path)
+    reviews = [is_review(reading.path, reading.annotations) for reading in readings]
     fates = _agree_on_names(readings, selection.renames, given)
-    result = corrected(readings, selection.split)
+    result = corrected(readings, selection.split, reviews)
     whole = AnnotationSet(result.samples, findings=[f for each in sets for f in each.findings])
     whole.findings += result.findings
     for each in sets:
@@ -177,6 +178,7 @@ def _merged(
     bare = _unannotated(readings)
     omitted = Counter({"unannotated image": sum(bare.values())})
     omitted["out-of-split image"] = result.in_other_splits
+    omitted["unmatched review image"] = result.unmatched
 
     known = [*whole.classes, *(given.ids if given else [])]
     confirmed = list(classes.split_names(selection.new_classes, known))

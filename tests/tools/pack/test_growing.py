@@ -81,9 +81,10 @@ def test_the_last_labels_win_under_the_first_name_and_suggestions_stay_out():
     voc("two", {"x/other": ["dog", "suggested:elk"], "b": [], "d": ["cat"]}, {"x/other": "a"})
     voc("three", {"d": ["dog", "dog"], "twin": ["cat"], "e": ["Suggested-cat"]}, {"twin": "d"})
     result = pack(["one", "two", "three"])
-    expected = {"a": ["dog"], "b": [], "c": ["cat", "dog"], "d": ["dog", "dog"], "e": []}
+    expected = {"a": ["dog"], "b": [], "c": ["cat", "dog"], "d": ["dog", "dog"]}
     assert held() == list(expected.items())
-    assert (result.replaced, result.omitted) == (3, {"suggested box": 2})
+    omitted = {"suggested box": 1, "unmatched review image": 1}  # Suggestions mark a review.
+    assert (result.replaced, result.omitted) == (3, omitted)
     assert ids() == {"cat": 1, "dog": 2}
     assert "warning: these labels are not used" in said(result)
 

@@ -62,6 +62,22 @@ def test_a_suggestion_is_a_label_only_once_it_is_accepted(project, doubted, form
     np.testing.assert_allclose(pixel_boxes(features)[1] / (size * 2), CORNER, atol=1e-4)
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_review_moves_no_image_to_the_other_side(project, doubted, format):
+    folder, quiet = project.folder, harness.Reporter()
+    plan = ReviewPlan(format, folder / "review", [], overwrite=False)
+    write_review(doubted.analysis, None, plan, FindingLog())  # of three evaluation images
+    for path in plan.out.rglob("*.json") if format == "labelme" else ():
+        path.write_text(re.sub("suggested:[a-z]+", "circle", path.read_text()))  # No mark is left.
+    for side, replaced in ("train", 0), ("eval", 3):
+        harness.unpack(folder / f"{side}.record", to="coco", out=folder / side, reporter=quiet)
+        out = folder / f"{side}_again" / "a.record"
+        result = harness.pack([folder / side, plan.out], out=out, reporter=quiet)
+        assert by_image(out).keys() == by_image(folder / f"{side}.record").keys()
+        left_out = result.omitted.get("unmatched review image", 0)
+        assert (result.replaced, left_out) == (replaced, 3 - replaced)
+
+
 def test_the_command_writes_the_review_once(tmp_path, monkeypatch, doubted):
     monkeypatch.chdir(tmp_path)
     unpack_format_1(tmp_path / "stored")
