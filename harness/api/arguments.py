@@ -11,6 +11,7 @@ from harness.config.syntax import quote
 from harness.findings.finding import WrongArgument, WrongCall
 from harness.planning.shortcuts import InputSize
 from harness.rules.context import ResizerFix
+from harness.storage.downloads import HUB_PATH
 from harness.storage.files import is_url
 
 PathLike = str | os.PathLike[str]
@@ -143,6 +144,13 @@ def several(value: Any) -> list[Any]:
 
 def paths(name: str, value: Any) -> list[Path]:
     return [path(name, each) for each in several(value)]
+
+
+def model(name: str, value: Any) -> Path | str:
+    """Returns the path of a model to run, or else its address on the hub."""
+    return (
+        value if isinstance(value, str) and HUB_PATH.fullmatch(value) else run_folder(name, value)
+    )
 
 
 def run_folder(name: str, value: Any) -> Path:

@@ -17,7 +17,7 @@ from harness.config.checkpoint_kinds import checkpoint_kind
 from harness.config.document import parse
 from harness.config.label_map import LabelMap
 from harness.config.overrides import apply_override
-from harness.config.paths import is_timm_source, local_weights, meant_checkpoint
+from harness.config.paths import is_safetensors, local_weights, meant_checkpoint
 from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.findings.finding import (
@@ -36,9 +36,10 @@ from harness.records.dataset import Dataset
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.specs.architectures import architecture_of
+from harness.specs.published import published_source
 from harness.storage.files import require_free, write_text
 from harness.text import plural, short_path
-from harness.tools.init import fine_tuning, first_config
+from harness.tools.init import detectors, fine_tuning, first_config
 from harness.tools.init.anchor_search import LARGEST_SIDE, misses_classes
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS, Draft, Task, input_paths
 from harness.tools.init.pretrained import (
@@ -209,14 +210,17 @@ def _first_weights(checkpoint: PathLike | None, pretrained: bool | PathLike | No
     if checkpoint is None:
         return None
     place = arguments.place("checkpoint", checkpoint)
+    if isinstance(place, Path) and place.is_dir():
+        place = Path(published_source(str(place)) or place)
     return os.path.abspath(place) if isinstance(place, Path) else place
 
 
 def _draft(task: Task, model: str, weights: str | None, reporter: Reporter) -> Draft:
-    if weights and is_timm_source(weights):
-        if not os.path.isfile(path := local_weights(weights, reporter)):
-            raise stop("path-not-found", "there is no such file", "fix: check the path", file=path)
-        return imagenet_draft(task, timm_extractor(path, weights))
+    if weights and is_safetensors(weights):
+        path = local_weights(weights, reporter)
+        if os.path.isfile(path) and (extractor := timm_extractor(path, weights)):
+            return imagenet_draft(task, extractor)
+        return detectors.published_draft(task, weights, reporter)
     if not (weights and (prefix := _readable_prefix(weights, reporter))):
         return first_config.draft(task, model, fine_tuning=bool(weights))
 

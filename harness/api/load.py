@@ -146,7 +146,7 @@ def load(
     with call_scope("load", reporter) as reporter:
         names, use_gpu = arguments.optional_path("label_map", label_map), arguments.gpus(gpus) != 0
         log = FindingLog(reporter)
-        stored = find_stored(arguments.run_folder("path", path), names, log, use_gpu=use_gpu)
+        stored = find_stored(arguments.model("path", path), names, log, use_gpu=use_gpu)
         return Model(stored, stored.load(), log)
 
 

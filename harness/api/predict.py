@@ -40,7 +40,7 @@ def predict(
 
     `out` gets pictures, or annotations in the format `to`. `on_json` is given the JSON in pieces.
     """
-    paths, model = arguments.paths("images", images), arguments.run_folder("model", model)
+    paths, model = arguments.paths("images", images), arguments.model("model", model)
     out = arguments.optional_path("out", out)
     label_map = arguments.optional_path("label_map", label_map)
     overwrite, use_gpu = arguments.switch("overwrite", overwrite), arguments.gpus(gpus) != 0

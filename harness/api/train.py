@@ -220,7 +220,8 @@ def _dry_run(plan: TrainPlan, log: FindingLog, model_dir: Path | str) -> TrainRe
     open_skips(plan, log)
     config, checkpoint = plan.job.config.train_config, plan.folder.latest_checkpoint
     fine_tunes = bool(config.fine_tune_checkpoint) and not checkpoint
-    if fine_tunes or config.freeze_variables or config.update_trainable_variables:
+    groups = plan.job.config.harness.parameter_groups
+    if fine_tunes or config.freeze_variables or config.update_trainable_variables or groups:
         from harness.training.start import rehearse
 
         rehearse(plan.provenance, log.reporter, fine_tunes=fine_tunes)

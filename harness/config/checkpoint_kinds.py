@@ -20,6 +20,7 @@ class Kind(enum.Enum):
     TF2_DETECTOR = "a TensorFlow 2 detector"
     TF1_DETECTOR = "a TensorFlow 1 detector"
     ZOO_DETECTOR = "a detector from the model zoo"
+    PUBLISHED = "a detector that transformers saved"
     CLASSIFIER = "an image classifier"
     UNKNOWN = "of an unknown kind"
 

@@ -10,14 +10,20 @@ from dataclasses import dataclass
 
 from harness.config import messages
 from harness.config.document import Document, Field
-from harness.config.schema import enum_name
 from harness.config.source import Source
 from harness.config.syntax import quote
 from harness.findings.finding import Edit, Finding, HarnessError
 from harness.findings.reporter import SILENT, Reporter
 from harness.storage.cache import per_call
 from harness.storage.checkpoint_table import is_single_file, single_files_in
-from harness.storage.downloads import HUB_PATH, ZOO_PATH, from_hub, from_zoo, is_download
+from harness.storage.downloads import (
+    HUB_PATH,
+    WEIGHTS_FILE,
+    ZOO_PATH,
+    from_hub,
+    from_zoo,
+    is_download,
+)
 from harness.storage.files import is_archive, is_remote
 
 KEYPOINT_MAP = "keypoint_label_map_path"  # a field of the model
@@ -42,7 +48,7 @@ def resolve(field: Field) -> Resolved:
         return Resolved(written, (written,), ())
     if is_remote(written):
         return _remote(written, field.name)
-    suffix = ".index" if is_weights and not (is_timm_source(written) or is_archive(written)) else ""
+    suffix = ".index" if is_weights and not (is_safetensors(written) or is_archive(written)) else ""
     tried = []
     for base in _bases(field):
         path = _join(base, written)
@@ -108,6 +114,8 @@ def meant_checkpoint(field: Field) -> str | None:
         path = _join(base, os.path.expanduser(stem))
         if os.path.isfile(f"{path}.index"):
             return stem
+        if os.path.isfile(os.path.join(path, WEIGHTS_FILE)):
+            return posixpath.join(stem, WEIGHTS_FILE)
         for inner in ("", "checkpoint"):
             folder = os.path.join(path, inner)
             if names := glob.glob("*.index", root_dir=folder) or single_files_in(folder):
@@ -168,13 +176,8 @@ def with_absolute_paths(document: Document) -> Source:
     return document.source.edited(edits)
 
 
-def is_timm_source(path: str) -> bool:
+def is_safetensors(path: str) -> bool:
     return bool(HUB_PATH.fullmatch(path)) or path.endswith(".safetensors")
-
-
-def uses_timm_backbone(config: messages.Pipeline) -> bool:
-    is_declared = enum_name(config.harness, "backbone_variant") == "TIMM"
-    return is_declared or is_timm_source(config.train_config.fine_tune_checkpoint)
 
 
 def loads_predictor(train_config: messages.TrainConfig) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from google.protobuf import text_format
+
 from harness.config import messages
 from harness.config.schema import active
 from harness.config.source import Source
@@ -49,6 +51,14 @@ from harness.runs.checkpoints import (
 )
 from harness.runs.journal import read_entries
 from harness.runs.provenance import read_provenance
+from harness.specs.architectures import published_model
+from harness.specs.published import (
+    CONFIG_FILE,
+    HUB_NAMES,
+    PREPROCESSOR_FILE,
+    open_published,
+    published_source,
+)
 from harness.specs.resizers import Resizer
 from harness.storage.files import unused_name
 
@@ -93,9 +103,11 @@ class StoredModel:
 
 
 def find_stored(
-    given: Path, label_map: Path | None, log: FindingLog, *, use_gpu: bool
+    given: Path | str, label_map: Path | None, log: FindingLog, *, use_gpu: bool
 ) -> StoredModel:
-    """Finds an export, one of its files, a checkpoint, or a run's best or else newest one."""
+    """Finds an export or a file of it, a checkpoint, a run's best or newest, or a published one."""
+    if isinstance(given, str):
+        return _from_published(given, label_map, log, use_gpu)
     for place in filter(None, (given, export_holding(given))):
         if found := find_model(place):
             runtime, path = found
@@ -107,10 +119,13 @@ def find_stored(
         return _from_checkpoint(choose_checkpoint(given)[0], label_map, log, use_gpu)
     if given.suffix == ".index" or os.path.isfile(f"{given}.index"):
         return _from_checkpoint(find_checkpoint(given), label_map, log, use_gpu)
+    if source := published_source(str(given)):
+        return _from_published(source, label_map, log, use_gpu)
     raise stop(
         "export-unreadable" if given.exists() else "path-not-found",
         "there is no exported model here, and no run with a checkpoint",
         "fix: name a run folder, an export's folder, or a .tflite, .onnx or .pb file",
+        f"or: name a published detector: {', '.join(HUB_NAMES)}, hf://OWNER/NAME or its folder",
         file=str(given),
     )
 
@@ -183,6 +198,33 @@ def _from_checkpoint(
         keypoint_names=keypoint_names(config),
         threshold=logged_threshold(checkpoint, config),
         files=list(input_paths.of_checkpoint(checkpoint)),
+    )
+
+
+def _from_published(
+    source: str, label_map: Path | None, log: FindingLog, use_gpu: bool
+) -> StoredModel:
+    """Describes a detector that transformers saved, with its own classes and input size."""
+    published, config = open_published(source), messages.Pipeline()
+    config.model.CopyFrom(published_model(published, log.reporter))
+    if errors := check_model(Source.of(text_format.MessageToString(config)))[1]:
+        raise published.refusal(f"its settings cannot work: {errors[0].message}")
+    names, weights = published.class_names, Path(published.weights)
+    if label_map:
+        names = read_names_or_list(label_map, weights, log.report, len(names), is_given=True)
+
+    def load() -> Detect:
+        from harness.inference.serving import load_checkpoint
+
+        return on_devices(lambda: load_checkpoint(config, published), use_gpu)
+
+    return StoredModel(
+        path=weights,
+        class_names=names,
+        load_detect=load,
+        keypoint_names={},
+        threshold=None,
+        files=[weights, weights.with_name(CONFIG_FILE), weights.with_name(PREPROCESSOR_FILE)],
     )
 
 

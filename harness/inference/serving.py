@@ -23,9 +23,10 @@ from harness.inference.runtimes.base import (
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.detector import Detector
-from harness.models.weights.loading import load_for_evaluation
+from harness.models.weights.loading import load_for_evaluation, load_published
 from harness.records.example import IMAGE_KEY
 from harness.runtime.tf_logs import cause_of
+from harness.specs.published import Published
 from harness.structures import Detections
 
 _PARTS = ("backbone", "neck", "predictor")
@@ -35,21 +36,24 @@ def weights_of(model: Detector) -> dict[str, tf.Variable]:
     return model.variables(_PARTS)
 
 
-def restore(config: messages.Pipeline, checkpoint: Path) -> Detector:
+def restore(config: messages.Pipeline, checkpoint: Path | Published) -> Detector:
     model = build_model(config)
-    load_for_evaluation(model, str(checkpoint), averaged=config.eval_config.use_moving_averages)
+    if isinstance(checkpoint, Published):
+        load_published(model, checkpoint)
+    else:
+        load_for_evaluation(model, str(checkpoint), averaged=config.eval_config.use_moving_averages)
     for name, variable in weights_of(model).items():
         if not np.isfinite(variable).all():
             raise stop(
                 "weights-not-finite",
                 f"{name} holds NaN or infinity, so the model would detect nothing",
                 "fix: name an earlier checkpoint with --checkpoint",
-                file=str(checkpoint),
+                file=checkpoint.source if isinstance(checkpoint, Published) else str(checkpoint),
             )
     return model
 
 
-def load_checkpoint(config: messages.Pipeline, checkpoint: Path) -> Detect:
+def load_checkpoint(config: messages.Pipeline, checkpoint: Path | Published) -> Detect:
     """Returns a function that detects as an export would, traced once for every image size."""
     serve = serving_function(restore(config, checkpoint), Preprocessor.for_config(config))
 

@@ -8,8 +8,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from harness.config import messages
-from harness.config.paths import uses_timm_backbone
-from harness.specs.architectures import architecture_to_build
+from harness.specs.architectures import architecture_to_build, uses_timm_backbone
 from harness.specs.architectures.base import Architecture
 from harness.specs.backbones import IMAGENET_SCALE, PixelScale
 from harness.specs.resizers import (

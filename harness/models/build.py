@@ -3,10 +3,9 @@
 import importlib
 
 from harness.config import messages
-from harness.config.paths import uses_timm_backbone
 from harness.models.detector import Detector
 from harness.models.layers import LayerOptions
-from harness.specs.architectures import architecture_to_build
+from harness.specs.architectures import architecture_to_build, uses_timm_backbone
 from harness.specs.resizers import build_resizer
 
 

@@ -106,6 +106,7 @@ class LayerOptions:
     policy: str = "float32"  # or one of Keras's mixed ones
     trains_on_cpu: bool = False
     freeze_batch_norm: bool = False
+    fixed_batch_norm: bool = False  # Then gamma and beta do not train either.
     explicit_padding: bool = False
     decays_weights: bool = True
 
@@ -123,6 +124,7 @@ class LayerStore:
         self._layers: dict[str, tf_keras.layers.Layer] = {}
         self.live_batch_norms: list[BatchNorm] = []  # those that take a batch's statistics
         self._loose: dict[str, tf.Variable] = {}
+        self._edges: dict[str, list[list[int]]] = {}  # the padding before each convolution
         self._adopted: list[tf_keras.layers.Layer] = []
 
     @property
@@ -133,6 +135,10 @@ class LayerStore:
             for layer in self._layers.values()
             for variable in layer.weights
         }
+
+    @property
+    def compute_dtype(self) -> tf.DType:
+        return tf.as_dtype(tf_keras.mixed_precision.Policy(self.options.policy).compute_dtype)
 
     def regularized(self) -> Iterator[tuple[tf.Variable, Any]]:
         """Yields each variable that has a regularizer, and that regularizer."""
@@ -168,8 +174,16 @@ class LayerStore:
         """Makes a `conv` followed by a `batch_norm`."""
         apart = chain(self.conv(name, style, *shape, **options), self.batch_norm(norm_name, style))
         conv, norm = self._layers[name], self._layers.get(norm_name)
+        if norm and self.options.fixed_batch_norm and convolutions.can_fold(conv, norm):
+            return lambda x, mode: (
+                convolutions.folded(x, conv, norm, self._edges[name], multiplies=self._multiplies)
+                if norm.built
+                else apart(x, mode)
+            )
         is_local = style.batch_norm and not (
-            style.batch_norm.synchronized or self.options.freeze_batch_norm
+            style.batch_norm.synchronized
+            or self.options.freeze_batch_norm
+            or self.options.fixed_batch_norm
         )
         if not (self._multiplies and is_local and convolutions.is_pointwise(conv)):
             return apart
@@ -215,9 +229,11 @@ class LayerStore:
         if style.batch_norm.synchronized and tf.distribute.get_strategy().num_replicas_in_sync == 1:
             # The same numbers, without a collective, which a nested function cannot hold.
             settings = settings | {"synchronized": False, "fused": False}
-        layer = self._add(tf_keras.layers.BatchNormalization, name, **settings)
+        is_fixed = self.options.fixed_batch_norm
+        kind = tf_keras.layers.BatchNormalization
+        layer = self._add(kind, name, trainable=not is_fixed, **settings)
         # Frozen, it uses its moving statistics, while gamma and beta still train.
-        is_live = not self.options.freeze_batch_norm
+        is_live = not (self.options.freeze_batch_norm or is_fixed)
         if is_live:
             self.live_batch_norms.append(style.batch_norm)
 
@@ -240,6 +256,12 @@ class LayerStore:
         self._loose[name] = tf.Variable(tf.ones(shape))
         return self._loose[name]
 
+    def variable(self, name: str, shape: list[int], initializer: Callable[..., Any]) -> tf.Variable:
+        """Makes a variable now, in float32. `initializer` takes `seed`, as Keras's classes do."""
+        assert name not in self._loose, f"two variables are named {name}"
+        self._loose[name] = tf.Variable(initializer(seed=self._seed(name))(shape))
+        return self._loose[name]
+
     def adopt(self, network: tf_keras.Model, variables: dict[str, tf.Variable]) -> None:
         """Keeps a network that another library has built, with these names for its variables."""
         self._adopted.append(network)
@@ -250,8 +272,11 @@ class LayerStore:
         self._layers[name] = kind(name=name, dtype=self.options.policy, **options)
         return self._layers[name]
 
+    def _seed(self, name: str) -> int:
+        return zlib.crc32(f"{self.options.seed} {name}".encode()) >> 1
+
     def _kernel(self, kind: str, name: str, style: ConvStyle) -> dict[str, Any]:
-        seed = zlib.crc32(f"{self.options.seed} {name} {kind}".encode()) >> 1
+        seed = self._seed(f"{name} {kind}")
         return {
             f"{kind}_initializer": style.initializer(seed=seed),
             f"{kind}_regularizer": style.regularizer if self.options.decays_weights else None,
@@ -283,6 +308,7 @@ class LayerStore:
             **options,
         )
         edges = [[(side - 1) // 2, side // 2] for side in sides]
+        self._edges[name] = edges if pads_first else []
         return lambda x, _: layer(tf.pad(x, [[0, 0], *edges, [0, 0]]) if pads_first else x)
 
 

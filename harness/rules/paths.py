@@ -15,18 +15,18 @@ from harness.config.document import Field
 from harness.config.paths import (
     KEYPOINT_MAP,
     checkpoint_type,
-    is_timm_source,
+    is_safetensors,
     local_weights,
     meant_checkpoint,
     reader_paths,
     record_files,
     resolve,
     spellings,
-    uses_timm_backbone,
 )
 from harness.config.syntax import quote
 from harness.findings.finding import Edit, Finding, Fix, HarnessError
 from harness.rules.context import Context, rule
+from harness.specs.architectures import is_timm_source, uses_timm_backbone
 from harness.storage.checkpoint_table import is_single_file
 from harness.storage.downloads import ZOO_NAMES, ZOO_PATH
 from harness.text import plural, short_path
@@ -240,7 +240,7 @@ def checkpoint_is_complete(context: Context) -> Iterator[Finding]:
     An archive must be a complete `.tar.gz` with a checkpoint, and no path that leads outside it.
     """
     field = context.train_config / "fine_tune_checkpoint"
-    if context.options.resuming or is_timm_source(field.value) or ZOO_PATH.fullmatch(field.value):
+    if context.options.resuming or is_safetensors(field.value) or ZOO_PATH.fullmatch(field.value):
         return
     try:
         prefixes = [local_weights(file) for file in resolve(field).files]
@@ -274,9 +274,11 @@ def type_matches(context: Context) -> Iterator[Finding]:
     config, field = context.train_config.value, context.train_config / "fine_tune_checkpoint_type"
     if context.options.resuming or not config.fine_tune_checkpoint:
         return
-    stated, kind = checkpoint_type(config), _kind(context.train_config / "fine_tune_checkpoint")
+    stated, kind = checkpoint_type(config), _kind(context)
     if kind is Kind.CLASSIFIER:
         fitting: tuple[str, ...] = ("classification",)
+    elif kind is Kind.PUBLISHED:
+        fitting = ("full", "detection")
     elif kind is Kind.UNKNOWN or (kind is Kind.OURS and field.value):
         fitting = _TYPES
     else:
@@ -329,9 +331,11 @@ def timm_fits(context: Context) -> Iterator[Finding]:
         yield (block / "type").finding("note", "timm-backbone", message)
 
 
-def _kind(field: Field) -> Kind:
-    if is_timm_source(field.value):
-        return Kind.CLASSIFIER
+def _kind(context: Context) -> Kind:
+    field = context.train_config / "fine_tune_checkpoint"
+    if is_safetensors(field.value):
+        is_timm = is_timm_source(context.root.value.model, field.value)
+        return Kind.CLASSIFIER if is_timm else Kind.PUBLISHED
     if ZOO_PATH.fullmatch(field.value):  # Lint downloads nothing, and the zoo has only detectors.
         return Kind.ZOO_DETECTOR
     try:

@@ -115,6 +115,33 @@ def limits_leave_every_object(context: Context) -> Iterator[Finding]:
     )
 
 
+@rule("too-few-queries")
+def each_object_has_a_query(context: Context) -> Iterator[Finding]:
+    """An image has more objects than the model has queries.
+
+    A model without suppression, such as DETR, finds one object with each query. The other objects
+    could never be learned or detected. It is a warning when a trained model is only scored.
+    """
+    model, spec = context.supported_model, context.architecture
+    if not (model and spec and (path := spec.queries_field)):
+        return
+    from harness.rules.tallies import most_objects
+
+    counts = [(most_objects(d)[0], r) for r in context.readers if (d := context.dataset(r))]
+    most, reader = max(counts, key=lambda pair: pair[0], default=(0, model))
+    if 0 < (field := _at(model, path)).value < most:
+        is_bound = path in spec.fixed_by_weights and context.train_config.value.fine_tune_checkpoint
+        yield field.finding(
+            "error" if context.takes_steps else "warning",
+            "too-few-queries",
+            f"an image of {reader.name} has {most:,} objects, and {field.name} is {field.value}",
+            "each query finds one object, so the rest can never be learned or detected",
+            "fix: use an SSD, as harness init --pretrained resnet18 writes it"
+            if is_bound
+            else f"fix: raise {field.name} to {detection_limit(most)}",
+        )
+
+
 def detection_limit(objects: int) -> int:
     """Returns how many detections to keep for an image with this many objects."""
     return min(2 * objects, MOST_KEPT)

@@ -116,6 +116,8 @@ _TRAINING: Table = {
         " learning_rate_scaling base_batch_size repeat_factor_threshold early_stopping"
         " full_size_decoding model_garden_backbone tune extensions",
     ),
+    **honoured("HarnessConfig", "weight_decay parameter_groups"),
+    **honoured("HarnessConfig.ParameterGroup", "variables learning_rate_factor weight_decay"),
     **honoured("HarnessConfig.Extension", "step end_step start_rate peak_rate"),
     **honoured("HarnessConfig.LaterClass", "name id scored_as"),
     **honoured("HarnessConfig.BatchStage", "step batch_size"),

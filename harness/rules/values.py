@@ -41,7 +41,9 @@ RANGES: dict[str, dict[str, Range]] = {
     "HarnessConfig": {
         "aspect_buckets": ("at most 32", lambda value: value <= 32),
         "repeat_factor_threshold": FRACTION,
+        "weight_decay": FRACTION,
     },
+    "HarnessConfig.ParameterGroup": {"learning_rate_factor": POSITIVE, "weight_decay": FRACTION},
     "HarnessConfig.EarlyStopping": {"patience": POSITIVE},
     "HarnessConfig.BatchStage": dict.fromkeys(("step", "batch_size"), POSITIVE),
     "HarnessConfig.ClassBalanced": dict.fromkeys(
@@ -91,6 +93,7 @@ _REQUIRED = {
     "AdamOptimizer": "learning_rate",
     "RMSPropOptimizer": "learning_rate",
     "TFRecordInputReader": "input_path",
+    "HarnessConfig.ParameterGroup": "variables",
 }
 
 for _architecture in ARCHITECTURES.values():
@@ -126,8 +129,10 @@ def numbers_in_range(context: Context) -> Iterator[Finding]:
 
 @rule(None, training_only=True)
 def patterns_compile(context: Context) -> Iterator[Finding]:
-    for name in ("freeze_variables", "update_trainable_variables"):
-        for pattern in (context.train_config / name).items():
+    groups = (context.root / "harness" / "parameter_groups").items()
+    lists = [context.train_config / n for n in ("freeze_variables", "update_trainable_variables")]
+    for patterns in [*lists, *(group / "variables" for group in groups)]:
+        for pattern in patterns.items():
             try:
                 re.compile(pattern.value)
             except (re.error, OverflowError, ValueError, RecursionError) as error:

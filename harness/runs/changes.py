@@ -8,6 +8,7 @@ from google.protobuf import text_format
 
 from harness.config.schema import FieldDescriptor, Message, active, chosen, is_repeated
 from harness.runs.migrations import OLD_BIFPN
+from harness.specs.architectures import ARCHITECTURES
 
 # What the stored weights and optimizer state were made for.
 _BINDING = re.compile(
@@ -28,6 +29,9 @@ _FREE = re.compile(
     r"|dropout_keep_probability|class_prediction_bias_init|apply_conv_hyperparams_\w+"
     r"|use_native_resize_op)$"
 )
+_FIXED_BY_WEIGHTS = {
+    f"model.{name}.{path}" for name, spec in ARCHITECTURES.items() for path in spec.fixed_by_weights
+}
 _NORMS = {"batch_norm", "sync_batch_norm"}
 
 
@@ -60,7 +64,8 @@ class Change(NamedTuple):
 
     @property
     def breaks_checkpoints(self) -> bool:
-        return bool(_BINDING.match(self.path)) and not _FREE.search(self.path)
+        is_binding = bool(_BINDING.match(self.path)) and not _FREE.search(self.path)
+        return is_binding or self.path in _FIXED_BY_WEIGHTS
 
 
 def changes(old: Message, new: Message, path: str = "") -> Iterator[Change]:

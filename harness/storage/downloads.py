@@ -12,6 +12,7 @@ from harness.storage.cache import cache_folder
 
 HUB_PATH = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w./-]+))?")
 ZOO_PATH = re.compile(r"zoo://(?P<name>\w[\w.-]{0,150})(?<!\.tar\.gz)", re.ASCII)
+WEIGHTS_FILE = "model.safetensors"
 ZOO_URL = "https://storage.googleapis.com/download.tensorflow.org/models/object_detection"
 
 # The best known, for listing and for "did you mean". Any other archive's name works too.
@@ -49,17 +50,28 @@ def is_download(source: str) -> bool:
 
 def from_hub(source: str) -> str:
     """Downloads a safetensors file into the cache of the hub's client, and returns its path."""
+    return str(_hub_file(source, WEIGHTS_FILE, is_needed=True))
+
+
+def optional_from_hub(source: str, file: str) -> str | None:
+    """Downloads another of a model's files. Returns None if the hub says that it has none."""
+    return _hub_file(source, file, is_needed=False)
+
+
+def _hub_file(source: str, file: str, *, is_needed: bool) -> str | None:
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     match = HUB_PATH.fullmatch(source)
     assert match
     repository, revision = match["repository"], match["revision"]
     try:
-        return str(hf_hub_download(repository, "model.safetensors", revision=revision))
+        return str(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # The hub's client raises its own, its HTTP library's, and OSError.
-        address = (
-            f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/model.safetensors"
-        )
+        is_unreachable = isinstance(error, LocalEntryNotFoundError)
+        if isinstance(error, EntryNotFoundError) and not (is_unreachable or is_needed):
+            return None
+        address = f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{file}"
         reason = re.split(r"\n|(?<=\.) Please", str(error).strip())[0]
         raise _unavailable(source, reason, "check the name and the network", address) from None
 
@@ -126,6 +138,7 @@ def _save(address: str, target: Path, reporter: Reporter) -> None:
 
 def _unavailable(source: str, reason: str, remedy: str, address: str) -> HarnessError:
     file = address.rpartition("/")[2]
+    file = WEIGHTS_FILE if file.endswith(".json") else file  # which it must lie beside
     return stop(
         "path-not-found",
         f"cannot download {source}: {reason}",

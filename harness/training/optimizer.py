@@ -2,7 +2,6 @@
 the update rule, the moving averages, and the copies that let a device take back a bad step.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +11,9 @@ from tf_keras.optimizers import legacy  # the ones that the OD API trains with
 
 from harness.config import messages
 from harness.config.schema import active, chosen
-from harness.findings.finding import stop
-from harness.models.detector import PARTS, Detector
-from harness.models.weights.naming import architecture_names, tf1_name
+from harness.models.detector import Detector
 from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
+from harness.training.selection import Pace
 
 _ADAM_BETAS = 0.9, 0.999
 _STEPS_TO_DOUBLE = 2000
@@ -109,56 +107,6 @@ class Rollback:
             variable.assign(part, read_value=False)
 
 
-def trained_variables(
-    model: Detector, train_config: messages.TrainConfig
-) -> dict[str, tf.Variable]:
-    """Returns the variables that train. As on TensorFlow 1, patterns match from a name's start."""
-    variables = {name: v for name, v in model.variables().items() if v.trainable}
-    names = {
-        name: _known_as(model, part, name)
-        for part in PARTS
-        for name in model.variables((part,))
-        if name in variables
-    }
-
-    def matching(field: str) -> set[str]:
-        found: set[str] = set()
-        for pattern in getattr(train_config, field):
-            matches = {
-                name for name in names if any(re.match(pattern, known) for known in names[name])
-            }
-            if not matches:
-                first, *_, last = (known[-1] for known in names.values())
-                raise stop(
-                    "pattern-matches-nothing",
-                    f'"{pattern}" in {field} matches no variable',
-                    f"their names run from {first} to {last}",
-                    'fix: match from the start of a name, as ".*FeatureExtractor.*" does',
-                )
-            found |= matches
-        return found
-
-    updated = matching("update_trainable_variables") or set(variables)
-    updated -= matching("freeze_variables")
-    if not updated:
-        message = "freeze_variables leaves no variable to train"
-        raise stop("pattern-matches-nothing", message, "fix: narrow its patterns")
-    return {name: variable for name, variable in variables.items() if name in updated}
-
-
-def _known_as(model: Detector, part: str, name: str) -> list[str]:
-    old_name = tf1_name(name, model.extractor)
-    if part == "predictor":
-        return [
-            name,
-            f"BoxPredictor/{name}",
-            f"WeightSharedConvolutionalBoxPredictor/{name}",
-            old_name,
-        ]
-    scope = architecture_names(model.extractor.architecture).extractor_scope(name, model.extractor)
-    return [name, old_name, f"feature_extractor/{name}", f"{scope}/{name}", f"{scope}/{old_name}"]
-
-
 class _Group(NamedTuple):
     regularizer: Any
     is_trained: bool
@@ -198,6 +146,7 @@ class Optimizer:
 
     It updates one flat copy of the trained variables, and then hands the values out. Each rule
     works element by element, so the numbers are the same, and it is traced once and not for each.
+    With `paces`, the rule moves a copy that starts each step at 0, and that change is then scaled.
     """
 
     def __init__(
@@ -206,29 +155,32 @@ class Optimizer:
         trained: dict[str, tf.Variable],
         *,
         scale_loss: bool = False,
+        paces: dict[str, Pace] | None = None,
     ) -> None:
         self._trained = trained
         self._sizes = [variable.shape.num_elements() for variable in trained.values()]
         self._weights = tf.Variable(tf.zeros([sum(self._sizes)]))
+        self._moved = tf.Variable(tf.zeros(self._weights.shape)) if paces else self._weights
+        self._paces = _by_element([paces[name] for name in trained], self._sizes) if paces else []
         self._rate = tf.Variable(0.0, trainable=False)
         self._rule, slot_names = _update_rule(config, self._rate)
         # Keras would wait for the first step, and a resumed run must restore these before it.
         self._slots = {  # by the pattern of their keys in a checkpoint
-            f"optimizer/{{}}/{name}": self._rule.add_slot(self._weights, name)
-            for name in slot_names
+            f"optimizer/{{}}/{name}": self._rule.add_slot(self._moved, name) for name in slot_names
         }
         self._counters = {"optimizer/iterations": self._rule.iterations}
         self._loss_scale = _LossScale() if scale_loss else None
         if self._loss_scale:
             self._counters["optimizer/loss_scale"] = self._loss_scale.scale
             self._counters["optimizer/loss_scale_steps"] = self._loss_scale.steps
-        self._moved_by_rule = [self._weights, *self._slots.values()]
+        self._moved_by_rule = [self._moved, *self._slots.values()]
         self.keeps_averages = config.use_moving_average
         if self.keeps_averages:
             self._decay = config.moving_average_decay
             self._average = tf.Variable(tf.zeros(self._weights.shape), trainable=False)
             self._slots[f"{MODEL_PREFIX}{{}}{AVERAGE_SUFFIX}"] = self._average
         self.variables = [self._weights, *self._slots.values(), *self._counters.values()]
+        self.variables += [self._moved, *self._paces] if paces else []
 
     def adopt_weights(self) -> None:
         """Copies the weights in. Call it once they are loaded, and before the first update."""
@@ -264,10 +216,16 @@ class Optimizer:
         else:
             before = [variable.read_value() for variable in moved]
             self._rule.apply_gradients(
-                [(gradient, self._weights)], experimental_aggregate_gradients=False
+                [(gradient, self._moved)], experimental_aggregate_gradients=False
             )
             for variable, old in zip(moved, before, strict=True):
                 _keep_if(is_kept, variable, variable.read_value(), old)
+        weights = copies_of(self._weights)[replica]
+        if self._paces:
+            factors, decays = (copies_of(variable)[replica] for variable in self._paces)
+            shrinkage = weights * (decays * tf.where(is_kept, self._rate, 0.0))
+            weights.assign_add((moved[0] - shrinkage) * factors, read_value=False)
+            moved[0].assign(tf.zeros(weights.shape), read_value=False)
         iterations.assign(count + tf.cast(is_good, count.dtype))
         if self._loss_scale:
             self._loss_scale.adjust(replica, is_good, overflows)
@@ -276,7 +234,7 @@ class Optimizer:
             steps = tf.cast(iterations, tf.float32)
             decay = tf.minimum(self._decay, (1 + steps) / (10 + steps))
             average = copies_of(self._average)[replica]
-            average.assign_sub(tf.where(is_good, 1 - decay, 0.0) * (average - moved[0]))
+            average.assign_sub(tf.where(is_good, 1 - decay, 0.0) * (average - weights))
 
     def _apply_adam(
         self, moved: list[tf.Variable], gradient: tf.Tensor, step: tf.Tensor, is_kept: tf.Tensor
@@ -341,6 +299,15 @@ class _LossScale:
         doubled = tf.where(is_due & tf.math.is_finite(scale * 2), scale * 2, scale)
         _keep_if(is_good, scale, tf.where(overflows, tf.maximum(scale / 2, 1), doubled), scale)
         _keep_if(is_good, steps, (steps + 1) * tf.cast(~(is_due | overflows), tf.int64), steps)
+
+
+def _by_element(paces: list[Pace], sizes: list[int]) -> list[tf.Variable]:
+    """Returns the rate factors and the decays, each as [parameters], or a scalar if all agree."""
+    columns = np.array(paces, np.float32).T
+    return [
+        tf.Variable(np.repeat(column, sizes) if np.ptp(column) else column[0], trainable=False)
+        for column in columns
+    ]
 
 
 def _keep_if(condition: Any, variable: tf.Variable, new: tf.Tensor, old: tf.Tensor) -> None:

@@ -19,7 +19,8 @@ from harness.runs.provenance import Provenance
 from harness.runtime.tf_devices import use_devices
 from harness.text import short_path
 from harness.training.checkpoints import TrainState, read_checkpoint
-from harness.training.optimizer import trained_variables, value_of
+from harness.training.optimizer import value_of
+from harness.training.selection import paces, trained_variables
 from harness.training.step import Learner
 
 
@@ -39,11 +40,12 @@ def start(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
 
 
 def rehearse(run: Provenance, reporter: Reporter, *, fine_tunes: bool) -> None:
-    """Builds the model, to check that the checkpoint and the freezing patterns fit it."""
+    """Builds the model, to check that the checkpoint and the patterns fit it."""
     use_devices(gpus=0)
     model = build_model(run.config)
     if fine_tunes:
         reporter.info(f"The run would start from {_fine_tune(model, run)}.")
+    paces(model, run.config.harness)
     _report_frozen(model, trained_variables(model, run.config.train_config), reporter)
 
 

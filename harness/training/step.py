@@ -29,8 +29,8 @@ from harness.training.optimizer import (
     WeightDecay,
     copies_of,
     flatten,
-    trained_variables,
 )
+from harness.training.selection import paces, trained_variables
 
 GRADIENT_NORM = "gradient_norm"  # before clipping, summed over the replicas and micro-batches
 STATISTICS = "batch_norm_statistics"  # their sum, which matters only if it is not finite
@@ -130,7 +130,10 @@ class Learner:
             )
             self.trained = self._decay.trained
             self.optimizer = Optimizer(
-                config.train_config.optimizer, self.trained, scale_loss=precision == "float16"
+                config.train_config.optimizer,
+                self.trained,
+                scale_loss=precision == "float16",
+                paces=paces(self.model, config.harness),
             )
             self.rollback = Rollback(self.model)
         self._has_adopted, self._rate = False, 0.0

@@ -9,6 +9,7 @@ from tf_keras.optimizers import legacy
 from harness.config.schedules import rate_at
 from harness.config.schema import active
 from harness.training.optimizer import Optimizer
+from harness.training.selection import Pace
 from tests.support import small_config
 
 pytestmark = pytest.mark.tensorflow
@@ -127,3 +128,26 @@ def test_a_bad_step_changes_nothing(kind):
         states[-1]["w"] = weight.numpy().item()
     assert states[0] == states[1]
     assert states[0]["w"] < 0
+
+
+@pytest.mark.parametrize("kind", ["adam", "momentum", "rms_prop"])
+def test_a_group_moves_as_if_alone_at_its_rate_after_a_decoupled_decay(kind):
+    text = f"train_config.optimizer={{ {kind}_optimizer {{ {RATES} }} }}"
+    config = small_config(text).train_config.optimizer
+    paces = {"slow": Pace(0.1, 0.0), "decayed": Pace(2.0, 0.3)}
+    ours, alone = ({name: tf.Variable([1.0, -2.0]) for name in paces} for _ in range(2))
+    together = Optimizer(config, ours, paces=paces)
+    apart = {name: Optimizer(config, {name: alone[name]}) for name in paces}
+    together.adopt_weights()
+    together.set_rate(0.05)
+    for gradient in np.random.default_rng(0).normal(size=(3, 2)).astype("float32"):
+        together.apply(tf.fill([4], np.nan), is_good=False)  # It must change nothing.
+        together.apply(tf.tile(gradient, [2]))
+        for name, (factor, decay) in paces.items():
+            alone[name].assign(alone[name] * (1 - 0.05 * factor * decay))
+            apart[name].adopt_weights()
+            apart[name].set_rate(0.05 * factor)
+            apart[name].apply(tf.constant(gradient))
+            apart[name].copy_to_model()
+    together.copy_to_model()
+    np.testing.assert_allclose(list(ours.values()), list(alone.values()), atol=1e-6)

@@ -21,7 +21,7 @@ from harness.runtime.devices import Devices
 from harness.runtime.strategy import all_reduce_for, make_strategy, mirrored_with
 from harness.runtime.tf_devices import best_half_precision, choose_precision
 from harness.specs.backbones import extractor_of
-from harness.training.optimizer import trained_variables
+from harness.training.selection import trained_variables
 from harness.training.step import Learner
 from tests.model_blocks import FASTER_RCNN_C4, FASTER_RCNN_FPN, PLAIN_SSD, QUICKEST
 from tests.support import needs_bfloat16, small_config

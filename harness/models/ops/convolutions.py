@@ -50,6 +50,34 @@ def normalised_product(features: tf.Tensor, conv: Conv2D, norm: BatchNormalizati
     return _as_map(tf.matmul(centred, kernel), features)
 
 
+def can_fold(conv: Conv2D, norm: BatchNormalization) -> bool:
+    return bool(norm.scale and norm.center and not conv.use_bias and conv.groups == 1)
+
+
+def folded(
+    features: tf.Tensor,
+    conv: Conv2D,
+    norm: BatchNormalization,
+    edges: list[list[int]],
+    *,
+    multiplies: bool,
+) -> tf.Tensor:
+    """Computes `norm(conv(features), training=False)` with the norm's scale in the kernel.
+
+    `edges` is the padding to add first, if any. `multiplies` makes a 1x1 a matrix product.
+    """
+    dtype = conv.compute_dtype
+    scale = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
+    kernel = tf.cast(conv.kernel * scale, dtype)
+    bias, features = tf.cast(norm.beta - norm.moving_mean * scale, dtype), tf.cast(features, dtype)
+    if multiplies and is_pointwise(conv):
+        rows = tf.matmul(_as_rows(features), _as_rows(kernel))
+        return _as_map(tf.nn.bias_add(rows, bias), features)
+    padded = tf.pad(features, [[0, 0], *edges, [0, 0]]) if edges else features
+    options = {"padding": conv.padding.upper(), "dilations": conv.dilation_rate}
+    return tf.nn.bias_add(tf.nn.conv2d(padded, kernel, conv.strides, **options), bias)
+
+
 def _as_rows(values: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1, values.shape[-1]])
 

@@ -1,1 +1,1 @@
-"""Reading weights: our checkpoints, the OD API's from TensorFlow 1 and 2, and timm's."""
+"""Reading weights: our checkpoints, the OD API's, timm's and transformers'."""

@@ -1,4 +1,4 @@
-"""Carrying each class's outputs over from one of our checkpoints, by the class's name."""
+"""Carrying each class's outputs over from a stored detector, by the class's name."""
 
 import math
 from pathlib import Path
@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from harness.config.label_map import LabelMap
+from harness.config import messages
+from harness.config.label_map import LabelMap, spelling
 from harness.config.schema import active, chosen
 from harness.models.detector import Detector
 from harness.models.weights.naming import ClassAxis, architecture_names
-from harness.models.weights.readers import StoredWeights
+from harness.models.weights.readers import StoredWeights, TransformersWeights
 from harness.runs.provenance import Provenance, read_provenance
+from harness.specs.architectures import published_model
 from harness.text import plural
 
 _CLASS_WEIGHTS = ("kernel", "pointwise_kernel", "bias")
@@ -29,30 +31,41 @@ class ClassHeads(NamedTuple):
 NO_HEADS = ClassHeads(set(), {}, "", [])
 
 
-def heads_by_name(stored: StoredWeights, model: Detector, run: Provenance) -> ClassHeads:
+def trained_as(stored: StoredWeights | TransformersWeights) -> messages.DetectionModel | None:
+    """Returns the model block that the weights were trained in, if they tell."""
+    if isinstance(stored, TransformersWeights):
+        return published_model(stored.published)
+    trained = read_provenance(Path(stored.source)) if stored.is_ours else None
+    return trained.config.model if trained else None
+
+
+def heads_by_name(
+    stored: StoredWeights | TransformersWeights, model: Detector, run: Provenance
+) -> ClassHeads:
     """Returns the model's class heads, with the stored entries of each class whose name matches.
 
-    Another tool's checkpoint has no names, so its heads can only be loaded by id.
+    An OD API checkpoint has no names, so its heads can only be loaded by id.
     """
-    trained = read_provenance(Path(stored.source)) if stored.is_ours else None
-    config, classes = run.config, run.classes
-    if not (trained and trained.classes and classes):
+    trained, config, classes = trained_as(stored), run.config, run.classes
+    if not (trained and classes and chosen(trained) == chosen(config.model)):
         return NO_HEADS
-    if chosen(trained.config.model) != chosen(config.model):
+    if (old_ids := _old_ids(classes, stored, active(trained).num_classes)) is None:
         return NO_HEADS
     names, own = architecture_names(model.extractor.architecture), model.variables(("predictor",))
     layers = {name.rpartition("/")[0] for name in own}
-    axes, old_axes = (names.class_axes(c.model, layers) for c in (config, trained.config))
-    old_ids = _old_ids(classes, trained.classes, active(trained.config.model).num_classes)
+    axes, old_axes = (names.class_axes(block, layers) for block in (config.model, trained))
     variables = {f"{layer}/{weight}" for layer in axes for weight in _CLASS_WEIGHTS} & own.keys()
     values: dict[str, Any] = {}
     for name in variables:
         layer, key = name.rpartition("/")[0], stored.key_of(name)
         if key and layer in old_axes:
-            value = _merged(own[name], axes[layer], stored.read(key), old_axes[layer], old_ids)
+            old, is_bias = stored.read(key), name.endswith("/bias")
+            value = _merged(own[name], axes[layer], old, old_axes[layer], old_ids)
             if value is not None and old_ids:
                 is_score = axes[layer].width == 1 and not layer.startswith("MaskConv")
-                _start_new(axes[layer], value, old_ids, lowers=is_score and name.endswith("/bias"))
+                _start_new(axes[layer], value, old_ids, lowers=is_score and is_bias)
+            elif value is not None:
+                _start_as_any_object(axes[layer], value, old_axes[layer], old, is_bias=is_bias)
             values |= {} if value is None else {name: value}
     new = [name for number, name in classes.names.items() if number not in old_ids]
     moved = sum(new_id != old_id for new_id, old_id in old_ids.items())
@@ -61,8 +74,20 @@ def heads_by_name(stored: StoredWeights, model: Detector, run: Provenance) -> Cl
     return ClassHeads(variables, values, summary, new)
 
 
-def _old_ids(classes: LabelMap, trained: LabelMap, old_count: int) -> dict[int, int]:
-    return {new: old for new, old in classes.ids_in(trained).items() if old <= old_count}
+def _old_ids(
+    classes: LabelMap, stored: StoredWeights | TransformersWeights, old_count: int
+) -> dict[int, int] | None:
+    """Maps the id of each class that the weights know to theirs. None if they have no names."""
+    if isinstance(stored, TransformersWeights):  # Someone else chose how its names are written.
+        names = stored.published.class_names.items()
+        known = {spelling(name): old for old, name in names} | {name: old for old, name in names}
+        ids = classes.ids.items()
+        found = ((new, known.get(text) or known.get(spelling(text))) for text, new in ids)
+        return {new: old for new, old in found if new and old}
+    trained = read_provenance(Path(stored.source))
+    if not (trained and trained.classes):
+        return None
+    return {new: old for new, old in classes.ids_in(trained.classes).items() if old <= old_count}
 
 
 def _merged(
@@ -91,3 +116,16 @@ def _start_new(axis: ClassAxis, values: Any, ids: dict[int, int], *, lowers: boo
         slots = axis.split(values)
         mean = np.mean(slots[..., [*map(axis.slot, ids)], :], axis=-2, keepdims=True)
         slots[..., new, :] = mean + (math.log(_NEW_ODDS / len(new)) if lowers else 0)
+
+
+def _start_as_any_object(
+    axis: ClassAxis, values: Any, old_axis: ClassAxis, stored: Any, *, is_bias: bool
+) -> None:
+    """Starts every class at an equal share of the old classes' score, if the head asks for that.
+
+    The queries that stood for an object then still do, and only its class is left to learn.
+    """
+    if axis.any_object is not None:
+        mean = np.mean(old_axis.split(stored)[..., old_axis.slot(1) :, :], axis=-2, keepdims=True)
+        shift = axis.any_object * math.log(old_axis.classes) - math.log(axis.classes)
+        axis.split(values)[..., axis.slot(1) :, :] = mean + (shift if is_bias else 0)

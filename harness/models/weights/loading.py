@@ -3,6 +3,8 @@
 Nothing is left out silently.
 """
 
+import json
+import operator
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,23 +12,31 @@ from pathlib import Path
 import tensorflow as tf
 
 from harness.config import messages
-from harness.config.paths import checkpoint_type, is_timm_source, local_weights
+from harness.config.paths import checkpoint_type, is_safetensors, local_weights
+from harness.config.schema import active, chosen
 from harness.findings.finding import HarnessError, stop
 from harness.models.detector import Detector
-from harness.models.weights.classes import NO_HEADS, heads_by_name
+from harness.models.weights.classes import NO_HEADS, heads_by_name, trained_as
 from harness.models.weights.naming import (
     VariableShapes,
     architecture_names,
     backbone_names,
 )
-from harness.models.weights.readers import AVERAGE_SUFFIX, StoredWeights, TimmWeights
+from harness.models.weights.readers import (
+    AVERAGE_SUFFIX,
+    StoredWeights,
+    TimmWeights,
+    TransformersWeights,
+)
 from harness.models.weights.recognition import backbone_of, changes
 from harness.runs.provenance import Provenance, read_provenance
 from harness.specs import model_garden
+from harness.specs.architectures import ARCHITECTURES
 from harness.specs.backbones import families
+from harness.specs.published import Published, open_published
 from harness.text import plural
 
-Weights = StoredWeights | TimmWeights
+Weights = StoredWeights | TimmWeights | TransformersWeights
 Variables = dict[str, tf.Variable]
 ByPart = dict[str, list[str]]
 
@@ -100,6 +110,13 @@ def load_for_evaluation(model: Detector, prefix: str, *, averaged: bool) -> None
     assign(stored, variables, *fields, remedy)
 
 
+def load_published(model: Detector, published: Published) -> None:
+    """Sets every variable of the model that was built from those settings."""
+    weights, remedy = _open_published(published, model), "use the files that were saved together"
+    assign(weights, model.variables(_PARTS_RESTORED["full"]), remedy)
+    _refuse_unused(weights, {"neck": weights.unused_keys()}, remedy)
+
+
 def load_for_fine_tuning(
     model: Detector, train_config: messages.TrainConfig, run: Provenance | None = None
 ) -> str:
@@ -107,10 +124,10 @@ def load_for_fine_tuning(
 
     Given the `run` that is starting, classes are matched by name where the checkpoint has names.
     """
-    source, kind = local_weights(train_config.fine_tune_checkpoint), checkpoint_type(train_config)
-    weights = (
-        TimmWeights(source) if is_timm_source(source) else open_checkpoint(source, model, kind)
-    )
+    kind = checkpoint_type(train_config)
+    weights = _open(train_config.fine_tune_checkpoint, model, kind)
+    if run and kind != "classification" and not isinstance(weights, TimmWeights):
+        _require_same_network(weights, run.config.model)
     is_averaged = isinstance(weights, StoredWeights) and _take_scored_weights(weights)
     variables = model.variables(_PARTS_RESTORED[kind])
     optional = model.variables(("unused_layers",))
@@ -118,7 +135,7 @@ def load_for_fine_tuning(
         optional |= model.variables(("predictor",))
     heads = NO_HEADS
     has_predictor = model.variables(("predictor",)).keys() <= variables.keys() | optional.keys()
-    if run and has_predictor and isinstance(weights, StoredWeights):
+    if run and has_predictor and not isinstance(weights, TimmWeights):
         heads = heads_by_name(weights, model, run)
     fitting = {name for name, v in optional.items() if not _misfit(weights, name, v)}
     fitting = (fitting - heads.variables) | heads.values.keys()
@@ -128,6 +145,8 @@ def load_for_fine_tuning(
 
     if isinstance(weights, TimmWeights):
         unused = {"backbone": weights.unused_layers(loaded)}
+    elif isinstance(weights, TransformersWeights):
+        unused = {"neck": weights.unused_keys()}
     else:
         unused = {part: _unused_weights(weights, model, part) for part in _PARTS_RESTORED[kind]}
     failing = _failing(weights, model, loaded, unused)
@@ -150,6 +169,38 @@ def load_for_fine_tuning(
     if isinstance(weights, StoredWeights) and weights.matching(_QUANTIZATION_RANGE):
         said.insert(1, "its quantization ranges are left out, as the model is in float")
     return "; ".join(said)
+
+
+def _open(source: str, model: Detector, kind: str) -> Weights:
+    if not is_safetensors(source):
+        return open_checkpoint(local_weights(source), model, kind)
+    if ARCHITECTURES[model.extractor.architecture].transformers_type:
+        return _open_published(open_published(source), model)
+    return TimmWeights(local_weights(source))
+
+
+def _open_published(published: Published, model: Detector) -> TransformersWeights:
+    names = architecture_names(model.extractor.architecture)
+    return TransformersWeights(published, names, model.variables())
+
+
+def _require_same_network(
+    weights: StoredWeights | TransformersWeights, model: messages.DetectionModel
+) -> None:
+    """Stops if a field differs that gives the weights their meaning, even if no shape shows it."""
+    spec = ARCHITECTURES[str(chosen(model))]
+    if not (spec.fixed_by_weights and (trained := trained_as(weights))):
+        return
+    if chosen(trained) != chosen(model):
+        message = f"it is a {chosen(trained)} model, and this config has a {spec.name} one"
+        raise _mismatch(weights, message, "fix: harness init writes a config that fits it")
+    edits = []
+    for path in spec.fixed_by_weights:
+        theirs, ours = (operator.attrgetter(path)(active(block)) for block in (trained, model))
+        if theirs != ours:
+            edits.append(f"set {path}: {json.dumps(theirs, default=list)}")
+    if edits:
+        raise _mismatch(weights, "it was trained as another network", f"fix: {'; '.join(edits)}")
 
 
 def _take_scored_weights(stored: StoredWeights) -> bool:
@@ -182,6 +233,8 @@ def _unused_weights(stored: StoredWeights, model: Detector, part: str) -> list[s
         weights = ["gamma", "beta"]  # Keras's own ResNet has biases, which the OD API leaves out.
     else:
         layers, weights = _OPTIONAL_LAYERS[part], ["gamma", "beta", "bias"]
+        if part == "neck":
+            layers += f"|{architecture_names(model.extractor.architecture).optional_layers}"
     found = {name for name, key in stored.matching(f"({layers})/{_KERNEL}") if key not in used}
     for layer in {name.rpartition("/")[0] for name in model.variables((part,))}:
         names = (f"{layer}/{weight}" for weight in weights)
@@ -201,7 +254,7 @@ def _failing(weights: Weights, model: Detector, variables: Variables, unused: By
 
 def _fields_to_change(weights: Weights, model: Detector, failing: ByPart) -> list[str]:
     """Returns one remedy that holds every change, or none if no field explains the failure."""
-    if not failing:
+    if not failing or isinstance(weights, TransformersWeights):
         return []
     own = VariableShapes.of({name: v.shape.as_list() for name, v in model.variables().items()})
     stored = weights.layout if isinstance(weights, StoredWeights) else weights.layout_for(own)

@@ -26,6 +26,14 @@ _WEIGHTS = {
     "depthwise_kernel": "depthwise_weights",
     "pointwise_kernel": "pointwise_weights",
 }
+_TORCH_WEIGHTS = {
+    "kernel": "weight",
+    "depthwise_kernel": "weight",
+    "gamma": "weight",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
 _NORM = re.compile(r"^bn_|_(BN|bn|batchnorm|norm)$|BatchNorm$(?<=RPNBatchNorm)")
 
 
@@ -86,6 +94,9 @@ class ClassAxis:
     classes: int
     has_background: bool = False  # in the first slot
     width: int = 1
+    # If set, a head with no class of the same name starts as "any object": the mean of the old
+    # classes, raised by this many times the logarithm of their number.
+    any_object: float | None = None
 
     def slot(self, class_id: int) -> int:
         return class_id - 1 + self.has_background
@@ -103,6 +114,16 @@ class ArchitectureNames:
 
     mark: ClassVar[str] = _NO_NAME  # fits a variable of this architecture alone
     tf1_renames: ClassVar[Renames] = ()
+    optional_layers: ClassVar[str] = _NO_NAME  # after the backbone, that only a deeper one has
+    transformers_extras: ClassVar[str] = _NO_NAME  # fits the keys that are meant to set nothing
+
+    def transformers_keys(self, name: str) -> list[str]:
+        """Returns each key under which a release of transformers may have saved this variable."""
+        return []
+
+    def from_transformers(self, name: str, values: Any) -> Any:
+        """Lays out a stored tensor as this variable is."""
+        return from_torch(name, values)
 
     def predictor_changes(self, stored: VariableShapes, own: VariableShapes) -> Iterator[str]:
         """Yields what to set, so that the predictor would fit."""
@@ -146,6 +167,31 @@ def tf1_name(name: str, extractor: Extractor) -> str:
             layer = match.expand(replacement)
             break
     return f"{layer}{'/BatchNorm' if is_norm else ''}/{_WEIGHTS.get(weight, weight)}"
+
+
+def torch_key(layer: str, weight: str) -> str:
+    """Returns the key of a PyTorch layer's weight, which is named as in Keras."""
+    return f"{layer}.{_TORCH_WEIGHTS.get(weight, weight)}"
+
+
+def from_torch(name: str, values: Any) -> Any:
+    """Moves a kernel's axes from PyTorch's order to TensorFlow's. `name` is its variable's."""
+    if not name.endswith("kernel"):
+        return values
+    if values.ndim != 4:
+        return values.T
+    return values.transpose((2, 3, 0, 1) if name.endswith("depthwise_kernel") else (2, 3, 1, 0))
+
+
+def timm_key(name: str) -> str | None:
+    """Returns timm's key for a variable of a ResNet."""
+    if not (match := re.fullmatch(r"conv(\d)(?:_block(\d+)_(\d))?_(conv|bn)/(\w+)", name)):
+        return None
+    level, block, place, kind, weight = match.groups()
+    if not block:
+        return torch_key(f"{kind}1", weight)
+    inner = f"downsample.{int(kind == 'bn')}" if place == "0" else kind + place
+    return torch_key(f"layer{int(level) - 1}.{int(block) - 1}.{inner}", weight)
 
 
 def differences(

@@ -1,4 +1,4 @@
-"""Stored weights, found by our variables' names: TensorFlow checkpoints, and timm's safetensors."""
+"""Stored weights, found by our variables' names: TensorFlow checkpoints, and safetensors."""
 
 import contextlib
 import re
@@ -11,9 +11,16 @@ from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectG
 from harness.config.checkpoint_kinds import OBJECT_GRAPH_KEY, PROGRESS_KEY, TF1_KEY, TIMM_KEY
 from harness.config.paths import local_weights
 from harness.findings.finding import stop
-from harness.models.weights.naming import VariableShapes, backbone_names, tf1_name
+from harness.models.weights.naming import (
+    ArchitectureNames,
+    VariableShapes,
+    backbone_names,
+    tf1_name,
+    timm_key,
+)
 from harness.models.weights.tf2_keys import names_by_key
 from harness.specs.backbones import Extractor
+from harness.specs.published import Published
 from harness.storage.files import without_wildcards
 
 MODEL_PREFIX = "model/"
@@ -23,13 +30,6 @@ AVERAGE_SUFFIX = "/average"
 # A mask head's go by their place too, as they do on TensorFlow 1.
 _UNNAMED_LAYERS = ("dense/", "freezable_batch_norm/", "dense_1/", "MaskConv")
 _GARDEN_KEY = re.compile(r"(backbone/[^.]+)/\.ATTRIBUTES/VARIABLE_VALUE")
-_WEIGHTS = {
-    "kernel": "weight",
-    "gamma": "weight",
-    "beta": "bias",
-    "moving_mean": "running_mean",
-    "moving_variance": "running_var",
-}
 
 
 class StoredWeights:
@@ -138,15 +138,7 @@ class TimmWeights:
         self.tensors = _read(source)
 
     def key_of(self, name: str) -> str | None:
-        match = re.fullmatch(r"conv(\d)(?:_block(\d+)_(\d))?_(conv|bn)/(\w+)", name)
-        if not match or match[5] not in _WEIGHTS:
-            return None
-        level, block, place, kind, weight = match.groups()
-        layer = f"{kind}1"
-        if block:
-            inner = f"downsample.{int(kind == 'bn')}" if place == "0" else kind + place
-            layer = f"layer{int(level) - 1}.{int(block) - 1}.{inner}"
-        return key if (key := f"{layer}.{_WEIGHTS[weight]}") in self.tensors else None
+        return key if (key := timm_key(name)) in self.tensors else None
 
     def layout_for(self, model: VariableShapes) -> VariableShapes:
         """Returns its layout. It can list only those of its variables that the model has too."""
@@ -168,6 +160,33 @@ class TimmWeights:
             key for key in self.tensors if key.endswith(".weight") and not key.startswith("fc.")
         )
         return sorted(set(keys) - set(map(self.key_of, loaded)))
+
+
+class TransformersWeights:
+    """A detector that transformers saved. Its architecture says which key sets which variable."""
+
+    def __init__(self, published: Published, names: ArchitectureNames, own: Iterable[str]) -> None:
+        self.source, self.published, self._names = published.source, published, names
+        self._tensors = _read(published.weights)
+        self._keys = {
+            name: [key for key in names.transformers_keys(name) if key in self._tensors]
+            for name in own
+        }
+
+    def key_of(self, name: str) -> str | None:
+        return name if self._keys.get(name) else None
+
+    def shape(self, key: str) -> list[int]:
+        return list(self.read(key).shape)
+
+    def read(self, key: str) -> Any:
+        values = self._tensors[self._keys[key][0]].astype("float32", copy=False)
+        return self._names.from_transformers(key, values)
+
+    def unused_keys(self) -> list[str]:
+        """Returns the keys that set no variable, less those that the architecture knows of."""
+        others = self._tensors.keys() - {key for keys in self._keys.values() for key in keys}
+        return sorted(k for k in others if not re.fullmatch(self._names.transformers_extras, k))
 
 
 def _read(source: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from harness.findings.finding import Finding, Fix, HarnessError
 from harness.specs.backbones import Extractor, PixelScale, extractor_of
 from harness.specs.fields import Range, Table
 from harness.specs.model_garden import with_backbone
+from harness.specs.published import Published
 from harness.specs.resizers import Size
 
 DEFAULT_SIGMA = 0.05  # in the similarity that the metrics match by
@@ -85,6 +86,7 @@ class Architecture(abc.ABC):
     takes_grid_anchors: ClassVar[bool] = False
     has_score_converter: ClassVar[bool] = False
     has_pad_to_multiple: ClassVar[bool] = False
+    transformers_type: ClassVar[str | None] = None  # its model_type there, if it reads theirs
 
     # For its own messages, in the forms of rules/status.py and rules/values.py.
     status: ClassVar[Table]
@@ -95,6 +97,8 @@ class Architecture(abc.ABC):
     # Where its block keeps what rules ask about. A path has dots between its names.
     post_processing_field: ClassVar[str | None] = None  # None if it has no suppression
     detection_limits: ClassVar[tuple[str, ...]] = ()  # on an image's objects, outside that block
+    queries_field: ClassVar[str | None] = None  # if each object needs a query of its own
+    fixed_by_weights: ClassVar[tuple[str, ...]] = ()  # Trained weights suit only their own values.
     anchor_field: ClassVar[str | None] = None
     proposal_threshold_field: ClassVar[str | None] = None
     backbone_style_path: ClassVar[str | None] = None
@@ -112,6 +116,11 @@ class Architecture(abc.ABC):
         self.bifpn_skips_equal_widths = bifpn_skips_equal_widths
         self.config: Message = active(model)
         self._extractor = with_backbone(extractor_of(model), garden_backbone)
+
+    @classmethod
+    def from_transformers(cls, published: Published) -> messages.DetectionModel:
+        """Returns the `model` block that those weights fit. It goes with `transformers_type`."""
+        raise NotImplementedError
 
     @property
     def extractor(self) -> Extractor:

@@ -12,7 +12,7 @@ from google.protobuf import text_format
 
 from harness.config import messages
 from harness.config.document import parse
-from harness.config.schema import Message, active, enum_name
+from harness.config.schema import Message, active, chosen, enum_name
 from harness.config.source import Source
 from harness.findings.finding import HarnessError, errors_in, stop
 from harness.findings.reporter import Reporter
@@ -28,6 +28,7 @@ from harness.specs.resizers import Size, build_resizer, round_up
 from harness.text import short_path
 from harness.tools.init import first_config
 from harness.tools.init.anchor_search import anchors_of, fits_classes, misses_classes, refit
+from harness.tools.init.detectors import RECIPES
 from harness.tools.init.first_config import DEFAULT_MODEL, Choices, Draft, Task
 
 _SIDES = {"extra_maps": (320,), "fpn": (384, 512, 640)}
@@ -62,6 +63,8 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
             "that the checkpoint was trained as" if own else "in the config beside the checkpoint"
         )
         reporter.info(f"The model is the one {origin}, with your classes.")
+        if recipe := RECIPES.get(str(chosen(model))):
+            return recipe(task, model, task.facts["checkpoint"])
     else:
         if not network:
             message = "its keys match no supported backbone, and it has no usable config"

@@ -12,6 +12,7 @@ import numpy as np
 from harness.findings.finding import WrongCall, stop
 from harness.rules.anchor_fit import Multiscale, PlacedBoxes
 from harness.specs.backbones import EXTRACTORS
+from harness.specs.published import HUB_NAMES, published_source
 from harness.storage.downloads import ZOO_NAMES
 from harness.storage.files import is_archive, is_url
 from harness.text import table
@@ -37,6 +38,8 @@ class Pretrained(NamedTuple):
     bccd_map: float | None = None
 
 
+DETECTORS: tuple[Pretrained, ...] = ()  # trained on COCO
+
 # The first is the default.
 PRETRAINED = (
     Pretrained("resnet18", "hf://timm/resnet18.a1_in1k", 47, 4.5, chess_map=0.767, bccd_map=0.579),
@@ -49,11 +52,14 @@ def source_of(name: str) -> str:
     """Returns what `fine_tune_checkpoint` calls the weights of this name, address or file."""
     sources = {model.name: model.source for model in PRETRAINED}
     sources |= {each: f"zoo://{each}" for each in ZOO_NAMES}
+    sources |= HUB_NAMES
     if name in sources:
         return sources[name]
     if is_url(name):
         return name
-    if name.endswith(".safetensors") or is_archive(name):
+    if found := published_source(os.path.expanduser(name)):
+        return found
+    if is_archive(name):
         return os.path.expanduser(name)
     near = difflib.get_close_matches(name, sources, 1)
     hint = f"did you mean {near[0]}?" if near else "--list_models lists the names"
@@ -62,8 +68,8 @@ def source_of(name: str) -> str:
     raise WrongCall(f"--pretrained has no model {name!r}; {hint}")
 
 
-def timm_extractor(path: str, shown_as: str) -> str:
-    """Returns the `feature_extractor.type` for a safetensors file, from its keys."""
+def timm_extractor(path: str, shown_as: str) -> str | None:
+    """Returns the `feature_extractor.type` for a safetensors file, or None if it is a detector."""
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -74,6 +80,8 @@ def timm_extractor(path: str, shown_as: str) -> str:
         raise stop(
             "checkpoint-unreadable", message, "fix: download it again", file=shown_as
         ) from None
+    if any(key.startswith("model.") for key in shapes):  # as transformers names a detector's body
+        return None
     # A ResNet is named for its convolutions, shortcuts apart, plus its classifier.
     depth = 1 + sum(bool(re.fullmatch(r"(layer\d\.\d+\.)?conv\d\.weight", key)) for key in shapes)
     is_plain = shapes.get("layer1.0.conv2.weight") == [64, 64, 3, 3]  # no ResNeXt, nor a wide one
