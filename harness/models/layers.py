@@ -111,6 +111,13 @@ class LayerOptions:
     decays_weights: bool = True
 
 
+class _FixedBatchNorm(tf_keras.layers.BatchNormalization):  # type: ignore[misc]
+    """Keras's `trainable=False` leaves the variables marked as trainable, and this does not."""
+
+    def add_weight(self, *arguments: Any, **options: Any) -> tf.Variable:
+        return super().add_weight(*arguments, **options | {"trainable": False})
+
+
 class LayerStore:
     """Makes and keeps the layers of one part of a model.
 
@@ -230,8 +237,8 @@ class LayerStore:
             # The same numbers, without a collective, which a nested function cannot hold.
             settings = settings | {"synchronized": False, "fused": False}
         is_fixed = self.options.fixed_batch_norm
-        kind = tf_keras.layers.BatchNormalization
-        layer = self._add(kind, name, trainable=not is_fixed, **settings)
+        kind = _FixedBatchNorm if is_fixed else tf_keras.layers.BatchNormalization
+        layer = self._add(kind, name, **settings)
         # Frozen, it uses its moving statistics, while gamma and beta still train.
         is_live = not (self.options.freeze_batch_norm or is_fixed)
         if is_live:

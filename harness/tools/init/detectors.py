@@ -7,10 +7,11 @@ from harness.config.schema import chosen
 from harness.findings.reporter import Reporter
 from harness.specs.architectures import published_model
 from harness.specs.published import open_published
+from harness.tools.init import detr
 from harness.tools.init.first_config import Draft, Task
 
 # By architecture. A recipe is given the model block that the weights were trained in, and them.
-RECIPES: dict[str, Callable[[Task, messages.DetectionModel, str], Draft]] = {}
+RECIPES: dict[str, Callable[[Task, messages.DetectionModel, str], Draft]] = {"detr": detr.draft}
 
 
 def published_draft(task: Task, weights: str, reporter: Reporter) -> Draft:

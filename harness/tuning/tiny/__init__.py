@@ -34,6 +34,7 @@ MODELS: dict[str, tuple[str, int, tuple[str, ...]]] = {
     "faster_rcnn": ("faster_rcnn.config", 1, ()),
     "mask_rcnn": ("faster_rcnn.config", 1, _WITH_MASKS),
     "center_net": ("center_net.config", 2, ()),
+    "detr": ("detr.config", 2, ()),
 }
 
 _CLASSES = ("red", "green")
