@@ -21,10 +21,16 @@ from harness.config.source import Source
 from harness.evaluation.metrics.names import MAP
 from harness.findings.reporter import SILENT
 from harness.runs.journal import read_entries
-from harness.tools.init.pretrained import PRETRAINED
+from harness.tools.init.pretrained import DETECTORS, PRETRAINED
 
 EPOCHS = 20
-DATA = {"chess": ("chess", "train", "valid"), "bccd": ("bccd/voc", "trainval", "test")}
+# The source and the split to train on, and those to score on.
+DATA = {
+    "chess": (("chess", "train"), ("chess", "valid")),
+    "bccd": (("bccd/voc", "trainval"), ("bccd/voc", "test")),
+    "raccoon": (("raccoon/train.csv", None), ("raccoon/test.csv", None)),
+}
+NAMES = [model.name for model in (*PRETRAINED, *DETECTORS)]
 
 _SSD, _OPTIMIZER = "model.ssd", "train_config.optimizer"
 _SCHEDULE = f"{_OPTIMIZER}.adam_optimizer.learning_rate.cosine_decay_learning_rate"
@@ -91,7 +97,7 @@ def changes(config_path: Path) -> dict[str, list[str]]:
 
 def prepare(folder: Path, data: str, trial: str, epochs: int) -> Path:
     """Packs the records and writes the config, unless an earlier call has."""
-    source, train_split, eval_split = DATA[data]
+    (source, train_split), (eval_source, eval_split) = DATA[data]
     folder = folder / data / ("whole" if trial == "target" else "tuning")
     records, quietly = folder / "train.record", {"overwrite": True, "reporter": SILENT}
     if not (folder / "eval.record").exists():
@@ -100,10 +106,13 @@ def prepare(folder: Path, data: str, trial: str, epochs: int) -> Path:
             SHARED / source, out=records, split=train_split, eval_fraction=fraction, **quietly
         )
         if trial == "target":
-            harness.pack(SHARED / source, out=folder / "eval.record", split=eval_split, **quietly)
-    model = next((each for each in PRETRAINED if each.name == trial), PRETRAINED[0]).name
+            held_out = {"out": folder / "eval.record", "split": eval_split, "eval_fraction": 0}
+            harness.pack(SHARED / eval_source, **held_out, **quietly)
+    model = trial if trial in (*NAMES, "target") else NAMES[0]
     if not (config := folder / f"{model}_{epochs}.config").exists():
-        harness.init(records, out=config, pretrained=model, epochs=epochs, **quietly)
+        harness.init(
+            records, out=config, pretrained=model == "target" or model, epochs=epochs, **quietly
+        )
     return config
 
 
@@ -133,8 +142,7 @@ def main() -> None:
     if not SHARED.is_dir():
         sys.exit(f"skipped: {SHARED} is absent")
     folder, results = args.folder.absolute(), args.folder / "results.jsonl"
-    others = [model.name for model in PRETRAINED[1:]]
-    known = ["target", *changes(prepare(folder, args.data[0], "recipe", args.epochs)), *others]
+    known = ["target", *changes(prepare(folder, args.data[0], "recipe", args.epochs)), *NAMES[1:]]
     if unknown := set(args.trials) - set(known):
         parser.error(f"there is no trial {unknown.pop()}; there are {', '.join(known)}")
     for trial in args.trials or known:
@@ -144,14 +152,15 @@ def main() -> None:
                 continue
             config = prepare(folder, data, trial, args.epochs)
             run = config.with_name(f"{trial}_{args.epochs}")
-            overrides = [_AS_A_LONG_RUN, *changes(config).get(trial, [])]
-            result = measure(config, [] if trial == "target" else overrides, run)
+            is_as_written = trial == "target" or any(trial == each.name for each in DETECTORS)
+            overrides = [] if is_as_written else [_AS_A_LONG_RUN, *changes(config).get(trial, [])]
+            result = measure(config, overrides, run)
             with open(results, "a") as file:
                 print(json.dumps(case | result), file=file)
     for r in read_entries(results):
         scores = f"mAP {r['map']:.3f}, {r['map_50']:.3f} at .50"
         times = f"{r['seconds']} s, {r['cpu_seconds']} CPU s" if r["seconds"] else "resumed"
-        print(f"{r['data']:<6}{r['trial']:<19}{r['epochs']:>3} epochs: {scores}; {times}")
+        print(f"{r['data']:<8}{r['trial']:<19}{r['epochs']:>3} epochs: {scores}; {times}")
 
 
 if __name__ == "__main__":

@@ -41,8 +41,10 @@ from harness.storage.files import require_free, write_text
 from harness.text import plural, short_path
 from harness.tools.init import detectors, fine_tuning, first_config
 from harness.tools.init.anchor_search import LARGEST_SIDE, misses_classes
+from harness.tools.init.choice import choose_weights
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS, Draft, Task, input_paths
 from harness.tools.init.pretrained import (
+    DETECTORS,
     PRETRAINED,
     Pretrained,
     imagenet_draft,
@@ -132,7 +134,7 @@ def init(
             raise WrongArgument("batch_size", f"must be a multiple of --gpus, not {batch_size}")
         if arguments.switch("list_models", list_models):
             reporter.result(*listing())
-            return list(PRETRAINED)
+            return [*PRETRAINED, *DETECTORS]
         if not (files := arguments.paths("files", files)):
             where = ", before --pretrained" if isinstance(pretrained, str) else ""
             raise WrongArgument("files", f"must name at least one record file to train on{where}")
@@ -157,6 +159,10 @@ def init(
             "checkpoint": weights,
         }
         task = Task(data, replicas, epochs, facts, batch_size, size, classes)
+        if pretrained is True:
+            weights, explanation = choose_weights(task)
+            task = task._replace(facts=task.facts | {"checkpoint": weights})
+            reporter.info(*explanation)
         draft = _draft(task, model, weights, reporter)
         checked = _checked(draft, task, lr, out, reporter)
         if draft.keeps_classes and _ANCHORS in (f.code for f in errors_in(checked.findings)):
@@ -182,7 +188,7 @@ def init(
             f"{plural(choices.steps, 'step')} (about {choices.epochs:,} epochs), from {origin}."
         )
         if not weights:
-            reporter.info("--pretrained starts from ImageNet weights, which learn more from less.")
+            reporter.info("--pretrained starts from trained weights, which learn more from less.")
         return InitResult(
             pipeline=out,
             model=draft.model,
@@ -197,16 +203,17 @@ def init(
 
 
 def _first_weights(checkpoint: PathLike | None, pretrained: bool | PathLike | None) -> str | None:
-    """Returns the first weights, as `fine_tune_checkpoint` will name them."""
+    """Returns the first weights, as `fine_tune_checkpoint` will name them, if they are given."""
     if pretrained not in (None, False):
         if checkpoint is not None:
             raise WrongCall("--pretrained and --checkpoint each name the first weights; give one")
-        name = PRETRAINED[0].name if pretrained is True else pretrained
-        if not (isinstance(name, str | os.PathLike) and name):
+        if pretrained is True:
+            return None
+        if not (isinstance(pretrained, str | os.PathLike) and pretrained):
             raise WrongArgument(
-                "pretrained", f"must be True, a model's name or a path, not {name!r}"
+                "pretrained", f"must be True, a model's name or a path, not {pretrained!r}"
             )
-        checkpoint = source_of(os.fspath(name))
+        checkpoint = source_of(os.fspath(pretrained))
     if checkpoint is None:
         return None
     place = arguments.place("checkpoint", checkpoint)

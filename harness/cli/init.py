@@ -8,7 +8,6 @@ from harness.api.init import DEFAULT_OUT, InitResult, init
 from harness.cli import flags
 from harness.reporters.terminal import TERMINAL
 from harness.tools.init.first_config import DEFAULT_MODEL, MODELS
-from harness.tools.init.pretrained import PRETRAINED
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -25,7 +24,7 @@ def add_flags(parser: flags.Parser) -> None:
     parser.text(
         "--pretrained",
         "NAME",
-        f"start from downloaded weights (default: {PRETRAINED[0].name}), or from their file",
+        "start from downloaded weights (default: chosen from the records), or their file or folder",
         nargs="?",
         const=True,
         type=flags.parse_bool,

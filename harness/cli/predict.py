@@ -15,7 +15,8 @@ def add_flags(parser: flags.Parser) -> None:
     parser.text(
         "--model",
         "DIR",
-        "a run folder, a checkpoint, an export, or a .tflite, .onnx or .pb file",
+        "a run folder, a checkpoint, an export, or a .tflite, .onnx or .pb file; or a "
+        "detector that transformers saved: detr-resnet-50, hf://OWNER/NAME or its folder",
         required=True,
     )
     parser.text("--out", "DIR", f"write pictures, videos and {RESULTS} here")

@@ -316,9 +316,7 @@ for _size, (_width, _halvings, _stacks) in {
     )
     EXTRACTORS[f"hourglass_{_size}"] = Extractor("center_net", _net, "none")
 
-for _net in RESNETS:
-    _net = replace(_net, pixel_scale=IMAGENET_SCALE, takes_timm_weights=False)
-    EXTRACTORS[f"detr_resnet{_net.size}"] = Extractor("detr", _net, "none")
+EXTRACTORS |= {f"detr_resnet{_net.size}": Extractor("detr", _net, "none") for _net in RESNETS}
 
 # The OD API's other extractors: each one's network, and the nearest that is here.
 LACKING_EXTRACTORS = {

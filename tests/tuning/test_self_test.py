@@ -5,7 +5,7 @@ import tensorflow as tf
 from tensorflow.python.ops import gen_nn_ops
 
 from harness.runtime.devices import Devices
-from harness.tuning import checks, self_test
+from harness.tuning import checks, self_test, tiny
 from harness.tuning.isolation import TrialLost
 from harness.tuning.verdicts import Check
 from tests.support import full_run, run, slow
@@ -49,7 +49,7 @@ def test_each_model_has_a_row_and_only_a_failure_is_an_error(monkeypatch):
     outcome = run("doctor", "--self_test", "--format=json")
     report = json.loads(outcome.out)
     passed = {row["model"]: row["passed"] for row in report["self_test"]}
-    assert passed == {"ssd": True, "faster_rcnn": True, "mask_rcnn": False, "center_net": True}
+    assert passed == dict.fromkeys(tiny.MODELS, True) | {"mask_rcnn": False}
     errors = [f["message"] for f in report["findings"] if f["severity"] == "error"]
     assert errors == ["mask_rcnn failed its process check: it crashed (Aborted)"]
     assert outcome.code == 1
@@ -60,4 +60,6 @@ def test_each_model_has_a_row_and_only_a_failure_is_an_error(monkeypatch):
 @pytest.mark.timeout(3600)
 def test_every_model_passes_on_four_replicas():
     outcome = run("doctor", "--self_test", "--gpus=4", "--format=json")
-    assert [row["passed"] for row in json.loads(outcome.out)["self_test"]] == [True] * 4
+    assert [row["passed"] for row in json.loads(outcome.out)["self_test"]] == [True] * len(
+        tiny.MODELS
+    )

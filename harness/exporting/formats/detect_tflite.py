@@ -38,7 +38,8 @@ def check(context: Context, options: ExportOptions) -> list[Finding]:
             f"and this is {kind_of(architecture)}"
         )
         others = [f"--tflite_layout {other}" for other in architecture.tflite_layouts]
-        remedy = f"fix: use {others[0]}" if others else f"fix: {USE_ONNX}"
+        plain = "leave out --tflite_layout" if architecture.exports_to_tflite else USE_ONNX
+        remedy = f"fix: use {others[0]}" if others else f"fix: {plain}"
         return [model.finding("error", "tflite-not-supported", message, remedy)]
     if not isinstance(resizer, FixedShape):
         message = "apps stretch each image to the input's size, so this needs fixed_shape_resizer"

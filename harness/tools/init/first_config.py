@@ -35,6 +35,8 @@ _WORTHWHILE = 0.02  # the fraction of boxes that unusual anchors must win
 _EPOCHS, FINE_TUNING_EPOCHS = 100, 40
 _FEWEST_STEPS, _MOST_STEPS = 1000, 100_000
 _SHORT_RUN = 5000
+_BATCH_SIZES = (16, 8, 4)  # with Adam
+ENOUGH_STEPS = 2000  # A short run gains more from further updates than from a larger batch.
 _USUAL_DETECTIONS = 100
 
 _USUAL = {"mask_type": None, "eval_batch_size": 8}
@@ -136,9 +138,38 @@ def choose(model: Template, task: Task, *, fine_tuning: bool) -> Choices:
     )
 
 
+def adam_choices(task: Task, size: Size, rate: float) -> Choices:
+    """Returns the choices for fine-tuning with Adam, less anchors. `rate` is for a batch of 4."""
+    data, epochs = task.data, task.epochs
+    examples = int(data.usable.sum()) * (epochs or FINE_TUNING_EPOCHS)
+    batch_size = next((n for n in _BATCH_SIZES if examples >= n * ENOUGH_STEPS), _BATCH_SIZES[-1])
+    batch_size = fit_batch(batch_size, task)
+    steps, epochs = choose_schedule(data, batch_size, epochs, FINE_TUNING_EPOCHS)
+    return Choices(
+        *size,
+        median_aspect(data),
+        anchors=None,
+        matched=None,
+        max_boxes=box_limit(data),
+        max_detections=detections_to_keep(data),
+        batch_size=batch_size,
+        steps=steps,
+        epochs=epochs,
+        warmup_steps=min(steps // 20, 1000),
+        learning_rate=rate * math.sqrt(batch_size / _BATCH_SIZES[-1]),
+        batch_norm_decay=settling_decay(steps),
+    )
+
+
 def median_aspect(data: Dataset) -> float:
     records = data.records[data.usable]
     return float(np.median(records["width"] / records["height"]))
+
+
+def median_side(data: Dataset) -> float:
+    """Returns the side of a square as large as the median image."""
+    records = data.records[data.usable]
+    return float(np.median(np.sqrt(records["width"].astype(float) * records["height"])))
 
 
 def box_limit(data: Dataset) -> int:
@@ -151,14 +182,16 @@ def detections_to_keep(data: Dataset) -> int:
 
 
 def choose_size(
-    task: Task, sides: Sequence[int], multiple: int, small_box: float
+    task: Task, sides: Sequence[int], multiple: int, small_box: float, *, enlarges: bool = False
 ) -> tuple[Size, PlacedBoxes]:
-    """Returns the first of `sides` at which nine boxes in ten reach `small_box` pixels."""
+    """Returns the first of `sides` at which nine boxes in ten reach `small_box` pixels.
+
+    It is no larger than the images are, unless it `enlarges` them to the first side.
+    """
     data = task.data
     if task.size:
         return task.size, place_boxes(data, FixedShape(size=task.size))
-    records = data.records[data.usable]
-    stored_side = float(np.median(np.sqrt(records["width"].astype(float) * records["height"])))
+    stored_side = max(median_side(data), sides[0] if enlarges else 0)
     for side in sides:
         size = _size(min(side, stored_side), median_aspect(data), multiple)
         placed = place_boxes(data, FixedShape(size=size))

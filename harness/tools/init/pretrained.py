@@ -1,7 +1,6 @@
 """The weights that `--pretrained` knows by name, and the recipe for starting from ImageNet's."""
 
 import difflib
-import math
 import os
 import re
 from collections.abc import Iterator
@@ -17,14 +16,12 @@ from harness.storage.downloads import ZOO_NAMES
 from harness.storage.files import is_archive, is_url
 from harness.text import table
 from harness.tools.init import first_config
-from harness.tools.init.first_config import FEWEST_LEVELS, FINE_TUNING_EPOCHS, Choices, Draft, Task
+from harness.tools.init.first_config import FEWEST_LEVELS, Choices, Draft, Task
 
 _SIDES = (384, 448, 512, 640)
 _MULTIPLE = 32
 _SMALL_BOX = 20  # pixels
-_BATCH_SIZES = (16, 8, 4)
-_ENOUGH_STEPS = 2000  # A short run gains more from further updates than from a larger batch.
-_RATE, _RATE_BATCH = 0.001, 4
+_RATE = 0.001  # at a batch of 4
 _LARGEST_ZOOM = 1.3  # of the template's crop
 
 
@@ -38,9 +35,8 @@ class Pretrained(NamedTuple):
     bccd_map: float | None = None
 
 
-DETECTORS: tuple[Pretrained, ...] = ()  # trained on COCO
-
-# The first is the default.
+# Whole detectors, trained on COCO. Given no name, init chooses between the first of each table.
+DETECTORS = (Pretrained("detr-resnet-50", HUB_NAMES["detr-resnet-50"], 167),)
 PRETRAINED = (
     Pretrained("resnet18", "hf://timm/resnet18.a1_in1k", 47, 4.5, chess_map=0.767, bccd_map=0.579),
     Pretrained("resnet34", "hf://timm/resnet34.a1_in1k", 87),
@@ -97,15 +93,15 @@ def listing() -> Iterator[str]:
         return "not measured" if value is None else f"{value:.{digits}f}"
 
     rows = [["name", "download", "images/s", "mAP, chess", "mAP, BCCD"]]
-    for model in PRETRAINED:
+    for model in (*PRETRAINED, *DETECTORS):
         scores = figure(model.chess_map, 2), figure(model.bccd_map, 2)
         speed = figure(model.images_per_second, 1)
-        mark = "(default)" if model is PRETRAINED[0] else ""
-        rows.append([model.name, f"{model.megabytes} MB", speed, *scores, mark])
+        rows.append([model.name, f"{model.megabytes} MB", speed, *scores])
     yield from table(rows)
     yield ""
-    yield "These are ImageNet weights from timm, under a RetinaNet. The speed is training's on two"
-    yield "CPU cores, and mAP is after 20 epochs."
+    yield "The resnet rows are ImageNet weights from timm, under a RetinaNet. The others are whole"
+    yield "detectors, trained on COCO. The speed is training's on two CPU cores, and mAP is after"
+    yield f"20 epochs. With no name, init chooses {PRETRAINED[0].name} or {DETECTORS[0].name}."
     yield ""
     yield "Detectors from the OD API's model zoo, not measured. zoo://NAME takes any other too."
     yield from (f"  {name}" for name in ZOO_NAMES)
@@ -114,37 +110,18 @@ def listing() -> Iterator[str]:
 def imagenet_draft(task: Task, model: str) -> Draft:
     choices = _choose(task)
     # In a short run, freezing a second stage is faster, and scores about the same.
-    frozen_levels = "123" if choices.steps < _ENOUGH_STEPS else "12"
+    frozen_levels = "123" if choices.steps < first_config.ENOUGH_STEPS else "12"
     values = choices._asdict() | task.facts | {"model": model, "frozen_levels": frozen_levels}
     return Draft(first_config.fill_template("imagenet", values), model, choices)
 
 
 def _choose(task: Task) -> Choices:
-    data, epochs = task.data, task.epochs
     size, placed = first_config.choose_size(task, _SIDES, _MULTIPLE, _SMALL_BOX)
     usual = _anchors(placed, first_config.useful_levels(size))
     size, anchors, matched = first_config.fit_each_class(
-        data, size, usual, task.growth(_MULTIPLE), first_config.OTHER_LEVELS
+        task.data, size, usual, task.growth(_MULTIPLE), first_config.OTHER_LEVELS
     )
-
-    examples = int(data.usable.sum()) * (epochs or FINE_TUNING_EPOCHS)
-    batch_size = next((n for n in _BATCH_SIZES if examples >= n * _ENOUGH_STEPS), _BATCH_SIZES[-1])
-    batch_size = first_config.fit_batch(batch_size, task)
-    steps, epochs = first_config.choose_schedule(data, batch_size, epochs, FINE_TUNING_EPOCHS)
-    return Choices(
-        *size,
-        first_config.median_aspect(data),
-        anchors,
-        matched,
-        max_boxes=first_config.box_limit(data),
-        max_detections=first_config.detections_to_keep(data),
-        batch_size=batch_size,
-        steps=steps,
-        epochs=epochs,
-        warmup_steps=min(steps // 20, 1000),
-        learning_rate=_RATE * math.sqrt(batch_size / _RATE_BATCH),
-        batch_norm_decay=first_config.settling_decay(steps),
-    )
+    return first_config.adam_choices(task, size, _RATE)._replace(anchors=anchors, matched=matched)
 
 
 def _anchors(placed: PlacedBoxes, levels: range) -> Multiscale:

@@ -54,8 +54,12 @@ def tiny(folder):
     backbone = {"embedding_size": 8, "hidden_sizes": [8, 16, 32, 64], "depths": [2] * 4}
     config = DetrConfig(
         backbone_config=ResNetConfig(**backbone, layer_type="basic", out_features=["stage4"]),
-        **{"encoder_layers": 2, "encoder_ffn_dim": 24, "encoder_attention_heads": 2},
-        **{"decoder_layers": 3, "decoder_ffn_dim": 20, "decoder_attention_heads": 4},
+        encoder_layers=2,
+        encoder_ffn_dim=24,
+        encoder_attention_heads=2,
+        decoder_layers=3,
+        decoder_ffn_dim=20,
+        decoder_attention_heads=4,
         d_model=16,
         num_queries=6,
         id2label={0: "Square", 1: "kite", 2: "circle"},

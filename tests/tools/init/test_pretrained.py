@@ -70,7 +70,7 @@ def test_the_size_and_anchors_follow_the_boxes(hub, project, box_side, side, top
     box = {"xmin": [0.2], "ymin": [0.2], "xmax": [0.2 + box_side], "ymax": [0.2 + box_side]}
     image = {"encoded": [encode(picture(800, 800), "JPEG")], "width": [], "height": []}
     project.write_train({0: one_box(**box, **image)}, count=1)
-    assert harness.init("train.record", pretrained=True).width == side
+    assert harness.init("train.record", pretrained="resnet18").width == side
     anchors = written().model.ssd.anchor_generator.multiscale_anchor_generator
     assert (anchors.max_level, anchors.anchor_scale) == (top_level, scale)
 
