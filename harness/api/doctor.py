@@ -4,7 +4,7 @@ import contextlib
 import os
 import platform
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,13 +57,9 @@ class Checkup:
     _rows: list[tuple[str, str]] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
-        public = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "_rows"}
-        return public | {
-            "findings": [finding.to_json() for finding in self.findings],
-            "self_test": self.self_test and [asdict(row) for row in self.self_test],
-            "settings": self.settings and [asdict(row) for row in self.settings],
-            "recommended": self.recommended and asdict(self.recommended),
-        }
+        public = asdict(replace(self, findings=[]))
+        del public["_rows"]
+        return public | {"findings": [finding.to_json() for finding in self.findings]}
 
     def __repr__(self) -> str:
         rows = table(self._rows, left=2)

@@ -4,7 +4,7 @@ A test holds them to pycocotools', whose loops in Python would stall a run for m
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -64,6 +64,9 @@ class _Pairs(NamedTuple):
     def of(cls, overlaps: Floats, first_detection: int = 0, first_object: int = 0) -> "_Pairs":
         rows, columns = np.nonzero(overlaps >= THRESHOLDS[0])
         return cls(rows + first_detection, columns + first_object, overlaps[rows, columns])
+
+    def at(self, rows: Flags | npt.NDArray[np.intp]) -> "_Pairs":
+        return _Pairs(self.detections[rows], self.objects[rows], self.overlaps[rows])
 
 
 def match(images: Sequence[ScoredImage]) -> list[Matches]:
@@ -126,14 +129,14 @@ def _match(
     unmatched = np.where(_has_size(areas), np.int8(WRONG), np.int8(IGNORED))
     outcomes = np.repeat(unmatched[..., None], len(THRESHOLDS), -1)
     is_alike = classes[pairs.detections] == object_classes[pairs.objects]
-    pairs = _Pairs(*(column[is_alike & is_counted[pairs.detections]] for column in pairs))
+    pairs = pairs.at(is_alike & is_counted[pairs.detections])
     # Detections compete only within a group, so one from every group can take its turn at once.
     claimants, claimant_of = np.unique(pairs.detections, return_inverse=True)
     turns = _places(groups[claimants], places[claimants])[claimant_of]
     order = np.lexsort((pairs.objects, pairs.overlaps, pairs.detections, turns))
     is_free = np.ones((len(is_crowd), *outcomes.shape[1:]), bool)
     for rows in np.split(order, np.flatnonzero(np.diff(turns[order])) + 1):
-        _claim(_Pairs(*(column[rows] for column in pairs)), counts, is_crowd, is_free, outcomes)
+        _claim(pairs.at(rows), counts, is_crowd, is_free, outcomes)
     rows = np.flatnonzero(is_counted)
     return Matches(
         scores[rows], classes[rows], places[rows], outcomes[rows], object_classes, counts
@@ -159,7 +162,7 @@ def _claim(
     is_free[objects] &= ~is_taken | is_crowd[objects, None, None]
 
 
-def _places(groups: npt.NDArray[np.intp], keys: npt.ArrayLike) -> npt.NDArray[np.intp]:
+def _places(groups: npt.NDArray[np.intp], keys: npt.NDArray[Any]) -> npt.NDArray[np.intp]:
     """Returns each row's place in its group, from 0, by rising key and then by row."""
     order = np.lexsort((keys, groups))
     places = np.empty_like(order)
