@@ -1,5 +1,6 @@
 """Arithmetic on boxes outside TensorFlow. A box is ymin, xmin, ymax, xmax on the last axis."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy.typing as npt
 
 Floats = npt.NDArray[np.float64]
 Flags = npt.NDArray[np.bool_]
+Rows = npt.NDArray[np.intp]
+
+_PAIRS_AT_ONCE = 2**14
 
 
 def areas(boxes: npt.ArrayLike) -> Floats:
@@ -27,6 +31,22 @@ def iou(first: npt.ArrayLike, second: npt.ArrayLike, is_crowd: Any = False) -> F
         intersection, area = sides[..., 0] * sides[..., 1], areas(a)
         whole = np.where(is_crowd, area, area + areas(b) - intersection)
         return np.where(whole > 0, intersection / whole, 0.0)
+
+
+def nearby(first: Floats, second: Floats) -> Iterator[tuple[Rows, Rows]]:
+    """Yields small groups of rows from two lists of boxes. Any two that touch share one group."""
+    waiting = [(np.arange(len(first)), np.arange(len(second)))]
+    while waiting:
+        rows, columns = waiting.pop()
+        if len(rows) * len(columns) > _PAIRS_AT_ONCE and len(rows) > 1:
+            # They are split in two where they differ the most, which may be by their size.
+            corner = np.nan_to_num(np.ptp(first[rows], axis=0)).argmax()
+            for half in np.array_split(rows[np.argsort(first[rows, corner])], 2):
+                near, far = np.fmin.reduce(first[half, :2]), np.fmax.reduce(first[half, 2:])
+                touch = ((second[columns, 2:] >= near) & (second[columns, :2] <= far)).all(1)
+                waiting.append((half, columns[touch]))
+        elif len(rows) and len(columns):
+            yield rows, columns
 
 
 def to_pixels(boxes: npt.ArrayLike, size: npt.ArrayLike) -> Floats:

@@ -132,15 +132,17 @@ def agreement(
     is_same = iou(best.boxes[:, None], actual.boxes) >= tolerance.iou
     is_same |= np.abs(best.boxes[:, None] - actual.boxes).max(2) <= _SAME_PLACE
     is_same &= best.classes[:, None] == actual.classes
+    rows, columns = np.nonzero(is_same)  # All pairs of masks could take gigabytes.
     if best.keypoints is not None:
         if actual.keypoints is None:
             return 0, count
-        shifts = np.abs(best.keypoints[:, None] - actual.keypoints).mean((2, 3))
-        is_same &= shifts <= tolerance.score
+        shifts = np.abs(best.keypoints[rows] - actual.keypoints[columns]).mean((1, 2))
+        is_same[rows, columns] &= shifts <= tolerance.score
     if best.masks is not None:
         if actual.masks is None:
             return 0, count
-        is_same &= np.abs(best.masks[:, None] - actual.masks).mean((2, 3)) <= tolerance.mask
+        errors = np.abs(best.masks[rows] - actual.masks[columns]).mean((1, 2))
+        is_same[rows, columns] &= errors <= tolerance.mask
     is_tied = (np.abs(best.scores[:, None] - expected.scores) <= _TIE).sum(1) > 1
     return int((is_close & (is_same | is_tied[:, None])).any(1).sum()), count
 

@@ -37,14 +37,22 @@ def pasted(detections: Detections, size: tuple[int, int]) -> npt.NDArray[np.bool
 
 def run_lengths(detections: Detections, size: tuple[int, int]) -> list[dict[str, Any]]:
     """Returns each detection's mask in COCO's compressed run-length code, ready for JSON."""
-    from pycocotools.mask import encode
+    from pycocotools.mask import frPyObjects
 
     codes = []
     for patch in patches(detections, size):
-        mask = np.zeros(size, np.uint8, order="F")
-        mask[patch.window] = patch.pixels
-        codes.append({"size": list(size), "counts": encode(mask)["counts"].decode()})
+        runs = {"size": list(size), "counts": _runs(patch, size)}
+        codes.append({"size": list(size), "counts": frPyObjects(runs, *size)["counts"].decode()})
     return codes
+
+
+def _runs(patch: MaskWindow, size: tuple[int, int]) -> list[int]:
+    """Counts the pixels off and on in turn, down each column, without the image around them."""
+    (rows, columns), end = patch.window, size[0] * size[1]
+    across, down = np.nonzero(np.diff(patch.pixels.T, prepend=False, append=False))
+    changes = (across + columns.start) * size[0] + down + rows.start
+    places, times = np.unique(changes, return_counts=True)  # A run may go on in the next column.
+    return list(np.diff(places[(times == 1) & (places < end)], prepend=0, append=end).tolist())
 
 
 def _weights(

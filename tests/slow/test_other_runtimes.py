@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import harness
+from harness.boxes import iou
 from harness.evaluation.metrics.names import MAP
-from harness.evaluation.metrics.scored_image import ScoredImage
 from harness.exporting.checks import FLOAT, agreement
 from harness.exporting.formats import FORMATS
 from harness.inference.runtimes.base import Loading
@@ -66,7 +66,7 @@ def test_a_client_that_imports_nothing_of_ours_finds_the_cells(bccd, tmp_path, h
         text = output_of(clients.client(heading))
     found, truth = clients.printed(text, job.class_names), job.eval_data.instances(0)
     found = found[found.scores > 0.3]
-    is_hit = ScoredImage((480, 640), truth, found).overlaps() > 0.5
+    is_hit = iou(found.boxes[:, None], truth.boxes) > 0.5
     is_found = (is_hit & (found.classes[:, None] == truth.classes)).any(0)
     print(f"{heading}: {is_found.sum()} of {len(truth)} cells")
     assert is_found.mean() > 0.7

@@ -25,18 +25,17 @@ def count_confusion(images: Iterable[ScoredImage], threshold: float) -> Confusio
     counts: Confusion = Counter()
     for image in images:
         confident = int((image.detections.scores > threshold).sum())
-        overlaps = image.overlaps(crowds=True)[:confident]
-        is_excused = overlaps[:, ~image.is_required].max(1, initial=0) >= MATCHING_IOU
-        true_classes, is_free = image.truth.classes.tolist(), image.is_required
-        for row, detected in enumerate(image.detections.classes[:confident].tolist()):
-            reachable = overlaps[row] * is_free
-            if reachable.max(initial=0) >= MATCHING_IOU:
-                # Where objects overlap, one of the detected class is the likelier meaning.
-                is_alike = (image.truth.classes == detected) & (reachable >= MATCHING_IOU)
-                nearest = int(np.argmax(reachable + is_alike))
-                is_free[nearest] = False
-                counts[true_classes[nearest], detected] += 1
-            elif not is_excused[row]:
+        image = image._replace(detections=image.detections[:confident])
+        pairs, is_free = image.pairs(MATCHING_IOU, crowds=True), image.is_required
+        excused = set(pairs.detections[~is_free[pairs.objects]].tolist())
+        # Where objects overlap, one of the detected class is the likelier meaning.
+        pairs = pairs._replace(overlaps=pairs.overlaps + image.are_alike(pairs))
+        claims = pairs.where(is_free[pairs.objects]).claimed()
+        true_classes, is_free[[*claims.values()]] = image.truth.classes.tolist(), False
+        for row, detected in enumerate(image.detections.classes.tolist()):
+            if row in claims:
+                counts[true_classes[claims[row]], detected] += 1
+            elif row not in excused:
                 counts[NOTHING, detected] += 1
         counts.update((missed, NOTHING) for missed in image.truth.classes[is_free].tolist())
     return counts

@@ -61,18 +61,16 @@ class Judged(NamedTuple):
 def judge(image: ScoredImage) -> Judged:
     """Matches as COCO does at IoU 0.5, so a difficult object is an ordinary one."""
     truth, detections = image.truth, image.detections
-    overlaps = image.overlaps(crowds=True)
-    is_alike = detections.classes[:, None] == truth.classes
-    is_in_crowd = (overlaps * is_alike)[:, truth.is_crowd].max(1, initial=0) >= MATCHING_IOU
-    overlaps = overlaps * ~truth.is_crowd
-    alike, unlike = overlaps * is_alike, overlaps * ~is_alike
-    best_alike, best_unlike = alike.max(1, initial=0), unlike.max(1, initial=0)
+    pairs, count = image.pairs(BACKGROUND_IOU, crowds=True), len(detections)
+    is_alike, is_crowd = image.are_alike(pairs), truth.is_crowd[pairs.objects]
+    is_in_crowd = pairs.where(is_alike & is_crowd).nearest(count)[0] >= MATCHING_IOU
+    alike = pairs.where(is_alike & ~is_crowd)
+    best_alike, nearest_alike = alike.nearest(count)
+    best_unlike, nearest_unlike = pairs.where(~is_alike & ~is_crowd).nearest(count)
 
-    is_right, found_at = np.zeros(len(detections), bool), np.full(len(truth), -np.inf, np.float32)
-    for row in np.flatnonzero(best_alike >= MATCHING_IOU):
-        free = alike[row] * np.isinf(found_at)
-        if free[nearest := free.argmax()] >= MATCHING_IOU:
-            is_right[row], found_at[nearest] = True, detections.scores[row]
+    is_right, found_at = np.zeros(count, bool), np.full(len(truth), -np.inf, np.float32)
+    claims = alike.where(alike.overlaps >= MATCHING_IOU).claimed()
+    is_right[[*claims]], found_at[[*claims.values()]] = True, detections.scores[[*claims]]
 
     first_that_fits = {
         Verdict.RIGHT: is_right,
@@ -89,7 +87,7 @@ def judge(image: ScoredImage) -> Judged:
     is_missed = np.isinf(found_at) & ~truth.is_crowd
     rows = np.flatnonzero(np.isin(verdicts, [Verdict.POOR_BOX, Verdict.WRONG_CLASS]))
     if len(rows):
-        aims = np.where((verdicts == Verdict.POOR_BOX)[:, None], alike, unlike)[rows].argmax(1)
+        aims = np.where(verdicts == Verdict.POOR_BOX, nearest_alike, nearest_unlike)[rows]
         objects, firsts = np.unique(aims, return_index=True)
         rescued_classes[rows[firsts]] = truth.classes[objects] * is_missed[objects]
         is_missed[objects] = False

@@ -58,29 +58,30 @@ def _confident_score(judged: Judged, threshold: Threshold) -> float:
 def _doubted(
     record_id: int, image: ScoredImage, confident: float, faint: float, recalls: dict[int, float]
 ) -> Iterator[Suspect]:
-    truth, found, overlaps = image.truth, image.detections, image.overlaps()
+    truth, pairs = image.truth, image.pairs(_NEAR_IOU)
+    pairs = pairs.where(np.lexsort((pairs.detections, pairs.objects)))
+    starts = np.searchsorted(pairs.objects, np.arange(len(truth) + 1))
     # A detection that another label accounts for says nothing against this one.
-    is_spare = (overlaps * (found.classes[:, None] == truth.classes)).max(
-        1, initial=0
-    ) < MATCHING_IOU
+    is_spare = pairs.where(image.are_alike(pairs)).nearest(len(image.detections))[0] < MATCHING_IOU
     for column in np.flatnonzero(~truth.is_crowd):
         labelled, box = int(truth.classes[column]), tuple(truth.boxes[column].tolist())
         if (recall := recalls.get(labelled, 0)) < _KNOWN_RECALL:
             continue
-        is_on_it = overlaps[:, column] >= MATCHING_IOU
+        near = pairs.where(slice(starts[column], starts[column + 1]))
+        found, is_on_it = image.detections[near.detections], near.overlaps >= MATCHING_IOU
         own = float(found.scores[is_on_it & (found.classes == labelled)].max(initial=0))
-        rivals = found[is_on_it & is_spare]
+        rivals = found[is_on_it & is_spare[near.detections]]
         if len(rivals) and (score := float(rivals.scores[0])) >= max(confident, 2 * own):
             detected = int(rivals.classes[0])
             yield Suspect(record_id, "wrong_class", box, labelled, detected, score, score - own)
         elif recall >= _EASY_RECALL and not truth.is_difficult[column]:
-            nearby = float(found.scores[overlaps[:, column] >= _NEAR_IOU].max(initial=0))
+            nearby = float(found.scores.max(initial=0))
             if nearby < faint:  # Silence is weaker evidence than a contradiction.
                 yield Suspect(record_id, "nothing_there", box, labelled, 0, 0.0, faint - nearby)
 
 
 def _unlabelled(record_id: int, image: ScoredImage, confident: float) -> Iterator[Suspect]:
-    is_apart = image.overlaps(crowds=True).max(1, initial=0) < _NEAR_IOU
+    is_apart = image.pairs(_NEAR_IOU, crowds=True).nearest(len(image.detections))[0] == 0
     found = image.detections[is_apart & (image.detections.scores >= confident)]
     for box, detected, score in zip(
         found.boxes.tolist(), found.classes.tolist(), found.scores.tolist(), strict=True

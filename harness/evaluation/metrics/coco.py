@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 from pycocotools.mask import iou
 
-from harness.boxes import Flags, Floats, to_xywh
+from harness.boxes import Flags, Floats, Rows, to_xywh
 from harness.evaluation.metrics.names import MAP, Metrics
-from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.evaluation.metrics.scored_image import Pairs, ScoredImage
 from harness.images.masks import patches
 from harness.records.masks import Mask
 from harness.specs.resizers import Resizer, Size
@@ -53,22 +53,6 @@ def detection_limit(image: ScoredImage, usual: int = _COCO_LIMIT) -> int:
     return len(image.detections) if is_dense else usual
 
 
-class _Pairs(NamedTuple):
-    """Detections and objects that overlap enough for the lowest threshold."""
-
-    detections: npt.NDArray[np.intp]
-    objects: npt.NDArray[np.intp]
-    overlaps: Floats
-
-    @classmethod
-    def of(cls, overlaps: Floats, first_detection: int = 0, first_object: int = 0) -> "_Pairs":
-        rows, columns = np.nonzero(overlaps >= THRESHOLDS[0])
-        return cls(rows + first_detection, columns + first_object, overlaps[rows, columns])
-
-    def at(self, rows: Flags | npt.NDArray[np.intp]) -> "_Pairs":
-        return _Pairs(self.detections[rows], self.objects[rows], self.overlaps[rows])
-
-
 def match(images: Sequence[ScoredImage]) -> list[Matches]:
     """Matches detections to objects by their boxes, in parts of many images each."""
     return [_match_boxes(images[at : at + _PART]) for at in range(0, len(images), _PART)]
@@ -78,38 +62,47 @@ def _match_boxes(images: Sequence[ScoredImage]) -> Matches:
     sizes = [image.size for image in images]
     found = _in_pixels([image.detections.boxes for image in images], sizes)
     true = _in_pixels([image.truth.boxes for image in images], sizes)
-    pairs, row, column = [_Pairs.of(np.zeros((0, 0)))], 0, 0
-    for _, truth, detections in images:
-        own, objects = found[row : row + len(detections)], true[column : column + len(truth)]
-        if len(own) and len(objects):
-            pairs.append(_Pairs.of(iou(own, objects, truth.is_crowd.tolist()), row, column))
-        row, column = row + len(own), column + len(objects)
-    joined = _Pairs(*map(np.concatenate, zip(*pairs, strict=True)))
+    parts, row, column = [], 0, 0
+    for image in images:
+        own, objects = found[row:], true[column:]
+        rows, columns, overlaps = _box_pairs(image, own, objects)
+        parts.append(Pairs(rows + row, columns + column, overlaps))
+        row, column = row + len(image.detections), column + len(image.truth)
+    joined = Pairs.joined(parts)
     limits = list(map(detection_limit, images))
     return _match(images, joined, found[:, 2] * found[:, 3], true[:, 2] * true[:, 3], False, limits)
 
 
+def _box_pairs(image: ScoredImage, found: Floats, true: Floats) -> Pairs:
+    """Returns the pairs that may match. `found` and `true` start with its boxes, as COCO's."""
+
+    def overlaps(rows: Rows, columns: Rows) -> Floats:
+        return np.asarray(iou(found[rows], true[columns], image.truth.is_crowd[columns].tolist()))
+
+    return Pairs.among(image.detections.boxes, image.truth.boxes, overlaps, THRESHOLDS[0])
+
+
 def match_by(
     image: ScoredImage,
-    overlaps: Floats,
+    pairs: Pairs,
     areas: Floats,
     object_areas: Floats | None = None,
     is_ignored: Flags | bool = False,
     limit: int | None = None,
 ) -> Matches:
-    """Matches one image by `overlaps`, of [detections, objects].
+    """Matches one image by the `pairs` that reach the lowest threshold.
 
-    Both arrays have a row for each detection. An object's size is its box's, unless it is given.
+    `areas` are the detections'. An object's size is its box's, unless it is given.
     """
     if object_areas is None:
         object_areas = to_xywh(image.truth.boxes, image.size)[:, 2:].prod(1)
     limits = [detection_limit(image) if limit is None else limit]
-    return _match([image], _Pairs.of(overlaps), areas, object_areas, is_ignored, limits)
+    return _match([image], pairs, areas, object_areas, is_ignored, limits)
 
 
 def _match(
     images: Sequence[ScoredImage],
-    pairs: _Pairs,
+    pairs: Pairs,
     areas: Floats,
     object_areas: Floats,
     is_ignored: Flags | bool,
@@ -129,14 +122,14 @@ def _match(
     unmatched = np.where(_has_size(areas), np.int8(WRONG), np.int8(IGNORED))
     outcomes = np.repeat(unmatched[..., None], len(THRESHOLDS), -1)
     is_alike = classes[pairs.detections] == object_classes[pairs.objects]
-    pairs = pairs.at(is_alike & is_counted[pairs.detections])
+    pairs = pairs.where(is_alike & is_counted[pairs.detections])
     # Detections compete only within a group, so one from every group can take its turn at once.
     claimants, claimant_of = np.unique(pairs.detections, return_inverse=True)
     turns = _places(groups[claimants], places[claimants])[claimant_of]
     order = np.lexsort((pairs.objects, pairs.overlaps, pairs.detections, turns))
     is_free = np.ones((len(is_crowd), *outcomes.shape[1:]), bool)
     for rows in np.split(order, np.flatnonzero(np.diff(turns[order])) + 1):
-        _claim(pairs.at(rows), counts, is_crowd, is_free, outcomes)
+        _claim(pairs.where(rows), counts, is_crowd, is_free, outcomes)
     rows = np.flatnonzero(is_counted)
     return Matches(
         scores[rows], classes[rows], places[rows], outcomes[rows], object_classes, counts
@@ -144,7 +137,7 @@ def _match(
 
 
 def _claim(
-    pairs: _Pairs, counts: Flags, is_crowd: Flags, is_free: Flags, outcomes: npt.NDArray[np.int8]
+    pairs: Pairs, counts: Flags, is_crowd: Flags, is_free: Flags, outcomes: npt.NDArray[np.int8]
 ) -> None:
     """Gives each detection the nearest free object that counts, or else one that does not.
 
@@ -269,15 +262,20 @@ def match_masks(image: ScoredImage, stored: Iterable[Mask], resizer: Resizer) ->
         _there_and_back(side, resized, align_corners=resizer.align_corners)
         for side, resized in zip(image.size, resizer.resized(image.size), strict=True)
     )
-    overlaps = np.zeros((len(found), len(truth)))
+    windows = np.reshape([[(s.start, s.stop) for s in each.window] for each in found], (-1, 2, 2))
+    is_resized, pairs = resizer.resized(image.size) != image.size, []
     for column, mask in enumerate(stored):
-        mask = mask.take(rows, 0).take(columns, 1)
-        area = np.count_nonzero(mask)
-        for row in np.flatnonzero(image.detections.classes == truth.classes[column]):
-            if shared := np.count_nonzero(mask[found[row].window] & found[row].pixels):
-                whole = areas[row] if truth.is_crowd[column] else areas[row] + area - shared
-                overlaps[row, column] = shared / whole
-    return match_by(image, overlaps, areas)
+        mask = mask.take(rows, 0).take(columns, 1) if is_resized else mask
+        area, is_near = np.count_nonzero(mask), image.detections.classes == truth.classes[column]
+        for axis in (0, 1):  # Its window must hold a row of the mask, and a column.
+            before = np.append(0, mask.any(1 - axis).cumsum())[windows[:, axis].astype(int)]
+            is_near &= before[:, 1] > before[:, 0]
+        near = np.flatnonzero(is_near)
+        shared = np.array([np.count_nonzero(mask[found[n].window] & found[n].pixels) for n in near])
+        whole = areas[near] if truth.is_crowd[column] else areas[near] + area - shared
+        own = Pairs(near, np.full_like(near, column), shared / np.maximum(whole, 1))
+        pairs.append(own.where(own.overlaps >= THRESHOLDS[0]))
+    return match_by(image, Pairs.joined(pairs), areas)
 
 
 def _there_and_back(side: int, resized: int, *, align_corners: bool) -> npt.NDArray[np.intp]:

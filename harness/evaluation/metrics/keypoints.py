@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.boxes import Floats
+from harness.boxes import Floats, Rows
 from harness.config import messages
 from harness.evaluation.metrics.coco import (
     AT_50,
     AT_75,
     RIGHT,
+    THRESHOLDS,
     Matches,
     detection_limit,
     match_by,
     scores_by_class,
 )
 from harness.evaluation.metrics.names import MAP, Metrics
-from harness.evaluation.metrics.scored_image import ScoredImage
+from harness.evaluation.metrics.scored_image import Pairs, ScoredImage
 from harness.specs.architectures.base import DEFAULT_SIGMA, KeypointSet
 from harness.structures import Array
 from harness.text import printable
@@ -71,19 +72,31 @@ def _match(
     sides = far_corners - corners
     areas = np.where(stated[is_own] > 0, stated[is_own], sides.prod(1))
 
-    # By detection, object, keypoint and axis. An object with no labelled point is ignored, and so
-    # is a detection whose points lie about it.
-    guesses = (found.keypoints[:, points.places] * size)[:, None]
+    # An object with no labelled point is ignored, and so is a detection whose points lie about it.
+    guesses = found.keypoints[:, points.places] * size
     is_labelled = ~np.isnan(true_points[..., 0])
     is_ignored = ~is_labelled.any(1)
-    nearest = guesses.clip((corners - sides)[:, None], (far_corners + sides)[:, None])
-    errors = guesses - np.where(is_ignored[:, None, None], nearest, np.nan_to_num(true_points))
-    closeness = np.exp(-np.square(errors).sum(-1) / (8 * sigmas**2 * areas[:, None]))
-    counts = is_labelled | is_ignored[:, None]
-    similarities = (closeness * counts).sum(-1) / counts.sum(-1)
+    counts, spreads = is_labelled | is_ignored[:, None], 8 * sigmas**2 * areas[:, None]
+    # Each keypoint is a region of [objects, keypoints, 2]: a point, unless it is ignored.
+    low, high = (
+        np.where(is_ignored[:, None, None], edge[:, None], true_points)
+        for edge in (corners - sides, far_corners + sides)
+    )
+
+    def similarities(rows: Rows, columns: Rows) -> Floats:
+        own = guesses[rows, None]
+        errors = own - own.clip(np.nan_to_num(low[columns]), np.nan_to_num(high[columns]))
+        closeness = np.exp(-np.square(errors).sum(-1) / spreads[columns])
+        return np.asarray((closeness * counts[columns]).sum(-1) / counts[columns].sum(-1))
+
+    # To reach the lowest threshold, at least one keypoint must be that close.
+    reach = np.sqrt(-np.log(THRESHOLDS[0]) * spreads)[..., None]
+    regions = np.hstack([np.fmin.reduce(low - reach, 1), np.fmax.reduce(high + reach, 1)])
+    extents = np.hstack([guesses.min(1), guesses.max(1)])
+    pairs = Pairs.among(extents, regions, similarities, THRESHOLDS[0])
 
     truth = replace(truth, classes=np.ones_like(truth.classes))
     found = replace(found, classes=np.ones_like(found.classes))
     found_areas = ((found.boxes[:, 2:] - found.boxes[:, :2]) * size).prod(1)
     one_class = ScoredImage(image.size, truth, found)
-    return match_by(one_class, similarities, found_areas, areas, is_ignored, limit)
+    return match_by(one_class, pairs, found_areas, areas, is_ignored, limit)

@@ -41,16 +41,16 @@ def _judge(image: ScoredImage, crowds: bool) -> tuple[npt.NDArray[np.generic], .
     truth, is_crowd = image.truth, image.truth.is_crowd & crowds
     is_right, is_excused = np.zeros((2, len(image.detections)), bool)
     if len(truth.classes):
-        overlaps = image.overlaps(crowds=crowds) * (
-            image.detections.classes[:, None] == truth.classes
-        )
-        singles = overlaps * ~is_crowd
-        nearest, hits = singles.argmax(1), singles.max(1) >= MATCHING_IOU
+        pairs = image.pairs(MATCHING_IOU, crowds=crowds)
+        pairs = pairs.where(image.are_alike(pairs))
+        best, nearest = pairs.where(~is_crowd[pairs.objects]).nearest(len(is_right))
+        hits = best > 0
         is_excused = hits & truth.is_difficult[nearest]
         claims = np.flatnonzero(hits & ~is_excused)
         # The best claim on an object wins. The others are wrong, whatever else they overlap.
         is_right[claims[np.unique(nearest[claims], return_index=True)[1]]] = True
-        is_excused |= ~is_right & (overlaps[:, is_crowd] >= MATCHING_IOU).any(1)
+        in_crowds = pairs.detections[is_crowd[pairs.objects]]
+        is_excused[in_crowds] |= ~is_right[in_crowds]
     kept, objects = ~is_excused, truth.classes[~(is_crowd | truth.is_difficult)]
     judged = image.detections[kept]
     return judged.scores, judged.classes, is_right[kept], objects
