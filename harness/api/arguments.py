@@ -11,6 +11,7 @@ from harness.config.syntax import quote
 from harness.findings.finding import WrongArgument, WrongCall
 from harness.planning.shortcuts import InputSize
 from harness.rules.context import ResizerFix
+from harness.specs.tiles import LEAST_SIDE, MOST_OVERLAP, MOST_SIDE
 from harness.storage.downloads import HUB_PATH
 from harness.storage.files import is_url
 
@@ -95,6 +96,17 @@ def image_size(name: str, value: Any) -> InputSize | None:
             return size
     forms = "one side such as 512, or HEIGHTxWIDTH such as 480x640"
     raise WrongArgument(name, f"must be {forms}, from 1 to {MAX_SIDE} pixels, not {value!r}")
+
+
+def tiles(tile: Any, overlap: Any) -> tuple[InputSize | None, float | None]:
+    """Returns the size that `tile` means, as for `image_size`, and `tile_overlap`."""
+    size = image_size("tile", tile)
+    if size and not LEAST_SIDE <= min(size) <= max(size) <= MOST_SIDE:
+        raise WrongArgument("tile", f"must be from {LEAST_SIDE} to {MOST_SIDE} pixels, not {size}")
+    is_number = isinstance(overlap, numbers.Real) and not isinstance(overlap, bool)
+    if overlap is not None and not (is_number and 0 <= overlap <= MOST_OVERLAP):
+        raise WrongArgument("tile_overlap", f"must be from 0 to {MOST_OVERLAP}, not {overlap!r}")
+    return size, None if overlap is None else float(overlap)
 
 
 def functions(name: str, value: Any) -> list[Any]:

@@ -14,6 +14,7 @@ from harness.rules import engine
 from harness.rules.context import LintOptions, ResizerFix
 from harness.runtime.devices import find_hardware
 from harness.sampling.batch_sizes import batch_size_at
+from harness.sampling.tiles import placed
 
 
 def list_batches(
@@ -26,7 +27,7 @@ def list_batches(
     resizer_fix: ResizerFix | None = None,
     reporter: Reporter,
 ) -> Iterator[dict[str, Any]]:
-    """Yields each `step`, its `records` by file and number, and with buckets its `canvas`."""
+    """Yields each `step`, its `records` by file and number, and any `canvas` and `tiles`."""
     pipeline, overrides = arguments.path("pipeline", pipeline), arguments.overrides(set)
     steps, gpus = arguments.optional_number("steps", steps, 1), arguments.gpus(gpus)
     seed, resizer_fix = (
@@ -43,9 +44,8 @@ def list_batches(
     reporter.info(*(fix_line("patched", finding) for finding in checked.patched))
 
     job, position = Job.of(checked.context), 0
-    dataset = job.train_data
-    assert dataset is not None
-    sampler = make_sampler(job, job.config.harness.seed if seed is None else seed)
+    dataset, seed = job.examples, job.config.harness.seed if seed is None else seed
+    sampler = make_sampler(job, seed)
     last = last_step(job.config)
     if last is None:
         reporter.info("The config has no num_steps, so this lists one epoch; --steps N lists more.")
@@ -58,5 +58,8 @@ def list_batches(
         batch: dict[str, Any] = {"step": done + 1, "records": records}
         if job.buckets:
             batch["canvas"] = job.buckets.canvas_for(ids)
+        if job.tiles:
+            views = [placed(job.tiles, n, seed, position + slot) for slot, n in enumerate(ids)]
+            batch["tiles"] = [[*view.start, *view.extent] for view in views]
         yield batch
         position += size

@@ -42,7 +42,7 @@ OUTPUT_SETS = get_args(OutputSet)
 MOST_DETECTIONS = 10_000
 
 # Overrides of these change what a model detects, and leave its weights as they are.
-_AROUND_THE_NETWORK = re.compile(r"[^=]*\.(image_resizer|post_processing|base_anchor_)")
+_AROUND_THE_NETWORK = re.compile(r"[^=]*\.(image_resizer|post_processing|base_anchor_|tiles)")
 
 
 @dataclass(frozen=True, kw_only=True)

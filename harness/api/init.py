@@ -33,6 +33,7 @@ from harness.planning.shortcuts import with_shortcuts
 from harness.planning.summary import repays_tuning
 from harness.records.cache import open_record_file
 from harness.records.dataset import Dataset
+from harness.records.tiles import TiledDataset
 from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.specs.architectures import architecture_of
@@ -52,6 +53,7 @@ from harness.tools.init.pretrained import (
     source_of,
     timm_extractor,
 )
+from harness.tools.init.tiles import with_tiles
 from harness.tools.pack.earlier import eval_path
 from harness.tools.scan.reading import find_files, require_label_map
 
@@ -158,7 +160,7 @@ def init(
             "eval_paths": input_paths(held_out),
             "checkpoint": weights,
         }
-        task = Task(data, replicas, epochs, facts, batch_size, size, classes)
+        task = with_tiles(Task(data, replicas, epochs, facts, batch_size, size, classes))
         if pretrained is True:
             weights, explanation = choose_weights(task)
             task = task._replace(facts=task.facts | {"checkpoint": weights})
@@ -180,6 +182,11 @@ def init(
             reporter.info(f"{count} with faults; harness scan names them.")
         if unused := _unused_annotations(data, draft):
             reporter.info(*unused)
+        if isinstance(task.data, TiledDataset):
+            reporter.info(
+                "Whole images would leave the objects too small, so the config has "
+                f"{task.data.tiling}; see docs/guides/small-objects.md."
+            )
         choices = draft.choices
         origin = weights if pretrained else "a checkpoint" if weights else "random weights"
         reporter.result(
@@ -302,13 +309,13 @@ def _with_anchors_required(checked: engine.Checked) -> list[Finding]:
     """Returns the findings, with an error if even the best anchors that were found miss classes."""
     context = checked.context
     missing = next((f for f in checked.findings if f.code == _ANCHORS), None)
-    data = context.dataset(context.train_reader)
+    data = context.examples(context.train_reader)
     if not (missing and data and misses_classes(context.architecture, data)):
         return checked.findings
     details = (
         *(line for line in missing.details if not line.startswith(("fix:", "or:"))),
         f"these are the best anchors found, for inputs of up to about {LARGEST_SIDE} pixels a side",
-        "fix: cut the images into tiles if the objects are small, or leave those classes out",
+        "fix: leave those classes out, or give a larger --image_size",
     )
     refusal = stop(missing.code, missing.message, *details, file=data.files[0].path).findings[0]
     return [refusal if f is missing else f for f in checked.findings]
@@ -319,6 +326,8 @@ def _checked(
 ) -> engine.Checked:
     """Lints the draft. Patching sets what only the checkpoint can tell: prefix and kind."""
     source = with_shortcuts(Source.of(draft.text), lr=lr, image_size=task.size)
+    if isinstance(task.data, TiledDataset):
+        source = apply_override(source, f"harness.tiles={task.data.tiling.block}")
     if repays_tuning(parse(source).message):
         source = apply_override(source, "harness.tune=true")
     options = LintOptions(task.replicas, read_data=True)

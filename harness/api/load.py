@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from harness.api import arguments
-from harness.api.arguments import PathLike
+from harness.api.arguments import ImageSize, PathLike
 from harness.api.scope import call_scope
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in, stop
 from harness.findings.reporter import FindingLog, Reporter
@@ -33,6 +33,7 @@ class Model:
         self.threshold = stored.threshold  # the best, with its precision and recall, if it is known
         self.path = stored.path  # the SavedModel, the file or the checkpoint that runs
         self.class_names = predictor.class_names  # by the label map's id
+        self.tiles = stored.tiling  # their height, width and overlap, or None
         self._stored, self._predictor, self._log = stored, predictor, log
         self._has_told = False
 
@@ -136,6 +137,8 @@ def load(
     path: PathLike,
     *,
     label_map: PathLike | None = None,
+    tile: ImageSize = None,
+    tile_overlap: float | None = None,
     gpus: int | None = None,
     reporter: Reporter | None = None,
 ) -> Model:
@@ -145,8 +148,9 @@ def load(
     """
     with call_scope("load", reporter) as reporter:
         names, use_gpu = arguments.optional_path("label_map", label_map), arguments.gpus(gpus) != 0
-        log = FindingLog(reporter)
+        log, tiles = FindingLog(reporter), arguments.tiles(tile, tile_overlap)
         stored = find_stored(arguments.model("path", path), names, log, use_gpu=use_gpu)
+        stored = stored.with_tiles(*tiles)
         return Model(stored, stored.load(), log)
 
 

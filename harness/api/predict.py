@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from harness.api import arguments
-from harness.api.arguments import PathLike
+from harness.api.arguments import ImageSize, PathLike
 from harness.api.load import checked_min_score
 from harness.findings.finding import Finding, HarnessError, WrongCall
 from harness.findings.reporter import FindingLog, Reporter
 from harness.images.photos import find_photos, is_video
 from harness.inference import results, streaming, videos
 from harness.inference.loading import find_stored
+from harness.inference.manifest import TILES
 from harness.inference.predictor import MinScore, Prediction, Predictor
 from harness.inference.streaming import Input
 from harness.runtime import signals
@@ -31,6 +33,8 @@ def predict(
     to: str | None = None,
     min_score: MinScore | None = None,
     label_map: PathLike | None = None,
+    tile: ImageSize = None,
+    tile_overlap: float | None = None,
     overwrite: bool = False,
     gpus: int | None = None,
     on_json: Callable[[str], object] | None = None,
@@ -44,11 +48,11 @@ def predict(
     out = arguments.optional_path("out", out)
     label_map = arguments.optional_path("label_map", label_map)
     overwrite, use_gpu = arguments.switch("overwrite", overwrite), arguments.gpus(gpus) != 0
-    min_score = checked_min_score(min_score)
+    min_score, tiles = checked_min_score(min_score), arguments.tiles(tile, tile_overlap)
     if to is not None:
         _check_to(to, out, paths)
     log = FindingLog(reporter, "--format json")
-    stored = find_stored(model, label_map, log, use_gpu=use_gpu)
+    stored = find_stored(model, label_map, log, use_gpu=use_gpu).with_tiles(*tiles)
     lowest = stored.min_score(min_score)
     photos, pictures = find_photos(paths, log.report), []
     photos.sort(key=lambda photo: is_video(photo.path))  # as the JSON lists them
@@ -62,7 +66,8 @@ def predict(
         if earlier := found - len(photos):
             reporter.info(f"Left out {plural(earlier, 'picture')} that the last call drew.")
     files, failed = [photo.path for photo in photos], 0
-    settings = {"model": str(stored.path), "min_score": lowest}
+    settings: dict[str, Any] = {"model": str(stored.path), "min_score": lowest}
+    settings |= {TILES: vars(stored.tiling)} if stored.tiling else {}
     done = results.Results(drawn_in and drawn_in / results.RESULTS, on_json, settings)
     job = None
     try:
@@ -76,6 +81,8 @@ def predict(
             if files:
                 if lowest != min_score:
                     reporter.info(f"Running {stored.path}, and {stored.about_min_score()}.")
+                if stored.tiling:
+                    reporter.info(f"Each image is cut into {stored.tiling}.")
                 job = _Job(stored.load(), lowest, done, log, annotate)
                 failed = _on_each(files, pictures, job)
     except BaseException:

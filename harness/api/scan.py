@@ -64,8 +64,8 @@ def scan_records(
     if html:
         require_free([html], [*plan.paths, *plan.other_inputs], overwrite=overwrite)
     survey = take_survey(plan, workers, reporter)
-    trained = [split.dataset for split in survey.splits if split.reader.name == "train"]
-    anchors = coverage(trained[0], plan.model) if trained else None
+    trained = [split for split in survey.splits if split.reader.name == "train"]
+    anchors = coverage(trained[0].examples(plan.tiling), plan.model) if trained else None
     on_survey(survey, anchors)
     if html:
         # Jinja2 is a quarter of the start-up time.

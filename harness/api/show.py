@@ -14,6 +14,8 @@ from harness.findings.fault import errors_among
 from harness.findings.finding import Finding, HarnessError, WrongCall, errors_in
 from harness.findings.reporter import Reporter
 from harness.records.cache import RecordFile, open_record_file
+from harness.records.dataset import Dataset
+from harness.records.tiles import TiledDataset, View
 from harness.specs.resizers import Resizer, build_resizer
 from harness.storage.files import replacing, require_free
 from harness.text import plural
@@ -39,6 +41,7 @@ def show_record(
     label_map: PathLike | None = None,
     pipeline: PathLike | None = None,
     set: Overrides = None,
+    tile: int | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     on_record: Callable[[ShownRecord], None],
@@ -47,7 +50,7 @@ def show_record(
     """Returns a record and its picture. It calls `on_record` first, in case the picture fails."""
     path, number = arguments.path("file", file), arguments.whole_number("record", record, 0)
     label_map, pipeline, overrides = source_of_classes(label_map, pipeline, set)
-    out = arguments.optional_path("out", out)
+    out, tile = arguments.optional_path("out", out), arguments.optional_number("tile", tile, 0)
     if out and out.suffix.lower() != ".png":
         raise WrongCall("--out writes a PNG, so its name must end in .png")
     opened = _open(path, reporter)
@@ -60,15 +63,18 @@ def show_record(
         require_free([out], [opened.path, *plan.paths, *plan.other_inputs], overwrite=overwrite)
 
     frame, reader = opened.frame(number), _reader_of(path, plan)
-    findings = _findings(opened, number, reader)
+    split = SurveyedSplit.of(reader, [opened])
+    findings, (view, about) = _findings(split.dataset, number), _view(split, number, plan, tile)
     shown = ShownRecord(opened.path, number, frame.offset, readable_features(frame), findings)
     on_record(shown)
 
     resizer = _resizer(plan, reporter)
-    drawn = preview(frame, reader.label_map, resizer=resizer, max_boxes=reader.max_boxes)
+    drawn = preview(frame, reader.label_map, resizer=resizer, max_boxes=reader.max_boxes, view=view)
     if drawn is None:
         reporter.info("There is no picture, because no image can be decoded.")
         return shown, None
+    if view:
+        reporter.info(about)
     if out:
         _save(drawn.picture, out)
         reporter.info(f"Wrote {out} ({drawn.caveat})" if drawn.caveat else f"Wrote {out}")
@@ -104,8 +110,24 @@ def _resizer(plan: ScanPlan, reporter: Reporter) -> Resizer | None:
     return None
 
 
-def _findings(file: RecordFile, number: int, reader: Reader) -> list[Finding]:
-    dataset = SurveyedSplit.of(reader, [file]).dataset
+def _view(
+    split: SurveyedSplit, number: int, plan: ScanPlan, tile: int | None
+) -> tuple[View | None, str]:
+    """Returns the tile to draw, and a line about it. A bad record is drawn whole."""
+    tiles = split.examples(plan.tiling)
+    if tile is not None and not isinstance(tiles, TiledDataset):
+        raise WrongCall("--tile needs a --pipeline with harness { tiles { ... } }")
+    if not (isinstance(tiles, TiledDataset) and split.dataset.usable[number]):
+        return None, ""
+    ids = (tiles.owners == number).nonzero()[0].tolist()
+    tile = ids.index(tiles.fullest(number)) if tile is None else tile
+    if tile >= len(ids):
+        raise WrongCall(f"--tile must be from 0 to {len(ids) - 1} for this record, not {tile}")
+    view = tiles.view(ids[tile])
+    return view, f"The picture is {view}. That is --tile {tile}, of 0 to {len(ids) - 1}."
+
+
+def _findings(dataset: Dataset, number: int) -> list[Finding]:
     faults = [fault for record_id, fault in dataset.faults if record_id == number]
     if dataset.usable[number]:
         faults += dataset.diagnose(number)

@@ -8,6 +8,7 @@ from harness.cli import flags
 from harness.findings.finding import errors_in
 from harness.inference.predictor import MIN_SCORE
 from harness.inference.results import RESULTS
+from harness.specs.tiles import USUAL_OVERLAP
 
 
 def add_flags(parser: flags.Parser) -> None:
@@ -31,6 +32,17 @@ def add_flags(parser: flags.Parser) -> None:
         "S",
         f"the lowest score to keep (default: the model's best if it is known, else {MIN_SCORE})",
         type=lambda text: flags.parse_number(text.lower()),
+    )
+    parser.text(
+        "--tile",
+        "SIZE",
+        "detect in tiles of SIDE or HEIGHTxWIDTH pixels (default: as the model was trained)",
+    )
+    parser.text(
+        "--tile_overlap",
+        "F",
+        f"the fraction that tiles share (default: the model's, else {USUAL_OVERLAP})",
+        type=flags.parse_number,
     )
     parser.text("--label_map", "FILE", "default: the model's")
     flags.add_overwrite(parser)

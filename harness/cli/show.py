@@ -40,7 +40,8 @@ def add_flags(parser: flags.Parser) -> None:
     parser.number("--record", "counted from 0", required=True)
     parser.text("--out", "PNG", "save the picture")
     parser.text("--label_map", "FILE", "name and check the classes by this label map")
-    flags.add_pipeline(parser, "use this config's label map, box limit and resizer")
+    flags.add_pipeline(parser, "use this config's label map, box limit, resizer and tiles")
+    parser.number("--tile", "the tile to draw, row by row from 0 (default: the fullest)")
     flags.add_overwrite(parser)
     flags.add_format(parser)
 

@@ -70,13 +70,14 @@ class GraphRewriter(_Message): quantization: Quantization
 class GridAnchorGenerator(_Message): height: int; width: int; height_stride: int; width_stride: int; height_offset: int; width_offset: int; scales: _Scalars[float]; aspect_ratios: _Scalars[float]
 class GroupNorm(_Message): ...
 class HardExampleMiner(_Message): num_hard_examples: int; iou_threshold: float; loss_type: int; max_negatives_per_positive: int; min_negatives_per_image: int; BOTH: int; CLASSIFICATION: int; LOCALIZATION: int
-class HarnessConfig(_Message): seed: int; micro_batch_size: int; batch_schedule: _Messages[HarnessConfig_BatchStage]; class_balanced: HarnessConfig_ClassBalanced; aspect_buckets: int; early_stopping: HarnessConfig_EarlyStopping; backbone_variant: int; learning_rate_scaling: int; base_batch_size: int; repeat_factor_threshold: float; full_size_decoding: bool; model_garden_backbone: str; bifpn_skips_equal_widths: bool; later_classes: _Messages[HarnessConfig_LaterClass]; tune: bool; extensions: _Messages[HarnessConfig_Extension]; weight_decay: float; parameter_groups: _Messages[HarnessConfig_ParameterGroup]; OD_API: int; TIMM: int; NONE: int; LINEAR: int; SQUARE_ROOT: int
+class HarnessConfig(_Message): seed: int; micro_batch_size: int; batch_schedule: _Messages[HarnessConfig_BatchStage]; class_balanced: HarnessConfig_ClassBalanced; aspect_buckets: int; early_stopping: HarnessConfig_EarlyStopping; backbone_variant: int; learning_rate_scaling: int; base_batch_size: int; repeat_factor_threshold: float; full_size_decoding: bool; model_garden_backbone: str; bifpn_skips_equal_widths: bool; later_classes: _Messages[HarnessConfig_LaterClass]; tune: bool; tiles: HarnessConfig_Tiles; extensions: _Messages[HarnessConfig_Extension]; weight_decay: float; parameter_groups: _Messages[HarnessConfig_ParameterGroup]; OD_API: int; TIMM: int; NONE: int; LINEAR: int; SQUARE_ROOT: int
 class HarnessConfig_BatchStage(_Message): step: int; batch_size: int
 class HarnessConfig_ClassBalanced(_Message): classes_per_batch: int; examples_per_class: int
 class HarnessConfig_EarlyStopping(_Message): patience: int
 class HarnessConfig_Extension(_Message): step: int; end_step: int; start_rate: float; peak_rate: float
 class HarnessConfig_LaterClass(_Message): name: str; id: int; scored_as: int
 class HarnessConfig_ParameterGroup(_Message): variables: _Scalars[str]; learning_rate_factor: float; weight_decay: float
+class HarnessConfig_Tiles(_Message): height: int; width: int; overlap: float
 class Hyperparams(_Message): op: int; regularizer: Regularizer; initializer: Initializer; activation: int; batch_norm: BatchNorm; group_norm: GroupNorm; sync_batch_norm: BatchNorm; regularize_depthwise: bool; force_use_bias: bool; NONE: int; RELU: int; RELU_6: int; SWISH: int; CONV: int; FC: int
 class IdentityResizer(_Message): ...
 class ImageResizer(_Message): keep_aspect_ratio_resizer: KeepAspectRatioResizer; fixed_shape_resizer: FixedShapeResizer; identity_resizer: IdentityResizer; conditional_shape_resizer: ConditionalShapeResizer; pad_to_multiple_resizer: PadToMultipleResizer

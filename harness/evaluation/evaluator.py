@@ -3,10 +3,11 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from harness.evaluation.metrics.names import TOTAL_LOSS, Metrics
@@ -22,9 +23,12 @@ from harness.models.layers import INFERENCE, Mode
 from harness.models.ops.postprocess import suppress_on_cpu
 from harness.models.weights.loading import load_for_evaluation
 from harness.planning.job import Job
+from harness.records.tiles import TiledDataset
 from harness.runtime.tf_logs import cause_of, is_out_of_memory
 from harness.structures import Detections
 from harness.text import plural
+from harness.tiling.grid import Grid
+from harness.tiling.merging import merge_views
 
 _PROBED_IMAGES = 8
 
@@ -88,19 +92,24 @@ class Evaluator:
         """Returns each image by its record's id, and the losses."""
         dataset, images = self._dataset, {}
         by_image: dict[str, list[float]] = defaultdict(list)
-        with self._reporter.progress("Evaluating", int(self._skips.usable.sum())) as advance:
-            for record_ids, detections, losses in self._validated():
+
+        def each_example() -> Iterator[tuple[int, Detections]]:
+            for ids, detections, losses in self._validated():
                 for name, values in losses.items():
                     by_image[name] += values.tolist()
-                if detections.masks is not None:  # Every image's are kept until the end.
-                    detections = replace(detections, masks=detections.masks.astype("float16"))
-                for row, record_id in enumerate(record_ids):
-                    size, truth = dataset.size(record_id), dataset.instances(record_id)
-                    images[record_id] = ScoredImage(size, truth, detections[row].unpadded())
-                advance(len(record_ids))
+                yield from ((n, detections[row].unpadded()) for row, n in enumerate(ids))
+
+        tiles = self._batches.tiles
+        with self._reporter.progress("Evaluating", int(self._skips.usable.sum())) as advance:
+            for record_id, found in _merged(tiles, each_example()) if tiles else each_example():
+                if found.masks is not None:  # Every image's are kept until the end.
+                    found = replace(found, masks=found.masks.astype("float16"))
+                size, truth = dataset.size(record_id), dataset.instances(record_id)
+                images[record_id] = ScoredImage(size, truth, found)
+                advance(1)
         self._skips.require_usable()
         images = dict(sorted(images.items()))  # Their order decides between equal scores.
-        terms = {f"Loss/{name}": sum(values) / len(images) for name, values in by_image.items()}
+        terms = {f"Loss/{name}": sum(values) / len(values) for name, values in by_image.items()}
         terms["Loss/regularization_loss"] = float(self._model.regularization_loss())
         terms[TOTAL_LOSS] = sum(terms.values())
         return images, {name: loss if math.isfinite(loss) else None for name, loss in terms.items()}
@@ -110,12 +119,13 @@ class Evaluator:
         try:
             yield from self._replicas.validate(self._batches)
         except BatchFailed as failure:
+            names = map(self._batches.examples.describe, failure.record_ids)
             is_memory = is_out_of_memory(failure.error)
             remedy = "free the device's memory" if is_memory else "see TF_CPP_MIN_LOG_LEVEL=0's log"
             raise stop(
                 "out-of-memory" if is_memory else "step-failed",
                 f"evaluation failed: {cause_of(failure.error)}",
-                *(f"in the batch: {self._dataset.describe(i)}" for i in failure.record_ids),
+                *(f"in the batch: {name}" for name in dict.fromkeys(names)),
                 f"fix: {remedy}, or run harness eval --gpus 0",
             ) from None
         if (most := self._replicas.most_images) and most != before:
@@ -139,3 +149,16 @@ class Evaluator:
                 variable.assign(value)
         stored, own = (float(tf.reduce_mean(sum(losses.values()))) for _, losses in passes)
         return stored, own
+
+
+def _merged(
+    tiles: TiledDataset, by_tile: Iterable[tuple[int, Detections]]
+) -> Iterator[tuple[int, Detections]]:
+    """Yields each record's detections once all of its tiles have come. A bad one's never do."""
+    counts, waiting = np.bincount(tiles.owners), defaultdict[int, dict[int, Detections]](dict)
+    for tile_id, found in by_tile:
+        owner = int(tiles.owners[tile_id])
+        waiting[owner][tile_id] = found
+        if len(waiting[owner]) == counts[owner]:
+            views = [each for _, each in sorted(waiting.pop(owner).items())]
+            yield owner, merge_views(Grid.of(tiles.tiling, tiles.whole.size(owner)), views)

@@ -17,7 +17,9 @@ from harness.inputs.loading import Loader
 from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
 from harness.inputs.streams import evaluation_batches
+from harness.inputs.tiles import TileLoader
 from harness.models import shapes
+from harness.records.tiles import TiledDataset
 from harness.runtime.tf_devices import (
     MOST_TUNED_SIZES,
     copied_to,
@@ -28,6 +30,7 @@ from harness.runtime.tf_devices import (
 )
 from harness.runtime.tf_logs import is_out_of_memory
 from harness.specs.resizers import Size
+from harness.specs.tiles import Tiling
 from harness.structures import Detections
 
 # The most images and pixels in a batch of our choosing. A CPU gains little from a large one, and a
@@ -39,7 +42,7 @@ _MOST_WAITING = 64  # images of free sizes, each for others of its own
 
 
 class NamedBatch(NamedTuple):
-    record_ids: list[int]
+    record_ids: list[int]  # in `Batches.examples`
     batch: Batch
 
 
@@ -54,16 +57,21 @@ def batch_size_for(config: messages.Pipeline, size: Sequence[int], *, on_gpu: bo
 
 
 class Batches:
-    """Every usable record once. Images of free sizes may come out of order."""
+    """Every usable record or its tiles, once. Images of free sizes may come out of order."""
 
     def __init__(self, config: messages.Pipeline, skips: Skips, *, on_gpu: bool) -> None:
         self._config, self._skips, self._on_gpu = config, skips, on_gpu
         preprocessor = Preprocessor.for_config(config)
         self._canvas = canvas = preprocessor.resizer.canvas
-        sizes = shapes.canvases_of(skips.dataset, preprocessor) if on_gpu else set()
+        tiling = Tiling.of(config)
+        self.tiles = TiledDataset(skips.dataset, tiling, balanced=False) if tiling else None
+        self.examples = self.tiles or skips.dataset
+        sizes = shapes.canvases_of(self.examples, preprocessor) if on_gpu else set()
         self._has_many_sizes = len(sizes) > MOST_TUNED_SIZES
         self._most = self._within_limit(sizes)
-        self._loader = Loader(skips.dataset, preprocessor, self._size_for(canvas) if canvas else 1)
+        size = self._size_for(canvas) if canvas else 1
+        tiles = TileLoader(self.tiles) if self.tiles else None
+        self._loader = Loader(skips.dataset, preprocessor, size, tiles=tiles)
 
     def _within_limit(self, sizes: set[Size]) -> int | None:
         """Returns the most images that a GPU's kernels can count, or None if there is no limit."""
@@ -72,7 +80,7 @@ class Batches:
         images = max(batch_size_for(self._config, size, on_gpu=True) for size in sizes)
         if images == 1:
             return None
-        boxes = shapes.most_boxes(self._skips.dataset)
+        boxes = shapes.most_boxes(self.examples)
         load = shapes.Load(images, max(sizes, key=math.prod), boxes)
         largest = shapes.largest_tensor(shapes.traced(self._config, load, training=False))
         return shapes.images_within_limit(images, largest)
@@ -83,7 +91,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[NamedBatch]:
         batches = (
-            NamedBatch(np.asarray(loaded.record_ids).tolist(), loaded.batch)
+            NamedBatch(loaded.example_ids.tolist(), loaded.batch)
             for loaded in evaluation_batches(self._loader, self._skips)
         )
         with untuned_convolutions if self._has_many_sizes else contextlib.nullcontext():
@@ -91,6 +99,8 @@ class Batches:
 
     def sample(self, record_ids: Sequence[int]) -> Batch:
         """Loads the first of these records, with those of the rest that have its size."""
+        if self.tiles:
+            record_ids = list(map(self.tiles.fullest, record_ids))
         singles = [self._loader.load(self._loader.plan([i])).batch for i in record_ids]
         alike = [one for one in singles if one.images.shape == singles[0].images.shape]
         return _joined(alike[: self._most])

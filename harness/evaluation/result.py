@@ -28,7 +28,8 @@ from harness.images.drawing import Pixels, beside_truth
 from harness.planning.job import Job
 from harness.rules.evaluation import COCO, COCO_MASKS, PASCAL, WEIGHTED_PASCAL, computed_sets
 from harness.specs.architectures import architecture_of
-from harness.specs.resizers import build_resizer
+from harness.specs.resizers import Resizer, build_resizer
+from harness.specs.tiles import Tiling
 from harness.text import plural, printable, short_path
 
 
@@ -137,6 +138,8 @@ def _mask_matches(job: Job, by_id: dict[int, ScoredImage]) -> list[Matches]:
     dataset, resizer = job.eval_data, build_resizer(active(job.config.model).image_resizer)
     if not (dataset and dataset.mask_kind and COCO_MASKS in job.config.eval_config.metrics_set):
         return []
+    if Tiling.of(job.config):  # The resizer never sees a whole image.
+        resizer = Resizer()
     return [
         match_masks(image, dataset.masks(record_id), resizer)
         for record_id, image in by_id.items()

@@ -29,12 +29,20 @@ from harness.findings.reporter import FindingLog
 from harness.images.drawing import Pixels
 from harness.inference.choosing import PORTABLE_METHODS
 from harness.inference.class_names import keypoint_names
-from harness.inference.manifest import CHECKPOINT, CONFIG, LABEL_MAP
+from harness.inference.manifest import CHECKPOINT, CONFIG, LABEL_MAP, TILES
 from harness.inference.runtimes.base import (
     SIGNATURE,
     Detect,
 )
-from harness.inference.serving import load_checkpoint, restore, serving_function, weights_of
+from harness.inference.serving import (
+    load_checkpoint,
+    restore,
+    serving_function,
+    view_detector,
+    weights_of,
+)
+from harness.inference.tile_graph import TileGraph
+from harness.inference.tiles import in_tiles
 from harness.inputs.preprocess import Preprocessor
 from harness.models.detector import Detector
 from harness.models.ops.postprocess import suppress_class_by_class
@@ -43,6 +51,7 @@ from harness.runs.checkpoints import keep_newest
 from harness.runs.provenance import Provenance, read_provenance, trained_images
 from harness.runtime.tf_logs import cause_of, quietly
 from harness.specs.resizers import FixedShape, build_resizer
+from harness.specs.tiles import Tiling
 from harness.storage.files import write_text
 from harness.structures import Detections
 from harness.text import plural
@@ -65,9 +74,11 @@ class Exporter:
     @functools.cached_property
     def accuracy(self) -> Accuracy:
         plan = self.plan
-        checkpoint = self._same_as_checkpoint or _eager_detect(self.model, self.preprocessor)
+        eager = self.tiled(_eager_detect(self.model, self.preprocessor))
+        checkpoint = self._same_as_checkpoint or eager
         if plan.changes and plan.held_out:
             checkpoint = load_checkpoint(plan.trained, plan.checkpoint)
+            checkpoint = in_tiles(checkpoint, Tiling.of(plan.trained))
         return Accuracy(
             checkpoint,
             plan.held_out,
@@ -83,7 +94,11 @@ class Exporter:
 
     def checks_against(self, checkpoint: Detect) -> Checks:
         """Returns checks for a format that is meant to detect differently from evaluation."""
-        return Checks(checkpoint, for_checking(self.plan.held_out))
+        return Checks(self.tiled(checkpoint), for_checking(self.plan.held_out, self.plan.tiling))
+
+    def tiled(self, detect: Detect) -> Detect:
+        """Turns a model of one tile into one of whole images, if the config has tiles."""
+        return in_tiles(detect, self.plan.tiling)
 
     def plain_resizing(self) -> tuple[Preprocessor, Checks]:
         """Returns resizing that converters support, bilinear if need be, and checks to match."""
@@ -127,6 +142,7 @@ class Exporter:
             },
             "checks": verdicts,
         }
+        facts |= {TILES: vars(plan.tiling)} if plan.tiling else {}
         names = keypoint_names(plan.job.config)
         publishing.write_manifest(folder, facts | ({"keypoints": names} if names else {}))
         return verdicts
@@ -253,3 +269,8 @@ def in_plain_ops(model: Detector, preprocessor: Preprocessor, *, in_full: bool =
     """Returns a `serving_function` with only ops that the TFLite and ONNX converters know."""
     plain = _PlainPreprocessor(**vars(preprocessor))
     return serving_function(model.with_suppression(suppress_class_by_class), plain, in_full=in_full)
+
+
+def tiles_in_plain_ops(model: Detector, preprocessor: Preprocessor, tiling: Tiling) -> TileGraph:
+    plain = _PlainPreprocessor(**vars(preprocessor))
+    return TileGraph(tiling, view_detector(model.with_suppression(suppress_class_by_class), plain))

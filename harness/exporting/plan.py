@@ -1,6 +1,5 @@
 """What an export will be made from, settled before TensorFlow loads."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +7,7 @@ from typing import Literal, Protocol
 
 from harness.config import messages
 from harness.config.document import Field, parse
-from harness.config.paths import KEYPOINT_MAP, record_files
-from harness.config.schema import active
+from harness.config.paths import record_files
 from harness.config.source import Source
 from harness.config.syntax import quote, remove_field
 from harness.exporting import publishing
@@ -21,7 +19,9 @@ from harness.inference.loading import check_model
 from harness.inference.runtimes.base import InputType
 from harness.planning.job import Job
 from harness.rules.context import Context
+from harness.runs.as_trained import with_model_of
 from harness.runs.changes import Change, changes
+from harness.specs.tiles import Tiling
 
 TfliteKind = Literal["float", "int8"]
 TfliteLayout = Literal["tf1", "tf2"]
@@ -71,18 +71,24 @@ class ExportPlan:
 
     @property
     def changes(self) -> list[Change]:
-        """Lists how the exported model block differs from training's."""
-        return list(changes(self.trained.model, self.job.config.model, "model"))
+        """Lists how the exported model block and tiles differ from training's."""
+        found = changes(self.trained, self.job.config)
+        return [change for change in found if change.path.startswith("model.") or change.is_tiling]
+
+    @property
+    def tiling(self) -> Tiling | None:
+        return Tiling.of(self.job.config)
 
     @property
     def portable_config(self) -> str:
-        """Returns the config without our own block, except for what the network depends on."""
+        """Returns the config without our own block, except for what the detections depend on."""
         source = self.job.source
         blocks = (parse(source).root / "harness").nodes
         text = source.edited([remove_field(source, block) for block in blocks]).text
+        kept = [f"tiles {self.tiling.block}"] if self.tiling else []
         if backbone := self.job.config.harness.model_garden_backbone:
-            return f"{text.rstrip()}\n\nharness {{ model_garden_backbone: {quote(backbone)} }}\n"
-        return text
+            kept.append(f"model_garden_backbone: {quote(backbone)}")
+        return f"{text.rstrip()}\n\nharness {{ {' '.join(kept)} }}\n" if kept else text
 
 
 def plan_export(
@@ -121,7 +127,7 @@ def plan_export(
         options=options,
         context=context,
         job=job,
-        trained=_with_model_of(trained, job.config) if trained else job.config,
+        trained=with_model_of(trained, job.config) if trained else job.config,
         checkpoint=checkpoint,
         label_map=label_map,
         class_names=class_names,
@@ -166,14 +172,6 @@ def _require_nothing_to_score(context: Context) -> None:
         "or: add --accept_accuracy_loss, to export without a score",
         file=files[0].path,
     )
-
-
-def _with_model_of(trained: messages.Pipeline, config: messages.Pipeline) -> messages.Pipeline:
-    result = copy.deepcopy(config)
-    result.model.CopyFrom(trained.model)
-    if path := getattr(active(config.model), KEYPOINT_MAP, ""):  # Training's file may be gone.
-        setattr(active(result.model), KEYPOINT_MAP, path)
-    return result
 
 
 def _require_same_ids(label_map: Path, names: dict[int, str], trained: dict[int, str]) -> None:

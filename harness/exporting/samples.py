@@ -1,6 +1,7 @@
 """The images that an export is checked, scored and calibrated on."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +14,17 @@ from harness.images.drawing import Pixels
 from harness.images.photos import find_photos, read_photo
 from harness.planning.job import open_eval_data
 from harness.records.dataset import Dataset
+from harness.records.tiles import View
 from harness.rules.context import Context
+from harness.specs.resizers import Size
+from harness.specs.tiles import Tiling
 from harness.structures import Instances
 from harness.text import short_path
+from harness.tiling.grid import Grid
 
 _CALIBRATION_IMAGES = 100
 _SCORED_IMAGES = 200
+_SCORED_TILES, _FEWEST_SCORED = 2000, 4  # about so many tiles, and at least so many images
 _DRAWN_SIZES = ((240, 320), (333, 251), (300, 300), (200, 480))
 
 CheckImage = tuple[Pixels, Instances | None]
@@ -45,13 +51,41 @@ class Samples:
 
 def for_scoring(context: Context, checkpoint: Path | None = None) -> Samples:
     """Takes evaluation images that are not training images, unless there are no others."""
-    samples = _from_dataset(dataset := open_eval_data(context, checkpoint), _SCORED_IMAGES)
+    dataset, most = open_eval_data(context, checkpoint), _SCORED_IMAGES
+    if dataset and dataset.sizes and context.tiling:
+        tiles = sum(context.tiling.count(size) * n for size, n in dataset.sizes.items())
+        most = min(most, max(_FEWEST_SCORED, _SCORED_TILES * int(dataset.usable.sum()) // tiles))
+    samples = _from_dataset(dataset, most)
     return replace(samples, on_training_images=bool(dataset and dataset.on_training_images))
 
 
-def for_checking(held_out: Samples) -> Samples:
-    drawn = [functools.partial(_drawn, *size) for size in _DRAWN_SIZES]
-    return held_out or Samples("drawn patterns, as no evaluation record can be read", drawn)
+def for_checking(held_out: Samples, tiling: Tiling | None = None) -> Samples:
+    """Takes evaluation images, or drawn ones. With tiles, it takes four tiles' worth of each."""
+    four = (tiling.height + tiling.steps[0], tiling.width + tiling.steps[1]) if tiling else None
+    drawn = [functools.partial(_drawn, *size) for size in (*filter(None, [four]), *_DRAWN_SIZES)]
+    samples = held_out or Samples("drawn patterns, as no evaluation record can be read", drawn)
+    if not four:
+        return samples
+    return replace(samples, readers=[functools.partial(_part, r, four) for r in samples.readers])
+
+
+def _part(read: Callable[[], CheckImage | None], size: Size) -> CheckImage | None:
+    """Reads the part of an image that lies around its first object."""
+    if not (image := read()):
+        return None
+    (pixels, truth), whole = image, (image[0].shape[0], image[0].shape[1])
+    middle = truth.boxes[0].reshape(2, 2).mean(0) if truth is not None and len(truth) else 0.5
+    extent = np.minimum(size, whole)
+    start = np.clip(np.multiply(middle, whole) - extent / 2, 0, whole - extent).astype(int)
+    view = View(*(tuple(pair.tolist()) for pair in (start, extent, extent)))
+    return view.of(pixels).copy(), None if truth is None else view.objects(truth, whole)
+
+
+def _tile_of(read: Callable[[], CheckImage | None], tiling: Tiling, seed: int) -> CheckImage | None:
+    if not (image := read()):
+        return None
+    views = Grid.of(tiling, (image[0].shape[0], image[0].shape[1])).views(image[0])
+    return views[np.random.RandomState(seed).randint(len(views))].copy(), None
 
 
 def for_calibration(context: Context, given: Sequence[Path], report: ReportFindings) -> Samples:
@@ -61,9 +95,15 @@ def for_calibration(context: Context, given: Sequence[Path], report: ReportFindi
         readers = [functools.partial(_from_file, path, report) for path in chosen]
         # Each is tried now, because nothing can be reported while the converter runs.
         samples = Samples("--calibration_images", [read for read in readers if read()])
+        if tiling := context.tiling:
+            turns = zip(range(_CALIBRATION_IMAGES), itertools.cycle(samples.readers))
+            tiles = [functools.partial(_tile_of, read, tiling, n) for n, read in turns]
+            samples = replace(samples, readers=tiles)
         cause = "no image in --calibration_images can be read"
     else:
-        samples = _from_dataset(context.open_dataset(context.train_reader), _CALIBRATION_IMAGES)
+        reader = context.train_reader
+        dataset = context.tiles(reader) or context.open_dataset(reader)
+        samples = _from_dataset(dataset, _CALIBRATION_IMAGES)
         cause = "the training records or their label map cannot be read"
     if samples:
         return samples

@@ -322,6 +322,9 @@ took, with `fixed_shape_resizer`. The SavedModel and `--onnx` have no such limit
 
 Its input is that of the OD API's file, which depends on the backbone. Most apps were written for a
 MobileNet, and feed (pixel - 127.5) / 127.5. `detect_quant.tflite` always takes plain pixels.""",
+    "tflite-takes-tiles": """The model has tiles, and its TFLite file detects in one tile.
+
+The app must cut each image and merge the detections, as docs/reference/tiles.md describes.""",
     "onnx-not-supported": """This model cannot be written in ONNX's standard ops.
 
 The finding names the op, or gives the converter's reason. Nothing was written.""",

@@ -37,6 +37,7 @@ _FATAL = re.compile(
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # one that has a length, or the end
 _JPEG_EXIF, _JPEG_SCAN, _JPEG_END = b"\xff\xe1", b"\xff\xda", b"\xff\xd9"
 _BLANK_SPREAD = 2
+_STRIP_PIXELS = 2**22
 
 _PNG_SIGNATURE_BYTES = 8
 _PNG_COLOUR_TYPE = 17  # its place in the first chunk
@@ -352,7 +353,14 @@ def _retiled(tile: Any, *fields: Any) -> Any:
 def _plain_rgb(image: Any) -> npt.NDArray[np.uint8]:
     image.load()
     image.info.pop("transparency", None)  # Alpha is dropped, as TensorFlow drops it.
-    return np.asarray((image.convert("LA") if image.mode == "La" else image).convert("RGB"))
+    image = image.convert("LA") if image.mode == "La" else image
+    # In strips, since Pillow makes three more copies of what it converts.
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    rows = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = strip.convert("RGB")
+    return pixels
 
 
 def _low_byte_tiles(image: Any) -> list[Any]:

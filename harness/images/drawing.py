@@ -19,6 +19,7 @@ Pixels = npt.NDArray[np.uint8]
 _SHORTEST, _LONGEST = 320, 800  # of a picture's long side, so that its labels can be read
 _GOLDEN_TURN = 0.618034
 _GAP = 6
+_MOST_LABELS = 100  # on a picture that was scaled down, as more would hide it
 _FARTHEST_POINT = 10  # in images. One that is farther off is not drawn.
 _MASK_OPACITY = 110  # of 255
 
@@ -39,19 +40,35 @@ def draw_boxes(
     keep_size: bool = False,
     edges: Sequence[tuple[int, int]] = (),
 ) -> Pixels:
+    """Does `picture_of`, and returns [height, width, 3]."""
+    return np.asarray(picture_of(pixels, objects, names, keep_size=keep_size, edges=edges))
+
+
+def picture_of(
+    pixels: Pixels,
+    objects: Instances | Detections,
+    names: dict[int, str],
+    *,
+    keep_size: bool = False,
+    edges: Sequence[tuple[int, int]] = (),
+    tile_side: int | None = None,
+) -> Image.Image:
     """Draws on `pixels` of [height, width, 3], with earlier objects over later ones.
 
-    `edges` are pairs of keypoints to join.
+    `edges` are pairs of keypoints to join. Lines and labels suit the image, or one of its tiles.
     """
     picture = Image.fromarray(pixels)
     side = max(picture.size)
     scale = 1 if keep_size else min(max(side, _SHORTEST), _LONGEST) / side
     width, height = (max(1, round(side * scale)) for side in picture.size)
-    picture = picture.resize((width, height))
+    if scale != 1:  # Even at the same size, it would copy an image that may be very large.
+        picture = picture.resize((width, height))
+    unit = round(min(side, tile_side or side) * scale)
+    is_crowded = scale < 1 and len(objects) > _MOST_LABELS
     if objects.masks is not None:
         _tint(picture, objects)
-    pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, max(width, height) // 45))
-    line = max(2, max(width, height) // 400)
+    pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, unit // 45))
+    line = 1 if is_crowded else max(2, unit // 400)
     for row in reversed(range(len(objects))):
         left, top, right, bottom = to_xyxy(objects.boxes[row], (height, width)).tolist()
         class_id = int(objects.classes[row])
@@ -59,6 +76,8 @@ def draw_boxes(
         colour = _colour(class_id)
         x, y = max(0.0, left), max(0.0, top)
         pen.rectangle((x, y, max(x, right), max(y, bottom)), outline=colour, width=line)
+        if is_crowded:
+            continue
         label = printable(names[class_id]) + suffix
         *_, text_width, text_height = pen.textbbox((0, 0), label, font=font)
         x, y = max(0.0, min(x, width - text_width - 4)), max(0.0, y - text_height - 1)
@@ -66,7 +85,7 @@ def draw_boxes(
         pen.text((x + 2, y), label, fill="black", font=font)
     if objects.keypoints is not None:
         _mark(pen, objects, (height, width), line + 1, edges)
-    return np.asarray(picture)
+    return picture
 
 
 def _mark(

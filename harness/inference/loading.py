@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -12,7 +12,7 @@ from harness.config import messages
 from harness.config.schema import active
 from harness.config.source import Source
 from harness.evaluation.analysis.errors import Threshold
-from harness.findings.finding import Finding, HarnessError, stop
+from harness.findings.finding import Finding, HarnessError, WrongCall, stop
 from harness.findings.reporter import FindingLog
 from harness.inference.choosing import fastest_in, resizer_beside
 from harness.inference.class_names import (
@@ -37,6 +37,7 @@ from harness.inference.predictor import BEST, MIN_SCORE, MinScore, Predictor
 from harness.inference.runtimes import RUNTIMES, Runtime
 from harness.inference.runtimes.base import Detect, Loading
 from harness.inference.runtimes.saved_model import on_devices
+from harness.inference.tiles import in_tiles
 from harness.planning.job import Job
 from harness.rules import engine
 from harness.rules.context import Context, LintOptions
@@ -59,7 +60,8 @@ from harness.specs.published import (
     open_published,
     published_source,
 )
-from harness.specs.resizers import Resizer
+from harness.specs.resizers import Resizer, Size
+from harness.specs.tiles import USUAL_OVERLAP, Tiling
 from harness.storage.files import unused_name
 
 _DATA_BLOCKS = ("train_config", "train_input_reader", "eval_input_reader")
@@ -76,9 +78,22 @@ class StoredModel:
     threshold: Threshold | None
     files: list[Path]  # that it is read from
     resizer: Resizer = field(default_factory=Resizer)
+    tiling: Tiling | None = None
+    built_in: Tiling | None = None  # the tiles into which `load_detect` cuts images by itself
 
     def load(self) -> Predictor:
-        return Predictor(self.load_detect(), self.class_names, self.keypoint_names, self.resizer)
+        detect = in_tiles(self.load_detect(), self.tiling, self.built_in)
+        resizer = Resizer() if self.tiling else self.resizer  # It never sees the whole image.
+        return Predictor(detect, self.class_names, self.keypoint_names, resizer, self.tiling)
+
+    def with_tiles(self, size: Size | None, overlap: float | None) -> "StoredModel":
+        """Returns the model on the user's tiles. What they leave out stays as the model has it."""
+        if size is None and overlap is None:
+            return self
+        if not (size := size or (self.tiling.size if self.tiling else None)):
+            raise WrongCall("--tile_overlap needs --tile, as this model has no tiles of its own")
+        own = self.tiling.overlap if self.tiling else USUAL_OVERLAP
+        return replace(self, tiling=Tiling(*size, own if overlap is None else overlap))
 
     def min_score(self, given: MinScore | None) -> float:
         """Returns the number that `given` means. The default is the best, if that is known."""
@@ -138,11 +153,12 @@ def _from_export(
     is_exported = runs.is_file() and is_as_exported(runs)
     recorded = recorded_threshold(path)
     is_config_kept = is_exported and is_as_exported(runs.with_name(CONFIG))
+    runner = next(each for each in RUNTIMES if each.find(runs))
+    tiling = (own if runs == path else runner.describe(runs)).tiling
 
     def load() -> Detect:
         log.report([] if is_exported else changes_in(runs))
         config = document.message if (document := config_beside(runs)) else None
-        runner = next(each for each in RUNTIMES if each.find(runs))
         return runner.load(runs, Loading(use_gpu=use_gpu, report=log.report, config=config))
 
     return StoredModel(
@@ -153,6 +169,8 @@ def _from_export(
         threshold=(recorded or own.threshold) if is_exported else (own.threshold or recorded),
         files=[runs, *input_paths.of_model(path)],
         resizer=(resizer_beside(runs) if is_config_kept else own.resizer) or Resizer(),
+        tiling=tiling,
+        built_in=tiling if runner.tiles_itself else None,
     )
 
 
@@ -198,6 +216,7 @@ def _from_checkpoint(
         keypoint_names=keypoint_names(config),
         threshold=logged_threshold(checkpoint, config),
         files=list(input_paths.of_checkpoint(checkpoint)),
+        tiling=Tiling.of(config),
     )
 
 
@@ -262,7 +281,7 @@ def logged_threshold(checkpoint: Path, config: messages.Pipeline) -> Threshold |
         return None
     # A copy of a label map is read where the file is gone, and that changes nothing.
     paths = (c.path for c in changes(trained.config, config) if "label_map_path" not in c.path)
-    if any(path.startswith(("model.", "eval_")) for path in paths):
+    if any(path.startswith(("model.", "eval_", "harness.tiles")) for path in paths):
         return None
     entries = reversed(read_entries(folder / "metrics.jsonl"))
     own = (e for e in entries if "threshold" in e and checkpoint.name == f"ckpt-{e.get('step')}")

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from harness.evaluation.analysis.errors import Threshold
 from harness.findings.finding import Finding
 from harness.specs.resizers import Resizer
+from harness.specs.tiles import Tiling
 
 MANIFEST = "export.json"
 CONFIG = "pipeline.config"
@@ -19,6 +20,7 @@ SAVED_MODEL = "saved_model"
 TFLITE, TFLITE_INT8 = "model.tflite", "model_int8.tflite"
 DETECT, DETECT_INT8, LABELS = "detect.tflite", "detect_quant.tflite", "labelmap.txt"
 ONNX = "model.onnx"
+TILES = "tiles"  # the key of a tiling in export.json, and in a model file's metadata
 
 FORMAT_FILES = (ONNX, DETECT, DETECT_INT8, LABELS, TFLITE, TFLITE_INT8, SAVED_MODEL)
 # They are put in place in this order, so that a folder with a SavedModel has all the rest.
@@ -36,6 +38,7 @@ class Description:
     keypoint_names: KeypointNames = field(default_factory=dict)
     threshold: Threshold | None = None
     resizer: Resizer | None = None
+    tiling: Tiling | None = None
 
 
 def export_holding(path: Path) -> Path | None:

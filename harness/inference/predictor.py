@@ -13,13 +13,14 @@ from PIL import Image
 from harness.boxes import to_xyxy
 from harness.evaluation.analysis.errors import DEFAULT_SCORE
 from harness.findings.finding import stop
-from harness.images.drawing import Pixels, draw_boxes
+from harness.images.drawing import Pixels, picture_of
 from harness.images.masks import MaskWindow, pasted, patches, run_lengths
 from harness.inference.manifest import KeypointNames
 from harness.inference.runtimes.base import Detect, DetectionFailed, Parallel
 from harness.inference.thinning import thinned
 from harness.inference.videos import VideoFrame
-from harness.specs.resizers import Resizer
+from harness.specs.resizers import Resizer, Size
+from harness.specs.tiles import MOST_TILES, Tiling
 from harness.structures import Detections
 from harness.text import plural, printable, table
 
@@ -41,8 +42,9 @@ class Prediction:
         file: Path | None,
         keypoint_names: KeypointNames | None = None,
         frame: VideoFrame | None = None,
+        tiling: Tiling | None = None,
     ) -> None:
-        self._pixels = pixels
+        self._pixels, self._tiling = pixels, tiling
         self._found = found[found.scores >= np.float32(min_score)]
         self._best_score: float | None = max(found.scores.tolist(), default=None)
         self.file, self.min_score = file, min_score
@@ -117,7 +119,8 @@ class Prediction:
 
     def _drawn(self, *, keep_size: bool) -> Image.Image:
         names = dict(zip(self.classes.tolist(), self.names, strict=True))
-        return Image.fromarray(draw_boxes(self._pixels, self._found, names, keep_size=keep_size))
+        tile = max(self._tiling.size) if self._tiling else None
+        return picture_of(self._pixels, self._found, names, keep_size=keep_size, tile_side=tile)
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,7 @@ class Predictor:
     class_names: dict[int, str]
     keypoint_names: KeypointNames = field(default_factory=dict)
     resizer: Resizer = field(default_factory=Resizer)  # the model's own, where that is certain
+    tiling: Tiling | None = None  # which `detect` follows
 
     def for_threads(self, threads: int, cores: int) -> "Predictor | None":
         """Returns the model for that many threads to call at once, if that is faster."""
@@ -137,8 +141,10 @@ class Predictor:
         self, pixels: Pixels, min_score: float, file: Path | None, frame: VideoFrame | None = None
     ) -> Prediction:
         """Detects in `pixels`, or else in the `frame` of which they are a scaled copy."""
+        seen = frame.pixels if frame else pixels
+        self._require_few_tiles((seen.shape[0], seen.shape[1]), file)
         try:
-            found = self.detect(thinned(frame.pixels if frame else pixels, self.resizer))
+            found = self.detect(thinned(seen, self.resizer))
         except DetectionFailed as error:
             height, width = pixels.shape[:2]
             raise stop(
@@ -148,5 +154,22 @@ class Predictor:
                 file=str(file) if file else None,
             ) from None
         return Prediction(
-            pixels, found, self.class_names, min_score, file, self.keypoint_names, frame
+            pixels,
+            found,
+            self.class_names,
+            min_score,
+            file,
+            self.keypoint_names,
+            frame,
+            self.tiling,
         )
+
+    def _require_few_tiles(self, size: Size, file: Path | None) -> None:
+        if self.tiling and (count := self.tiling.count(size)) > MOST_TILES:
+            raise stop(
+                "too-many-tiles",
+                f"this {size[1]} x {size[0]} image makes {count:,} {self.tiling}, "
+                f"and the limit is {MOST_TILES:,}",
+                "fix: give a larger --tile, or cut the image into parts",
+                file=str(file) if file else None,
+            )

@@ -13,10 +13,12 @@ from harness.inference.class_names import names_by_line
 from harness.inference.manifest import LABEL_MAP, changes_in
 from harness.inference.runtimes import Runtime
 from harness.inference.runtimes.base import Detect, DetectionFailed, Loading
+from harness.inference.tiles import in_tiles
 from harness.inputs.skips import Skips
 from harness.planning.job import Job
 from harness.records.dataset import Dataset
 from harness.specs.architectures import architecture_of
+from harness.specs.tiles import Tiling
 from harness.structures import Detections
 from harness.text import printable
 
@@ -30,6 +32,10 @@ def score_model(
     skips, num_classes = Skips(dataset, log, "evaluation"), active(job.config.model).num_classes
     log.report(changes_in(path) + _other_classes(runtime, path, job))
     detect = runtime.load(path, Loading(use_gpu=use_gpu, report=log.report, config=job.config))
+    own = runtime.describe(path).tiling
+    log.report(_other_tiles(path, own, Tiling.of(job.config)))
+    if tiling := own or Tiling.of(job.config):
+        detect = in_tiles(detect, tiling, own if runtime.tiles_itself else None)
     with log.reporter.progress("Evaluating", len(dataset)) as advance:
         for record_id in range(len(dataset)):
             advance(1)
@@ -60,6 +66,25 @@ def _detected(detect: Detect, path: Path, dataset: Dataset, record_id: int) -> D
         message = f"the model failed on {dataset.describe(record_id)}: {error}"
         remedy = "fix: if the image is large, scale it down; otherwise export again"
         raise stop("prediction-failed", message, remedy, file=str(path)) from None
+
+
+def _other_tiles(path: Path, own: Tiling | None, given: Tiling | None) -> list[Finding]:
+    if not given or given == own:
+        return []
+    if own:
+        message = f"this model is scored on its own {own}, and the config has {given}"
+        remedy = "fix: to score other tiles, export with them, or evaluate the checkpoint"
+    else:
+        message = f"this model has no tiles of its own, and is scored on the config's {given}"
+        remedy = "fix: to get these detections from it, give harness predict the same --tile"
+    finding = Finding(
+        code="run-config-differs",
+        severity="warning",
+        message=message,
+        file=str(path),
+        details=(remedy,),
+    )
+    return [finding]
 
 
 def _unscored(path: Path, job: Job, found: Detections) -> list[Finding]:

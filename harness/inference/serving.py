@@ -20,6 +20,7 @@ from harness.inference.runtimes.base import (
     output_name,
     read_outputs,
 )
+from harness.inference.tile_graph import TileGraph
 from harness.inputs.preprocess import Preprocessor
 from harness.models.build import build_model
 from harness.models.detector import Detector
@@ -27,6 +28,7 @@ from harness.models.weights.loading import load_for_evaluation, load_published
 from harness.records.example import IMAGE_KEY
 from harness.runtime.tf_logs import cause_of
 from harness.specs.published import Published
+from harness.specs.tiles import Tiling
 from harness.structures import Detections
 
 _PARTS = ("backbone", "neck", "predictor")
@@ -54,7 +56,7 @@ def restore(config: messages.Pipeline, checkpoint: Path | Published) -> Detector
 
 
 def load_checkpoint(config: messages.Pipeline, checkpoint: Path | Published) -> Detect:
-    """Returns a function that detects as an export would, traced once for every image size."""
+    """Returns a function that detects in one image or tile, traced once for every size."""
     serve = serving_function(restore(config, checkpoint), Preprocessor.for_config(config))
 
     def detect(pixels: Pixels) -> Detections:
@@ -96,6 +98,62 @@ def serving_function(
 
     spec = tf.TensorSpec(shape, dtype, INPUT)
     return tf.function(serve, input_signature=[spec], autograph=False)
+
+
+def view_detector(model: Detector, preprocessor: Preprocessor, dtype: Any = tf.uint8) -> Any:
+    """Returns a function from one tile's pixels to `max_detections` rows, all in float32."""
+
+    def detect(pixels: tf.Tensor) -> Detections:
+        image, size = preprocessor(pixels)
+        found = model.detect(image[None], size[None]).map(lambda part: tf.cast(part, tf.float32))
+        return found.map(lambda part: tf.squeeze(_padded(part, 1, model.max_detections), 0))
+
+    spec = tf.TensorSpec([None, None, 3], dtype)
+    return tf.function(detect, input_signature=[spec], autograph=False)
+
+
+def spec_of(detect: Any) -> Detections:
+    """Returns the spec of what a `view_detector` gives."""
+    found: Detections = detect.get_concrete_function().structured_outputs
+    return found.map(lambda column: tf.TensorSpec(column.shape, column.dtype))
+
+
+def tiled_serving_function(
+    model: Detector, preprocessor: Preprocessor, tiling: Tiling, input_type: InputType
+) -> Any:
+    """Returns the function that a tiled export serves. Its rows are as many as were detected."""
+    shape, dtype, to_pixels = _INPUTS[input_type]
+    pixel_type = tf.uint8 if dtype == tf.string else dtype
+    steps = TileGraph(tiling, view_detector(model, preprocessor, pixel_type))
+    spec = spec_of(steps.detect)
+    of_image = {
+        name: tf.RaggedTensorSpec([None, *column.shape[1:]], tf.float32, ragged_rank=0)
+        for name, column in spec.columns().items()
+    }
+
+    def detect(one: tf.Tensor) -> dict[str, tf.Tensor]:
+        found = steps(to_pixels(one), spec)
+        return found.map(lambda column: tf.cast(column, tf.float32)).columns()
+
+    def serve(input_tensor: tf.Tensor) -> dict[str, tf.Tensor]:
+        if shape[0] == 1:
+            columns = {name: rows[None] for name, rows in detect(input_tensor[0]).items()}
+        else:
+            plain = tf.autograph.experimental.do_not_convert(detect)
+            ragged = tf.map_fn(
+                plain, input_tensor, fn_output_signature=of_image, parallel_iterations=1
+            )
+            columns = {name: rows.to_tensor() for name, rows in ragged.items()}
+        return merged_outputs(Detections(**columns))
+
+    return tf.function(serve, input_signature=[tf.TensorSpec(shape, dtype, INPUT)], autograph=False)
+
+
+def merged_outputs(found: Detections) -> dict[str, tf.Tensor]:
+    """Does `as_outputs` for [batch, rows] detections whose rows differ from call to call."""
+    outputs = {output_name(k): tf.cast(v, tf.float32) for k, v in found.columns().items()}
+    counts = tf.reduce_sum(tf.cast(outputs[CLASSES] > 0, tf.float32), 1)
+    return outputs | {CLASSES: tf.maximum(outputs[CLASSES], 1.0), COUNT: counts}
 
 
 def as_outputs(

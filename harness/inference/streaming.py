@@ -14,6 +14,7 @@ from harness.inference.videos import Video, VideoFrame
 
 BATCH_SIZE = 8
 _MOST_THREADS = 4
+_MOST_TILED = 2  # images at a time
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -54,6 +55,8 @@ def predictions(
     import loky  # Its count follows a container's limit.
 
     cores = int(loky.cpu_count())
+    if predictor.tiling:  # The images are large, and one keeps every core busy.
+        batch_size = min(batch_size, _MOST_TILED)
     threads = min(cores, batch_size, _MOST_THREADS)
     parallel = predictor.for_threads(threads, cores)
 

@@ -30,6 +30,7 @@ from harness.inputs.decoding import (
     turned_size,
 )
 from harness.inputs.preprocess import INSTANCES_SPEC, Batch, Preprocessor
+from harness.inputs.tiles import TILE_SLOTS_SPEC, TileLoader, TileSlots, example_of, window_of
 from harness.inputs.transforms import Example, pad_instances, select
 from harness.planning.own_augment import OwnAugment
 from harness.records.dataset import Dataset
@@ -98,6 +99,7 @@ class Slots(NamedTuple):
     is_unchecked: Any  # This process has yet to decode all of it.
     canvas: Any  # under aspect buckets
     instances: Instances  # For masks, it has their numbers in the record.
+    tile: TileSlots | tuple[()] = ()
 
 
 _SLOTS_SPEC = Slots(
@@ -122,6 +124,12 @@ class Loaded(NamedTuple):
     record_ids: tf.Tensor
     failed: tf.Tensor  # A slot that failed holds an empty stand-in, so that no other slot moves.
     blanked_by: tf.Tensor  # [batch, 2]: the stage that flattened the image, and that took its boxes
+    tile_ids: Any = ()  # only with tiles
+
+    @property
+    def example_ids(self) -> npt.NDArray[np.int64]:
+        """Returns the ids that the batch was planned with: of its tiles, or else its records."""
+        return np.asarray(self.tile_ids if tf.is_tensor(self.tile_ids) else self.record_ids)
 
 
 class Loader:
@@ -135,8 +143,10 @@ class Loader:
         buckets: Buckets | None = None,
         is_reduced: npt.NDArray[np.bool_] | None = None,
         augment: OwnAugment | None = None,
+        tiles: TileLoader | None = None,
     ) -> None:
-        self.dataset = dataset
+        self.dataset, self._tiles = dataset, tiles
+        self.examples = tiles.tiles if tiles else dataset  # Plans are made with their ids.
         self.batch_size = batch_size
         self.needs_pillow = ~np.isin(dataset.records["format"], _NATIVE_FORMATS)
         self.needs_pillow |= dataset.details["is_16_bit"]  # TensorFlow assumes that all are used.
@@ -155,7 +165,7 @@ class Loader:
         planned = preprocessor.instances
         if planned.masks is not None:
             planned = replace(planned, masks=tf.TensorSpec([None, None], tf.int32))
-        self._spec = _SLOTS_SPEC._replace(instances=planned)
+        self._spec = _SLOTS_SPEC._replace(instances=planned, tile=TILE_SLOTS_SPEC if tiles else ())
         slot_spec = tf.nest.map_structure(
             lambda spec: tf.TensorSpec(spec.shape[1:], spec.dtype), self._spec
         )
@@ -166,10 +176,15 @@ class Loader:
             autograph=False,
         )
 
-    def plan(self, record_ids: Sequence[int], first_position: int = 0) -> Slots:
-        ids = np.array(record_ids, np.int64)
+    def records_of(self, example_ids: Any) -> npt.NDArray[np.int64]:
+        ids = np.array(example_ids, np.int64)
+        return self._tiles.tiles.owners[ids] if self._tiles else ids
+
+    def plan(self, example_ids: Sequence[int], first_position: int = 0) -> Slots:
+        ids = self.records_of(example_ids)
+        truth = _batched(list(map(self._planned, ids.tolist())), self._spec.instances)
         records, details = self.dataset.records[ids], self.dataset.details[ids]
-        canvas = self._buckets.canvas_for(record_ids) if self._buckets else (0, 0)
+        canvas = self._buckets.canvas_for(example_ids) if self._buckets else (0, 0)
         return Slots(
             record_id=ids,
             position=first_position + np.arange(len(ids), dtype=np.int64),
@@ -183,7 +198,8 @@ class Loader:
             is_reduced=self._is_reduced[ids],
             is_unchecked=self.is_unchecked[ids],
             canvas=np.tile(np.array(canvas, np.int32), (len(ids), 1)),
-            instances=_batched(list(map(self._planned, record_ids)), self._spec.instances),
+            instances=truth,
+            tile=self._tiles.plan(example_ids, first_position, truth) if self._tiles else (),
         )
 
     def _planned(self, record_id: int) -> Instances:
@@ -225,12 +241,12 @@ class Loader:
             loaded: Loaded = self._load_batch(slots)
         return loaded
 
-    def why_it_fails(self, record_id: int, position: int) -> str | None:
+    def why_it_fails(self, example_id: int, position: int) -> str | None:
         """Returns TensorFlow's own reason, which the pipeline swallows."""
         try:
             with tf.device("CPU:0"):
-                slots = self.plan([record_id], position)
-                self._load_slot(Slots(*(values[0] for values in slots)))
+                slots = self.plan([example_id], position)
+                self._load_slot(tf.nest.map_structure(lambda values: values[0], slots))
         except tf.errors.OpError as error:
             return cause_of(error)
         return None
@@ -238,7 +254,7 @@ class Loader:
     def _batches(self, plans: tf.data.Dataset) -> tf.data.Dataset:
         def loaded_or_stand_in(slot: Slots) -> tf.data.Dataset:
             attempt = tf.data.Dataset.from_tensors(slot).map(self._load_slot).ignore_errors()
-            stand_in = tf.data.Dataset.from_tensors(self._stand_in(slot.record_id))
+            stand_in = tf.data.Dataset.from_tensors(self._stand_in(slot))
             return attempt.concatenate(stand_in).take(1)
 
         examples = plans.unbatch().interleave(
@@ -249,24 +265,31 @@ class Loader:
         return _padded_batches(examples, self.batch_size)
 
     def _load(self, slot: Slots) -> Loaded:
-        record, augmentations = read_record(slot.path, slot.offset), self._augmentations
-        data = image_in(record)
-        instances = select(slot.instances, slot.instances.classes > 0)
-        example = Example(Window.whole(slot.size), instances)
-        if instances.masks is not None:
-            example = example._replace(origins=Origins.whole(slot.size))
-        most, sample = self.dataset.max_boxes, partial(self._masks, record, slot)
-        rows = tf.size(slot.instances.classes[:most])
+        augmentations = self._augmentations
+        is_read = not slot.tile or slot.instances.masks is not None
+        record = read_record(slot.path, slot.offset) if is_read else None
+        most, sample = self.examples.max_boxes, partial(self._masks, record, slot)
+        if slot.tile:
+            example = example_of(slot.tile, slot.instances, slot.size)
+            example = example._replace(image=self._decode_tile(slot, slot.tile))
+            rows = tf.minimum(slot.tile.rows, most or slot.tile.rows)
+            stored = partial(tf.identity, example.image)
+        else:
+            instances = select(slot.instances, slot.instances.classes > 0)
+            origins = () if instances.masks is None else Origins.whole(slot.size)
+            example, data = Example(Window.whole(slot.size), instances, origins), image_in(record)
+            rows = tf.size(slot.instances.classes[:most])
+            stored = partial(self._decode_whole, data, slot)
+        early, size, stages, instances = 0, None, [], example.instances
         if self.own_stage:
-            early, size, stages = 0, None, [example._replace(image=self._decode_whole(data, slot))]
+            stages = [example._replace(image=stored())]
             if example.origins:
                 instances = replace(instances, masks=sample(instances.masks, example.origins))
-            example, mask_of = self.own_stage(
-                stages[0].image, instances, slot.record_id, slot.position
-            )
+            example_id = slot.tile.tile_id if slot.tile else slot.record_id
+            example, mask_of = self.own_stage(stages[0].image, instances, example_id, slot.position)
             sample = partial(sample_masks, mask_of)
             rows = tf.maximum(rows, tf.size(example.instances.classes[:most]))
-        else:
+        elif not slot.tile:
             early = count_before_decoding(augmentations)
             *stages, example = stages_of(example, augmentations[:early], self._seed, slot.position)
             pixels, size = self._decode(data, slot, example.image)
@@ -285,8 +308,23 @@ class Loader:
             instances = replace(instances, masks=tf.ensure_shape(masks, [None, *image.shape[:2]]))
         batch = Batch(image, true_size, instances)
         resized = Example(image[: true_size[0], : true_size[1]], instances)
-        blanked_by = blanking_stages([*stages, resized], lambda: self._decode_whole(data, slot))
-        return Loaded(batch, slot.record_id, tf.constant(False), blanked_by)
+        blanked_by = blanking_stages([*stages, resized], stored)
+        if not slot.tile:
+            return Loaded(batch, slot.record_id, tf.constant(False), blanked_by)
+        blanked_by = tf.where(blanked_by > 0, blanked_by, NO_STAGE)  # A tile may well be flat.
+        return Loaded(batch, slot.record_id, tf.constant(False), blanked_by, slot.tile.tile_id)
+
+    def _decode_tile(self, slot: Slots, tile: TileSlots) -> tf.Tensor:
+        assert self._tiles
+
+        def alone() -> tf.Tensor:
+            data = image_in(read_record(slot.path, slot.offset))
+            window = window_of(tile).as_stored(slot.size, slot.turn)
+            return self._upright(decode_jpeg_window(data, window, None, slot.is_unchecked), slot)
+
+        with_others = partial(self._tiles.from_whole_image, slot.record_id, tile)
+        pixels = tf.cond(tile.is_alone & slot.is_jpeg, alone, with_others)
+        return tf.ensure_shape(pixels, [None, None, 3])
 
     def _decode(self, data: tf.Tensor, slot: Slots, window: Window) -> tuple[tf.Tensor, Any]:
         """Returns the window's pixels and, if their scale may be reduced, the size to resize to."""
@@ -326,12 +364,13 @@ class Loader:
         with tf.control_dependencies([reader.require_sound(unchecked.masks, unchecked.boxes)]):
             return reader.sample(numbers, origins)
 
-    def _stand_in(self, record_id: tf.Tensor) -> Loaded:
+    def _stand_in(self, slot: Slots) -> Loaded:
         empty = tf.nest.map_structure(
             lambda spec: tf.zeros([side or 1 for side in spec.shape[1:]], spec.dtype),
             self._preprocessor.batch_spec,
         )
-        return Loaded(empty, record_id, tf.constant(True), tf.constant([NO_STAGE] * 2))
+        blanked_by, tile_id = tf.constant([NO_STAGE] * 2), slot.tile and slot.tile.tile_id
+        return Loaded(empty, slot.record_id, tf.constant(True), blanked_by, tile_id)
 
 
 def _padded_batches(examples: tf.data.Dataset, size: int) -> tf.data.Dataset:

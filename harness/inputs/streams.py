@@ -10,7 +10,8 @@ from harness.findings.fault import Fault, errors_among
 from harness.inputs.loading import Loaded, Loader, Slots
 from harness.inputs.skips import Skips
 from harness.records.integrity import Integrity
-from harness.sampling.shuffle import Sampler
+from harness.records.tiles import TiledDataset
+from harness.sampling.shuffle import Sampler, Usable
 
 _MAX_UNEXPLAINED_FAILURES = 3
 
@@ -28,19 +29,20 @@ class _Inspector:
     def passes(self, loaded: Loaded, first_position: int) -> bool:
         """Returns whether every slot is sound. If not, a new plan will avoid the failures."""
         ids, failed = loaded.record_ids.numpy(), loaded.failed.numpy()
+        example_ids = loaded.example_ids.tolist()
         if own := self._loader.own_stage:
-            own.require_no_failure(ids.tolist(), first_position)
+            own.require_no_failure(example_ids, first_position)
         in_use = dict.fromkeys(ids[self._skips.usable[ids]].tolist())
         for record_id, fault in self._integrity.changes(in_use, first_position):
             self._skips.add(record_id, fault)
         self._loader.is_unchecked[ids[~failed]] = False
-        places = {int(ids[slot]): first_position + int(slot) for slot in np.flatnonzero(failed)}
-        for record_id, position in places.items():
+        places = {int(ids[slot]): slot for slot in np.flatnonzero(failed).tolist()}
+        for record_id, slot in places.items():
             if self._skips.usable[record_id]:
-                self._explain_failure(record_id, position)
+                self._explain_failure(record_id, example_ids[slot], first_position + slot)
         return not places and bool(self._skips.usable[ids].all())
 
-    def _explain_failure(self, record_id: int, position: int) -> None:
+    def _explain_failure(self, record_id: int, example_id: int, position: int) -> None:
         faults = self._dataset.diagnose(record_id)
         if errors := errors_among(faults):
             self._skips.add(record_id, errors[0])
@@ -49,9 +51,9 @@ class _Inspector:
             self._loader.is_unchecked[record_id] = False
             for fault in faults:
                 self._skips.add(record_id, fault)
-        reason = self._loader.why_it_fails(record_id, position)
+        reason = self._loader.why_it_fails(example_id, position)
         if own := self._loader.own_stage:
-            own.require_no_failure([record_id], position)
+            own.require_no_failure([example_id], position)
         if reason and not self._loader.needs_pillow[record_id]:
             # Pillow has just decoded it, and reads some files that TensorFlow does not.
             self._loader.needs_pillow[record_id] = True
@@ -72,6 +74,7 @@ class TrainingBatches:
     ) -> None:
         self._loader, self._sampler, self._skips = loader, sampler, skips
         self._inspector = _Inspector(loader, skips, integrity)
+        self._usable = skips.usable[:0], skips.usable[:0]  # of records, and of their tiles
 
     def stream(self, firsts: Iterable[int], replicas: int = 1) -> Iterator[Loaded | None]:
         """Yields batches that are loaded ahead in the background, and not yet checked."""
@@ -81,11 +84,22 @@ class TrainingBatches:
         self._loader.is_unchecked[record_ids] = False
 
     def record_ids(self, first: int) -> list[int]:
-        usable, size = self._skips.usable, self._loader.batch_size
+        return list(self._loader.records_of(self._example_ids(first)).tolist())
+
+    def _example_ids(self, first: int) -> list[int]:
+        usable, size = self._usable_examples(), self._loader.batch_size
         return [self._sampler.record_at(first + slot, usable) for slot in range(size)]
 
+    def _usable_examples(self) -> Usable:
+        if not isinstance(tiles := self._loader.examples, TiledDataset):
+            return self._skips.usable
+        known, now = self._usable, self._skips.usable.copy()
+        if not np.array_equal(known[0], now):  # There may be millions of tiles.
+            self._usable = known = now, now[tiles.owners]
+        return known[1]
+
     def _plan(self, first: int) -> Slots:
-        return self._loader.plan(self.record_ids(first), first)
+        return self._loader.plan(self._example_ids(first), first)
 
     def passed(self, loaded: Loaded | None, first: int) -> Loaded:
         """Returns what `stream` gave if it is sound, and otherwise the batch loaded afresh."""
@@ -96,16 +110,16 @@ class TrainingBatches:
 
 
 def evaluation_batches(loader: Loader, skips: Skips) -> Iterator[Loaded]:
-    """Yields every usable record once, in order. Nothing replaces a bad record."""
+    """Yields every usable record or its tiles once, in order. Nothing replaces a bad record."""
     size, usable = loader.batch_size, skips.usable
-    ids = np.flatnonzero(usable).tolist()
+    ids = np.flatnonzero(usable[loader.records_of(range(len(loader.examples)))]).tolist()
     groups = [ids[start : start + size] for start in range(0, len(ids), size)]
     inspector = _Inspector(loader, skips)
     stream = loader.stream(map(loader.plan, groups), len(groups))
     for group, prefetched in zip(groups, stream, strict=True):
         loaded = prefetched
         while not (loaded and inspector.passes(loaded, 0)):
-            if not (left := [record_id for record_id in group if usable[record_id]]):
+            if not (left := [n for n in group if usable[loader.records_of(n)]]):
                 break
             loaded = loader.load(loader.plan(left))
         else:

@@ -52,10 +52,9 @@ def tried(job: Job, function: Augment | None) -> Job:
     if function is None:
         return job
     _require_three_arguments(function)
-    assert job.train_data is not None
-    augment = OwnAugment(function, job.train_data, job.class_names.keys())
+    augment = OwnAugment(function, job.examples, job.class_names.keys())
     inputs, results, is_repeatable = hashlib.sha256(), hashlib.sha256(), True
-    for number, sample in enumerate(itertools.islice(_samples(job.train_data), _RECORDS)):
+    for number, sample in enumerate(itertools.islice(_samples(job.examples), _RECORDS)):
         inputs.update(_digest(*sample[1:]))
         seeds = [seed_at(number, position) for position in range(_SEEDS)]
         first, again = ([_digest(*augment(*sample, seed)) for seed in seeds] for _ in range(2))

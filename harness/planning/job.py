@@ -28,6 +28,7 @@ from harness.planning.own_augment import OwnAugment
 from harness.records.cache import RecordFile
 from harness.records.dataset import Dataset
 from harness.records.overlap import NO_IMAGES, EvalDataset, ImageDigests, image_digests
+from harness.records.tiles import TiledDataset
 from harness.rules.context import Context
 from harness.runs.checkpoints import checkpoints_in
 from harness.runs.migrations import with_old_bifpn
@@ -36,6 +37,7 @@ from harness.sampling.batch_sizes import Stretch, stretches
 from harness.sampling.buckets import Buckets, BucketSampler
 from harness.sampling.class_balanced import BalancedStream
 from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler, WeightedSampler, repeat_factors
+from harness.sampling.tiles import PooledSampler
 from harness.specs.architectures import architecture_of, is_timm_source
 from harness.specs.augmentations import reducible_sizes
 from harness.specs.resizers import build_resizer
@@ -53,13 +55,21 @@ class Job:
     buckets: Buckets | None
     box_classes: tuple[Ids, Ids]  # each box's record and class, before any is found bad
     augment: OwnAugment | None = None
+    tiles: TiledDataset | None = None  # of `train_data`
+
+    @property
+    def examples(self) -> Dataset:
+        """Returns what a sampler draws from: the training records, or their tiles."""
+        examples = self.tiles or self.train_data
+        assert examples is not None
+        return examples
 
     @cached_property
     def is_reduced(self) -> npt.NDArray[np.bool_]:
         """Marks the training records that may be decoded at a reduced scale."""
         assert self.train_data is not None
         stored, places = self.train_data.size_groups()
-        large = reducible_sizes(self.config, filter(all, stored))
+        large = () if self.tiles else reducible_sizes(self.config, filter(all, stored))
         is_reduced: npt.NDArray[np.bool_] = np.array([size in large for size in stored])[places]
         is_reduced &= self.train_data.records["format"] == ImageFormat.JPEG
         return is_reduced
@@ -91,20 +101,21 @@ class Job:
         files_by_path = [len(resolve(path).files) for path in reader_paths(context.train_reader)]
         eval_data = open_eval_data(context, checkpoint) if context.options.read_data else None
         settings, buckets, box_classes = config.harness, None, (np.zeros(0, int),) * 2
-        if train_data and settings.aspect_buckets:
+        tiles = context.tiles(context.train_reader) if train_data else None
+        examples = tiles or train_data
+        if examples and settings.aspect_buckets:
             resizer = build_resizer(active(config.model).image_resizer)
             buckets = Buckets(
-                train_data,
+                examples,
                 resizer,
                 settings.aspect_buckets,
                 architecture_of(config.model).canvas_stride,
             )
-        if train_data and (settings.HasField("class_balanced") or settings.repeat_factor_threshold):
-            usable = train_data.usable_boxes()
+        if examples and (settings.HasField("class_balanced") or settings.repeat_factor_threshold):
+            usable = examples.usable_boxes()
             box_classes = usable.record_ids, usable.classes
-        return cls(
-            source, config, train_data, eval_data, names, files_by_path, buckets, box_classes
-        )
+        data = train_data, eval_data
+        return cls(source, config, *data, names, files_by_path, buckets, box_classes, tiles=tiles)
 
 
 def open_eval_data(context: Context, checkpoint: Path | None = None) -> EvalDataset | None:
@@ -142,8 +153,7 @@ def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) ->
 
 def make_sampler(job: Job, seed: int, sizes: Sequence[Stretch] = ()) -> Sampler:
     """Makes the sampler. `sizes` are a resumed run's batch sizes, and by default the config's."""
-    assert job.train_data is not None
-    settings, reader, count = job.config.harness, job.config.train_input_reader, len(job.train_data)
+    settings, reader, count = job.config.harness, job.config.train_input_reader, len(job.examples)
     sizes = sizes or stretches(job.config)
     if reader.sample_from_datasets_weights:
         weights = reader.sample_from_datasets_weights
@@ -158,6 +168,9 @@ def make_sampler(job: Job, seed: int, sizes: Sequence[Stretch] = ()) -> Sampler:
     if threshold := settings.repeat_factor_threshold:
         repeats = repeat_factors(count, *job.box_classes, threshold)
     epochs = ShuffleSampler(count, seed, shuffle=reader.shuffle, repeats=repeats)
+    tiles = job.tiles
+    if tiles and reader.shuffle and tiles.needs_whole_images:
+        epochs = PooledSampler(tiles, seed, repeats)
     return BucketSampler(epochs, job.buckets.of_record, sizes) if job.buckets else epochs
 
 
@@ -168,4 +181,6 @@ def _ids_by_path(job: Job) -> list[range]:
         math.ceil(sum(counts[:files]) / job.config.train_input_reader.sample_1_of_n_examples)
         for files in itertools.accumulate(job.files_by_path, initial=0)
     ]
+    if job.tiles:
+        starts = np.searchsorted(job.tiles.owners, starts).tolist()
     return list(itertools.starmap(range, itertools.pairwise(starts)))

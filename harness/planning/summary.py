@@ -34,12 +34,14 @@ def describe_plan(plan: TrainPlan) -> list[str]:
         "weights": _first_weights(train, folder),
         "devices": str(devices),
         "batch": _batches(job.config, devices.all_replicas),
-        "length": _length(job.config, len(plan.train_data)),
+        "length": _length(job.config, len(job.examples)),
         "rate": _rates(train) + describe_extension(job.config),
         "train": _contents(plan.train_data),
         "eval": _eval_contents(job.eval_data),
         "folder": folder.name,
     }
+    if job.tiles:
+        rows["tiles"] = f"an epoch is {len(job.tiles):,} {job.tiles.tiling}"
     if reduced := int(job.is_reduced.sum()):
         rows["decoding"] = (
             f"{plural(reduced, 'large training JPEG')} at a reduced scale, which is faster and "

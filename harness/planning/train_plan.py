@@ -144,7 +144,7 @@ def _with_schedule(
     # A patch may change the batch size, or a path of the records.
     patch = not options.no_patch
     context = engine.check(source, lint_options, patch=patch, reporter=reporter).context
-    if not (data := context.dataset(context.train_reader)):
+    if not (data := context.examples(context.train_reader)):
         return source  # Lint refuses it.
     flag = f"--epochs {options.epochs}"
     steps = steps_for(context.document.message, options.epochs * len(data), past)
@@ -242,7 +242,7 @@ def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) 
         remedies = [f"fix: {_fine_tuning(plan)}", f"or: raise early_stopping's patience{steps}"]
     else:
         past = Past.of(folder)
-        epochs = math.ceil(2 * past.examples / len(plan.train_data)) if past else 0
+        epochs = math.ceil(2 * past.examples / len(plan.job.examples)) if past else 0
         length = ("--epochs", str(epochs)) if epochs else ("--steps", str(2 * step))
         longer = [*plan.command, "--model_dir", folder.name, *length]
         remedies = [f"fix: go on here with {shlex.join(longer)}", f"or: {_fine_tuning(plan)}"]

@@ -65,7 +65,7 @@ _TEXTS: dict[str, tuple[str, str]] = {
     "image-too-large": (
         "An image is over 200 megapixels.",
         f"Decoding it could exhaust memory, so it is refused from its header. {_SKIPPED} "
-        "Scale it down, or cut it into tiles.",
+        "Scale it down, or cut it into parts.",
     ),
     "image-converted": (
         "An image is not stored as an 8-bit RGB JPEG or PNG.",

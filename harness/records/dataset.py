@@ -12,7 +12,7 @@ import numpy.typing as npt
 from harness.config.label_map import LabelMap
 from harness.findings.fault import Fault, errors_among
 from harness.findings.finding import Finding
-from harness.images.decoding import check_pixels, decode
+from harness.images.decoding import check_pixels, decode, decode_if_sound
 from harness.images.orientation import SIDEWAYS, UPRIGHT, turn_boxes, turn_pixels, turn_points
 from harness.records.cache import RecordFile
 from harness.records.example import read_record
@@ -164,6 +164,9 @@ class Dataset:
     def size(self, record_id: int) -> Size:
         return int(self.records["height"][record_id]), int(self.records["width"][record_id])
 
+    def boxes(self, record_id: int) -> npt.NDArray[np.float32]:
+        return np.asarray(self._boxes["box"][self._span(record_id)])
+
     def instances(self, record_id: int) -> Instances:
         """Returns a record's objects as the index holds them, and so without masks."""
         span = self._span(record_id)
@@ -189,11 +192,11 @@ class Dataset:
         """Returns each instance's row in the record, which also counts the boxes left out."""
         return self._stored_rows[self._span(record_id)]
 
-    def masks(self, record_id: int) -> Iterator[Mask]:
+    def masks(self, record_id: int, rows: Any = slice(None)) -> Iterator[Mask]:
         """Yields a usable record's masks of [height, width] one by one, as all can be huge."""
         stored = read_record(self._frame(record_id).payload).masks
-        rows, turn = self.stored_rows(record_id).tolist(), self._label_turn(record_id)
-        return (turn_pixels(stored.decode(row), turn) for row in rows)
+        numbers, turn = self.stored_rows(record_id)[rows].tolist(), self._label_turn(record_id)
+        return (turn_pixels(stored.decode(number), turn) for number in numbers)
 
     def truth(self, record_id: int) -> Instances:
         """Returns a record's instances for drawing, with any masks that are read and valid."""
@@ -284,6 +287,16 @@ class Dataset:
     def pixels(self, record_id: int) -> npt.NDArray[np.uint8]:
         """Decodes a usable record's image."""
         return decode(read_record(self._frame(record_id).payload).image)
+
+    def sound_pixels(self, record_id: int) -> npt.NDArray[np.uint8]:
+        """Decodes a record's image. Raises ValueError if `diagnose` would find an error in it."""
+        frame = self._frame(record_id)
+        image = b"" if frame.fault else read_record(frame.payload).image
+        if image and (pixels := decode_if_sound(image)) is not None:
+            return pixels
+        if not image or errors_among(check_pixels(image)):
+            raise ValueError("the record is damaged")
+        return decode(image)
 
     def diagnose(self, record_id: int) -> list[Fault]:
         """Reads a record again and checks all of it, pixels included. It is slow."""

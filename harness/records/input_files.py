@@ -9,11 +9,13 @@ from harness.config.label_map import read_label_map
 from harness.config.paths import reader_paths, record_files, resolve
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import SILENT, Reporter
+from harness.specs.tiles import Tiling
 
 if TYPE_CHECKING:  # NumPy would double lint's start-up.
     from harness.records.cache import RecordFile
     from harness.records.dataset import Dataset
     from harness.records.labels import LaterClasses
+    from harness.records.tiles import TiledDataset
 
 
 class InputFiles:
@@ -24,6 +26,7 @@ class InputFiles:
         self.label_map = functools.cache(read_label_map)
         self.record_file = functools.cache(self._open)
         self._dataset = functools.cache(self._join)
+        self.tiles = functools.cache(_tiles)
 
     def dataset(
         self,
@@ -31,7 +34,7 @@ class InputFiles:
         label_map: Field,
         num_classes: int,
         *,
-        is_training: bool,
+        is_capped: bool,
         masks: bool,
         keypoints: bool,
         later: "LaterClasses" = (),
@@ -44,7 +47,7 @@ class InputFiles:
             tuple(record_files(reader)),
             resolve(label_map).files[0] if label_map.value else None,
             num_classes,
-            reader.value.max_number_of_boxes if is_training else None,
+            reader.value.max_number_of_boxes if is_capped else None,
             max(1, reader.value.sample_1_of_n_examples),
             reader.value.mask_type if masks else None,
             max(0, reader.value.num_keypoints) if keypoints else 0,
@@ -89,3 +92,10 @@ class InputFiles:
             mask_kind=MaskKind.NONE if mask_type is None else MaskKind.of(mask_type),
             num_keypoints=num_keypoints,
         )
+
+
+def _tiles(whole: "Dataset", tiling: Tiling, max_boxes: int | None) -> "TiledDataset":
+    """Lays out a data set's tiles. Only training's have a `max_boxes`, and are balanced."""
+    from harness.records.tiles import TiledDataset
+
+    return TiledDataset(whole, tiling, balanced=max_boxes is not None, max_boxes=max_boxes)

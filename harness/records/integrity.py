@@ -23,12 +23,12 @@ _MOST_NAMED = 100  # More than this is another data set, not some changed record
 
 
 class Integrity:
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
+    def __init__(self, dataset: Dataset, epoch_length: int | None = None) -> None:
+        self._dataset, self._epoch_length = dataset, epoch_length or len(dataset)
         self._last_epoch = np.zeros(len(dataset), np.uint32)  # 0 until its first visit
 
     def epoch_at(self, position: int) -> int:
-        return position // len(self._dataset) + 1
+        return position // self._epoch_length + 1
 
     def note(self, record_ids: npt.ArrayLike, position: int) -> None:
         self._last_epoch[np.asarray(record_ids)] = self.epoch_at(position)

@@ -100,7 +100,7 @@ def classes_fill_a_batch(context: Context) -> Iterator[Finding]:
             f"with {classes} classes over {replicas} replicas, some class is split between two"
         )
         yield block.finding("note", "class-balance", message)
-    if (dataset := context.dataset(context.train_reader)) and dataset.box_count:
+    if (dataset := context.examples(context.train_reader)) and dataset.box_count:
         from harness.rules.tallies import images_by_class
 
         counts, unlabelled = images_by_class(dataset)
@@ -208,7 +208,7 @@ def _why_sizes_differ(context: Context, resizer: Resizer) -> str | None:
             return None
         if not spec.keeps_size:
             return f"{spec.name} changes each image's size"
-    if not (dataset := context.dataset(context.train_reader)):
+    if not (dataset := context.examples(context.train_reader)):
         return "this is safe only if all images come out the same size, which --data can check"
     sizes = sorted({resizer.padded(size) for size in dataset.sizes})
     if len(sizes) <= 1:
@@ -236,7 +236,7 @@ def _chosen_remedy(context: Context, remedies: dict[ResizerFix, Remedy]) -> Resi
 
 
 def _remedies_for(context: Context, place: Field, resizer: Resizer) -> dict[ResizerFix, Remedy]:
-    dataset = context.dataset(context.train_reader)
+    dataset = context.examples(context.train_reader)
     sizes: Counter[Size] = Counter()
     for size, count in dataset.sizes.items() if dataset else ():
         sizes[resizer.resized(size)] += count

@@ -13,6 +13,7 @@ from harness.rules import (
     paths,
     schedule,
     scores,
+    tiles,
     values,
 )
 from harness.rules.context import Rule
@@ -21,6 +22,7 @@ _FAMILIES = {
     "Fields": [fields, evaluation, values],
     "The model": [model, scores],
     "Batches and augmentation": [batching, augmentations],
+    "Tiles": [tiles],
     "Schedules": [schedule],
     "Paths and checkpoints": [paths],
     "Labels and data": [data, keypoints],

@@ -17,9 +17,11 @@ from harness.records.input_files import InputFiles
 from harness.specs.architectures import ARCHITECTURES, architecture_to_build
 from harness.specs.architectures.base import UnsupportedVariant
 from harness.specs.backbones import extractor_of
+from harness.specs.tiles import MOST_TILES, Tiling
 
 if TYPE_CHECKING:
     from harness.records.dataset import Dataset
+    from harness.records.tiles import TiledDataset
 
 ResizerFix = Literal["pad", "buckets", "fixed", "one_per_replica"]
 
@@ -63,6 +65,7 @@ class Context:
         self.architecture = architecture_to_build(self.root.value) if is_known else None
         is_trainable = extractor_of(self.root.value.model) and not self.unsupported
         self.extractor = self.architecture.extractor if self.architecture and is_trainable else None
+        self.tiling = Tiling.of(self.root.value)
 
     @property
     def unsupported(self) -> UnsupportedVariant | None:
@@ -141,6 +144,19 @@ class Context:
         """Returns a reader's records, or None if they are not to be read, or cannot be."""
         return self.open_dataset(reader) if self.options.read_data else None
 
+    def examples(self, reader: Field | None) -> "Dataset | None":
+        """Returns what the model is shown of a reader's records: their tiles, or themselves."""
+        return self.tiles(reader) if self.tiling and self.dataset(reader) else self.dataset(reader)
+
+    def tiles(self, reader: Field | None) -> "TiledDataset | None":
+        """Returns the tiles of a reader's records, unless there are so many that lint stops."""
+        if not (self.tiling and reader and (whole := self.open_dataset(reader))):
+            return None
+        if max(map(self.tiling.count, whole.sizes), default=0) > MOST_TILES:
+            return None
+        most = reader.value.max_number_of_boxes if reader is self.train_reader else None
+        return self.files.tiles(whole, self.tiling, most)
+
     def open_dataset(self, reader: Field | None) -> "Dataset | None":
         if not (reader and self.model):
             return None
@@ -154,7 +170,7 @@ class Context:
             reader,
             label_map,
             num_classes,
-            is_training=is_training,
+            is_capped=is_training and not self.tiling,  # With tiles, the limit is each tile's.
             masks=self.reads_masks,
             keypoints=self.reads_keypoints,
             later=() if is_training else tuple((c.name or c.id, c.scored_as) for c in later),

@@ -207,13 +207,14 @@ def cap_leaves_the_boxes(context: Context) -> Iterator[Finding]:
     """
     cap, unused = (b / "max_number_of_boxes" for b in (context.train_reader, context.train_config))
     severity: Severity = "warning"
-    if dataset := context.dataset(context.train_reader):
+    if dataset := context.examples(context.train_reader):
         counts = dataset.records["box_count"][dataset.usable]
         if not (over := int((counts > cap.value).sum())):
             return
         place, needed = cap, int(counts.max())
-        message = f"{over:,} images have more than {cap.value} boxes, and up to {needed}"
-        if over == 1:  # The record's own warning names it.
+        kind = "tiles can" if context.tiling else "images"
+        message = f"{over:,} {kind} have more than {cap.value} boxes, and up to {needed}"
+        if over == 1 and not context.tiling:  # The record's own warning names it.
             severity, message = "note", f"an image has {needed} boxes, and the limit is {cap.value}"
     elif unused.is_set and unused.value > cap.value and context.train_reader.is_set:
         place, needed = unused, unused.value
@@ -238,12 +239,13 @@ def epochs(context: Context) -> Iterator[Finding]:
     if context.train_config.is_set and not steps.value:
         message = "num_steps is 0 or absent, so the run goes on until it is stopped"
         yield steps.finding("note", "run-length", message)
-    elif (dataset := context.dataset(context.train_reader)) and steps.value:
+    elif (dataset := context.examples(context.train_reader)) and steps.value:
         epochs = examples_in_run(context.root.value) / len(dataset)
         size = "" if context.root.value.harness.batch_schedule else f"of {batch} "
+        examples = plural(len(dataset), "tile" if context.tiling else "record")
         message = (
             f"{plural(steps.value, 'step')} {size}make {epochs:,.1f} epochs of "
-            f"{plural(len(dataset), 'record')}{', so some are never seen' if epochs < 1 else ''}"
+            f"{examples}{', so some are never seen' if epochs < 1 else ''}"
         )
         yield steps.finding("note", "run-length", message)
 

@@ -207,7 +207,7 @@ def anchors_fit_each_class(context: Context) -> Iterator[Finding]:
     """
     model, spec = context.supported_model, context.architecture
     anchors = spec.anchor_generator(model) if model and spec else None
-    dataset = context.dataset(context.train_reader)
+    dataset = context.examples(context.train_reader)
     if not (model and spec and anchors and dataset and is_sound(model)):
         return
     counts = (getattr(anchors.value, name, 0) for name in ("scales_per_octave", "num_layers"))

@@ -89,7 +89,7 @@ def limits_leave_every_object(context: Context) -> Iterator[Finding]:
     which leaves room for detections with low scores.
     """
     model, spec = context.supported_model, context.architecture
-    datasets = [found for reader in context.readers if (found := context.dataset(reader))]
+    datasets = [found for reader in context.readers if (found := context.examples(reader))]
     if not (model and spec and datasets):
         return
     from harness.rules.tallies import most_objects
@@ -104,12 +104,13 @@ def limits_leave_every_object(context: Context) -> Iterator[Finding]:
         return
     (place, count), room = low[0], detection_limit(in_image)
     raised = [field for field, _ in limits if field.value < room]
+    example = "a tile can have" if context.tiling else "an image has"
     kind = " of one class" if place.name == "max_detections_per_class" else ""
     summary = f"set {' and '.join(field.name for field in raised)} to {room}"
     yield place.finding(
         "warning",
         "detections-capped",
-        f"an image has {count:,} objects{kind}, and {place.name} is {place.value}",
+        f"{example} {count:,} objects{kind}, and {place.name} is {place.value}",
         "the rest can never be detected, in evaluation or in an export",
         fix=context.patch(summary, *((field, str(room)) for field in raised)),
     )

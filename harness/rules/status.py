@@ -114,10 +114,11 @@ _TRAINING: Table = {
         "seed backbone_variant micro_batch_size batch_schedule class_balanced aspect_buckets"
         " bifpn_skips_equal_widths later_classes"
         " learning_rate_scaling base_batch_size repeat_factor_threshold early_stopping"
-        " full_size_decoding model_garden_backbone tune extensions",
+        " full_size_decoding model_garden_backbone tune extensions tiles",
     ),
     **honoured("HarnessConfig", "weight_decay parameter_groups"),
     **honoured("HarnessConfig.ParameterGroup", "variables learning_rate_factor weight_decay"),
+    **honoured("HarnessConfig.Tiles", "height width overlap"),
     **honoured("HarnessConfig.Extension", "step end_step start_rate peak_rate"),
     **honoured("HarnessConfig.LaterClass", "name id scored_as"),
     **honoured("HarnessConfig.BatchStage", "step batch_size"),

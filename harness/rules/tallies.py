@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.config.label_map import LabelMap
 from harness.records.dataset import Dataset
+from harness.records.tiles import TiledDataset
 
 
 class UnknownText(NamedTuple):
@@ -28,6 +29,9 @@ def skipped_classes(dataset: Dataset) -> set[int]:
 
 def most_objects(dataset: Dataset) -> tuple[int, int]:
     """Returns the most boxes that an image has, and the most that it has of one class."""
+    if isinstance(dataset, TiledDataset):  # The index counts a tile's objects, but not by class.
+        most = int(dataset.records["box_count"].max())
+        return most, most
     usable = dataset.usable_boxes()
     pairs = usable.classes.astype(np.int64) * len(dataset) + usable.record_ids
     of_class = np.unique(pairs, return_counts=True)[1]

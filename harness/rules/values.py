@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from harness.config.document import Field
 from harness.findings.finding import Finding
 from harness.rules.context import Context, rule
-from harness.specs import augmentations
+from harness.specs import augmentations, tiles
 from harness.specs.architectures import ARCHITECTURES
 from harness.specs.fields import FRACTION, KEPT_BOXES, LEVEL, NOT_NEGATIVE, POSITIVE, SIDE, Range
 
@@ -44,6 +44,7 @@ RANGES: dict[str, dict[str, Range]] = {
         "weight_decay": FRACTION,
     },
     "HarnessConfig.ParameterGroup": {"learning_rate_factor": POSITIVE, "weight_decay": FRACTION},
+    "HarnessConfig.Tiles": tiles.RANGES,
     "HarnessConfig.EarlyStopping": {"patience": POSITIVE},
     "HarnessConfig.BatchStage": dict.fromkeys(("step", "batch_size"), POSITIVE),
     "HarnessConfig.ClassBalanced": dict.fromkeys(

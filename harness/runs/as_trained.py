@@ -1,10 +1,11 @@
 """The config under which a checkpoint is scored, exported or loaded.
 
-Its model block and class names are the checkpoint's own. The rest, such as the records to evaluate
-on, comes from the config that the user names, or else from the run's.
+Its model block, tiles and class names are the checkpoint's own. The rest, such as the records to
+evaluate on, comes from the config that the user names, or else from the run's.
 """
 
 import contextlib
+import copy
 import hashlib
 import shlex
 from collections.abc import Iterable
@@ -16,10 +17,10 @@ from harness.config import messages
 from harness.config.document import Field, parse
 from harness.config.label_map import LabelMap, parse_label_map, read_label_map
 from harness.config.overrides import apply_override
-from harness.config.paths import record_files, resolve
+from harness.config.paths import KEYPOINT_MAP, record_files, resolve
 from harness.config.schema import Pipeline, active, chosen, enum_name
 from harness.config.source import Source
-from harness.config.syntax import quote
+from harness.config.syntax import quote, remove_field
 from harness.findings.finding import Finding, HarnessError, errors_in, stop
 from harness.findings.reporter import FindingLog
 from harness.records.cache import open_record_file
@@ -31,6 +32,7 @@ from harness.runs.checkpoints import run_folder_of
 from harness.runs.folder import RunFolder
 from harness.runs.label_maps import label_map_fields
 from harness.runs.provenance import TRAINING_MAP, Provenance, read_provenance
+from harness.specs.tiles import Tiling
 from harness.storage.cache import cache_folder
 from harness.storage.files import write_text
 from harness.text import plural, short_path
@@ -62,9 +64,10 @@ def config_for(
         source = Source.read(pipeline or own_path)
     else:
         source = Source.of(trained.config_text, str(checkpoint))
-    document = parse(source)
+    document, is_runs_own = parse(source), source.text == own_text
     if not any(not finding.fix for finding in errors_in(document.findings)):  # Else lint says so.
-        source = _with_trained_model(source, trained, checkpoint, source.text == own_text, log)
+        source = _with_trained_model(source, trained, checkpoint, is_runs_own, log)
+        source = _with_trained_tiles(source, trained, checkpoint, is_runs_own, log)
     named = source
     source = _with_trained_classes(source, trained, checkpoint, named.original == own_text, log)
     for override in (overrides := list(overrides)):
@@ -142,6 +145,40 @@ def _with_trained_model(
     return source
 
 
+def _with_trained_tiles(
+    source: Source, trained: Provenance, checkpoint: Path, is_runs_own: bool, log: FindingLog
+) -> Source:
+    """Puts the trained tiles back, since they decide how large the model sees each object."""
+    root = parse(source).root
+    own, given = Tiling.of(trained.config), Tiling.of(root.value)
+    if own == given:
+        return source
+    finding = Finding(
+        code="run-config-differs",
+        severity="note" if is_runs_own else "warning",
+        message=f"this checkpoint runs on {own or 'whole images'}, as it was trained, "
+        f"and {short_path(source.path)} has {given or 'no tiles'}",
+        file=str(checkpoint),
+        details=("to run it on other tiles, pass --set 'harness.tiles={ height: H width: W }'",),
+    )
+    log.report([finding])
+    source = source.edited([remove_field(source, n) for n in (root / "harness" / "tiles").nodes])
+    return apply_override(source, f"harness.tiles={own.block}") if own else source
+
+
+def with_model_of(trained: messages.Pipeline, config: messages.Pipeline) -> messages.Pipeline:
+    """Returns a copy of `config` with the model block and the tiles of `trained`."""
+    result = copy.deepcopy(config)
+    result.model.CopyFrom(trained.model)
+    if path := getattr(active(config.model), KEYPOINT_MAP, ""):  # Training's file may be gone.
+        setattr(active(result.model), KEYPOINT_MAP, path)
+    if trained.harness.HasField("tiles"):
+        result.harness.tiles.CopyFrom(trained.harness.tiles)
+    elif result.harness.HasField("tiles"):
+        result.harness.ClearField("tiles")
+    return result
+
+
 def _with_trained_classes(
     source: Source, trained: Provenance, checkpoint: Path, is_runs_own: bool, log: FindingLog
 ) -> Source:
@@ -154,11 +191,11 @@ def _with_trained_classes(
         is_alike = given and not own.changes_to(given) and given.highest_id == own.highest_id
         if given == own or (is_alike and not is_runs_own):
             continue
-        copy = _file_with(text, run_folder_of(checkpoint))
-        edits.append(field.assign(quote(str(copy))))
+        kept = _file_with(text, run_folder_of(checkpoint))
+        edits.append(field.assign(quote(str(kept))))
         state = "differs from the checkpoint's label map" if resolve(field).files else "is gone"
         lines.append(
-            f"{field.value} {state}, so a copy is read in its place: {short_path(str(copy))}"
+            f"{field.value} {state}, so a copy is read in its place: {short_path(str(kept))}"
         )
     for line in dict.fromkeys(lines):
         log.reporter.info(line)
@@ -171,10 +208,10 @@ def _read(field: Field) -> LabelMap | None:
 
 def _file_with(text: str, run_folder: Path) -> Path:
     """Returns a label map with this text: the run's copy, or else one in the cache."""
-    for copy in sorted(run_folder.glob("label_map*.pbtxt")):
+    for kept in sorted(run_folder.glob("label_map*.pbtxt")):
         with contextlib.suppress(HarnessError):
-            if Source.read(copy).text == text:
-                return copy.resolve()
+            if Source.read(kept).text == text:
+                return kept.resolve()
     digest = hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
     write_text(path := cache_folder() / f"label_map-{digest}.pbtxt", text)
     return path

@@ -58,6 +58,10 @@ class Change(NamedTuple):
         return self.block == "image_resizer"
 
     @property
+    def is_tiling(self) -> bool:
+        return self.path.startswith("harness.tiles")
+
+    @property
     def is_backbone(self) -> bool:
         """Returns whether it is one of the harness block's fields that choose the network."""
         return self.path.startswith("harness.") and self.breaks_checkpoints
@@ -85,6 +89,8 @@ def changes(old: Message, new: Message, path: str = "") -> Iterator[Change]:
             if before != after:
                 yield Change(name, _shown(field, before), _shown(field, after))
         elif old.HasField(field.name) != new.HasField(field.name):
+            if name == "harness":  # It is a change of tiles too, if that is what the block holds.
+                yield from (change for change in changes(before, after, name) if change.is_tiling)
             yield Change(
                 name, *(("set", "absent") if old.HasField(field.name) else ("absent", "set"))
             )

@@ -122,7 +122,7 @@ class TrainState:
         self._augment = plan.job.augment
         self.learner = learner
         self.skips = skips
-        self.integrity = Integrity(self._dataset)
+        self.integrity = Integrity(self._dataset, len(plan.job.examples))
         self.record_losses = RecordLosses(len(self._dataset))
         self.batch_sizes = stretches(self._config)
         self.micro_batch_size = 0  # if running out of memory has lowered it

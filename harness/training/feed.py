@@ -22,6 +22,7 @@ from harness.inputs.loading import Loaded, Loader
 from harness.inputs.preprocess import Batch, Preprocessor
 from harness.inputs.skips import Skips
 from harness.inputs.streams import TrainingBatches
+from harness.inputs.tiles import TileLoader
 from harness.planning.job import Job, make_sampler
 from harness.records.integrity import Integrity
 from harness.runs.journal import Moment, Progress
@@ -128,6 +129,7 @@ class Feed:
                 self._job.buckets,
                 self._job.is_reduced,
                 self._job.augment,
+                TileLoader(self._job.tiles, self._seed) if self._job.tiles else None,
             )
             self._by_size[size] = TrainingBatches(loader, self._sampler, self.skips, self.integrity)
         return self._by_size[size]

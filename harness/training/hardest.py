@@ -87,6 +87,8 @@ def draw_hardest(hardest: list[Hard], dataset: Dataset, detect: DetectBatch, job
 
 
 def _side_by_side(record_id: int, dataset: Dataset, detect: DetectBatch, job: Job) -> Pixels:
+    if job.tiles:  # All of the image would be too small to read, and slow to detect in.
+        dataset, record_id = job.tiles, job.tiles.fullest(record_id)
     pixels, truth = dataset.pixels(record_id), dataset.truth(record_id)
     image, size = Preprocessor.for_config(job.config)(tf.constant(pixels))
     detections = detect(image[None], size[None]).numpy()[0].unpadded()

@@ -1,6 +1,5 @@
 """Evaluates during training, keeps the best checkpoint, and shows the hardest records."""
 
-import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,6 +20,7 @@ from harness.models.detector import Detector
 from harness.models.layers import INFERENCE
 from harness.models.weights.loading import load_for_evaluation
 from harness.planning.train_plan import TrainPlan
+from harness.runs.as_trained import with_model_of
 from harness.runs.checkpoints import (
     Best,
     BestCheckpoint,
@@ -56,6 +56,8 @@ class PeriodicEval:
         self.latest: Evaluation | None = None
         train, held_out = plan.job.config.train_config, plan.job.eval_data
         eval_images = int(held_out.usable.sum()) if held_out else 0
+        if held_out and (tiles := plan.job.tiles):
+            eval_images = sum(tiles.tiling.count(size) * n for size, n in held_out.sizes.items())
         self._interval = plan.options.eval_every
         if self._interval is None:
             self._interval = default_interval(train.num_steps, train.batch_size, eval_images)
@@ -121,11 +123,11 @@ class PeriodicEval:
     def _rescore(self, checkpoint: Path, metric: str) -> float | None:
         """Scores an earlier checkpoint on today's records, as the model that it was trained as."""
         assert self._eval_skips
-        config = copy.deepcopy(self._job.config)
+        config = self._job.config
         try:
             # A resume may have changed the input size, but not the network or the classes.
             if trained := read_provenance(checkpoint):
-                config.model.CopyFrom(trained.config.model)
+                config = with_model_of(trained.config, config)
             job = replace(self._job, config=config)
             evaluator = Evaluator(job, self._eval_skips, self._log.reporter, self._devices[:1])
             evaluation = evaluator.evaluate(checkpoint, self._eval_skips.step)
@@ -144,6 +146,8 @@ class PeriodicEval:
         load_for_evaluation(model, str(checkpoint), averaged=False)
         preprocessor = Preprocessor.for_config(self._job.config)
         height, width = skips.dataset.size(int(skips.usable.argmax()))
+        if tiles := self._job.tiles:
+            height, width = tiles.tiling.size
         ramp = np.indices((height, width, 3)).sum(0).astype(np.uint8)
         image, size = preprocessor(tf.constant(ramp))
         no_truth = preprocessor.batch_spec.instances.map(

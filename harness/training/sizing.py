@@ -139,7 +139,7 @@ def _largest_piece(plan: TrainPlan, most: int) -> int:
 
 def _largest_load(plan: TrainPlan) -> shapes.Load:
     """Returns a replica's largest batch. For free sizes, it follows the records as stored."""
-    images, data, buckets = _largest_piece(plan, 0), plan.train_data, plan.job.buckets
+    images, data, buckets = _largest_piece(plan, 0), plan.job.examples, plan.job.buckets
     if not buckets:
         canvases = list(shapes.canvases_of(data, Preprocessor.for_config(plan.job.config)))
     elif images > 1:
@@ -162,7 +162,7 @@ def suit_convolutions(plan: TrainPlan) -> None:
     are_kept = not plan.job.augment and all(
         AUGMENTATIONS[str(chosen(step))].keeps_size for step in steps
     )
-    if not are_kept or len(shapes.canvases_of(plan.train_data, preprocessor)) > MOST_TUNED_SIZES:
+    if not are_kept or len(shapes.canvases_of(plan.job.examples, preprocessor)) > MOST_TUNED_SIZES:
         process.apply(untuned_convolutions)
 
 

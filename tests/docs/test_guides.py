@@ -18,6 +18,7 @@ from tests.models.weights.test_weights import TF1_DETECTOR, timm_resnet_18, writ
 from tests.support import (
     SHARED,
     Project,
+    encode,
     example,
     full_run,
     needs_shared,
@@ -26,6 +27,7 @@ from tests.support import (
     undecodable,
     with_image,
 )
+from tests.tiles import painted, scattered
 from tests.training.support import flags, quick_project
 
 pytestmark = pytest.mark.tensorflow
@@ -110,6 +112,34 @@ def test_first_detector(guide, tmp_path, monkeypatch):
     for image in images:
         assert image["detections"][0]["class_name"] in labelled
         assert Image.open(image["picture"]).format == "JPEG"
+    guide.finish()
+
+
+@slow
+def test_small_objects(guide, tmp_path, monkeypatch):
+    size, pictures = (250, 1000), []
+    for number in range(5):
+        boxes = scattered(size, 30, 20, number)
+        pixels = encode(painted(size, boxes), "JPEG")
+        put(Path(f"annotations/images/{number}.jpg"), pixels)
+        objects = [("part", [(left, top), (right, bottom)]) for top, left, bottom, right in boxes]
+        pictures.append(Picture(str(number), *size[::-1], objects))
+    voc(Path("annotations"), pictures)
+    put(Path("photos/a.jpg"), pixels)
+    timm_resnet_18(weights := tmp_path / "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: weights)
+
+    guide.run("pack")
+    assert "tiles of 128 x 128 pixels" in guide.run("init", "--image_size=128")
+    guide.run("show")
+    assert len(set(Image.open("tile.png").size)) == 1
+    assert "Scored 1 image" in guide.run("train", "--steps=2")
+    guide.run("export")
+    guide.run("predict", "--min_score=0")
+    results = read_json("detections/detections.json")
+    assert results["tiles"] == read_json("exported/export.json")["tiles"]
+    assert len(results["images"][0]["detections"]) > 100
+    assert "tiles of 640 x 640 pixels" in guide.run("predict")
     guide.finish()
 
 

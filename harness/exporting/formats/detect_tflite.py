@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING
 from harness.config.schema import active
 from harness.exporting import resizing
 from harness.exporting.checks import Written, differs
-from harness.exporting.formats.tflite import USE_ONNX, kind_of, missing_runtime
+from harness.exporting.formats.tflite import (
+    USE_ONNX,
+    about_tiles,
+    kind_of,
+    missing_runtime,
+    with_tiling,
+)
 from harness.exporting.plan import ExportOptions
 from harness.findings.finding import Finding
 from harness.inference.class_names import as_lines
@@ -68,6 +74,7 @@ def write(export: "Exporter") -> Iterator[Written]:
     source = export.scratch / "app"
     save(export.model, network.function(scaling), source)
     full = _finish(export, network, DETECT, to_float(source), scaling)
+    log.report(about_tiles(export))
     rows = plan.options.max_detections
     yield Written(DETECT, checks.require_same(DETECT, full), full, rows=rows)
     if scaling != SIGNED:
@@ -110,7 +117,7 @@ def _finish(
     """Lays the converter's file out, writes it, and opens it as any other file is opened."""
     from harness.exporting.formats.tflite_layouts import EditedModel, layout_of
 
-    draft, is_quantized = EditedModel(content), name == DETECT_INT8
+    draft, is_quantized = EditedModel(with_tiling(content, export)), name == DETECT_INT8
     if op := network.postprocess_op():
         draft.end_in_postprocess_op(*op)
     if is_quantized:
@@ -124,7 +131,7 @@ def _finish(
     found = [(output, details["name"]) for output, details in model.outputs.items()]
     if found != list(layout.outputs.items()):
         raise differs(name, f"its outputs are {found}, which is not the order that apps read")
-    return model
+    return export.tiled(model)
 
 
 def _labels(export: "Exporter", *, background: bool = False) -> str:

@@ -34,12 +34,18 @@ def check(context: Context, _options: ExportOptions) -> list[Finding]:
 
 
 def write(export: "Exporter") -> Iterator[Written]:
-    from harness.exporting.exporter import in_plain_ops
+    from harness.exporting.exporter import in_plain_ops, tiles_in_plain_ops
 
     export.log.reporter.info("Converting to ONNX")
     preprocessor, checks = export.plain_resizing()
     in_full = export.plan.options.outputs == "all"
-    model = _converted(in_plain_ops(export.model, preprocessor, in_full=in_full))
+    if tiling := export.plan.tiling:
+        from harness.exporting.formats import onnx_tiles
+
+        steps = tiles_in_plain_ops(export.model, preprocessor, tiling)
+        model = onnx_tiles.tiled_model(steps, converted)
+    else:
+        model = converted(in_plain_ops(export.model, preprocessor, in_full=in_full))
     (path := export.folder / ONNX).write_bytes(model.SerializeToString())
     exported = OnnxModel(path)
     yield Written(ONNX, checks.require_same(ONNX, exported), exported)
@@ -49,23 +55,25 @@ def write(export: "Exporter") -> Iterator[Written]:
 
 def _describe(model: Any, export: "Exporter") -> None:
     config, is_own = export.plan.job.config, export.preprocessor.resizer.method in PORTABLE_METHODS
+    is_own &= not export.plan.tiling  # The resizer is then not for the file's input.
     properties = onnx_metadata.properties(
         export.plan.class_names,
         keypoint_names(config),
         export.accuracy.thresholds.get(ONNX),
         active(config.model).image_resizer if is_own else messages.ImageResizer(),
+        export.plan.tiling,
     )
     for key, value in properties.items():
         model.metadata_props.add(key=key, value=value)
 
 
-def _converted(function: Any) -> Any:
+def converted(function: Any, opset: int = _OPSET) -> Any:
     try:
         with quietly():
             import onnx
             import tf2onnx
 
-            model, _ = tf2onnx.convert.from_function(function, function.input_signature, _OPSET)
+            model, _ = tf2onnx.convert.from_function(function, function.input_signature, opset)
     except Exception as error:  # The converter raises all kinds.
         raise _not_supported(f"tf2onnx failed on this model: {reason_of(error)}") from None
     # It leaves an op that it cannot convert in place, under TensorFlow's name.

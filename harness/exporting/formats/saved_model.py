@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.exporting.checks import Written, differs
 from harness.inference.manifest import SAVED_MODEL
-from harness.inference.runtimes.saved_model import SavedModel
+from harness.inference.runtimes.saved_model import TILES_FILE, SavedModel
 
 if TYPE_CHECKING:
     from harness.exporting.exporter import Exporter
@@ -18,11 +18,18 @@ def write(export: "Exporter") -> Iterator[Written]:
     from harness.inference import serving
 
     export.log.reporter.info("Writing the SavedModel")
-    options = export.plan.options
-    serve = serving.serving_function(
-        export.model, export.preprocessor, options.input_type, in_full=options.outputs == "all"
-    )
-    save(export.model, serve, export.folder / SAVED_MODEL)
+    options, tiling = export.plan.options, export.plan.tiling
+    model, preprocessor, kind = export.model, export.preprocessor, options.input_type
+    if tiling:
+        serve = serving.tiled_serving_function(model, preprocessor, tiling, kind)
+    else:
+        serve = serving.serving_function(
+            model, preprocessor, kind, in_full=options.outputs == "all"
+        )
+    save(model, serve, export.folder / SAVED_MODEL)
+    if tiling:
+        (path := export.folder / SAVED_MODEL / TILES_FILE).parent.mkdir()
+        path.write_text(tiling.to_json())
     exported = SavedModel(export.folder / SAVED_MODEL)
     for name, variable in serving.weights_of(export.model).items():
         if not np.array_equal(exported.loaded.weights[name], variable):

@@ -9,7 +9,7 @@ from harness.exporting import resizing
 from harness.exporting.checks import Written
 from harness.exporting.plan import ExportOptions
 from harness.findings.finding import Finding
-from harness.inference.manifest import TFLITE, TFLITE_INT8
+from harness.inference.manifest import TFLITE, TFLITE_INT8, TILES
 from harness.inference.runtimes.tflite import LiteFile, LiteModel
 from harness.rules.context import Context
 from harness.specs.architectures import ARCHITECTURES, architecture_of
@@ -53,17 +53,42 @@ def write(export: "Exporter") -> Iterator[Written]:
     log.reporter.info("Converting to TFLite")
     save(export.model, in_plain_ops(export.model, preprocessor), source)
     path, canvas = export.folder / TFLITE, preprocessor.resizer.canvas
-    path.write_bytes(_with_default_size(to_float(source), canvas))
-    full = LiteModel(LiteFile(path))
+    path.write_bytes(_with_default_size(with_tiling(to_float(source), export), canvas))
+    full = export.tiled(LiteModel(LiteFile(path)))
+    log.report(about_tiles(export))
     yield Written(path.name, checks.require_same(path.name, full), full)
     if (calibration := export.plan.calibration) is not None:
         log.reporter.info(f"Calibrating int8 on {calibration.origin}")
         content = to_int8(source, lambda: (pixels[None] for pixels, _ in calibration))
         path = export.folder / TFLITE_INT8
-        path.write_bytes(_with_default_size(content, canvas))
-        int8 = LiteModel(LiteFile(path))
+        path.write_bytes(_with_default_size(with_tiling(content, export), canvas))
+        int8 = export.tiled(LiteModel(LiteFile(path)))
         verdict = checks.compare_int8(path.name, int8, log.report)
         yield Written(path.name, verdict, int8, is_int8=True)
+
+
+def with_tiling(content: bytes, export: "Exporter") -> bytes:
+    """Records the tiling in the file, so that it is not lost when the file is copied alone."""
+    from harness.exporting.formats.tflite_layouts import EditedModel
+
+    tiling = export.plan.tiling
+    return EditedModel(content).packed(TILES, tiling.to_json().encode()) if tiling else content
+
+
+def about_tiles(export: "Exporter") -> list[Finding]:
+    """Says what an app must do, if the model has tiles."""
+    if not (tiling := export.plan.tiling):
+        return []
+    note = Finding(
+        code="tflite-takes-tiles",
+        severity="note",
+        message="a TFLite file detects in one tile, and would miss small objects in a whole image",
+        details=(
+            f"fix: have the app cut each image into {tiling}, and merge their detections",
+            "docs/reference/tiles.md gives the steps, which harness predict takes by itself",
+        ),
+    )
+    return [note]
 
 
 def _with_default_size(content: bytes, canvas: Size | None) -> bytes:

@@ -199,13 +199,16 @@ class EditedModel:
             _mapped(f"output_{n}", self.outputs[k]) for n, k in enumerate(keys)
         ]
         self._model.signatureDefs = [self._signature] if layout.has_signature else []
+        return tflite_metadata.with_labels(self.packed(tflite_metadata.NAME, description), labels)
 
+    def packed(self, name: str | bytes, metadata: bytes) -> bytes:
+        """Returns the file, with one more entry of metadata."""
         entry = schema.MetadataT()
-        entry.name, entry.buffer = tflite_metadata.NAME, self._add_buffer(description)
+        entry.name, entry.buffer = name, self._add_buffer(metadata)
         self._model.metadata = [*(self._model.metadata or ()), entry]
         builder = flatbuffers.Builder()
         builder.Finish(self._model.Pack(builder), b"TFL3")
-        return tflite_metadata.with_labels(bytes(builder.Output()), labels)
+        return bytes(builder.Output())
 
     def _add_buffer(self, data: bytes) -> int:
         buffer = schema.BufferT()

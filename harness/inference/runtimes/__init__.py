@@ -20,6 +20,7 @@ class Runtime:
     labels: Callable[[Path], str] = lambda model: ""  # the list of names that the model holds
     num_classes: Callable[[Path], int | None] = lambda model: None  # if the model tells
     describe: Callable[[Path], Description] = lambda model: Description()
+    tiles_itself: bool = True  # A model that has a tiling takes the whole image, and not a tile.
 
 
 def _file_like(*names: str) -> Callable[[Path], Path | None]:
@@ -35,12 +36,14 @@ def _file_like(*names: str) -> Callable[[Path], Path | None]:
 
 # In a folder with several models, the first that is found stands for it.
 RUNTIMES = (
-    Runtime(find=saved_model.find, load=saved_model.load),
+    Runtime(find=saved_model.find, load=saved_model.load, describe=saved_model.describe),
     Runtime(
         find=_file_like(TFLITE, DETECT, DETECT_INT8),
         load=tflite.load,
         labels=packed_labels,
         num_classes=tflite.num_classes,
+        describe=tflite.describe,
+        tiles_itself=False,
     ),
     Runtime(
         find=_file_like(ONNX),

@@ -11,8 +11,15 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from harness.config import messages
 from harness.evaluation.analysis.errors import Threshold
-from harness.inference.manifest import Description, KeypointNames, as_keypoint_names, as_threshold
+from harness.inference.manifest import (
+    TILES,
+    Description,
+    KeypointNames,
+    as_keypoint_names,
+    as_threshold,
+)
 from harness.specs.resizers import build_resizer
+from harness.specs.tiles import Tiling
 
 _METADATA_PROPS, _KEY, _VALUE = 14, 1, 2  # the fields' numbers in onnx.proto
 
@@ -22,6 +29,7 @@ def properties(
     keypoint_names: KeypointNames,
     threshold: Threshold | None,
     image_resizer: messages.ImageResizer,
+    tiling: Tiling | None = None,
 ) -> dict[str, str]:
     """Returns the texts to store, by key. What is not known is left out."""
     values = {
@@ -29,6 +37,7 @@ def properties(
         "keypoint_names": keypoint_names,
         "threshold": threshold and threshold._asdict(),
         "image_resizer": json_format.MessageToDict(image_resizer, preserving_proto_field_name=True),
+        TILES: tiling and vars(tiling),
     }
     return {key: json.dumps(value) for key, value in values.items() if value}
 
@@ -49,6 +58,7 @@ def describe(path: Path) -> Description:
             as_keypoint_names(keypoints),
             as_threshold(threshold),
             build_resizer(resizer),
+            Tiling.from_json(texts.get(TILES, "")),
         )
     return Description()
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf.message import DecodeError
 
 from harness.images.drawing import Pixels
-from harness.inference.manifest import SAVED_MODEL
+from harness.inference.manifest import SAVED_MODEL, TILES, Description
 from harness.inference.runtimes.base import (
     COLUMNS,
     OUTPUTS,
@@ -21,6 +21,7 @@ from harness.inference.runtimes.base import (
 from harness.records.example import IMAGE_KEY
 from harness.runtime import process
 from harness.runtime.tf_logs import cause_of, quietly
+from harness.specs.tiles import Tiling
 from harness.storage.files import without_wildcards
 from harness.structures import Detections
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 
 _GRAPH = "saved_model.pb"
+TILES_FILE = f"assets.extra/{TILES}.json"
 FROZEN_GRAPH = "frozen_inference_graph.pb"
 
 _DETECTOR = f"fix: use the {FROZEN_GRAPH} that the OD API's export_inference_graph.py wrote"
@@ -54,6 +56,11 @@ def find(given: Path) -> Path | None:
     return next(
         (path for path in (folder / SAVED_MODEL, folder) if (path / _GRAPH).is_file()), None
     )
+
+
+def describe(folder: Path) -> Description:
+    path = folder / TILES_FILE
+    return Description(tiling=Tiling.from_json(path.read_bytes()) if path.is_file() else None)
 
 
 def load(folder: Path, loading: Loading) -> Detect:

@@ -15,6 +15,7 @@ from harness.config import messages
 from harness.config.schema import chosen
 from harness.findings.finding import Finding
 from harness.images.drawing import Pixels
+from harness.inference.manifest import TILES, Description
 from harness.inference.runtimes import tflite_metadata
 from harness.inference.runtimes.base import (
     BOXES,
@@ -36,6 +37,7 @@ from harness.inference.runtimes.tflite_metadata import PIXELS, SIGNED, Normalisa
 from harness.runtime.tf_logs import quietly
 from harness.specs.architectures import ARCHITECTURES, architecture_to_build
 from harness.specs.backbones import extractor_of
+from harness.specs.tiles import Tiling
 from harness.structures import Detections
 
 POSTPROCESS_OP = "TFLite_Detection_PostProcess"
@@ -63,6 +65,17 @@ def num_classes(path: Path) -> int | None:
     """Reads the count from the post-processing op, in a file that ends in one."""
     content = LiteFile(path).content  # This also refuses a damaged file, or a missing LiteRT.
     return op_options(content).get("num_classes")
+
+
+def describe(path: Path) -> Description:
+    """Reads the tiling from the file's metadata. For a damaged file, `load` says what is wrong."""
+    with contextlib.suppress(Exception):  # A FlatBuffer is read without any check.
+        model = _schema().Model.GetRootAs(path.read_bytes())
+        for entry in map(model.Metadata, range(model.MetadataLength())):
+            if entry.Name() == TILES.encode():
+                text = model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()
+                return Description(tiling=Tiling.from_json(text))
+    return Description()
 
 
 class LiteFile:

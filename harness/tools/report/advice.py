@@ -16,7 +16,8 @@ from harness.rules import engine
 from harness.rules.context import LintOptions
 from harness.runs.folder import fine_tuning_flags
 from harness.specs.architectures import architecture_of
-from harness.specs.resizers import Resizer, build_resizer, round_up
+from harness.specs.resizers import Resizer, Size, build_resizer, round_up
+from harness.specs.tiles import Tiling
 from harness.storage.files import is_url, unused_name
 from harness.text import plural
 from harness.tools.report.analysis import Analysis
@@ -189,13 +190,17 @@ def _resizer(run: RunReport) -> Resizer:
     return build_resizer(active(run.config.model).image_resizer)
 
 
+def _seen(run: RunReport, size: Size) -> Size:
+    """Returns the size of what the resizer gets from an image: a tile of it, or all."""
+    tile = tiling.size if (tiling := Tiling.of(run.config)) else size
+    return min(size[0], tile[0]), min(size[1], tile[1])
+
+
 def _small_objects(run: RunReport, found: Analysis) -> Candidates:
-    resizer = _resizer(run)
-    areas = [
-        (image.truth.boxes[:, 2:] - image.truth.boxes[:, :2]).prod(1)
-        * np.prod(resizer.resized(image.size))
-        for image in found.evaluation.images.values()
-    ]
+    resizer, areas = _resizer(run), []
+    for size, truth, _ in found.evaluation.images.values():
+        pixels = np.prod(resizer.resized(seen := _seen(run, size))) * np.prod(np.divide(size, seen))
+        areas.append((truth.boxes[:, 2:] - truth.boxes[:, :2]).prod(1) * pixels)
     is_object = found.judged.object_classes > 0
     is_small = np.concatenate(areas)[is_object] < _SMALL_SIDE**2
     is_found = found.judged.found_at[is_object] >= found.threshold.score
@@ -221,7 +226,7 @@ def _loose_boxes(run: RunReport, found: Analysis) -> Candidates:
     evidence = f"mAP is {found.map_50:.2f} at IoU 0.5, and {found.map:.2f} over the stricter IoUs."
     if cost >= _NOTICEABLE:
         evidence += f" Boxes with an IoU under 0.5 cost {cost:.3f}."
-    size = next(iter(found.evaluation.images.values())).size
+    size = _seen(run, next(iter(found.evaluation.images.values())).size)
     height, width = _resizer(run).resized(size)
     action = "Check that the labels fit their objects tightly, and all in the same way."
     command = ""
@@ -251,7 +256,8 @@ def _post_processing(run: RunReport, found: Analysis) -> Candidates:
         return
     evidence = f"Objects with no detection near them cost {missed:.3f} of mAP@.50"
     fullest = max(len(image.truth) for image in found.evaluation.images.values())
-    if nms and fullest > (limit := nms.max_total_detections):
+    is_capped = not Tiling.of(run.config)  # The limit is then each tile's, which lint checks.
+    if nms and is_capped and fullest > (limit := nms.max_total_detections):
         evidence += f", and one image has {fullest:,} objects where {limit:,} detections are kept."
         action = "Raise max_total_detections and max_detections_per_class. It needs no training."
         command = suppression_command(

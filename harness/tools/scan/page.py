@@ -10,6 +10,7 @@ import numpy as np
 from harness.boxes import Floats
 from harness.findings.finding import Finding, tally
 from harness.records.codes import EXPLANATIONS
+from harness.records.tiles import TiledDataset, View
 from harness.rules.anchor_fit import Coverage, place_boxes
 from harness.specs.resizers import Resizer
 from harness.text import plural, short_path
@@ -110,20 +111,25 @@ def _samples(survey: Survey) -> list[RecordCard]:
     """Boxes in the wrong place break no rule, so a person should see a few."""
     cards = []
     for split in survey.splits:
-        dataset = split.dataset
+        dataset = split.examples(survey.plan.tiling)
         ids = np.flatnonzero(dataset.usable & (dataset.records["box_count"] > 0))
         wanted = min(len(ids), max(1, _SAMPLES // len(survey.splits)))
         for record_id in ids[np.linspace(0, len(ids) - 1, wanted).astype(int)].tolist():
             file, number = dataset.locate(record_id)
-            boxes = plural(int(dataset.records["box_count"][record_id]), "box")
-            cards.append(_card(survey, file.path, number, boxes))
+            boxes, view = plural(len(dataset.instances(record_id)), "box"), None
+            if isinstance(dataset, TiledDataset):
+                view = dataset.view(record_id)
+                boxes += f" in {view}"
+            cards.append(_card(survey, file.path, number, boxes, view))
     return cards
 
 
-def _card(survey: Survey, path: str, number: int, message: str) -> RecordCard:
+def _card(
+    survey: Survey, path: str, number: int, message: str, view: View | None = None
+) -> RecordCard:
     file = survey.files[path]
     reader = next(reader for reader in survey.plan.readers if path in reader.paths)
-    drawn = preview(file.frame(number), reader.label_map, longest_side=_THUMBNAIL_SIDE)
+    drawn = preview(file.frame(number), reader.label_map, longest_side=_THUMBNAIL_SIDE, view=view)
     picture = jpeg_url(drawn.picture) if drawn else None
     place = f"{short_path(path)}, record {number}"
     return RecordCard(

@@ -30,6 +30,7 @@ from harness.records.example import (
     stored_values,
 )
 from harness.records.framing import Frame
+from harness.records.tiles import View
 from harness.specs.resizers import Resizer
 from harness.structures import Instances
 
@@ -75,8 +76,9 @@ def preview(
     resizer: Resizer | None = None,
     max_boxes: int | None = None,
     longest_side: int | None = None,
+    view: View | None = None,
 ) -> Preview | None:
-    """Draws a record with its labels. Returns None if no image can be decoded."""
+    """Draws a record, or a view of it, with its labels. Returns None if no image can be decoded."""
     record = read_record(frame.payload)
     if frame.fault or not record.header.format or errors_among(check_pixels(record.image)):
         return None
@@ -84,12 +86,22 @@ def preview(
     caveat = ""
     if not rows and errors_among(record.faults):
         rows, caveat = _unusable_boxes(features_of(frame), *record.labelled_size)
-    image, (down, across) = _resized(Image.fromarray(decode(record.image)), resizer or Resizer())
+    pixels, turn, points = decode(record.image), record.label_orientation, None
+    if record.keypoint_count > 0 and not caveat:
+        points = turn_points(record.keypoints.points[:max_boxes], turn)
+    # Until the objects are chosen, each one's class is its row.
+    objects = Instances(
+        boxes=turn_boxes(np.array([box for box, *_ in rows]), turn),
+        classes=np.arange(len(rows)),
+        weights=np.ones(len(rows)),
+        keypoints=points,
+    )
+    if view:
+        objects, pixels = view.objects(objects, (len(pixels), pixels.shape[1])), view.of(pixels)
+    image, (down, across) = _resized(Image.fromarray(pixels), resizer or Resizer())
     if longest_side:
         image.thumbnail((longest_side, longest_side))
-    turn = record.label_orientation
-    boxes = turn_boxes(np.array([box for box, *_ in rows]), turn) * (down, across, down, across)
-    labels = [_class_of(label, text, label_map) for _, label, text in rows]
+    labels = [_class_of(rows[n][1], rows[n][2], label_map) for n in objects.classes]
     # The colour follows the class id, so that it is the same in every picture.
     numbers: dict[tuple[int, str], int] = {}
     for label in labels:
@@ -97,33 +109,35 @@ def preview(
         numbers.setdefault(label, max(taken) + 1 if label[0] in taken else label[0])
     names = {number: name[:_LONGEST_LABEL] for (_, name), number in numbers.items()}
     classes = np.array([numbers[label] for label in labels])
-    masks = _masks(record, max_boxes, image.size, (across, down))
-    points = None
-    if record.keypoint_count > 0:
-        points = turn_points(record.keypoints.points[:max_boxes], turn) * (down, across)
+    shown = [] if caveat or not record.annotations else objects.classes.tolist()
     instances = Instances(
-        boxes=boxes,
+        boxes=objects.boxes * (down, across, down, across),
         classes=classes,
-        weights=np.ones(len(classes)),
-        masks=masks,
-        keypoints=points,
+        weights=objects.weights,
+        masks=_masks(record, shown, view, image.size, (across, down)),
+        keypoints=None if points is None else objects.keypoints * (down, across),
     )
     drawn = draw_boxes(np.asarray(image), instances, names)
     return Preview(Image.fromarray(drawn), caveat)
 
 
 def _masks(
-    record: Record, most: int | None, canvas: tuple[int, int], filled: tuple[float, float]
+    record: Record,
+    rows: list[int],
+    view: View | None,
+    canvas: tuple[int, int],
+    filled: tuple[float, float],
 ) -> npt.NDArray[np.bool_] | None:
     """Returns [boxes, height, width] on the canvas, even for masks that miss their boxes."""
     is_damaged = any(fault.code == "mask-undecodable" for fault in record.check_masks())
     if not record.masks.kind or record.mask_faults or is_damaged:
         return None
     width, height = (max(1, round(side * part)) for side, part in zip(canvas, filled, strict=True))
-    annotations = record.annotations[:most]
+    annotations = [record.annotations[row] for row in rows]
     masks = np.zeros((len(annotations), *canvas[::-1]), bool)
     for mask, annotation in zip(masks, annotations, strict=True):
         upright = turn_pixels(record.masks.decode(annotation.row), record.label_orientation)
+        upright = view.of(upright) if view else upright
         resized = Image.fromarray(upright).resize((width, height), Image.Resampling.NEAREST)
         mask[:height, :width] = resized
     return masks

@@ -29,6 +29,7 @@ from harness.rules import engine
 from harness.rules.context import Context, LintOptions
 from harness.runs.input_paths import of_config
 from harness.specs.architectures.base import Architecture
+from harness.specs.tiles import Tiling
 
 _CHUNK_BYTES = 2**21
 DEFAULT_MAX_BOXES: int = Pipeline().train_input_reader.max_number_of_boxes
@@ -146,6 +147,7 @@ class ScanPlan:
     findings: list[Finding]
     model: Architecture | None = None
     other_inputs: list[str] = field(default_factory=list)
+    tiling: Tiling | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -192,7 +194,9 @@ def plan_pipeline(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -
         remedy = "fix: set input_path in train_input_reader, or name the files to scan"
         raise stop("path-not-found", "this config names no records", remedy, file=os.fspath(path))
     inputs = [*map(str, of_config(context.document.source))]
-    return ScanPlan(readers, list(dict.fromkeys(findings)), context.architecture, inputs)
+    return ScanPlan(
+        readers, list(dict.fromkeys(findings)), context.architecture, inputs, context.tiling
+    )
 
 
 def _reader(context: Context, name: str, reader: Field) -> Reader:
@@ -204,7 +208,7 @@ def _reader(context: Context, name: str, reader: Field) -> Reader:
         list(dict.fromkeys(record_files(reader))),
         label_map,
         context.model.value.num_classes if context.model and knows_classes else None,
-        reader.value.max_number_of_boxes if name == "train" else None,
+        reader.value.max_number_of_boxes if name == "train" and not context.tiling else None,
         MaskKind.of(reader.value.mask_type) if context.reads_masks else MaskKind.NONE,
         (max(0, reader.value.num_keypoints) or None) if context.reads_keypoints else 0,
     )

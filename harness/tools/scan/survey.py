@@ -15,6 +15,8 @@ from harness.records.index import NO_LABEL, NO_TEXT
 from harness.records.labels import ANY_CLASS
 from harness.records.masks import MaskKind, is_its_box, masks_are_boxes
 from harness.records.overlap import training_twins
+from harness.records.tiles import TiledDataset
+from harness.specs.tiles import MOST_TILES, Tiling
 from harness.text import plural
 from harness.tools.scan.reading import Reader, ScanPlan, read_files
 from harness.tools.scan.whole_file import SharedFault, shared_faults
@@ -60,6 +62,12 @@ class SurveyedSplit:
             num_keypoints=count,
         )
         return cls(reader, dataset, names)
+
+    def examples(self, tiling: Tiling | None) -> Dataset:
+        """Returns what a model is shown: the records' tiles, unless lint refuses so many."""
+        if not tiling or max(map(tiling.count, self.dataset.sizes), default=0) > MOST_TILES:
+            return self.dataset
+        return TiledDataset(self.dataset, tiling, balanced=False)
 
 
 @dataclass
