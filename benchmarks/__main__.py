@@ -35,6 +35,9 @@ _MODULES = {
     "lint": "lint_speed",
     "exports": "exports",
     "pack": "pack_growth",
+    "tile_speed": "tiles",
+    "tile_memory": "tiles",
+    "tile_input": "tiles",
 }
 _NEED_SHARED = (
     "calls",
@@ -46,13 +49,14 @@ _NEED_SHARED = (
     "audit",
     "doctor_memory",
     "scan_speed",
+    "tiles",
 )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(_MODULES)}")
-    parser.add_argument("--peer_python", default="", help="an interpreter that has the OD API")
+    parser.add_argument("--peer_python", default="", help="an interpreter that has the peer")
     parser.add_argument("--baseline", default="", help="another checkout, to measure beside this")
     parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
     group = parser.add_argument_group("for calls")
