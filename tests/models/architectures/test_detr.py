@@ -106,12 +106,10 @@ def test_it_prelabels_with_no_training(tmp_path):
 
 
 @slow
-def test_it_trains_goes_on_is_reported_exported_and_fine_tuned_again(tmp_path):
+def test_it_trains_is_reported_exported_and_fine_tuned_again(tmp_path):
     project = started(tmp_path)
     assert (outcome := project.train("--gpus=2")).code == 0, outcome.err
-    assert (outcome := project.train("--gpus=2", "--epochs=2")).code == 0, outcome.err
-    assert max(project.losses()) == 12
-    assert "cannot" in project.train("--set=model.detr.decoder.num_heads=2").err
+    assert "num_heads was 4" in project.train("--set=model.detr.decoder.num_heads=2").err
     assert (outcome := run("report", project.run_folder)).code == 0, outcome.err
 
     out = tmp_path / "exported"  # Export itself holds each file to the checkpoint's detections.
@@ -132,7 +130,7 @@ def test_it_trains_goes_on_is_reported_exported_and_fine_tuned_again(tmp_path):
 
 
 @full_run
-def test_a_resumed_run_is_the_unbroken_one(tmp_path):
+def test_a_resumed_run_is_the_unbroken_one_and_takes_more_epochs(tmp_path):
     whole, resumed = (started(tmp_path / name) for name in "ab")
     words = "--set=model.detr.dropout=0.1", "--checkpoint_every_n=3", "--eval_every=0"
     assert whole.train(*words).code == resumed.train(*words).code == 0
@@ -140,6 +138,8 @@ def test_a_resumed_run_is_the_unbroken_one(tmp_path):
         path.unlink()
     assert "resuming at step 3" in resumed.train(*words).err
     np.testing.assert_array_equal(weights_of(whole), weights_of(resumed))
+    assert resumed.train(*words, "--epochs=2").code == 0
+    assert max(resumed.losses()) == 12
 
 
 @full_run
