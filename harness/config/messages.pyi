@@ -44,7 +44,15 @@ class ConvertClassLogitsToSoftmax(_Message): temperature: float
 class ConvolutionalBoxPredictor(_Message): conv_hyperparams: Hyperparams; min_depth: int; max_depth: int; num_layers_before_predictor: int; use_dropout: bool; dropout_keep_probability: float; kernel_size: int; box_code_size: int; apply_sigmoid_to_scores: bool; class_prediction_bias_init: float; use_depthwise: bool; box_encodings_clip_range: ConvolutionalBoxPredictor_BoxEncodingsClipRange
 class ConvolutionalBoxPredictor_BoxEncodingsClipRange(_Message): min: float; max: float
 class CosineDecayLearningRate(_Message): learning_rate_base: float; total_steps: int; warmup_learning_rate: float; warmup_steps: int; hold_base_rate_steps: int
-class DetectionModel(_Message): faster_rcnn: FasterRcnn; ssd: Ssd; experimental_model: ExperimentalModel; center_net: CenterNet; detr: Detr
+class DFine(_Message): num_classes: int; image_resizer: ImageResizer; feature_extractor: DFine_FeatureExtractor; encoder: DFine_Encoder; decoder: DFine_Decoder; num_queries: int; max_detections: int; denoising: DFine_Denoising; matcher: DFine_Matcher; loss: DFine_Loss; sync_batch_norm: bool; freeze_batchnorm: bool
+class DFine_Decoder(_Message): hidden_size: int; num_layers: int; num_heads: int; feed_forward_size: int; num_points: _Scalars[int]; num_bins: int; quality_size: int
+class DFine_Denoising(_Message): num_queries: int; label_noise_ratio: float; box_noise_scale: float
+class DFine_Encoder(_Message): hidden_size: int; num_layers: int; num_heads: int; feed_forward_size: int; fusion_size: int; fusion_blocks: int; positions_by_row: bool
+class DFine_FeatureExtractor(_Message): type: str; stem_widths: _Scalars[int]; stage: _Messages[DFine_Stage]; learnable_affine: bool; channel_means: _Scalars[float]; channel_stds: _Scalars[float]
+class DFine_Loss(_Message): classification_weight: float; l1_weight: float; giou_weight: float; distribution_weight: float; distillation_weight: float; alpha: float; gamma: float
+class DFine_Matcher(_Message): class_cost: float; l1_cost: float; giou_cost: float; alpha: float; gamma: float
+class DFine_Stage(_Message): inner_width: int; width: int; num_blocks: int; num_layers: int; kernel_size: int; light: bool
+class DetectionModel(_Message): faster_rcnn: FasterRcnn; ssd: Ssd; experimental_model: ExperimentalModel; center_net: CenterNet; detr: Detr; d_fine: DFine
 class Detr(_Message): num_classes: int; image_resizer: ImageResizer; feature_extractor: Detr_FeatureExtractor; num_queries: int; hidden_size: int; encoder: Detr_Stack; decoder: Detr_Stack; dropout: float; attention_dropout: float; activation_dropout: float; freeze_batchnorm: bool; normalize_between_layers: bool; matcher: Detr_Matcher; loss: Detr_Loss
 class Detr_FeatureExtractor(_Message): type: str; depth_multiplier: float; channel_means: _Scalars[float]; channel_stds: _Scalars[float]
 class Detr_Loss(_Message): classification_weight: float; l1_weight: float; giou_weight: float; background_weight: float; auxiliary: bool

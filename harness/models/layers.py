@@ -107,6 +107,7 @@ class LayerOptions:
     trains_on_cpu: bool = False
     freeze_batch_norm: bool = False
     fixed_batch_norm: bool = False  # Then gamma and beta do not train either.
+    folds_in_inference: bool = False  # batch norm into kernels: faster, and rounded differently
     explicit_padding: bool = False
     decays_weights: bool = True
 
@@ -181,31 +182,28 @@ class LayerStore:
         """Makes a `conv` followed by a `batch_norm`."""
         apart = chain(self.conv(name, style, *shape, **options), self.batch_norm(norm_name, style))
         conv, norm = self._layers[name], self._layers.get(norm_name)
-        if norm and self.options.fixed_batch_norm and convolutions.can_fold(conv, norm):
-            return lambda x, mode: (
-                convolutions.folded(x, conv, norm, self._edges[name], multiplies=self._multiplies)
-                if norm.built
-                else apart(x, mode)
-            )
-        is_local = style.batch_norm and not (
-            style.batch_norm.synchronized
-            or self.options.freeze_batch_norm
-            or self.options.fixed_batch_norm
-        )
-        if not (self._multiplies and is_local and convolutions.is_pointwise(conv)):
+        if not (norm and style.batch_norm):
             return apart
+        is_fixed, edges = self.options.fixed_batch_norm, self._edges[name]
+        folds = (is_fixed or self.options.folds_in_inference) and convolutions.can_fold(conv, norm)
+        is_local = not (style.batch_norm.synchronized or self.options.freeze_batch_norm or is_fixed)
+        is_product = self._multiplies and is_local and convolutions.is_pointwise(conv)
 
         def call(features: tf.Tensor, mode: Mode) -> tf.Tensor:
-            if mode.training and convolutions.is_worth_folding(features, conv):
+            if folds and norm.built and (is_fixed or not mode.training):
+                return convolutions.folded(features, conv, norm, edges, multiplies=self._multiplies)
+            if is_product and mode.training and convolutions.is_worth_folding(features, conv):
                 return convolutions.normalised_product(features, conv, norm)
             return apart(features, mode)
 
         return call
 
-    def depthwise(self, name: str, style: ConvStyle, size: int, stride: int = 1) -> Layer:
-        kernel = self._kernel("depthwise", name, style)
+    def depthwise(
+        self, name: str, style: ConvStyle, size: int, stride: int = 1, **options: Any
+    ) -> Layer:
+        options |= self._kernel("depthwise", name, style)
         return self._convolution(
-            tf_keras.layers.DepthwiseConv2D, name, style, size, stride, **kernel
+            tf_keras.layers.DepthwiseConv2D, name, style, size, stride, **options
         )
 
     def separable(
@@ -267,6 +265,11 @@ class LayerStore:
         """Makes a variable now, in float32. `initializer` takes `seed`, as Keras's classes do."""
         assert name not in self._loose, f"two variables are named {name}"
         self._loose[name] = tf.Variable(initializer(seed=self._seed(name))(shape))
+        return self._loose[name]
+
+    def constant(self, name: str, values: list[float]) -> tf.Variable:
+        """Makes a variable that never trains, and that stored weights can set."""
+        self._loose[name] = tf.Variable(values, trainable=False)
         return self._loose[name]
 
     def adopt(self, network: tf_keras.Model, variables: dict[str, tf.Variable]) -> None:

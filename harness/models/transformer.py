@@ -42,7 +42,7 @@ def linear(
     units: int,
     *,
     initializer: Callable[..., Any] = initializers.GlorotUniform,
-    bias: float = 0.0,
+    bias: float | list[float] = 0.0,
 ) -> Layer:
     kernel = store.variable(f"{name}/kernel", [inputs, units], initializer)
     offset = store.variable(f"{name}/bias", [units], lambda seed: initializers.Constant(bias))

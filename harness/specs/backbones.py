@@ -3,12 +3,13 @@
 A new backbone is its rows here, and its module in models/backbones.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from harness.config import messages
 from harness.config.schema import active, chosen
+from harness.specs.hgnet import HGNETS
 
 Neck = Literal["extra_maps", "fpn", "bifpn", "upsampling", "deconvolution", "none"]
 
@@ -29,6 +30,11 @@ class PixelScale:
     std: tuple[float, float, float]
     is_bgr: bool = False  # The channels are reversed first.
 
+    def replaced(self, means: Sequence[float], stds: Sequence[float]) -> "PixelScale":
+        """Returns it with a config's three means and three deviations, where those are given."""
+        a, b, c, x, y, z = *(means or self.mean), *(stds or self.std)
+        return PixelScale((a, b, c), (x, y, z), self.is_bgr)
+
     def then(self, second: "PixelScale") -> "PixelScale":
         """Returns the one scale that does what this one and then the second do."""
         step = -1 if second.is_bgr else 1
@@ -39,6 +45,7 @@ class PixelScale:
 
 
 UNSCALED = PixelScale((0.0,) * 3, (1.0,) * 3)
+ZERO_TO_ONE = PixelScale((0.0,) * 3, (255.0,) * 3)
 MINUS_ONE_TO_ONE = PixelScale((127.5,) * 3, (127.5,) * 3)
 IMAGENET_SCALE = PixelScale((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
@@ -252,6 +259,18 @@ for _net in RESNETS:
             f"ssd_resnet{_net.size}_v1_fpn": Extractor("ssd", _net, "fpn", tf1=True),
             f"faster_rcnn_resnet{_net.size}": Extractor("faster_rcnn", _net, "none", tf1=True),
         }
+for _size, _layout in HGNETS.items():
+    _net = BackboneSpec(
+        family="hgnet_v2",
+        title="HGNetV2",
+        outputs=by_level(*(stage.width for stage in _layout.stages), first=2),
+        size=_size,
+        pixel_scale=ZERO_TO_ONE,
+        batch_norm_decay=0.9,
+        takes_depth_multiplier=False,
+        takes_hyperparams=False,
+    )
+    EXTRACTORS[f"d_fine_hgnet_v2_b{_size}"] = Extractor("d_fine", _net, "none")
 
 _CENTRE_MOBILENET = replace(
     MOBILENET_V2,

@@ -5,6 +5,8 @@ This reads the two JSON files. No pickle is ever opened, and no code that a mode
 
 import functools
 import json
+import math
+import operator
 import os
 import re
 from collections.abc import Mapping
@@ -14,11 +16,15 @@ from typing import Any
 
 from harness.config import messages
 from harness.config.paths import is_safetensors, local_file, local_weights
+from harness.config.schema import Message
 from harness.findings.finding import HarnessError, stop
 from harness.specs.backbones import PixelScale
 from harness.storage.downloads import HUB_PATH, WEIGHTS_FILE, from_hub, optional_from_hub
 
-HUB_NAMES = {"detr-resnet-50": "hf://facebook/detr-resnet-50"}
+HUB_NAMES = {"detr-resnet-50": "hf://facebook/detr-resnet-50"} | {
+    f"dfine-{size}": f"hf://ustc-community/dfine-{size}-coco"
+    for size in ("nano", "small", "medium", "large")
+}
 CONFIG_FILE, PREPROCESSOR_FILE = "config.json", "preprocessor_config.json"
 
 _PICKLE = "pytorch_model.bin"
@@ -126,7 +132,9 @@ class Published:
         )
 
     def refusal(self, message: str, *details: str) -> HarnessError:
-        details = details or ("fix: use a model that docs/reference/detr.md lists as supported",)
+        details = details or (
+            "fix: use a model as docs/reference/detr.md or d-fine.md describes it",
+        )
         return stop("model-not-supported", message, *details, file=self.source)
 
     def _preprocessing(self, **defaults: Any) -> dict[str, Any]:
@@ -137,6 +145,19 @@ class Published:
             "size do_normalize image_processor_type feature_extractor_type processor_class format"
             " do_convert_annotations do_convert_rgb default_to_square return_segmentation_masks",
         )
+
+
+def values_at(block: Message, paths: Mapping[str, str]) -> dict[str, Any]:
+    """Returns a block's values under their names. `paths` maps each of those to our field."""
+    return {name: operator.attrgetter(path)(block) for name, path in paths.items()}
+
+
+def set_changed(block: Message, paths: Mapping[str, str], given: Mapping[str, Any]) -> None:
+    """Sets those of the block's fields whose given value is another."""
+    for name, value in values_at(block, paths).items():
+        if not math.isclose(given[name], value, rel_tol=1e-6):  # Ours are float32.
+            outer, _, field = paths[name].rpartition(".")
+            setattr(getattr(block, outer) if outer else block, field, given[name])
 
 
 def published_source(given: str) -> str | None:

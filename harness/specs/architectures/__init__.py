@@ -9,13 +9,14 @@ from harness.config.schema import chosen, enum_name
 from harness.findings.reporter import SILENT, Reporter
 from harness.specs.architectures.base import Architecture
 from harness.specs.architectures.center_net import CenterNetSpec
+from harness.specs.architectures.d_fine import DFineSpec
 from harness.specs.architectures.detr import DetrSpec
 from harness.specs.architectures.faster_rcnn import FasterRcnnSpec
 from harness.specs.architectures.ssd import SsdSpec
 from harness.specs.published import CONFIG_FILE, PREPROCESSOR_FILE, Published
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
-    spec.name: spec for spec in (SsdSpec, FasterRcnnSpec, CenterNetSpec, DetrSpec)
+    spec.name: spec for spec in (SsdSpec, FasterRcnnSpec, CenterNetSpec, DetrSpec, DFineSpec)
 }
 
 

@@ -1,8 +1,6 @@
 """DETR (Carion et al., 2020): a ResNet, and a transformer whose queries each find one object."""
 
-import math
 from collections.abc import Iterator
-from typing import Any
 
 from harness.config import messages
 from harness.config.document import Field
@@ -19,7 +17,7 @@ from harness.specs.fields import (
     honoured,
     refused,
 )
-from harness.specs.published import Published
+from harness.specs.published import Published, set_changed, values_at
 
 _DROPOUTS = "dropout attention_dropout activation_dropout"
 _COSTS = "class_cost l1_cost giou_cost"
@@ -140,13 +138,10 @@ class DetrSpec(Architecture):
             num_classes=len(published.class_names),
             image_resizer=published.resizer({"shortest_edge": 800, "longest_edge": 1333}),
         )
-        places = {name: _place(block, path) for name, path in _FROM_TRANSFORMERS.items()}
-        defaults = {name: getattr(*place) for name, place in places.items()}
+        defaults = values_at(block, _FROM_TRANSFORMERS)
         others = {"backbone": "resnet50", "backbone_kwargs": {}}
         given = published.settings(published.config, defaults | others, _ONLY, _WITHOUT_EFFECT)
-        for name, (owner, field) in places.items():
-            if not math.isclose(given[name], defaults[name], rel_tol=1e-6):  # Ours are float32.
-                setattr(owner, field, given[name])
+        set_changed(block, _FROM_TRANSFORMERS, given)
         block.loss.auxiliary = given["auxiliary_loss"]
 
         published.settings(given["backbone_kwargs"], {}, _BACKBONE_ONLY, _BACKBONE_WITHOUT_EFFECT)
@@ -171,9 +166,7 @@ class DetrSpec(Architecture):
     @property
     def pixel_scale(self) -> PixelScale:
         features = self.config.feature_extractor
-        a, b, c = features.channel_means or IMAGENET_SCALE.mean
-        x, y, z = features.channel_stds or IMAGENET_SCALE.std
-        return PixelScale((a, b, c), (x, y, z))
+        return IMAGENET_SCALE.replaced(features.channel_means, features.channel_stds)
 
     def conflicts(self, model: Field) -> Iterator[Finding]:
         for name in ("channel_means", "channel_stds"):
@@ -189,11 +182,6 @@ class DetrSpec(Architecture):
         if not (self.config.loss.l1_weight or self.config.loss.giou_weight):
             message = "l1_weight and giou_weight are both 0, so no box would be learned"
             yield conflict(model / "loss", message, "remove them")
-
-
-def _place(block: messages.Detr, path: str) -> tuple[Any, str]:
-    outer, _, field = path.rpartition(".")
-    return getattr(block, outer) if outer else block, field
 
 
 def _backbone(published: Published, name: str) -> tuple[str, float]:

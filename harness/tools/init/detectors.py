@@ -7,11 +7,14 @@ from harness.config.schema import chosen
 from harness.findings.reporter import Reporter
 from harness.specs.architectures import published_model
 from harness.specs.published import open_published
-from harness.tools.init import detr
+from harness.tools.init import d_fine, detr
 from harness.tools.init.first_config import Draft, Task
 
 # By architecture. A recipe is given the model block that the weights were trained in, and them.
-RECIPES: dict[str, Callable[[Task, messages.DetectionModel, str], Draft]] = {"detr": detr.draft}
+RECIPES: dict[str, Callable[[Task, messages.DetectionModel, str], Draft]] = {
+    "detr": detr.draft,
+    "d_fine": d_fine.draft,
+}
 
 
 def published_draft(task: Task, weights: str, reporter: Reporter) -> Draft:

@@ -39,7 +39,7 @@ _BATCH_SIZES = (16, 8, 4)  # with Adam
 ENOUGH_STEPS = 2000  # A short run gains more from further updates than from a larger batch.
 _USUAL_DETECTIONS = 100
 
-_USUAL = {"mask_type": None, "eval_batch_size": 8}
+_USUAL = {"mask_type": None, "eval_batch_size": 8, "uses_averages": False}
 _SHARD = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)", re.DOTALL)
 
 
@@ -138,13 +138,19 @@ def choose(model: Template, task: Task, *, fine_tuning: bool) -> Choices:
     )
 
 
-def adam_choices(task: Task, size: Size, rate: float) -> Choices:
+def adam_choices(
+    task: Task,
+    size: Size,
+    rate: float,
+    usual_epochs: int = FINE_TUNING_EPOCHS,
+    batch_sizes: Sequence[int] = _BATCH_SIZES,
+) -> Choices:
     """Returns the choices for fine-tuning with Adam, less anchors. `rate` is for a batch of 4."""
     data, epochs = task.data, task.epochs
-    examples = int(data.usable.sum()) * (epochs or FINE_TUNING_EPOCHS)
-    batch_size = next((n for n in _BATCH_SIZES if examples >= n * ENOUGH_STEPS), _BATCH_SIZES[-1])
+    examples = int(data.usable.sum()) * (epochs or usual_epochs)
+    batch_size = next((n for n in batch_sizes if examples >= n * ENOUGH_STEPS), batch_sizes[-1])
     batch_size = fit_batch(batch_size, task)
-    steps, epochs = choose_schedule(data, batch_size, epochs, FINE_TUNING_EPOCHS)
+    steps, epochs = choose_schedule(data, batch_size, epochs, usual_epochs)
     return Choices(
         *size,
         median_aspect(data),

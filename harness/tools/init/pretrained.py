@@ -36,7 +36,13 @@ class Pretrained(NamedTuple):
 
 
 # Whole detectors, trained on COCO. Given no name, init chooses between the first of each table.
-DETECTORS = (Pretrained("detr-resnet-50", HUB_NAMES["detr-resnet-50"], 167),)
+DETECTORS = (
+    Pretrained("detr-resnet-50", HUB_NAMES["detr-resnet-50"], 167),
+    *(
+        Pretrained(f"dfine-{size}", HUB_NAMES[f"dfine-{size}"], megabytes)
+        for size, megabytes in {"nano": 15, "small": 41, "medium": 79, "large": 125}.items()
+    ),
+)
 PRETRAINED = (
     Pretrained("resnet18", "hf://timm/resnet18.a1_in1k", 47, 4.5, chess_map=0.767, bccd_map=0.579),
     Pretrained("resnet34", "hf://timm/resnet34.a1_in1k", 87),

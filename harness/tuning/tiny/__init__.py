@@ -35,6 +35,7 @@ MODELS: dict[str, tuple[str, int, tuple[str, ...]]] = {
     "mask_rcnn": ("faster_rcnn.config", 1, _WITH_MASKS),
     "center_net": ("center_net.config", 2, ()),
     "detr": ("detr.config", 2, ()),
+    "d_fine": ("d_fine.config", 2, ()),
 }
 
 _CLASSES = ("red", "green")
