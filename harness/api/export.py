@@ -12,6 +12,9 @@ from harness.api import arguments
 from harness.api.arguments import Overrides, PathLike
 from harness.api.scope import call_scope
 from harness.config import messages
+from harness.config.document import parse
+from harness.config.schema import active, chosen
+from harness.config.source import Source
 from harness.evaluation.analysis.errors import Threshold
 from harness.exporting import publishing
 from harness.exporting.formats import FORMATS, ExportFormat
@@ -32,6 +35,7 @@ from harness.runs.as_trained import config_for
 from harness.runs.checkpoints import choose_checkpoint, find_checkpoint
 from harness.runs.folder import RunFolder
 from harness.runs.provenance import read_provenance
+from harness.specs.resizers import build_resizer
 from harness.storage.files import staging
 from harness.text import short_path
 
@@ -125,14 +129,14 @@ def export(
             config_path = RunFolder(folder).config_path
         log = FindingLog(reporter)
         source = config_for(prefix, config_path, overrides, log)
-        trained = _trained_config(prefix, config_path, overrides)
+        trained = _trained_config(prefix, config_path, overrides, source)
         formats = [format for format in FORMATS if format.is_wanted(options)]
         plan = plan_export(source, trained, prefix, options, formats, log)
         return _export(plan, formats, which, log)
 
 
 def _trained_config(
-    checkpoint: Path, pipeline: Path | None, overrides: list[str]
+    checkpoint: Path, pipeline: Path | None, overrides: list[str], exported: Source
 ) -> messages.Pipeline | None:
     """Finds the config under which the checkpoint has its own mAP. None means the export's."""
     if provenance := read_provenance(checkpoint):
@@ -141,7 +145,15 @@ def _trained_config(
     if kept == overrides:
         return None
     context, errors = check_model(config_for(checkpoint, pipeline, kept, FindingLog(SILENT)))
-    return None if errors else context.document.message  # The overrides may be what fixes it.
+    config = context.document.message
+    if errors or _is_grayscale(config) != _is_grayscale(parse(exported).message):
+        return None  # The overrides may be what fixes it, or what makes the weights fit.
+    return config
+
+
+def _is_grayscale(config: messages.Pipeline) -> bool:
+    resizer = active(config.model).image_resizer if chosen(config.model) else None
+    return bool(resizer and chosen(resizer) and build_resizer(resizer).grayscale)
 
 
 def _export(

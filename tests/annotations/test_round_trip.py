@@ -71,6 +71,12 @@ def test_a_random_set_comes_back(tmp_path_factory, format, pictures, outlines):
     assert not re.search("^(warning|error)(?!.*fit a box and keypoints)", packed.said, re.M)
 
 
+@pytest.mark.parametrize("stems", [("day/0", "1"), ("day/0", "night/1"), ("0", "night/1")])
+def test_a_kitti_folder_of_only_background_images_is_read(tmp_path, stems):
+    pictures = [FIXED[1]._replace(stem=stems[0]), Picture(stems[1], 16, 16, [])]
+    assert len(pack_files(written(tmp_path, "kitti", pictures), {}).records) == 2
+
+
 def in_capitals(text):
     """Tags, attributes and keys."""
     pattern = r'(?<=<)/?\w+|\b(?<!\?)\w+(?==")|"\w+"(?=:)|\.jpg'

@@ -23,14 +23,18 @@ def looks_like(start: str) -> bool:
 
 
 def read(files: Sequence[Path], request: Request) -> AnnotationSet:
-    """Reads the label files, and those beside them that have an image's name, but not calib/."""
+    """Reads the label files, and empty or nearby ones that have an image's name, but not calib/."""
     labels = {path for path in files if path == request.path or looks_like(start_of(path))}
-    folders = {path.parent for path in labels}
+    folders, stems = {path.parent for path in labels}, {path.stem for path in labels}
+
+    def may_be_labels(path: Path) -> bool:
+        return path.parent in folders or not (path.stem in stems or start_of(path).strip())
+
     return AnnotationSet(
         [
             _read_file(path, request)
             for path in files
-            if path in labels or (path.parent in folders and request.images.find(path.stem, path))
+            if path in labels or (may_be_labels(path) and request.images.find(path.stem, path))
         ]
     )
 

@@ -8,7 +8,14 @@ from typing import Any
 import tensorflow as tf
 from tensorboard.compat.proto.trackable_object_graph_pb2 import TrackableObjectGraph
 
-from harness.config.checkpoint_kinds import OBJECT_GRAPH_KEY, PROGRESS_KEY, TF1_KEY, TIMM_KEY
+from harness.config.checkpoint_kinds import (
+    OBJECT_GRAPH_KEY,
+    PROGRESS_KEY,
+    PROVENANCE_KEY,
+    TF1_KEY,
+    TIMM_KEY,
+    TRAINED_IMAGES_KEY,
+)
 from harness.config.paths import local_weights
 from harness.findings.finding import stop
 from harness.models.weights.naming import (
@@ -43,6 +50,8 @@ class StoredWeights:
             readable = self._links.enter_context(without_wildcards(prefix))
             self._reader = tf.train.load_checkpoint(readable)
             self._shapes: dict[str, list[int]] = self._reader.get_variable_to_shape_map()
+        for key in self._shapes.keys() & {PROVENANCE_KEY, TRAINED_IMAGES_KEY}:
+            self.read(key)  # Without TensorFlow, a damaged one reads as missing.
         self.is_ours = PROGRESS_KEY in self._shapes
         self.is_timm = TIMM_KEY in self._shapes
         self.is_tf1 = not self.is_ours and OBJECT_GRAPH_KEY not in self._shapes
