@@ -1,9 +1,12 @@
+import compileall
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from harness.cli.main import prepare_process
 from harness.runtime import devices as hardware
-from tests.support import Project
+from tests.support import ROOT, Project
 
 prepare_process()
 
@@ -18,6 +21,20 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Compiles the package, since many tests start it, and Python may be told to cache nothing."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "harness", quiet=1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """TensorFlow keeps millions of objects, which each run's collection would go through again."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -30,6 +30,11 @@ CASES = {
     "pack": Case(
         "boxes.csv --out out/t.record --workers 1", ["out/t.record"], ["boxes.csv", "a.jpg"]
     ),
+    "unpack": Case(
+        "eval.record --label_map labels.pbtxt --to csv --out out --workers 1",
+        ["out/annotations.csv"],
+        ["eval.record", "labels.pbtxt"],
+    ),
     "repair": Case(
         "train.record --label_map labels.pbtxt --out out --workers 1",
         ["out/train.record"],
@@ -96,7 +101,8 @@ def stored(tmp_path, monkeypatch):
 
 def test_every_command_that_writes_has_a_case():
     writing = {"--out", "--html", "--detections", "--overwrite"}
-    assert {command for command in _COMMANDS if flags_of(command) & writing} == set(CASES)
+    resumes = "sweep"  # Like train, it only ever goes on in a folder of its own.
+    assert {command for command in _COMMANDS if flags_of(command) & writing} == {*CASES, resumes}
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,9 @@ def test_a_score_that_was_capped_at_100_objects_is_not_compared_with_new_ones(st
 
 @pytest.mark.tensorflow
 def test_resharded_and_unheard_it_keeps_its_best_and_its_losses(stored):
-    best = best_files(stored)
+    best, path = best_files(stored), stored.run_folder / "best" / "best.json"
+    # This run evaluates on its training images. A score that did not say so is measured again.
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"on_training_images": True}))
     spread(stored, "train", 3)
     spread(stored, "eval", dealt=True)
     words = f"--pipeline={stored.config}", f"--model_dir={stored.run_folder}", *FLAGS

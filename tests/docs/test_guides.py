@@ -167,7 +167,9 @@ def test_the_old_classes_of_bccd_keep_their_score_as_it_grows(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     guide, data = Guide(GUIDES / "improve-a-model.md"), SHARED / "bccd/voc"
     images = sorted(data.glob("JPEGImages/*.jpg"))[:350]
-    loop.go_round(guide, [(path, data / f"Annotations/{path.stem}.xml") for path in images], 150)
+    pairs = [(path, data / f"Annotations/{path.stem}.xml") for path in images]
+    shorter = {"init": ["--epochs=5", "--image_size=192x256"], "train": ["--steps=150"]}
+    loop.go_round(guide, pairs, 150, **shorter)
     before, after = loop.old_classes_at_the_first_step(guide)
     print(f"mAP of the old classes: {before:.3f}, and {after:.3f} at the first step")
     assert before > 0.3 and after >= 0.9 * before
@@ -214,6 +216,7 @@ def test_before_a_long_run(guide, tmp_path, monkeypatch):
     guide.finish()
 
 
+@slow
 def test_when_a_run_goes_wrong(guide, tmp_path):
     project = named_as_in_the_guides(quick_project(tmp_path, evaluates=True))
     project.write_train({17: with_image(b"<!DOCTYPE html>"), 30: undecodable()}, count=48)

@@ -346,9 +346,10 @@ def test_a_list_of_another_length_is_not_used_from_inside_a_file_or_beside_a_con
     path.write_bytes(with_labels(path.read_bytes(), "a\nb\n"))
     (tmp_path / "labelmap.txt").write_text("a\nb\n")
     (tmp_path / "pipeline.config").write_text("model { ssd { num_classes: 3 } }")
-    for file in path, shutil.copy(ssd.folder / "tf1/model.onnx", tmp_path):
-        model = harness.load(file)
-        assert (model.class_names, codes(model.findings)[0]) == ({}, "label-count-differs")
+    model = harness.load(path)
+    assert (model.class_names, codes(model.findings)[0]) == ({}, "label-count-differs")
+    with_own_names = harness.load(shutil.copy(ssd.folder / "tf1/model.onnx", tmp_path))
+    assert list(with_own_names.class_names.values()) == ["circle", "square", "triangle"]
 
 
 def test_an_onnx_file_stands_alone_even_beside_another_models_names(ssd, tmp_path):

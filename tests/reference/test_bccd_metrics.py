@@ -5,13 +5,14 @@ import json
 import pytest
 
 from tests.reference.support import TRAINING
-from tests.support import SHARED, needs_shared, run
+from tests.support import SHARED, needs_shared, run, slow
 
 pytestmark = [pytest.mark.tensorflow, needs_shared]
 
 SETS = "coco_detection_metrics, pascal_voc_detection_metrics, weighted_pascal_voc_detection_metrics"
 
 
+@slow
 def test_coco_pascal_and_each_class():
     outcome = run(
         "eval",

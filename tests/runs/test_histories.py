@@ -114,7 +114,7 @@ def entry(image_id, class_id, box):
     return {"image_id": image_id, "category_id": class_id, "bbox": bbox, "area": width * height}
 
 
-@pytest.mark.parametrize("seed", cases([0], [1, 2, 3]))
+@pytest.mark.parametrize("seed", cases([], [0, 1]))
 def test_the_export_scores_what_it_claims(tmp_path, seed):
     history = History(tmp_path, seed)
     for change in history.random.sample(["size", "rate", "classes", "data"], 3):

@@ -42,7 +42,7 @@ def beside_broken(tmp_path, source, *words, cwd=None):
         "eval --model export --pipeline run/pipeline.config",
         "report run",
         "export --model_dir run --out new",
-        "predict --model export photo.jpg",
+        "predict --model export/saved_model photo.jpg",
         "replay --model_dir run --step 301 --out new",
         "init train.record --label_map labels.pbtxt --checkpoint run --out new.config",
     ],

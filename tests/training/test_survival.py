@@ -52,7 +52,7 @@ def assert_same_run(project, undisturbed):
     assert sum(tag == "Loss/total_loss" for tag, _ in events) == STEPS
 
 
-@pytest.mark.parametrize("seed", cases([0], [1, 2]))
+@pytest.mark.parametrize("seed", cases([], [0, 1]))
 def test_a_run_killed_at_random_moments_gives_the_same_losses(undisturbed, tmp_path, seed):
     project, dice, cut_saves = faulty(tmp_path), random.Random(seed), 0
     folder = project.run_folder

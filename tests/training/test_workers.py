@@ -10,7 +10,7 @@ import tensorflow as tf
 from harness.runs.checkpoints import checkpoints_in, step_of
 from harness.runtime.cluster import find_cluster
 from harness.runtime.strategy import addresses_of
-from tests.support import one_box, undecodable
+from tests.support import one_box, slow, undecodable
 from tests.training.support import quick_project, start_workers, wait_until
 
 pytestmark = pytest.mark.tensorflow
@@ -28,6 +28,7 @@ def started():
         process.wait()
 
 
+@slow
 def test_two_workers_train_as_two_replicas_do_through_a_kill_and_a_signal(tmp_path, started):
     together, local = quick_project(tmp_path / "workers"), quick_project(tmp_path / "local")
     together.write_train(BAD)

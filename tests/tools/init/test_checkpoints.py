@@ -94,7 +94,7 @@ def test_a_checkpoint_of_no_known_network_is_refused(project):
     labels = "--label_map", project.folder / "labels.pbtxt"
     words = project.folder / "train.record", *labels, "--out", project.folder / "new.config"
     outcome = run("init", *words, "--checkpoint", prefix)
-    assert (outcome.code, "no backbone that this version has" in outcome.err) == (1, True)
+    assert (outcome.code, "no supported backbone" in outcome.err) == (1, True)
 
 
 @pytest.mark.parametrize("has_masks", [True, False])
