@@ -85,7 +85,7 @@ class ExportPlan:
         source = self.job.source
         blocks = (parse(source).root / "harness").nodes
         text = source.edited([remove_field(source, block) for block in blocks]).text
-        kept = [f"tiles {self.tiling.block}"] if self.tiling else []
+        kept = [f"tiles {tiling.block}"] if (tiling := Tiling.of(self.job.config)) else []
         if backbone := self.job.config.harness.model_garden_backbone:
             kept.append(f"model_garden_backbone: {quote(backbone)}")
         return f"{text.rstrip()}\n\nharness {{ {' '.join(kept)} }}\n" if kept else text
