@@ -1,7 +1,10 @@
 """A run's length in epochs, and a schedule that suits it: for a new run, or for more steps."""
 
 import bisect
+import itertools
 import math
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from google.protobuf import text_format
@@ -14,7 +17,7 @@ from harness.config.source import Source
 from harness.planning.shortcuts import learning_rate_path, with_values
 from harness.runs.checkpoints import step_of
 from harness.runs.folder import RunFolder
-from harness.runs.journal import moment_before
+from harness.runs.journal import moment_before, set_sizes
 from harness.sampling.batch_sizes import examples_between
 
 _MOST_STEPS = 2**32 - 1
@@ -32,6 +35,7 @@ class Past(NamedTuple):
     step: int
     examples: int
     written: str  # the user's own config of that time
+    set_sizes: Sequence[tuple[int, int]] = ()  # the examples before each start, and its records
 
     @classmethod
     def of(cls, folder: RunFolder) -> "Past | None":
@@ -40,12 +44,20 @@ class Past(NamedTuple):
         step = step_of(checkpoint)
         moment = moment_before(folder.path, step + 1)
         examples = moment.progress.examples if moment else examples_between(trained.config, 0, step)
-        return cls(trained.config, step, examples, trained.unpatched_text)
+        sizes = set_sizes(folder.path, step)
+        return cls(trained.config, step, examples, trained.unpatched_text, sizes)
+
+    def epochs(self, records: int) -> Fraction:
+        """Counts each stretch by the set of its time, or by today's `records` if not known."""
+        starts = [(0, records), *self.set_sizes, (self.examples, 0)]
+        parts = (Fraction(end - start, n) for (start, n), (end, _) in itertools.pairwise(starts))
+        return sum(parts, Fraction())
 
 
-def steps_for(config: messages.Pipeline, examples: int, past: Past | None) -> int:
-    """Returns the step at which a run has seen that many examples, in all."""
-    done, left = (past.step, examples - past.examples) if past else (0, examples)
+def steps_for(config: messages.Pipeline, epochs: int, records: int, past: Past | None) -> int:
+    """Returns the step at which a run has done that many epochs in all, going on with `records`."""
+    done, epochs_done = (past.step, past.epochs(records)) if past else (0, Fraction())
+    left = math.ceil((epochs - epochs_done) * records)
     if left <= 0:
         return done
     steps = range(done, _MOST_STEPS)

@@ -35,7 +35,8 @@ def with_shortcuts(
     if lr:
         source = with_values(source, _rates(parse(source).message, lr), f"--lr {lr:g}")
     if image_size:
-        sides = _sides(parse(source).message.model, image_size)
+        config = parse(source).message
+        sides = _sides(config.model, image_size) | _crop_sides(config, image_size)
         source = with_values(source, sides, f"--image_size {image_size}")
     return source
 
@@ -87,3 +88,21 @@ def _sides(model: messages.DetectionModel, size: InputSize) -> dict[str, int | s
     is_gray = kind and getattr(active(resizer), "convert_to_grayscale", False)
     gray = " convert_to_grayscale: true" if is_gray else ""
     return {f"{path}.fixed_shape_resizer": f"{{ height: {size.height} width: {size.width}{gray} }}"}
+
+
+def _crop_sides(config: messages.Pipeline, size: InputSize) -> dict[str, int | str]:
+    """Scales the squares that augmentation makes, which would otherwise keep the old detail."""
+    if not (chosen(config.model) and hasattr(active(config.model), "image_resizer")):
+        return {}
+    resizer, kind = active(config.model).image_resizer, "random_scale_crop_and_pad_to_square"
+    fixed = resizer.fixed_shape_resizer
+    old = max(fixed.height, fixed.width) if chosen(resizer) == "fixed_shape_resizer" else 0
+    if chosen(resizer) == "keep_aspect_ratio_resizer":
+        old = resizer.keep_aspect_ratio_resizer.max_dimension
+    return {
+        f"train_config.data_augmentation_options[{number}].{kind}.output_size": (
+            round(active(step).output_size * max(size) / old) if old > 0 else max(size)
+        )
+        for number, step in enumerate(config.train_config.data_augmentation_options)
+        if chosen(step) == kind
+    }

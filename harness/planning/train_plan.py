@@ -147,7 +147,7 @@ def _with_schedule(
     if not (data := context.examples(context.train_reader)):
         return source  # Lint refuses it.
     flag = f"--epochs {options.epochs}"
-    steps = steps_for(context.document.message, options.epochs * len(data), past)
+    steps = steps_for(context.document.message, options.epochs, len(data), past)
     source = with_length(source, steps, flag)
     return continued(source, past, flag) if past else source
 

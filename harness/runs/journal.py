@@ -139,6 +139,12 @@ class History:
         self._log.add({"step": step, "skipped": record_id})
 
 
+def set_sizes(folder: Path, step: int) -> list[tuple[int, int]]:
+    """Returns the examples seen before each start up to that step, and its count of records."""
+    starts = (e for e in read_entries(folder / _NAME) if "progress" in e and e["step"] <= step)
+    return [(Progress.from_json(each["progress"]).examples, each["records"]) for each in starts]
+
+
 def moment_before(folder: Path, step: int) -> Moment | None:
     entries = [entry for entry in read_entries(folder / _NAME) if entry["step"] <= step]
     if not (starts := [number for number, entry in enumerate(entries) if "progress" in entry]):

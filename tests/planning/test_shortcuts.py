@@ -9,10 +9,12 @@ from harness.config.document import parse
 from harness.config.schedules import rate_in_run
 from harness.config.schema import active
 from harness.findings.reporter import SILENT
-from harness.planning.length import Past
+from harness.planning.length import Past, steps_for
 from harness.planning.train_plan import plan_training
 from harness.rules import engine
 from harness.runs.folder import RunFolder
+from harness.runs.journal import History, Progress
+from harness.runs.provenance import Provenance
 from harness.runtime.devices import Devices
 from harness.specs.resizers import build_resizer
 from tests.keypoints import CENTER_NET
@@ -106,6 +108,28 @@ OBLONG = RESIZER + "{ keep_aspect_ratio_resizer { min_dimension: 64 max_dimensio
 def test_every_resizer_takes_a_size(project, override, size, expected):
     resizer = build_resizer(active(planned(project, override, image_size=size).model).image_resizer)
     assert resizer.resized((100, 200)) == expected if expected else resizer.canvas == (128, 128)
+
+
+def test_a_square_crop_follows_the_size(project):
+    crop = "random_scale_crop_and_pad_to_square { output_size: 64 }"
+    steps = f"{{ random_horizontal_flip {{}} }}, {{ {crop} }}"
+    config = planned(project, f"train_config.data_augmentation_options=[{steps}]", image_size=128)
+    assert active(config.train_config.data_augmentation_options[1]).output_size == 128
+
+
+@pytest.mark.parametrize("sizes", [(24, 24), (12, 12), (48, 12)])
+def test_past_epochs_count_by_the_records_of_their_time(project, monkeypatch, sizes):
+    """Two epochs were trained at batch 4, each on a set of its own size. Today's set has 24."""
+    project.run_folder.mkdir()
+    source, step = engine.load(project.config), 0
+    for size in sizes:
+        progress = Progress(seed=0, data_fingerprint="", step=step, examples=4 * step)
+        History(project.run_folder, progress, source, 1, size)
+        step += size // 4
+    monkeypatch.setattr(RunFolder, "latest_checkpoint", project.run_folder / f"ckpt-{step}")
+    monkeypatch.setattr(RunFolder, "provenance", Provenance(source.text, {}, ""))
+    past = Past.of(RunFolder(project.run_folder))
+    assert steps_for(parse(source).message, 3, 24, past) == step + 6
 
 
 def test_the_flags_are_shown_in_the_patch(project):
