@@ -45,6 +45,7 @@ class Coordinator:
         self._log, self._skips = log, skips
         self._findings_sent = self._sightings_sent = 0
         self._is_open = False
+        self._loss: HarnessError | None = None
 
     def open(self) -> None:
         """Starts the exchanges. Call it after making the variables, which uses collectives."""
@@ -101,6 +102,8 @@ class Coordinator:
 
     def all_gather(self, value: Any = None) -> list[Any]:
         """Returns every worker's value by rank, or raises what another worker stopped with."""
+        if self._loss:  # It may have happened in a step that was given up.
+            raise self._loss
         if not self._is_open:
             return [value]
         messages = self._exchange({"value": value})
@@ -146,12 +149,13 @@ class Coordinator:
 
     def lost(self, error: tf.errors.OpError) -> HarnessError:
         self.close()
-        return stop(
+        self._loss = stop(
             "worker-lost",
             "another worker has died, or can no longer be reached",
             re.sub(r"\{\{.*?\}\} ?", "", error.message.strip().partition("\n")[0]),
             "fix: start every worker again with the same command, which resumes the run",
         )
+        return self._loss
 
     def _exchange(self, message: dict[str, Any]) -> list[dict[str, Any]]:
         with held_back():  # Half an exchange would leave the others waiting for ever.

@@ -202,7 +202,7 @@ class Trainer:
         """Saves the steps done since the last checkpoint, unless the weights are in doubt."""
         try:
             yield
-        except BaseException:
+        except BaseException as cause:
             if self.writers and self.writers.has_unsaved_steps and self.guard.weights_are_sound:
                 try:
                     saved = short_path(str(self.writers.save(is_stopping=True)))
@@ -210,4 +210,6 @@ class Trainer:
                 except HarnessError as error:  # It must not hide why the run stopped.
                     with contextlib.suppress(OSError):
                         self._log.report(error.findings)
+            if self.writers and isinstance(cause, signals.Interrupted):
+                self.writers.call_step_hooks()  # A resumed run will not log these steps again.
             raise

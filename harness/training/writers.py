@@ -94,11 +94,15 @@ class Writers:
         """Returns whether that step is saved. If so, later ones wait for `do_what_is_due`."""
         return self.evaluations.is_due(step) or step % self._plan.options.checkpoint_every_n == 0
 
+    def call_step_hooks(self) -> None:
+        """Call it where no step is half counted, so that a hook's error leaves a sound state."""
+        while self._unseen:
+            self._hooks.after_step(self._unseen.popleft())
+
     def do_what_is_due(self) -> None:
         plan, step = self._plan, self._state.step
         self._catch_up(_MOST_PENDING)
-        while self._unseen:  # Here no step is half counted, so a hook's error leaves a sound state.
-            self._hooks.after_step(self._unseen.popleft())
+        self.call_step_hooks()
         if self.has_unsaved_steps:
             self._prune()
         if has_steps_left(plan.job.config, step) and self.evaluations.is_due(step):

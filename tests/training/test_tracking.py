@@ -14,7 +14,7 @@ from harness.planning.train_plan import TrainOptions, plan_training
 from harness.runs.folder import RunFolder
 from harness.runtime.devices import Devices
 from harness.training.opening import opened_log
-from harness.training.tracking import tracker
+from harness.training.tracking import sender, tracker
 from harness.training.tracking.services import mlflow_name
 from tests.support import codes, slow
 from tests.training.support import quick_project
@@ -140,6 +140,17 @@ def test_a_missing_extra_is_refused_before_anything_is_written(project, monkeypa
     outcome = project.train("--track=wandb")
     assert (outcome.code, "detection-harness[wandb]" in outcome.err) == (1, True)
     assert not project.run_folder.exists()
+
+
+def test_steps_that_are_taken_again_are_sent_again_only_if_they_differ():
+    def sent(*losses):
+        lines = [{"step": step, "loss": loss} for step, loss in enumerate(losses, 1)]
+        return [line["step"] for line in sender._unsent(lines, state)]
+
+    state = {"sent": [0, False]}
+    assert sent(3, 50, 9e9) == [1, 2, 3]
+    assert sent(3, 50, 9e9, None) == [4]  # after a kill
+    assert sent(3, 2, 1, None, 0.5) == [2, 3, 4, 5]  # at a lower rate
 
 
 def test_names_that_mlflow_refuses_stay_apart():

@@ -18,6 +18,7 @@ from harness.training.tracking.services import SERVICES, Point
 
 _STATE = "tracking.json"
 _MOST_AT_ONCE = 200  # lines
+_LOSSES_KEPT = 1000  # far more lines than lie between two checkpoints
 _LONGEST_ERROR = 300  # characters
 
 Message = dict[str, Any]
@@ -44,10 +45,24 @@ def serve(inbox: "queue.SimpleQueue[Message]") -> Iterator[int]:
             return
         while len(messages) < _MOST_AT_ONCE and not inbox.empty():
             messages.append(inbox.get())
-        if new := [line for line in messages if _place(line) > state["sent"]]:
+        if new := list(_unsent(messages, state)):
             service.log([_point(line) for line in new])
-            state["sent"] = _place(new[-1])
         done = len(messages)
+
+
+def _unsent(lines: list[Message], state: dict[str, Any]) -> Iterator[Message]:
+    """Yields the lines to send, and notes them. A step that now has another loss is sent again."""
+    losses = state.setdefault("losses", {})
+    for line in lines:
+        step = str(line["step"])
+        is_changed = "loss" in line and losses.get(step, line["loss"]) != line["loss"]
+        if is_changed or _place(line) > state["sent"]:
+            state["sent"] = _place(line)
+            if "loss" in line:
+                losses[step] = line["loss"]
+            yield line
+    for step in list(losses)[:-_LOSSES_KEPT]:
+        del losses[step]
 
 
 def _read_states(folder: Path) -> dict[str, Any]:
