@@ -40,7 +40,7 @@ def writing(
             assert found.file
             data, size = read_bytes(found.file), (found.height, found.width)
             objects = list(_objects(found, names, left_out))
-            writer.add(LabelledImage(found.file.name, data, size, objects))
+            writer.add(LabelledImage(found.file.name, data, size, objects), found.file)
 
         try:
             yield add

@@ -24,11 +24,7 @@ class FileNames:
     def take(self, given: str, data: bytes) -> str:
         name = Path(re.split(r"[/\\]", given)[-1])
         stem, suffix = (name.stem, name.suffix) if is_image(name) else (name.name, _suffix(data))
-        stem = stem.encode(errors="replace")[:_LONGEST_STEM].decode(errors="ignore")
-        stem = "".join(c if c.isprintable() else "_" for c in stem)
-        wanted = stem = _UNSAFE.sub("_", stem) or "image"
-        if _DEVICE.fullmatch(folded(stem)) or is_name_list(Path(f"{stem}.txt")):
-            wanted = stem = f"image_{stem}"
+        wanted = stem = safe_stem(stem)
         is_taken = not self._taken.isdisjoint(_claims(stem))
         while is_taken:
             self._uses[folded(wanted)] += 1
@@ -36,6 +32,13 @@ class FileNames:
             is_taken = folded(stem) in self._taken
         self._taken |= _claims(stem)
         return stem + suffix
+
+
+def safe_stem(stem: str) -> str:
+    stem = stem.encode(errors="replace")[:_LONGEST_STEM].decode(errors="ignore")
+    stem = _UNSAFE.sub("_", "".join(c if c.isprintable() else "_" for c in stem)) or "image"
+    is_reserved = _DEVICE.fullmatch(folded(stem)) or is_name_list(Path(f"{stem}.txt"))
+    return f"image_{stem}" if is_reserved else stem
 
 
 def _claims(stem: str) -> set[str]:

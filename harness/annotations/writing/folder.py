@@ -18,7 +18,8 @@ from harness.annotations.writing.items import (
     WrittenClass,
     cropped,
 )
-from harness.annotations.writing.own_ids import OWN_IDS_NAME, REVIEW_LINE
+from harness.annotations.writing.origins import write_origins
+from harness.annotations.writing.own_ids import OWN_IDS_NAME, review_line
 from harness.config.label_map import LabelMap
 from harness.findings.finding import Finding, Severity, stop
 from harness.storage.files import require_free, staging
@@ -40,9 +41,10 @@ class SetWriter:
         self._changes: Counter[str] = Counter()
         self._renamed: list[tuple[str, str]] = []
         self.images = self.boxes = self.suggestions = self.masks = self.keypoints = 0
+        self.origins: dict[str, str] = {}
         self.findings: list[Finding] = []  # complete once the set is in place
 
-    def add(self, image: LabelledImage) -> Path:
+    def add(self, image: LabelledImage, origin: Path | None = None) -> Path:
         """Writes an image and its annotations, and returns where the image will be."""
         name = self._names.take(image.name, image.data)
         if name != image.name:
@@ -50,6 +52,8 @@ class SetWriter:
         objects = [self._fitted(item) for item in image.objects]
         self._writer.path(f"{self._writer.image_folder}/{name}").write_bytes(image.data)
         self._changes.update(self._writer.add(image._replace(name=name, objects=objects)) or ())
+        earlier = Path(os.path.abspath(origin)).as_posix() if origin else image.name
+        self.origins[f"{self._writer.image_folder}/{name}"] = earlier.replace("\\", "/")
         self.images += 1
         return self._out / self._writer.image_folder / name
 
@@ -127,10 +131,12 @@ def writing_set(
     overwrite: bool,
     are_predictions: bool = False,
     suggests: Collection[int] = (),
+    reviewed: Collection[int] = (),
 ) -> Iterator[SetWriter]:
     """Gives a writer whose files reach `out` once the block ends without an error.
 
-    `suggests` lists the class ids that suggestions will have.
+    For a review, `suggests` lists the class ids that suggestions will have, and `reviewed` those
+    that have a box in its records.
     """
     inputs, kind = list(inputs), WRITERS[format]
     require_room(out, inputs, overwrite=overwrite)
@@ -144,10 +150,12 @@ def writing_set(
             yield (result := SetWriter(writer, out, marked))
             result.close()
             if label_map.names:
-                writer.write(OWN_IDS_NAME, REVIEW_LINE * bool(suggests) + label_map_text(label_map))
+                first_line = review_line(reviewed) if suggests else ""
+                writer.write(OWN_IDS_NAME, first_line + label_map_text(label_map))
         if not result.images:
             return
         others = _put_in_place(hidden, out, inputs, overwrite=overwrite)
+        write_origins(out, result.origins)
     if changed := [name for name in label_map.names.values() if kind.spelled(name) != name]:
         message = (
             f"{kind.title} cannot hold every character of {plural(len(changed), 'class name')}"

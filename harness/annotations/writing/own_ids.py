@@ -1,8 +1,10 @@
 """The label map that lies in a set that we wrote, since most formats hold no class ids."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from harness.annotations.files import read_text
 from harness.annotations.folders import data_root
 from harness.annotations.request import Request
 from harness.annotations.samples import AnnotationSet
@@ -11,7 +13,7 @@ from harness.config.label_map import LabelMap, read_label_map
 from harness.findings.finding import HarnessError
 
 OWN_IDS_NAME = "class_ids.pbtxt"
-REVIEW_LINE = "# This set is a review: harness pack uses it only to correct earlier sources.\n"
+_REVIEW = "# A review, which only corrects earlier sources. Its records had boxes of the ids:"
 
 
 def own_label_map(source: Path) -> LabelMap | None:
@@ -24,11 +26,25 @@ def own_label_map(source: Path) -> LabelMap | None:
     return label_map
 
 
+def review_line(class_ids: Iterable[int]) -> str:
+    """Returns the comment that marks a review's label map."""
+    return " ".join([_REVIEW, *map(str, sorted(class_ids))]) + "\n"
+
+
+def reviewed_classes(source: Path) -> set[str] | None:
+    """Returns the classes that a review's records had boxes of, or None for any other source."""
+    if not (label_map := own_label_map(source)):
+        return None
+    text = read_text(data_root(source) / OWN_IDS_NAME, [])
+    if not (line := re.search(rf"{re.escape(_REVIEW)}(.*)", text)):
+        return None
+    return {name for number, name in label_map.names.items() if str(number) in line[1].split()}
+
+
 def is_review(source: Path, annotations: AnnotationSet) -> bool:
     """Returns whether `report --to` wrote a set. A tool's export may keep only its suggestions."""
-    path = data_root(source) / OWN_IDS_NAME
-    has_line = path.is_file() and REVIEW_LINE.strip().encode() in path.read_bytes()
-    return has_line or any(map(is_suggested, annotations.classes))
+    names = {item.name for sample in annotations.samples for item in sample.objects}
+    return reviewed_classes(source) is not None or any(map(is_suggested, names))
 
 
 def restore_names(

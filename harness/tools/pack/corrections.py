@@ -3,26 +3,33 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from harness.annotations.classes import some_of
+import numpy as np
+from PIL import Image, ImageChops
+
+from harness.annotations.classes import same_name, some_of
 from harness.annotations.folders import split_kind
 from harness.annotations.samples import Place, Sample
 from harness.annotations.sources import Reading
-from harness.findings.finding import Finding
+from harness.annotations.writing.file_names import safe_stem
+from harness.annotations.writing.own_ids import reviewed_classes
+from harness.findings.finding import Finding, HarnessError
+from harness.images.photos import read_photo
 from harness.text import plural, short_path
 from harness.tools.pack.earlier import digest_of, is_for_evaluation, short_digest
 from harness.tools.pack.examples import packed_image
 
 _Key = TypeVar("_Key")
+_COMPRESSION_LEVELS = 3  # of 255: the most that JPEG moves the mean of 8 x 8 pixels
 
 
 class Corrected(NamedTuple):
     samples: list[Sample]  # to pack
-    replaced: int
+    replaced: list[tuple[Sample, Sample]]  # each with the sample that corrects it
     in_other_splits: int
     unmatched: int  # images of a review that no earlier source has
     findings: list[Finding]
@@ -78,7 +85,33 @@ def corrected(readings: Sequence[Reading], split: str | None, reviews: Sequence[
     samples = [packed[sample] for sample in everyone if sample in packed]
     findings += [*_about_pairs(pairs, readings), *_about_namesakes(samples)]
     findings += _about_unmatched(unmatched, samples, readings)
-    return Corrected(samples, len(pairs), others, len(unmatched), findings)
+    return Corrected(samples, pairs, others, len(unmatched), findings)
+
+
+def require_reviewed(
+    replaced: Sequence[tuple[Sample, Sample]],
+    readings: Sequence[Reading],
+    packed: Collection[str],
+    renamed: Mapping[str, str],
+) -> None:
+    """Stops if a review would erase boxes that its reviewer never saw, as --classes can cause."""
+    for number, reading in enumerate(readings):
+        if (reviewed := reviewed_classes(reading.path)) is None:
+            continue
+        seen = {same_name(n) for name in reviewed for n in (name, renamed.get(name, name))}
+        lost = Counter(
+            item.name
+            for old, new in replaced
+            if new.source == number
+            for item in old.objects
+            if item.name in packed and same_name(item.name) not in seen
+            if all(item.name != other.name for other in new.objects)
+        )
+        if lost:
+            names = some_of([f'"{name}" ({count:,})' for name, count in lost.most_common()])
+            message = f"this review would erase boxes of classes that its records lacked: {names}"
+            remedy = "draw those boxes in the review too, or pack with the --classes of that time"
+            raise HarnessError(Place(str(reading.path)).invalid(message, remedy))
 
 
 def _copies(samples: Sequence[Sample]) -> list[list[Sample]]:
@@ -91,21 +124,40 @@ def _copies(samples: Sequence[Sample]) -> list[list[Sample]]:
     }
     # What was written from records has the bytes that a pack turned or converted, under that name.
     by_stem, converted = defaultdict[str, list[Sample]](list), dict[int, Sample]()
+    counts, first_of = Counter[str](), dict[str, Sample]()
     for sample in (first for first in firsts.values() if first.image):
-        stem = images[sample].stem
-        stems = {stem, re.sub(r"^[0-9a-f]{8}-|[-_]\d+$", "", stem)}  # as tools keep names apart
+        stem = safe_stem(images[sample].stem)
+        stems = {stem, re.sub(r"^[0-9a-f]{8}-|[-_~]\d+$", "", stem)}  # as tools keep names apart
         if namesakes := [s for s in stems if by_stem[s] and by_stem[s][0].source < sample.source]:
             for earlier in (each for s in namesakes for each in _take(by_stem[s], sample.source)):
                 digest = short_digest(hashlib.sha256(packed_image(earlier)).digest())
                 converted.setdefault(digest, earlier)
         if converted and (original := converted.get(digest_of(images[sample]) or 0)):
             originals[sample] = original if original.source < sample.source else sample
+        # A tool may have saved it again. Where a name is common, comparing would be quadratic.
+        is_new = originals[sample] is sample and counts[stem] == 1
+        first = first_of.setdefault(stem, sample)
+        if is_new and first.source < sample.source and _look_same(images[first], images[sample]):
+            originals[sample] = first
+        counts[stem] += originals[sample] is sample
         by_stem[stem].append(sample)
     groups = defaultdict(list)
     for sample in samples:
         first = originals[sample]
         groups[originals[first]].append(sample)
     return list(groups.values())
+
+
+def _look_same(first: Path, second: Path) -> bool:
+    """Returns whether two images have one size, and differ by no more than compression does."""
+    try:
+        one, other = (Image.fromarray(read_photo(path, lambda _: None)) for path in (first, second))
+    except HarnessError:  # It is named when it is packed.
+        return False
+    if one.size != other.size:
+        return False
+    blocks = (image.convert("L").reduce(8) for image in (one, other))
+    return int(np.max(ImageChops.difference(*blocks))) <= _COMPRESSION_LEVELS
 
 
 def _take(samples: list[Sample], source: int) -> list[Sample]:
@@ -141,9 +193,9 @@ def _about_unmatched(
             yield place.assumed(message, why, other, new)
             if resaved := [sample for sample in own if sample.known_as.stem in names]:
                 message = f"the corrections of {plural(len(resaved), 'image')} are not used: an "
-                message += "earlier source has the same name, but other bytes"
+                message += "earlier source has the same name, but another picture"
                 first = f"the first is {short_path(str(resaved[0].image))}"
-                remedy = "fix: if a tool saved the images again, put the original files back"
+                remedy = "fix: if a tool resized or edited the images, put the original files back"
                 yield place.assumed(message, first, remedy, severity="warning")
 
 
@@ -193,7 +245,7 @@ def _about_namesakes(samples: Sequence[Sample]) -> list[Finding]:
     if not (pairs := [(later, first) for later, first in named if later.source != first.source]):
         return []
     later, first = (short_path(str(sample.known_as)) for sample in pairs[0])
-    message = f"{later} has the name of {first} but other bytes, so both are packed"
+    message = f"{later} has the name of {first} but another picture, so both are packed"
     message += f"; likewise {len(pairs) - 1:,} more" if pairs[1:] else ""
     remedy = "or: if it should correct that image, put the original file in its place"
     return [pairs[0][0].place.assumed(message, remedy)]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from harness.annotations.classes import flag
 from harness.annotations.samples import Place, Sample
+from harness.annotations.writing.origins import original_paths
 from harness.findings.finding import Finding, stop
 from harness.text import plural, short_path
 from harness.tools.pack.corrections import digests_of
@@ -139,8 +140,9 @@ def _matches(
 ) -> dict[int, str]:
     """Returns what --group_by finds in each name: the parts in brackets, or else its match."""
     matches = {}
-    for number, path in images.items():
-        name = Path(os.path.abspath(path)).as_posix() if "/" in pattern.pattern else path.name
+    paths = images.values()
+    names = original_paths(paths) if "/" in pattern.pattern else (path.name for path in paths)
+    for number, name in zip(images, names, strict=True):
         match = pattern.search(name) or pattern.search(originals[number])
         if match and (key := "/".join(filter(None, match.groups())) or match[0]):
             matches[number] = key

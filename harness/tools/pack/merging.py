@@ -28,7 +28,7 @@ from harness.findings.finding import Finding, HarnessError, stop
 from harness.findings.reporter import Reporter
 from harness.text import plural, short_path
 from harness.tools.pack import renaming
-from harness.tools.pack.corrections import corrected
+from harness.tools.pack.corrections import corrected, require_reviewed
 from harness.tools.pack.new_classes import Doubts, with_new_classes
 
 
@@ -194,6 +194,7 @@ def _merged(
             classes.refuse_similar_names(
                 start, set(start.classes).difference(first_map.ids if first_map else [])
             )
+    require_reviewed(result.replaced, readings, whole.classes, fates)
     label_map, doubts = with_new_classes(
         base or classes.new_label_map(start, with_keypoints=selection.keypoints),
         whole,
@@ -208,7 +209,7 @@ def _merged(
     for number, reading in enumerate([] if selection.classes else readings):
         followed = label_map if given or number else None
         whole.findings += classes.about_ids(reading.annotations, followed, str(reading.path))
-    return Merged(whole, label_map, doubts, outlines, result.replaced, left_out + omitted)
+    return Merged(whole, label_map, doubts, outlines, len(result.replaced), left_out + omitted)
 
 
 def _agree_on_names(
@@ -222,10 +223,16 @@ def _agree_on_names(
     names = [*(name for reading in readings for name in reading.annotations.classes), *listed]
     renaming.require_known(renames, dict.fromkeys(names), str(readings[0].path))
     fates: dict[str, str] = {}
-    for reading in readings:
-        annotations = reading.annotations
-        fates |= {name: name for name in annotations.classes}
-        fates |= (renamed := renaming.rename(annotations, renames))
+    # A later set that we wrote has the new names, which a swap or a chain would rename again.
+    unchained = {old: new for old, new in renames.items() if old not in renames.values()}
+    for number, reading in enumerate(readings):
+        annotations, is_ours = reading.annotations, number and own_label_map(reading.path)
+        if is_ours and (kept := (renames.keys() - unchained.keys()) & annotations.classes.keys()):
+            quoted = sorted(f'"{name}"' for name in kept)
+            message = f"harness wrote this set, so --rename takes {', '.join(quoted)} as new names"
+            annotations.findings.append(Place(str(reading.path)).assumed(message))
+        fates = {name: name for name in annotations.classes} | fates
+        fates |= (renamed := renaming.rename(annotations, unchained if is_ours else renames))
         classes.join_spellings(annotations, listed)
         listed |= {name: next(unused_ids) for name in annotations.classes if name not in listed}
         for old in renamed:

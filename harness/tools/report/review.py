@@ -69,6 +69,7 @@ def write_review(
         inputs=[*plan.inputs, *paths],
         overwrite=plan.overwrite,
         suggests=suggested,
+        reviewed=set(labels.dataset.box_classes.tolist()),
     ) as writer:
         for doubts in by_image.values():
             if image := labels.read(doubts[0][0]):

@@ -3,16 +3,21 @@
 import codecs
 import json
 import shlex
+import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import harness
+from harness.annotations.writing.folder import writing_set
+from harness.annotations.writing.items import LabelledImage, LabelledObject
 from harness.config.label_map import read_label_map
 from harness.findings.reporter import SILENT
 from tests.records.support import LABEL, TEXT, as_json, picture, read_back
 from tests.support import encode, run
-from tests.tools.pack.support import HEIGHT, WIDTH, coco_of, photograph, put, voc_text
+from tests.tools.pack.support import HEIGHT, WIDTH, coco_of, put, voc_text
 
 OUT, EVAL, MAP = "out/train.record", "out/eval.record", Path("out/label_map.pbtxt")
 
@@ -20,6 +25,12 @@ OUT, EVAL, MAP = "out/train.record", "out/eval.record", Path("out/label_map.pbtx
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def photograph(stem):
+    """Returns a picture that no other stem has."""
+    random = np.random.default_rng(zlib.crc32(stem.encode()))
+    return encode(random.integers(256, size=(HEIGHT, WIDTH, 3), dtype=np.uint8), "JPEG")
 
 
 def voc(folder, labels, bytes_of=None):
@@ -73,7 +84,7 @@ def test_sources_of_two_formats_share_spellings_and_may_repeat_a_name():
     assert held() == [("a", ["Zebra", "cat"]), ("a", ["ant", "Zebra"])]
     assert ids() == {"cat": 1, "Zebra": 2, "ant": 3}
     assert [record[LABEL] for record in read_back(OUT)] == [[2, 1], [3, 2]]
-    assert "but other bytes, so both are packed" in str(result["findings"])
+    assert "but another picture, so both are packed" in str(result["findings"])
 
 
 def test_the_last_labels_win_under_the_first_name_and_suggestions_stay_out():
@@ -299,3 +310,68 @@ def test_a_set_that_we_wrote_starts_the_label_map_with_its_ids():
     assert (ids(), read_back(OUT)[0][LABEL]) == ({"elk": 2, "cat": 5, "ant": 6}, [6, 5])
     result = pack("one", out="new/a.record", rename="elk=moose")
     assert ids(result.label_map) == {"moose": 2, "cat": 5, "ant": 6}
+
+
+def written(folder, images, *, origins=None, reviewed=None):
+    """Writes a set as predict --to does or, with `reviewed`, as report --to does."""
+    label_map = read_label_map(MAP)[0]
+    options = {"inputs": [], "overwrite": False}
+    options |= {"suggests": [1], "reviewed": reviewed} if reviewed else {}
+    with writing_set(Path(folder), "coco", label_map, **options) as writer:
+        for stem, names in images.items():
+            objects = [LabelledObject(label_map.ids[name], (0.1, 0.1, 0.5, 0.5)) for name in names]
+            image = LabelledImage(f"{stem}.jpg", photograph(stem), (HEIGHT, WIDTH), objects)
+            writer.add(image, origins and Path(origins[stem]))
+    return folder
+
+
+def test_a_swap_of_names_is_not_undone_in_a_review():
+    swap = {"cat": "dog", "dog": "cat"}
+    pack(voc("one", {"a": ["cat"], "b": ["dog"]}), rename=swap)
+    pack("one", written("review", {"a": ["dog", "dog"]}, reviewed=[1, 2]), rename=swap)
+    assert held() == [("a", ["dog", "dog"]), ("b", ["cat"])]
+
+
+def test_a_review_never_erases_a_class_that_its_reviewer_did_not_see():
+    pack(voc("one", {"a": ["cat", "dog"], "b": ["dog"]}))
+    written("review", {"a": ["cat", "cat"]}, reviewed=[1])
+    with pytest.raises(harness.HarnessError, match=r'records lacked: "dog" \(1\)'):
+        pack("one", "review")
+    pack("one", "review", classes="cat")
+    assert held() == [("a", ["cat", "cat"]), ("b", [])]
+
+
+def test_a_class_of_suggestions_with_no_box_makes_no_review():
+    source = coco("two/labels.json", {"b": ["cat"]})
+    data = json.loads(source.read_text())
+    data["categories"].append({"id": 2, "name": "suggested:cat"})
+    put(source, json.dumps(data))
+    put(Path("two/b.jpg"), photograph("b"))
+    pack(voc("one", {"a": ["cat"]}), "two")
+    assert stems(OUT) == {"a", "b"}
+
+
+def test_prelabelled_frames_stay_with_their_clips():
+    by_folder = {"group_by": "([^/]+)/[^/]+$", "eval_fraction": 0.3}
+    pack(voc("one", {f"clip{n}/old{n}": ["cat"] for n in range(10)}), **by_folder)
+    before = stems(EVAL)
+    origins = {f"new{n}": f"frames/clip{n}/new{n}.jpg" for n in range(10)}
+    pack("one", written("two", dict.fromkeys(origins, ("cat",)), origins=origins), **by_folder)
+    assert stems(EVAL) == before | {stem.replace("old", "new") for stem in before}
+
+
+def test_an_image_that_a_tool_saved_again_keeps_its_split_and_is_corrected():
+    voc("one", {"train/a": ["cat"], "val/b": ["cat"]})
+    voc("two", {"b": ["cat", "cat"]})
+    Image.open("one/val/b.jpg").save("two/b.jpg", quality=60)
+    pack("one", "two", split="train")
+    pack("one", "two", split="val", out=EVAL)
+    assert (held(), held(EVAL)) == ([("a", ["cat"])], [("b", ["cat", "cat"])])
+
+
+def test_a_converted_image_is_corrected_under_its_safe_name():
+    put(Path("one/50%.bmp"), encode(picture(WIDTH, HEIGHT), "BMP"))
+    put(Path("one/50%.xml"), voc_text("50%.bmp", [("cat", 1, 1, 9, 9)]))
+    pack("one")
+    harness.unpack(OUT, to="coco", out="two", reporter=SILENT)
+    assert pack("one", "two").replaced == 1
