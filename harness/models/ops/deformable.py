@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from harness.models.transformer import sides
+
 
 class Pyramid(NamedTuple):
     """Feature maps, laid end to end."""
@@ -23,7 +25,8 @@ def sample(
     and a map is zero outside its edges.
     """
     (_, _, heads, count), channels = weights.shape, pyramid.cells.shape[2]
-    batch, cells, _ = tf.unstack(tf.shape(pyramid.cells, tf.int64))
+    batch, cells, _ = sides(pyramid.cells)
+    cells = tf.cast(cells, tf.int64)
     maps = [number for number, repeats in enumerate(points) for _ in range(repeats)]
     widths, heights = tf.unstack(tf.gather(pyramid.sizes, maps), axis=1)
     starts = tf.gather(tf.cumsum(tf.reduce_prod(pyramid.sizes, 1), exclusive=True), maps)
@@ -36,8 +39,8 @@ def sample(
     shares = [share * weights for share in down]
     shares = tf.concat([share * other for share in shares for other in across], 3)
 
-    offsets = tf.range(batch)[:, None, None, None] * (cells * heads)
-    offsets += tf.range(heads, dtype=tf.int64)[:, None]
+    offsets = numbers(batch)[:, None, None, None] * (cells * heads)
+    offsets += numbers(heads)[:, None]
     # A NaN gives any number, and must reach the loss instead of failing the gather.
     places = tf.clip_by_value(tf.cast(places, tf.int64), 0, cells - 1) * heads + offsets
     # With a reshape of its own, each call's gradient is made dense. Otherwise those of all the
@@ -45,16 +48,21 @@ def sample(
     table = tf.reshape(pyramid.cells, [-1, channels // heads])
     corners = tf.gather(table, tf.reshape(places, [-1, 4 * count]))
     sums = tf.matmul(tf.reshape(tf.cast(shares, table.dtype), [-1, 1, 4 * count]), corners)
-    return tf.reshape(sums, [batch, weights.shape[1] or -1, channels])
+    return tf.reshape(sums, [batch, sides(weights)[1], channels])
 
 
-def _neighbours(places: tf.Tensor, sides: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+def numbers(count: tf.Tensor | int) -> tf.Tensor:
+    """Returns 0 to `count` - 1 in int64. A GPU would stop to send an int64 count to the host."""
+    return tf.cast(tf.range(count), tf.int64)
+
+
+def _neighbours(places: tf.Tensor, length: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
     """Returns the cell on either side of each place along one axis, and the share of each."""
-    places = places * sides - 0.5
+    places = places * length - 0.5
     before = tf.stop_gradient(tf.floor(places))
     beyond = places - before
     cells, shares = [], []
     for cell, share in ((before, 1 - beyond), (before + 1, beyond)):
-        cells.append(tf.minimum(tf.maximum(cell, 0.0), sides - 1))
+        cells.append(tf.minimum(tf.maximum(cell, 0.0), length - 1))
         shares.append(share * tf.cast(tf.equal(cell, cells[-1]), share.dtype))
     return cells, shares

@@ -14,7 +14,7 @@ from harness.models.architectures.d_fine.denoising import NoisyQueries
 from harness.models.architectures.d_fine.refinement import Bins, logit
 from harness.models.backbones.hgnet_v2 import STYLE
 from harness.models.layers import Layer, LayerStore, Mode, chain
-from harness.models.ops.deformable import Pyramid, sample
+from harness.models.ops.deformable import Pyramid, numbers, sample
 from harness.models.ops.losses import summed
 from harness.models.transformer import layer_norm, linear, mlp, sides
 
@@ -64,14 +64,14 @@ class Decoder:
         self._place_cells = _head(store, "proposals/bbox_embed", [width] * 3, 4)
         self._embed_boxes = mlp(store, "decoder/query_pos_head", [4, 2 * width, width])
         self._guess = _head(store, "decoder/pre_bbox_head", [width] * 3, 4)
-        numbers, judged = range(settings.num_layers), [4 * (_PEAKS + 1), settings.quality_size]
-        self._layers = [_Layer(store, f"decoder/layers/{n}", settings, points) for n in numbers]
-        self._score = [class_head(f"decoder/class_embed/{n}") for n in numbers]
+        depths, judged = range(settings.num_layers), [4 * (_PEAKS + 1), settings.quality_size]
+        self._layers = [_Layer(store, f"decoder/layers/{n}", settings, points) for n in depths]
+        self._score = [class_head(f"decoder/class_embed/{n}") for n in depths]
         self._refine = [
             _head(store, f"decoder/bbox_embed/{n}", [width] * 3, 4 * (self._bins + 1))
-            for n in numbers
+            for n in depths
         ]
-        self._judge = [_head(store, f"decoder/lqe_layers/{n}/reg_conf", judged, 1) for n in numbers]
+        self._judge = [_head(store, f"decoder/lqe_layers/{n}/reg_conf", judged, 1) for n in depths]
         if config.denoising.num_queries:
             self._embeddings = heads.variable(
                 "denoising_class_embed/kernel",
@@ -210,7 +210,7 @@ def _sharpness(probabilities: tf.Tensor) -> tf.Tensor:
     rows = tf.reshape(probabilities, [-1, probabilities.shape[3]])
     # The gradient of top_k's values would be computed on the host.
     places = tf.cast(tf.math.top_k(tf.stop_gradient(rows), _PEAKS).indices, tf.int64)
-    starts = tf.range(tf.shape(rows, tf.int64)[0])[:, None] * rows.shape[1]
+    starts = numbers(sides(rows)[0])[:, None] * rows.shape[1]
     peaks = tf.gather(tf.reshape(rows, [-1]), places + starts)
     peaks = tf.concat([peaks, summed(peaks, 1)[:, None] / _PEAKS], 1)
     return tf.reshape(peaks, [*sides(probabilities)[:2], 4 * (_PEAKS + 1)])

@@ -13,6 +13,8 @@ from harness.config import messages
 from harness.models.architectures.d_fine.refinement import edges, from_edges, logit
 from harness.models.layers import Mode
 from harness.models.ops.boxes import NEGATIVE
+from harness.models.ops.deformable import numbers
+from harness.models.transformer import sides
 
 
 class NoisyQueries(NamedTuple):
@@ -22,9 +24,9 @@ class NoisyQueries(NamedTuple):
     groups: tf.Tensor  # [slots]
     is_used: tf.Tensor  # [slots]
 
-    def visibility(self, queries: tf.Tensor | int) -> tf.Tensor:
+    def visibility(self, queries: int) -> tf.Tensor:
         """Returns what each query may attend to, [all, all], with the ordinary queries last."""
-        groups = tf.pad(self.groups, [[0, queries]], constant_values=-1)
+        groups = tf.concat([self.groups, tf.constant([-1] * queries, tf.int64)], 0)
         return tf.equal(groups[:, None], groups) | (groups < 0)
 
 
@@ -32,11 +34,10 @@ def noisy_queries(
     classes: tf.Tensor, boxes: tf.Tensor, config: messages.DFine, mode: Mode
 ) -> NoisyQueries:
     """Draws them for [batch, rows] classes, which count from 1, and [batch, rows, 4] boxes."""
-    settings, (batch, rows) = config.denoising, tf.unstack(tf.shape(classes, tf.int64))
-    numbers = tf.range(1, rows + 1) * tf.cast(classes > 0, tf.int64)
-    most = tf.reduce_max(numbers)
+    settings, (batch, rows) = config.denoising, sides(classes)
+    most = tf.reduce_max((numbers(rows) + 1) * tf.cast(classes > 0, tf.int64))
     length = tf.maximum(most, 1)
-    slots = tf.range(2 * tf.maximum(rows, settings.num_queries))
+    slots = numbers(count := 2 * tf.maximum(rows, settings.num_queries))
     groups, objects = slots // (2 * length), slots % length
     is_far = slots % (2 * length) >= length
     is_used = (groups < tf.maximum(settings.num_queries // length, 1)) & (most > 0)
@@ -44,7 +45,7 @@ def noisy_queries(
     is_real = (classes > 0) & is_used
 
     # With the slots first, more padding leaves the draws of the others as they were.
-    noise = mode.uniform("denoising", tf.stack([tf.size(slots, tf.int64), batch, 10]))
+    noise = mode.uniform("denoising", tf.stack([count, batch, 10]))
     relabel, label, signs, lengths = tf.split(tf.transpose(noise, [1, 0, 2]), [1, 1, 4, 4], 2)
     drawn = tf.cast(label[..., 0] * config.num_classes, tf.int64)
     classes = tf.where(relabel[..., 0] < settings.label_noise_ratio / 2, drawn, classes - 1)

@@ -12,9 +12,11 @@ from harness.models.architectures.d_fine.decoder import Decoded
 from harness.models.architectures.d_fine.denoising import NoisyQueries
 from harness.models.architectures.d_fine.refinement import edges
 from harness.models.detector import label_doubt
+from harness.models.ops.deformable import numbers
 from harness.models.ops.losses import summed
 from harness.models.ops.matching import UNMATCHED, match, objects_of
 from harness.models.ops.set_prediction import iou_and_giou
+from harness.models.transformer import sides
 from harness.structures import Instances
 
 DENOISING = "denoising_"  # starts the names of those queries' terms
@@ -115,7 +117,7 @@ def commonest(matches: tf.Tensor) -> tf.Tensor:
         tf.cast(tf.equal(matches[:, None], matches) & (matches >= 0), tf.int64), 0
     )
     most = tf.reduce_max(votes, 0)
-    firsts = tf.reduce_min(tf.where(tf.equal(votes, most), matches, tf.int64.max), 0)
+    firsts = -tf.reduce_max(tf.where(tf.equal(votes, most), -matches, tf.int64.min), 0)
     return tf.where(most > 0, firsts, UNMATCHED)
 
 
@@ -137,8 +139,8 @@ def _costs(
 
 def _objects(truth: Instances, matches: tf.Tensor) -> Instances:
     """Returns each query's object, for [..., batch, queries]. With none: class 0, and weight 1."""
-    batch, rows = tf.unstack(tf.shape(truth.classes, tf.int64))
-    places = tf.maximum(matches, 0) + tf.range(batch)[:, None] * rows
+    batch, rows = sides(truth.classes)
+    places = tf.maximum(matches, 0) + numbers(batch)[:, None] * tf.cast(rows, tf.int64)
     found = truth.map(lambda column: tf.gather(tf.reshape(column, [-1, *column.shape[2:]]), places))
     return Instances(
         boxes=found.boxes,

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from harness.models.ops.losses import summed
+
 _LEAST = 1e-5
 
 
@@ -29,7 +31,7 @@ class Bins(NamedTuple):
     def boxes(self, guesses: tf.Tensor, probabilities: tf.Tensor) -> tf.Tensor:
         """Moves [..., 4] guesses by the mean of each edge's distribution, [..., 4, bins + 1]."""
         centres, sides = tf.split(guesses, 2, -1)
-        before, after = tf.split(tf.reduce_sum(probabilities * self.shifts, -1), 2, -1)
+        before, after = tf.split(summed(probabilities * self.shifts, -1), 2, -1)
         return tf.concat([centres + (after - before) * sides / 2, (1 + before + after) * sides], -1)
 
     def targets(self, guesses: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
