@@ -2,7 +2,7 @@
 
     python -m benchmarks.d_fine_shapes OUT [PYTHON_WITH_TRANSFORMERS]
 
-Each takes about five CPU minutes. The tests keep a copy of OUT/transformers.
+Each takes a few CPU minutes. The tests keep a copy of OUT/transformers.
 """
 
 import json
