@@ -15,6 +15,7 @@ from harness.config.checkpoint_kinds import has_timm_backbone
 from harness.config.document import parse
 from harness.config.overrides import apply_override
 from harness.config.paths import (
+    is_safetensors,
     local_weights,
     reader_paths,
     record_files,
@@ -38,7 +39,7 @@ from harness.sampling.buckets import Buckets, BucketSampler
 from harness.sampling.class_balanced import BalancedStream
 from harness.sampling.shuffle import Ids, Sampler, ShuffleSampler, WeightedSampler, repeat_factors
 from harness.sampling.tiles import PooledSampler
-from harness.specs.architectures import architecture_of, is_timm_source
+from harness.specs.architectures import architecture_of, may_take_timm
 from harness.specs.augmentations import reducible_sizes
 from harness.specs.resizers import build_resizer
 from harness.storage.downloads import is_download
@@ -145,8 +146,8 @@ def _with_variant(source: Source, checkpoint: Path | None, *, resuming: bool) ->
     others = checkpoints_in(checkpoint.parent) if checkpoint and resuming else []
     stored = [first_weights, *map(str, others)]
     source = with_old_bifpn(source, stored)
-    is_timm = is_timm_source(config.model, first_weights) or any(map(has_timm_backbone, stored))
-    if not is_timm or config.harness.HasField("backbone_variant"):
+    is_timm = is_safetensors(first_weights) or any(map(has_timm_backbone, stored))
+    if not (is_timm and may_take_timm(config.model)) or config.harness.HasField("backbone_variant"):
         return source
     return apply_override(source, "harness.backbone_variant=TIMM")
 

@@ -26,7 +26,7 @@ from harness.config.paths import (
 from harness.config.syntax import quote
 from harness.findings.finding import Edit, Finding, Fix, HarnessError
 from harness.rules.context import Context, rule
-from harness.specs.architectures import is_timm_source, uses_timm_backbone
+from harness.specs.architectures import may_take_timm, uses_timm_backbone
 from harness.storage.checkpoint_table import is_single_file
 from harness.storage.downloads import ZOO_NAMES, ZOO_PATH
 from harness.text import plural, short_path
@@ -334,8 +334,7 @@ def timm_fits(context: Context) -> Iterator[Finding]:
 def _kind(context: Context) -> Kind:
     field = context.train_config / "fine_tune_checkpoint"
     if is_safetensors(field.value):
-        is_timm = is_timm_source(context.root.value.model, field.value)
-        return Kind.CLASSIFIER if is_timm else Kind.PUBLISHED
+        return Kind.CLASSIFIER if may_take_timm(context.root.value.model) else Kind.PUBLISHED
     if ZOO_PATH.fullmatch(field.value):  # Lint downloads nothing, and the zoo has only detectors.
         return Kind.ZOO_DETECTOR
     try:

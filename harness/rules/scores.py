@@ -128,7 +128,7 @@ def each_object_has_a_query(context: Context) -> Iterator[Finding]:
         return
     from harness.rules.tallies import most_objects
 
-    counts = [(most_objects(d)[0], r) for r in context.readers if (d := context.dataset(r))]
+    counts = [(most_objects(d)[0], r) for r in context.readers if (d := context.examples(r))]
     most, reader = max(counts, key=lambda pair: pair[0], default=(0, model))
     if 0 < (field := _at(model, path)).value < most:
         is_bound = path in spec.fixed_by_weights and context.train_config.value.fine_tune_checkpoint
@@ -140,6 +140,7 @@ def each_object_has_a_query(context: Context) -> Iterator[Finding]:
             "fix: use an SSD, as harness init --pretrained resnet18 writes it"
             if is_bound
             else f"fix: raise {field.name} to {detection_limit(most)}",
+            "or: train on tiles that hold fewer objects, with harness { tiles { ... } }",
         )
 
 

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.json_format import ParseDict
+
 from harness.config import messages
 from harness.config.paths import is_safetensors, local_file, local_weights
 from harness.config.schema import Message
@@ -118,13 +120,15 @@ class Published:
         method = _METHODS.get(given["resample"]) if given["do_resize"] else None
         square = dict.fromkeys(("height", "width"), size.get("longest_edge"))
         if not (given["do_resize"] or padded):
-            return messages.ImageResizer(identity_resizer={})
+            return ParseDict({"identity_resizer": {}}, messages.ImageResizer())
         if method and size.keys() == {"height", "width"} and padded in ({}, size):
-            return messages.ImageResizer(fixed_shape_resizer=size | {"resize_method": method})
+            return ParseDict(
+                {"fixed_shape_resizer": size | {"resize_method": method}}, messages.ImageResizer()
+            )
         if method and size.keys() == {"shortest_edge", "longest_edge"} and padded in ({}, square):
             kept = {"min_dimension": min(size.values()), "max_dimension": size["longest_edge"]}
             others = {"resize_method": method, "pad_to_max_dimension": bool(padded)}
-            return messages.ImageResizer(keep_aspect_ratio_resizer=kept | others)
+            return ParseDict({"keep_aspect_ratio_resizer": kept | others}, messages.ImageResizer())
         raise self.refusal(
             f"no image_resizer does what its {PREPROCESSOR_FILE} asks",
             "fix: in a copy of the model's folder, give size a height and a width, or a "

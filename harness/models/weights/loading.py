@@ -74,6 +74,8 @@ def open_checkpoint(prefix: str, model: Detector, kind: str = "full") -> StoredW
     if stored.is_timm != model.timm:
         variant = "TIMM" if stored.is_timm else "OD_API"
         remedy = f"fix: set harness {{ backbone_variant: {variant} }}"
+        if ARCHITECTURES[model.extractor.architecture].transformers_type:
+            remedy = "fix: start from weights of this architecture"
         raise _mismatch(stored, "its ResNet has other strides and another input range", remedy)
     is_gardens = bool(stored.matching(r"backbone/layer_with_weights-0/.*"))
     if is_gardens != (model.extractor.backbone.family == model_garden.FAMILY):

@@ -45,12 +45,13 @@ def published_model(published: Published, reporter: Reporter = SILENT) -> messag
     return specs[kind].from_transformers(published)
 
 
-def is_timm_source(model: messages.DetectionModel, weights: str) -> bool:
-    """Tells whether the weights are timm's. Some models take transformers' safetensors."""
+def may_take_timm(model: messages.DetectionModel) -> bool:
+    """Tells whether weights can make its backbone timm's. A transformers model has only its own."""
     spec = ARCHITECTURES.get(str(chosen(model)))
-    return is_safetensors(weights) and not (spec and spec.transformers_type)
+    return not (spec and spec.transformers_type)
 
 
 def uses_timm_backbone(config: messages.Pipeline) -> bool:
     is_declared = enum_name(config.harness, "backbone_variant") == "TIMM"
-    return is_declared or is_timm_source(config.model, config.train_config.fine_tune_checkpoint)
+    is_timm = is_declared or is_safetensors(config.train_config.fine_tune_checkpoint)
+    return is_timm and may_take_timm(config.model)

@@ -59,6 +59,8 @@ _RANGES: dict[str, dict[str, Range]] = {
     "Detr.Matcher": each(_COSTS, NOT_NEGATIVE),
     "Detr.Loss": {**each(_WEIGHTS, NOT_NEGATIVE), "background_weight": POSITIVE},
 }
+_REQUIRED = {"Detr": "image_resizer feature_extractor"}
+_LOSS_WEIGHTS = {"loss.classification_weight": "which query has an object"}
 
 # By its name in transformers' config, each field's path here. The defaults are the same.
 _FROM_TRANSFORMERS = {
@@ -105,6 +107,7 @@ _BACKBONE_WITHOUT_EFFECT = (
     "out_features out_indices stage_names features_only use_pretrained_backbone use_timm_backbone"
     " freeze_batch_norm_2d"
 )
+_USUAL_SIZE = {"shortest_edge": 800, "longest_edge": 1333}
 _RESNETS = {
     ("basic", 2, 2, 2, 2): 18,
     ("basic", 3, 4, 6, 3): 34,
@@ -120,24 +123,23 @@ class DetrSpec(Architecture):
     name, title = "detr", "DETR"
     transformers_type = "detr"
     exports_to_tflite = True
-    status, ranges = _STATUS, _RANGES
-    required = {"Detr": "image_resizer feature_extractor"}  # noqa: RUF012
+    status, ranges, required = _STATUS, _RANGES, _REQUIRED
     levels = range(5, 6)
     queries_field = "num_queries"
     fixed_by_weights = (
         *("num_queries", "hidden_size", "normalize_between_layers"),
         *("feature_extractor.type", "feature_extractor.depth_multiplier"),
+        *("feature_extractor.channel_means", "feature_extractor.channel_stds"),
         *(f"{stack}.{name}" for stack in ("encoder", "decoder") for name in _STACK.split()),
     )
     batch_norm_switch = "freeze_batchnorm", False
-    loss_weights = {"loss.classification_weight": "which query has an object"}  # noqa: RUF012
+    loss_weights = _LOSS_WEIGHTS
 
     @classmethod
     def from_transformers(cls, published: Published) -> messages.DetectionModel:
-        block = messages.Detr(
-            num_classes=len(published.class_names),
-            image_resizer=published.resizer({"shortest_edge": 800, "longest_edge": 1333}),
-        )
+        block = (model := messages.DetectionModel()).detr
+        block.num_classes = len(published.class_names)
+        block.image_resizer.CopyFrom(published.resizer(_USUAL_SIZE))
         defaults = values_at(block, _FROM_TRANSFORMERS)
         others = {"backbone": "resnet50", "backbone_kwargs": {}}
         given = published.settings(published.config, defaults | others, _ONLY, _WITHOUT_EFFECT)
@@ -154,7 +156,7 @@ class DetrSpec(Architecture):
             features.depth_multiplier = multiplier
         if (scale := published.pixel_scale(normalises=True)) != IMAGENET_SCALE:
             features.channel_means[:], features.channel_stds[:] = scale.mean, scale.std
-        return messages.DetectionModel(detr=block)
+        return model
 
     @property
     def trains_batch_norm(self) -> bool:

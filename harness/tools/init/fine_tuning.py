@@ -16,7 +16,7 @@ from harness.config.schema import Message, active, chosen, enum_name
 from harness.config.source import Source
 from harness.findings.finding import HarnessError, errors_in, stop
 from harness.findings.reporter import Reporter
-from harness.planning.shortcuts import with_input_size
+from harness.planning.shortcuts import InputSize, with_input_size
 from harness.records.dataset import Dataset
 from harness.records.masks import MaskKind
 from harness.runs.checkpoints import is_best_folder
@@ -64,6 +64,8 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
         )
         reporter.info(f"The model is the one {origin}, with your classes.")
         if recipe := RECIPES.get(str(chosen(model))):
+            canvas = build_resizer(active(model).image_resizer).canvas  # as it has learned to see
+            task = task._replace(size=task.size or (InputSize(*canvas) if canvas else None))
             return recipe(task, model, task.facts["checkpoint"])
     else:
         if not network:

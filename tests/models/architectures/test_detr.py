@@ -8,6 +8,7 @@ import tensorflow as tf
 from safetensors.numpy import load_file, save_file
 
 import harness
+from harness.config.checkpoint_kinds import has_timm_backbone
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import SILENT
 from harness.inputs.preprocess import Batch
@@ -127,6 +128,8 @@ def test_it_trains_is_reported_exported_and_fine_tuned_again(tmp_path):
     before = tf.train.load_variable(str(project.run_folder), "model/class_head/kernel")
     np.testing.assert_array_equal(model.variables()["class_head/kernel"][:, :4], before)
     assert 'fresh: class "star"' in said
+    assert model.config.image_resizer.fixed_shape_resizer.width == 96
+    assert has_timm_backbone(project.run_folder / "ckpt-6")  # for an SSD that takes its backbone
 
 
 @full_run

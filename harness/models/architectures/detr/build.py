@@ -22,13 +22,13 @@ def build(spec: DetrSpec, options: LayerOptions, *, timm: bool) -> Detr:
             store=stores["backbone"],
             unused_store=stores["unused_layers"],
             multiplier=config.feature_extractor.depth_multiplier,
-            timm=True,  # DETR has no other ResNet.
+            timm=True,
         )
     )
     neck, predictor = stores["neck"], stores["predictor"]
     return Detr(
         extractor=spec.extractor,
-        timm=timm,
+        timm=True,  # Its checkpoints say so, in case another model takes their backbone.
         stores=stores,
         config=config,
         is_padded=not isinstance(build_resizer(config.image_resizer), FixedShape),
