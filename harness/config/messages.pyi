@@ -53,7 +53,7 @@ class DFine_Loss(_Message): classification_weight: float; l1_weight: float; giou
 class DFine_Matcher(_Message): class_cost: float; l1_cost: float; giou_cost: float; alpha: float; gamma: float
 class DFine_Stage(_Message): inner_width: int; width: int; num_blocks: int; num_layers: int; kernel_size: int; light: bool
 class DetectionModel(_Message): faster_rcnn: FasterRcnn; ssd: Ssd; experimental_model: ExperimentalModel; center_net: CenterNet; detr: Detr; d_fine: DFine
-class Detr(_Message): num_classes: int; image_resizer: ImageResizer; feature_extractor: Detr_FeatureExtractor; num_queries: int; hidden_size: int; encoder: Detr_Stack; decoder: Detr_Stack; dropout: float; attention_dropout: float; activation_dropout: float; freeze_batchnorm: bool; normalize_between_layers: bool; matcher: Detr_Matcher; loss: Detr_Loss
+class Detr(_Message): num_classes: int; image_resizer: ImageResizer; feature_extractor: Detr_FeatureExtractor; num_queries: int; hidden_size: int; encoder: Detr_Stack; decoder: Detr_Stack; dropout: float; attention_dropout: float; activation_dropout: float; freeze_batchnorm: bool; normalize_between_layers: bool; matcher: Detr_Matcher; loss: Detr_Loss; boxes_span_padding: bool
 class Detr_FeatureExtractor(_Message): type: str; depth_multiplier: float; channel_means: _Scalars[float]; channel_stds: _Scalars[float]
 class Detr_Loss(_Message): classification_weight: float; l1_weight: float; giou_weight: float; background_weight: float; auxiliary: bool
 class Detr_Matcher(_Message): class_cost: float; l1_cost: float; giou_cost: float

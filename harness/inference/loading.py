@@ -9,6 +9,7 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from harness.config import messages
+from harness.config.label_map import spelling
 from harness.config.schema import active
 from harness.config.source import Source
 from harness.evaluation.analysis.errors import Threshold
@@ -231,6 +232,7 @@ def _from_published(
     names, weights = published.class_names, Path(published.weights)
     if label_map:
         names = read_names_or_list(label_map, weights, log.report, len(names), is_given=True)
+        _require_same_ids(published.class_names, names, label_map)
 
     def load() -> Detect:
         from harness.inference.serving import load_checkpoint
@@ -245,6 +247,20 @@ def _from_published(
         threshold=None,
         files=[weights, weights.with_name(CONFIG_FILE), weights.with_name(PREPROCESSOR_FILE)],
     )
+
+
+def _require_same_ids(own: dict[int, str], given: dict[int, str], label_map: Path) -> None:
+    """Stops if a label map has one of the model's classes under another id. It may rename them."""
+    ids = {spelling(name): number for number, name in own.items()}
+    for number, name in given.items():
+        if ids.get(spelling(name), number) != number and own.get(number) != name:
+            raise stop(
+                "label-map-invalid",
+                f'"{name}" is class {number} here, and class {ids[spelling(name)]} in the model',
+                "its detections would get the names of other classes",
+                "fix: leave out --label_map, as the model has its own names",
+                file=str(label_map),
+            )
 
 
 def check_model(source: Source) -> tuple[Context, list[Finding]]:

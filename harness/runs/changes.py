@@ -88,7 +88,7 @@ def changes(old: Message, new: Message, path: str = "") -> Iterator[Change]:
         elif not field.message_type or is_repeated(field):
             if before != after:
                 yield Change(name, _shown(field, before), _shown(field, after))
-        elif old.HasField(field.name) != new.HasField(field.name):
+        elif old.HasField(field.name) != new.HasField(field.name) and not _holds_fixed(name):
             if name == "harness":  # It is a change of tiles too, if that is what the block holds.
                 yield from (change for change in changes(before, after, name) if change.is_tiling)
             yield Change(
@@ -96,6 +96,11 @@ def changes(old: Message, new: Message, path: str = "") -> Iterator[Change]:
             )
         elif before != after:
             yield from changes(before, after, name)
+
+
+def _holds_fixed(path: str) -> bool:
+    """Tells whether a block in a model's binds the weights, even by its defaults when absent."""
+    return path.count(".") > 1 and any(each.startswith(f"{path}.") for each in _FIXED_BY_WEIGHTS)
 
 
 class Difference(NamedTuple):

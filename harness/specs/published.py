@@ -40,6 +40,8 @@ _OF_EVERY_MODEL = (
     r"|typical_p|\w*no_repeat_ngram_size|bad_words_ids|remove_invalid_values|\w*suppress_tokens"
     r"|finetuning_task|tokenizer_class|prefix|task_specific_params|problem_type"
 )
+# COCO's table of 91 labels names these too, though no image has one.
+_NOT_IN_COCO = frozenset({0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 _METHODS = {0: "NEAREST_NEIGHBOR", 2: "BILINEAR", 3: "BICUBIC"}  # by their numbers in Pillow
 _PREPROCESSOR_DEFAULTS = {
     "do_resize": True,
@@ -72,6 +74,13 @@ class Published:
             name = str(labels[str(number)])
             names[f"{name} {number}" if name in names else name] = number + 1
         return {number: name for name, number in names.items()}
+
+    @property
+    def trained_classes(self) -> dict[int, str]:
+        """Returns `class_names`, less those whose heads learned only never to fire."""
+        names = self.class_names
+        is_coco = (len(names), names.get(2), names.get(91)) == (91, "person", "toothbrush")
+        return {n: name for n, name in names.items() if not (is_coco and n - 1 in _NOT_IN_COCO)}
 
     def settings(
         self, given: Any, defaults: Mapping[str, Any], fixed: Mapping[str, Any], ignored: str = ""

@@ -7,6 +7,9 @@ import harness
 from harness.config.document import parse
 from harness.config.source import Source
 from harness.findings.finding import HarnessError
+from harness.findings.reporter import FindingLog
+from harness.inference.loading import find_stored
+from harness.runs.changes import changes
 from harness.specs.architectures import published_model
 from harness.specs.published import open_published, published_source
 from tests.records.support import picture
@@ -72,7 +75,7 @@ def test_timms_backbone_by_either_spelling(tmp_path, backbone):
 
 
 @pytest.mark.parametrize(
-    ("changes", "said"),
+    ("edits", "said"),
     [
         ({"model_type": "yolos"}, '"yolos"'),
         ({"architectures": ["DetrForSegmentation"]}, "DetrForSegmentation"),
@@ -88,9 +91,9 @@ def test_timms_backbone_by_either_spelling(tmp_path, backbone):
         ({"preprocessor": {"resample": 1}}, "no image_resizer"),
     ],
 )
-def test_what_would_not_be_followed_is_refused(tmp_path, changes, said):
+def test_what_would_not_be_followed_is_refused(tmp_path, edits, said):
     with pytest.raises(HarnessError) as raised:
-        harness.load(write_tiny(tmp_path, **changes))
+        harness.load(write_tiny(tmp_path, **edits))
     [finding] = raised.value.findings
     assert finding.code == "model-not-supported" and said in finding.message
 
@@ -151,3 +154,28 @@ def test_more_objects_than_queries_is_an_error(hub, project):
     project.write_train({0: boxes(7)})
     errors = [f for f in harness.lint("pipeline.config", data=True) if f.severity == "error"]
     assert codes(errors) == ["too-few-queries"] and "7 objects" in errors[0].message
+
+
+def test_a_label_map_may_rename_classes_but_not_move_them(tmp_path):
+    (names := tmp_path / "names.txt").write_text("kite\ncircle\nstar\n")
+    with pytest.raises(HarnessError) as raised:
+        harness.load(write_tiny(tmp_path), label_map=names)
+    assert raised.value.findings[0].message.startswith('"kite" is class 1 here, and class 2')
+    names.write_text("Quadrat\nkite\nKreis\n")
+    assert find_stored(tmp_path, names, FindingLog(), use_gpu=False).class_names[3] == "Kreis"
+
+
+def test_cocos_unused_ids_are_not_trained_classes(tmp_path):
+    labels = dict.fromkeys(range(91), "other") | {1: "person", 71: "door", 90: "toothbrush"}
+    write_tiny(tmp_path, id2label=labels)
+    trained = open_published(str(tmp_path / "model.safetensors")).trained_classes
+    assert len(trained) == 80 and trained[2] == "person" and "door" not in trained.values()
+
+
+def test_a_block_that_was_absent_still_binds_the_weights():
+    def breaks(block):
+        old, new = (parse(Source.of(f"model {{ detr {{ {b} }} }}")).message for b in ("", block))
+        return [change.breaks_checkpoints for change in changes(old, new)]
+
+    assert breaks("encoder { num_heads: 4 }") == [True]
+    assert not any(breaks("encoder { num_heads: 8 } matcher { l1_cost: 1 }"))

@@ -1,8 +1,8 @@
 """Giving each object a query of its own, at the least total cost, inside the graph.
 
 This is the shortest augmenting path method (Jonker and Volgenant, 1987). Each object first takes
-its cheapest query, if no other has. The rest then search, in all problems at once. A search keeps
-the whole assignment that each path would give, so following a path back needs no loop.
+its cheapest query, if no other has. The rest then search, in all problems at once. One loop serves
+them all: in each of its steps, a problem either searches on, or follows its path back.
 """
 
 import math
@@ -22,8 +22,7 @@ class _Search(NamedTuple):
     distances: tf.Tensor  # [problems, queries]
     parents: tf.Tensor  # [problems, queries]: the object from which each is nearest
     visited: tf.Tensor  # [problems, queries]
-    proposal: tf.Tensor  # [problems, objects]: `assigned`, shifted along the path to `reached`
-    proposals: tf.Tensor  # [problems, objects, objects]: the one that led to each object
+    freed: tf.Tensor  # [problems]: on the way back, the query that its parent takes next
 
 
 def match(costs: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
@@ -71,20 +70,20 @@ def _start(costs: tf.Tensor, is_real: tf.Tensor) -> _Search:
     claims = tf.one_hot(cheapest, tf.shape(costs)[2])
     is_first = tf.reduce_sum(claims * tf.cumsum(claims, 1, exclusive=True), 2) < 1
     assigned, zeros = tf.where(is_first, cheapest, UNMATCHED), tf.zeros_like(costs[:, 0])
+    nowhere = tf.zeros_like(assigned[:, 0]) + UNMATCHED
     return _Search(
         assigned=assigned,
         prices=zeros,
-        reached=tf.zeros_like(assigned[:, 0]) + UNMATCHED,
+        reached=nowhere,
         distances=zeros + math.inf,
         parents=tf.cast(zeros, tf.int64),
         visited=tf.cast(zeros, tf.bool),
-        proposal=assigned,
-        proposals=assigned[:, None] + 0 * assigned[:, :, None],
+        freed=nowhere,
     )
 
 
 def _step(search: _Search, costs: tf.Tensor, is_real: tf.Tensor) -> _Search:
-    """Takes one step of Dijkstra's search. At a free query, it assigns and starts anew."""
+    """Takes one step of Dijkstra's search. From a free query, it goes back along the path."""
     zero, far = (tf.constant(value, tf.float64) for value in (0.0, math.inf))
 
     def marking(index: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
@@ -92,31 +91,30 @@ def _step(search: _Search, costs: tf.Tensor, is_real: tf.Tensor) -> _Search:
 
     # It goes on from the owner of the query that it has reached, or starts at a waiting object.
     owners = is_real & tf.equal(search.assigned, search.reached[:, None])
-    is_active = tf.reduce_any(owners, 1, keepdims=True)
+    is_active = tf.reduce_any(owners, 1, keepdims=True) & (search.freed[:, None] < 0)
     row = tf.argmax(tf.cast(owners, tf.float32), 1)
     reduced = tf.gather(costs, row, batch_dims=1) - search.prices
     so_far = tf.where(marking(search.reached, reduced), search.distances - reduced, zero)
     through = reduced + tf.reduce_sum(so_far, 1, keepdims=True)
-    is_nearer = (through < search.distances) & ~search.visited
+    is_nearer = (through < search.distances) & ~search.visited & is_active
     distances = tf.where(is_nearer, through, search.distances)
     parents = tf.where(is_nearer, row[:, None], search.parents)
-    is_row = marking(row, is_real)[:, :, None]
-    proposals = tf.where(is_row, search.proposal[:, None], search.proposals)
 
     unvisited = tf.where(search.visited, far, distances)
     nearest, least = tf.argmin(unvisited, 1), tf.reduce_min(unvisited, 1, keepdims=True)
-    parent = tf.gather(parents, nearest, batch_dims=1)
-    proposal = tf.gather(proposals, parent, batch_dims=1)
-    proposal = tf.where(marking(parent, is_real), nearest[:, None], proposal)
     is_taken = tf.reduce_any(tf.equal(search.assigned, nearest[:, None]), 1, keepdims=True)
     is_found, goes_on = is_active & ~is_taken, is_active & is_taken
+
+    # Each object on the path takes the freed query, and frees its own. The first one had none.
+    freed = tf.where(is_found[:, 0], nearest, search.freed)
+    parent = tf.gather(parents, tf.maximum(freed, 0), batch_dims=1)
+    moves = marking(parent, is_real) & (freed[:, None] >= 0)
     return _Search(
-        assigned=tf.where(is_found, proposal, search.assigned),
+        assigned=tf.where(moves, freed[:, None], search.assigned),
         prices=search.prices - tf.where(is_found & search.visited, least - distances, zero),
         reached=tf.where(goes_on[:, 0], nearest, UNMATCHED),
         distances=tf.where(goes_on, distances, far),
         parents=parents,
         visited=goes_on & (search.visited | marking(nearest, reduced)),
-        proposal=proposal,
-        proposals=proposals,
+        freed=tf.reduce_max(tf.where(moves, search.assigned, UNMATCHED), 1),
     )

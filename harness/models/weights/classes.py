@@ -79,7 +79,7 @@ def _old_ids(
 ) -> dict[int, int] | None:
     """Maps the id of each class that the weights know to theirs. None if they have no names."""
     if isinstance(stored, TransformersWeights):  # Someone else chose how its names are written.
-        names = stored.published.class_names.items()
+        names = stored.published.trained_classes.items()
         known = {spelling(name): old for old, name in names} | {name: old for old, name in names}
         ids = classes.ids.items()
         found = ((new, known.get(text) or known.get(spelling(text))) for text, new in ids)

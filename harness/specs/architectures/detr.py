@@ -28,7 +28,8 @@ _STATUS: Table = {
     **honoured(
         "Detr",
         "num_classes image_resizer feature_extractor num_queries hidden_size encoder decoder"
-        f" freeze_batchnorm normalize_between_layers matcher loss {_DROPOUTS}",
+        f" freeze_batchnorm normalize_between_layers boxes_span_padding matcher loss"
+        f" {_DROPOUTS}",
     ),
     **honoured("Detr.FeatureExtractor", "type depth_multiplier channel_means channel_stds"),
     **honoured("Detr.Stack", _STACK),
@@ -140,6 +141,9 @@ class DetrSpec(Architecture):
         block = (model := messages.DetectionModel()).detr
         block.num_classes = len(published.class_names)
         block.image_resizer.CopyFrom(published.resizer(_USUAL_SIZE))
+        is_padded = block.image_resizer.keep_aspect_ratio_resizer.pad_to_max_dimension
+        if is_padded and published.preprocessor.get("do_convert_annotations") is not False:
+            block.boxes_span_padding = True
         defaults = values_at(block, _FROM_TRANSFORMERS)
         others = {"backbone": "resnet50", "backbone_kwargs": {}}
         given = published.settings(published.config, defaults | others, _ONLY, _WITHOUT_EFFECT)

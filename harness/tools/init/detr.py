@@ -19,7 +19,13 @@ def draft(task: Task, model: messages.DetectionModel, weights: str) -> Draft:
     # It never saw a small input, so it does better on enlarged images.
     size, _ = first_config.choose_size(task, SIDES, STRIDE, STRIDE, enlarges=True)
     choices, block = first_config.adam_choices(task, size, _RATE), copy.deepcopy(model.detr)
-    for name in ("num_classes", "image_resizer", "dropout", "freeze_batchnorm"):
+    for name in (
+        "num_classes",
+        "image_resizer",
+        "dropout",
+        "freeze_batchnorm",
+        "boxes_span_padding",
+    ):
         block.ClearField(name)
     block.loss.ClearField("auxiliary")
     if not block.loss.ListFields():

@@ -212,7 +212,9 @@ def _small_objects(run: RunReport, found: Analysis) -> Candidates:
             f"It finds {small:.0%} of the {is_small.sum():,} objects that are under {_SMALL_SIDE} "
             f"pixels after resizing, and {large:.0%} of the rest."
         )
-        action = f"{_LARGER} harness scan --pipeline shows whether the anchors reach them."
+        action = _LARGER
+        if architecture_of(run.config.model).matching:
+            action += " harness scan --pipeline shows whether the anchors reach them."
         yield (
             (large - small) * is_small.mean(),
             NextStep("Make small objects larger", evidence, action, larger_run_command(run)),

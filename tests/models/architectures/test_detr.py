@@ -8,6 +8,7 @@ import tensorflow as tf
 from safetensors.numpy import load_file, save_file
 
 import harness
+from harness.config import messages
 from harness.config.checkpoint_kinds import has_timm_backbone
 from harness.findings.finding import HarnessError
 from harness.findings.reporter import SILENT
@@ -18,6 +19,8 @@ from harness.models.weights.loading import load_for_fine_tuning
 from harness.records.example import IMAGE_KEY
 from harness.runs.provenance import Provenance
 from harness.runtime.devices import Devices
+from harness.specs.architectures import published_model
+from harness.specs.published import open_published
 from harness.structures import Instances
 from harness.tuning import checks
 from tests.reference.detr.saved import write_tiny
@@ -96,6 +99,17 @@ def test_a_nan_stays_with_its_image_and_an_empty_image_is_sound(tmp_path):
     assert float(sum(alone.values())) == pytest.approx(float(by_image[0]), rel=1e-5)
 
 
+def test_weights_saved_with_a_pad_size_give_fractions_of_the_padded_input(tmp_path):
+    sizes = {"size": {"max_height": 64, "max_width": 64}, "pad_size": {"height": 64, "width": 64}}
+    published = open_published(str(write_tiny(tmp_path, sizes) / "model.safetensors"))
+    (config := messages.Pipeline()).model.CopyFrom(published_model(published))
+    model, inputs = build_model(config), (tf.ones([1, 64, 64, 3]), tf.constant([[32, 64]]), Mode())
+    scaled = model.predict(*inputs).boxes
+    model.config.boxes_span_padding = False
+    np.testing.assert_allclose(scaled, model.predict(*inputs).boxes * [1, 2, 1, 2])
+
+
+@slow
 def test_it_prelabels_with_no_training(tmp_path):
     (photo := tmp_path / "a.jpg").write_bytes(example(0)[IMAGE_KEY][0])
     words = "--to=coco", "--out", tmp_path / "out", "--min_score=0"

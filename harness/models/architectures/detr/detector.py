@@ -9,7 +9,7 @@ import tensorflow as tf
 from harness.config import messages
 from harness.inputs.preprocess import Batch
 from harness.models.architectures.detr.transformer import Memory, as_memory
-from harness.models.detector import Assessment, Detector, label_doubt
+from harness.models.detector import Assessment, Detector, corner_scale, label_doubt
 from harness.models.layers import INFERENCE, Layer, Mode
 from harness.models.ops import losses
 from harness.models.ops.boxes import matched
@@ -65,7 +65,11 @@ class Detr(Detector):
         logits, boxes = (
             tf.cast(h(queries, mode), tf.float32) for h in (self.class_head, self.box_head)
         )
-        return Outputs(logits, tf.sigmoid(boxes))
+        boxes = tf.sigmoid(boxes)
+        if self.config.boxes_span_padding:
+            scales = corner_scale(tf.shape(images)[1:3]) / corner_scale(true_sizes)
+            boxes *= tf.reverse(scales, [1])[:, None, None]  # Centred boxes have x first.
+        return Outputs(logits, boxes)
 
     def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
         return self._decode(self.predict(images, true_sizes, INFERENCE))
