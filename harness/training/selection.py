@@ -39,18 +39,21 @@ def paces(model: Detector, settings: messages.HarnessConfig) -> dict[str, Pace]:
     found = dict.fromkeys(model.variables(), Pace(1.0, settings.weight_decay))
     for group in reversed(settings.parameter_groups):
         decay = (group if group.HasField("weight_decay") else settings).weight_decay
-        names = _matching(model, group.variables, "parameter_groups")
+        # A group may name batch norms that the model block has fixed.
+        names = _matching(model, group.variables, "parameter_groups", fixed_too=True)
         found |= dict.fromkeys(names, Pace(group.learning_rate_factor, decay))
     return found
 
 
-def _matching(model: Detector, patterns: Iterable[str], field: str) -> set[str]:
+def _matching(
+    model: Detector, patterns: Iterable[str], field: str, *, fixed_too: bool = False
+) -> set[str]:
     """Names the trainable variables that any pattern matches. Each must match one."""
     names = {
         name: _known_as(model, part, name)
         for part in PARTS
         for name, variable in model.variables((part,)).items()
-        if variable.trainable
+        if variable.trainable or fixed_too
     }
     found: set[str] = set()
     for pattern in patterns:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from harness.config import messages
 from harness.inputs.preprocess import Batch
 from harness.models.architectures.d_fine.build import build
 from harness.models.architectures.d_fine.weights import NAMES
@@ -14,6 +15,7 @@ from harness.specs.architectures import published_model
 from harness.specs.architectures.d_fine import DFineSpec
 from harness.specs.published import open_published
 from harness.structures import Instances
+from harness.training.selection import paces
 from tests.reference.d_fine import saved, seeded
 
 pytestmark = pytest.mark.tensorflow
@@ -83,6 +85,9 @@ def test_newer_keys_tied_copies_and_a_frozen_backbone_give_the_same_outputs(tmp_
     assert_same_outputs(model, "tiny")
     trained = [name for name, variable in model.variables().items() if variable.trainable]
     assert not [name for name in trained if "/normalization/" in name]
+    # The recipe's group for them must still be accepted.
+    group = {"variables": ["backbone/.*/(gamma|beta)$"], "learning_rate_factor": 0.5}
+    assert (0.5, 0) in paces(model, messages.HarnessConfig(parameter_groups=[group])).values()
 
 
 def assert_same_terms(ours, theirs, tolerance):

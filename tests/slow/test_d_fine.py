@@ -23,6 +23,7 @@ def test_it_scores_here_as_it_does_in_transformers(tmp_path):
     assert ours == pytest.approx(THEIR_SCORES, abs=1e-3)
 
 
+@pytest.mark.full_run
 def test_it_is_fine_tuned_on_other_class_ids_and_exported(tmp_path):
     names = enumerate(("triangle", "circle", "square"), 1)
     items = (f'item {{ id: {number} name: "{name}" }}\n' for number, name in names)
@@ -32,9 +33,10 @@ def test_it_is_fine_tuned_on_other_class_ids_and_exported(tmp_path):
     config, run = tmp_path / "pipeline.config", tmp_path / "run"
     harness.init(tmp_path / "train.record", pretrained=LEARNED, out=config, epochs=1)
     harness.train(config, model_dir=run, set=["harness.tune=false"])
-    exported = harness.export(run, out=tmp_path / "exported", onnx=True, tflite=True)
+    exported = harness.export(run, out=tmp_path / "exported", onnx=True, tflite="int8")
     assert {"checkpoint", "model.onnx", "model.tflite"} <= exported.scores.keys()
     assert exported.scores["checkpoint"] > 0.7
+    assert exported.scores.pop("model_int8.tflite") > 0.7
     same = dict.fromkeys(exported.scores, exported.scores["checkpoint"])
     assert exported.scores == pytest.approx(same, abs=2e-3)
 

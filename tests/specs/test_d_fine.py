@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from PIL import Image
 
 import harness
 from harness.config.document import parse
@@ -12,7 +13,7 @@ from harness.specs.architectures import architecture_of, published_model
 from harness.specs.hgnet import HGNETS
 from harness.specs.published import open_published
 from tests.reference.d_fine import saved
-from tests.support import codes, grave, lint_file, one_box
+from tests.support import codes, encode, grave, lint_file, one_box, with_image
 
 BACKBONE = saved.described("tiny")["config"]["backbone_config"]
 
@@ -35,7 +36,7 @@ def init(project, monkeypatch):
         return folder / file
 
     def call(name, **options):
-        result = harness.init(
+        result = call.result = harness.init(
             project.folder / "train.record",
             label_map=project.folder / "labels.pbtxt",
             out=project.config,
@@ -75,6 +76,22 @@ def test_init_fits_the_queries_to_the_input_and_to_the_fullest_image(init, proje
     assert init("dfine-nano")[0].model.d_fine.num_queries == 620
     found = lint_file(project.config, "model.d_fine.num_queries=300", read_data=True)
     assert "too-few-queries" in codes(grave(found))
+
+
+def test_init_reports_the_size_that_it_writes(init, project):
+    config, _ = init("dfine-nano", image_size=500)
+    assert config.model.d_fine.image_resizer.fixed_shape_resizer.width == 512
+    assert init.result.width == 512
+
+
+def test_large_photographs_are_not_padded_at_their_stored_size(init, project):
+    def zooms_out():
+        steps = init("dfine-nano")[0].train_config.data_augmentation_options
+        return any(step.HasField("ssd_random_crop_pad") for step in steps)
+
+    assert zooms_out()
+    project.write_train({0: with_image(encode(Image.new("RGB", (2000, 1500)), "JPEG"))})
+    assert not zooms_out()
 
 
 @pytest.mark.parametrize(

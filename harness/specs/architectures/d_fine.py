@@ -1,6 +1,6 @@
 """D-FINE (Peng et al., 2024)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from harness.config import messages
 from harness.config.document import Field
@@ -92,8 +92,11 @@ class DFineSpec(Architecture):
     fixed_by_weights = (
         "feature_extractor.channel_means",
         "feature_extractor.channel_stds",
+        "encoder.num_layers",
+        "encoder.fusion_blocks",
         "encoder.num_heads",
         "encoder.positions_by_row",
+        "decoder.num_layers",
         "decoder.num_heads",
         "decoder.num_points",
     )
@@ -150,6 +153,14 @@ class DFineSpec(Architecture):
     def live_batch_norms(self) -> dict[str, bool]:
         parts = ["neck"] if self.config.freeze_batchnorm else ["backbone", "neck"]
         return dict.fromkeys(parts, self.config.sync_batch_norm)
+
+    def checkpoint_conflicts(self, model: Field, keys: Sequence[str]) -> Iterator[Finding]:
+        if not self.layout.learnable_affine and any(key.endswith("/lab/scale") for key in keys):
+            message = (
+                "the checkpoint has a scale and offset after each activation, and this has not"
+            )
+            field = model / "feature_extractor" / "learnable_affine"
+            yield conflict(field, message, "set learnable_affine: true")
 
     def conflicts(self, model: Field) -> Iterator[Finding]:
         counts = {"stem_widths": 2, "stage": 4, "channel_means": 3, "channel_stds": 3}

@@ -48,6 +48,15 @@ def test_an_object_of_no_weight_teaches_no_box(model):
     assert [float(terms[name]) for name in of_boxes] == [0] * 6
 
 
+def test_an_object_of_no_weight_is_not_counted(model):
+    one = batch().rows(slice(0, 1))
+    truth = replace(one.instances, weights=tf.constant([[1.0, 0.0, 0.0]]))
+    _, tallies, _ = model._tally(one._replace(instances=truth), TRAINING)
+    assert float(tallies[""].objects[0]) == 1
+    assert float(tallies["denoising_"].matched[0]) == 2  # one in each group
+
+
+@pytest.mark.slow
 def test_boxes_are_fractions_of_the_image_without_its_padding_at_any_size(model):
     detect = tf.function(
         model.detect,

@@ -34,7 +34,7 @@ class Tally(NamedTuple):
     distribution: tf.Tensor
     matched_distillation: tf.Tensor
     other_distillation: tf.Tensor
-    # Counts of queries.
+    # Counts of queries. Those whose object has no weight are in none.
     objects: tf.Tensor  # those that one set matches
     matched: tf.Tensor  # those that any does
     others: tf.Tensor
@@ -85,7 +85,8 @@ def assess(
         is_used = tf.concat([_ones(noisy.is_used), is_used], 0)
     counts = tf.stack([tf.pad(tf.ones([count]), [[slots, 0]]), *[is_used] * len(sets)])[:, None]
 
-    classification = _varifocal(logits, boxes, _objects(truth, own), config.loss)
+    owned = _objects(truth, own)
+    classification = _varifocal(logits, boxes, owned, config.loss)
     wanted, is_matched = _objects(truth, shared), _ones(shared >= 0)
     weights = wanted.weights * is_matched * counts
     iou, giou = iou_and_giou(edges(boxes), edges(wanted.boxes))
@@ -99,8 +100,8 @@ def assess(
         distribution=distribution,
         matched_distillation=distillation * is_matched,
         other_distillation=distillation * is_other,
-        objects=_ones(own[-1] >= 0),
-        matched=is_matched,
+        objects=_ones((own[-1] >= 0) & (owned.weights[-1] > 0)),
+        matched=is_matched * _ones(wanted.weights > 0),
         others=is_other,
     )
     whole = tf.stack(by_query)
