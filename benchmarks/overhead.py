@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from benchmarks.measuring import BCCD, Setting, in_turn, seconds
 from harness.findings.reporter import SILENT
-from harness.inputs.loading import blanking_stages
+from harness.inputs.blanking import blanking_stages
 from harness.inputs.transforms import Example
 from harness.models.layers import Mode
 from harness.planning.train_plan import TrainOptions, plan_training

@@ -72,7 +72,7 @@ def find_colours(pixels):
 
 
 def seen_by_views(grid: Grid, boxes, classes, rng, noise=0.0):
-    """What a good model gives for each view: each object's part, with any score from 0.5."""
+    """What a good model gives for each view: each object's part, with a score of its own."""
     windows = [(y, x, y + grid.tile[0], x + grid.tile[1]) for y in grid.tops for x in grid.lefts]
     views = []
     for window in np.array(windows + [(0, 0, *grid.image)] * (len(windows) > 1), float):
@@ -80,7 +80,7 @@ def seen_by_views(grid: Grid, boxes, classes, rng, noise=0.0):
         parts = (boxes - start).clip(0, size)
         is_seen = (parts[:, 2:] - parts[:, :2] >= 2).all(1)
         parts = (parts + rng.uniform(-noise, noise, parts.shape)).clip(0, size)
-        scores = rng.uniform(0.5, 1, len(boxes)).astype(np.float32)
+        scores = rng.uniform(0.26, 1, len(boxes)).astype(np.float32)
         found = Detections(boxes=parts / size, classes=classes, scores=scores)[is_seen]
         views.append(found[np.argsort(-found.scores)])
     return views

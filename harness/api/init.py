@@ -36,8 +36,10 @@ from harness.records.dataset import Dataset
 from harness.records.tiles import TiledDataset
 from harness.rules import engine
 from harness.rules.context import LintOptions
+from harness.runs.provenance import read_provenance
 from harness.specs.architectures import architecture_of
 from harness.specs.published import published_source
+from harness.specs.tiles import Tiling
 from harness.storage.files import require_free, write_text
 from harness.text import plural, short_path
 from harness.tools.init import detectors, fine_tuning, first_config
@@ -92,6 +94,7 @@ def init(
     lr: float | None = ...,
     batch_size: int | None = ...,
     image_size: ImageSize = ...,
+    no_tiles: bool = ...,
     gpus: int | None = ...,
     overwrite: bool = ...,
     reporter: Reporter | None = ...,
@@ -111,6 +114,7 @@ def init(
     lr: float | None = None,
     batch_size: int | None = None,
     image_size: ImageSize = None,
+    no_tiles: bool = False,
     list_models: bool = False,
     gpus: int | None = None,
     overwrite: bool = False,
@@ -132,6 +136,7 @@ def init(
         eval = None if eval is None else arguments.paths("eval", eval)
         replicas = arguments.gpus(gpus) or 1
         overwrite = arguments.switch("overwrite", overwrite)
+        no_tiles = arguments.switch("no_tiles", no_tiles)
         if batch_size and batch_size % replicas:
             raise WrongArgument("batch_size", f"must be a multiple of --gpus, not {batch_size}")
         if arguments.switch("list_models", list_models):
@@ -160,7 +165,9 @@ def init(
             "eval_paths": input_paths(held_out),
             "checkpoint": weights,
         }
-        task = with_tiles(Task(data, replicas, epochs, facts, batch_size, size, classes))
+        task = Task(data, replicas, epochs, facts, batch_size, size, classes)
+        if not no_tiles:
+            task = with_tiles(task, None if pretrained else _trained_tiles(weights, reporter))
         if pretrained is True:
             weights, explanation = choose_weights(task)
             task = task._replace(facts=task.facts | {"checkpoint": weights})
@@ -171,8 +178,8 @@ def init(
             reporter.info("The checkpoint's anchors could not learn a new class at all.")
             draft = _draft(task._replace(classes=None), model, weights, reporter)
             checked = _checked(draft, task, lr, out, reporter)
-        # With the user's size, or anchors that must stay, no better ones could be sought.
-        is_free = not (size or draft.keeps_classes)
+        # With a size that is settled, or anchors that must stay, no better ones could be sought.
+        is_free = not (task.size or draft.keeps_classes)
         findings = _with_anchors_required(checked) if is_free else checked.findings
         warnings = _write(checked.context.document.source, findings, out, reporter)
 
@@ -184,8 +191,8 @@ def init(
             reporter.info(*unused)
         if isinstance(task.data, TiledDataset):
             reporter.info(
-                "Whole images would leave the objects too small, so the config has "
-                f"{task.data.tiling}; see docs/guides/small-objects.md."
+                f"For its small objects, the config has {task.data.tiling}. "
+                "See docs/guides/small-objects.md; --no_tiles keeps the images whole."
             )
         choices = draft.choices
         origin = weights if pretrained else "a checkpoint" if weights else "random weights"
@@ -241,6 +248,12 @@ def _draft(task: Task, model: str, weights: str | None, reporter: Reporter) -> D
     from harness.models.weights.recognition import recognise  # It loads TensorFlow.
 
     return fine_tuning.draft(task, prefix, recognise(str(prefix)), reporter)
+
+
+def _trained_tiles(weights: str | None, reporter: Reporter) -> Tiling | None:
+    prefix = _readable_prefix(weights, reporter) if weights else None
+    trained = read_provenance(prefix) if prefix else None
+    return Tiling.of(trained.config) if trained else None
 
 
 def _readable_prefix(weights: str, reporter: Reporter) -> Path | None:

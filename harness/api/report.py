@@ -164,7 +164,10 @@ def _examine(
 
         evaluator = Evaluator(job, skips, log.reporter, use_replicas(gpus))
         evaluation, training = evaluator.evaluate(run.checkpoint), None
-        if sample := _training_sample(context.open_dataset(context.train_reader), most):
+        records = context.open_dataset(context.train_reader)
+        if records and most and context.tiling:
+            most = context.tiling.sample_size(records.sizes, most)
+        if sample := _training_sample(records, most):
             training = Split("training", sample.dataset, evaluator.detect_records(sample))
         names = tag_names(job.class_names, active(job.config.model).num_classes)
         analysis = Analysis(Split("evaluation", job.eval_data, evaluation.scored), training, names)

@@ -36,6 +36,7 @@ def add_flags(parser: flags.Parser) -> None:
         "fine-tune this, in a model that fits it; also a folder, a .tar.gz or zoo://NAME",
     )
     flags.add_shortcuts(parser, "chosen from the records")
+    parser.switch("--no_tiles", "keep large images whole, even if their objects are small")
     parser.text("--out", "CONFIG", f"default: {DEFAULT_OUT}")
     parser.number("--gpus", "the replicas that the run will have (default: 1)")
     flags.add_overwrite(parser)

@@ -65,10 +65,10 @@ class Evaluator:
         self._batches = Batches(self._job.config, skips, on_gpu=self._on_gpu)
 
     def detect_records(self, skips: Skips) -> dict[int, ScoredImage]:
-        """Runs the weights that were scored last on other records than evaluation's."""
+        """Runs the weights that were scored last on other records. It keeps no masks."""
         other = copy.copy(self)
         other._read(skips)
-        return other._run_model()[0]
+        return other._run_model(keeps_masks=False)[0]
 
     def detect(self, images: tf.Tensor, true_sizes: tf.Tensor) -> Detections:
         """Runs the weights that were scored last on images of [batch, height, width, channels]."""
@@ -88,7 +88,7 @@ class Evaluator:
             self._job, checkpoint, by_id, losses, step, lambda: self._probe_batch_norm(probed)
         )
 
-    def _run_model(self) -> tuple[dict[int, ScoredImage], Metrics]:
+    def _run_model(self, *, keeps_masks: bool = True) -> tuple[dict[int, ScoredImage], Metrics]:
         """Returns each image by its record's id, and the losses."""
         dataset, images = self._dataset, {}
         by_image: dict[str, list[float]] = defaultdict(list)
@@ -97,6 +97,7 @@ class Evaluator:
             for ids, detections, losses in self._validated():
                 for name, values in losses.items():
                     by_image[name] += values.tolist()
+                detections = detections if keeps_masks else replace(detections, masks=None)
                 yield from ((n, detections[row].unpadded()) for row, n in enumerate(ids))
 
         tiles = self._batches.tiles

@@ -59,7 +59,9 @@ def fixed_size_flags(context: Context, trained: Any) -> str:
 
 
 def _typical_image(context: Context) -> Size | None:
-    """Finds the size of the image with the median shape."""
+    """Finds the size of the image with the median shape, or of a tile."""
+    if context.tiling:
+        return context.tiling.size
     for reader in (context.eval_reader, context.train_reader):
         if (dataset := context.open_dataset(reader)) and dataset.sizes:
             sizes = sorted(dataset.sizes, key=lambda size: (size[0] / size[1], size))

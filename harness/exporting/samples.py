@@ -24,7 +24,6 @@ from harness.tiling.grid import Grid
 
 _CALIBRATION_IMAGES = 100
 _SCORED_IMAGES = 200
-_SCORED_TILES, _FEWEST_SCORED = 2000, 4  # about so many tiles, and at least so many images
 _DRAWN_SIZES = ((240, 320), (333, 251), (300, 300), (200, 480))
 
 CheckImage = tuple[Pixels, Instances | None]
@@ -52,9 +51,8 @@ class Samples:
 def for_scoring(context: Context, checkpoint: Path | None = None) -> Samples:
     """Takes evaluation images that are not training images, unless there are no others."""
     dataset, most = open_eval_data(context, checkpoint), _SCORED_IMAGES
-    if dataset and dataset.sizes and context.tiling:
-        tiles = sum(context.tiling.count(size) * n for size, n in dataset.sizes.items())
-        most = min(most, max(_FEWEST_SCORED, _SCORED_TILES * int(dataset.usable.sum()) // tiles))
+    if dataset and context.tiling:
+        most = context.tiling.sample_size(dataset.sizes, most)
     samples = _from_dataset(dataset, most)
     return replace(samples, on_training_images=bool(dataset and dataset.on_training_images))
 

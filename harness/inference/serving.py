@@ -132,12 +132,13 @@ def tiled_serving_function(
     }
 
     def detect(one: tf.Tensor) -> dict[str, tf.Tensor]:
-        found = steps(to_pixels(one), spec)
-        return found.map(lambda column: tf.cast(column, tf.float32)).columns()
+        return steps(to_pixels(one), spec).columns()
 
     def serve(input_tensor: tf.Tensor) -> dict[str, tf.Tensor]:
         if shape[0] == 1:
-            columns = {name: rows[None] for name, rows in detect(input_tensor[0]).items()}
+            columns = {
+                name: rows[None] for name, rows in detect(tf.squeeze(input_tensor, 0)).items()
+            }
         else:
             plain = tf.autograph.experimental.do_not_convert(detect)
             ragged = tf.map_fn(

@@ -91,17 +91,31 @@ class TileGraph:
         return self.detect(tf.reshape(view, [tf.shape(view)[0], tf.shape(view)[1], 3]))
 
     def merged(self, pixels: tf.Tensor, by_view: Detections) -> Detections:
-        return merge(self._grid(pixels), by_view, GRAPH)
+        return merge(self._grid(pixels), by_view, GRAPH).map(GRAPH.floats)
+
+    def single(self, _pixels: tf.Tensor, by_view: Detections) -> Detections:
+        """Does `merged` for one tile, so that a caller that cuts images by itself loses no time."""
+        found = by_view.map(lambda column: tf.gather(column, 0))
+        rows = GRAPH.nonzero(found.classes > 0)
+        rows = tf.gather(rows, GRAPH.falling(tf.gather(found.scores, rows)))
+        return found.map(lambda column: tf.gather(column, rows))
 
     def __call__(self, pixels: tf.Tensor, spec: Detections) -> Detections:
         """Takes all three steps. `spec` is that of `detect`'s result."""
+        count = self.count(pixels)
         by_view = tf.map_fn(
             tf.autograph.experimental.do_not_convert(lambda n: self.in_view(pixels, n).columns()),
-            GRAPH.arange(self.count(pixels)),
+            GRAPH.arange(count),
             fn_output_signature=spec.columns(),
             parallel_iterations=_TILES_AT_ONCE,
         )
-        return self.merged(pixels, Detections(**by_view))
+        views = Detections(**by_view)
+        found = tf.cond(
+            count > 1,
+            lambda: self.merged(pixels, views).columns(),
+            lambda: self.single(pixels, views).columns(),
+        )
+        return Detections(**found)
 
     def _grid(self, pixels: tf.Tensor) -> Grid:
         shape = tf.shape(pixels)

@@ -16,11 +16,11 @@ _MOST_THREADS = 8
 
 
 def in_tiles(detect: Detect, tiling: Tiling | None, built_in: Tiling | None = None) -> Detect:
-    """Returns `detect` on these tiles. `built_in` are those into which it cuts images by itself."""
-    # Built-in tiles run one after another, and threads do more by each taking their own.
-    if not tiling or (tiling == built_in and not isinstance(detect, Parallel)):
-        return detect
-    return _Tiled(detect, tiling, built_in)
+    """Returns `detect` on these tiles. `built_in` are those into which it cuts images by itself.
+
+    Such a model is given tiles too. It would run them one by one, and copy a very large image.
+    """
+    return _Tiled(detect, tiling, built_in) if tiling else detect
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from harness.images import decoding
 from harness.images.orientation import TURNS, UPRIGHT
 from harness.inputs.augment import stages_of
 from harness.inputs.augment.own import OwnStage
+from harness.inputs.blanking import NO_STAGE, blanking_stages
 from harness.inputs.decoding import (
     MaskReader,
     Origins,
@@ -39,48 +40,9 @@ from harness.sampling.buckets import Buckets
 from harness.specs.augmentations import count_before_decoding, spec_of
 from harness.structures import Instances
 
-NO_STAGE = -1
-_SAMPLE_STRIDE = 32
 _NATIVE_FORMATS = [decoding.ImageFormat.JPEG, decoding.ImageFormat.PNG]
 
 _STEPS_AHEAD = 2
-
-
-def blanking_stages(stages: Sequence[Example], stored: Callable[[], tf.Tensor]) -> tf.Tensor:
-    """Returns [2]: the first stage that leaves a flat image, and the first that leaves no box.
-
-    Most examples pass a look at a few pixels. Only the others are decoded again, by `stored`, and
-    gone through stage by stage.
-    """
-    last, had_boxes = stages[-1], _has_boxes(stages[0])
-    decoded = next(stage for stage in stages if not isinstance(stage.image, Window))
-    samples = (stage.image[::_SAMPLE_STRIDE, ::_SAMPLE_STRIDE] for stage in (decoded, last))
-    looks_flat = tf.logical_or(*map(_is_flat, samples))
-
-    def flattened_by() -> tf.Tensor:
-        whole = stored()
-        images = (s.image.of(whole) if isinstance(s.image, Window) else s.image for s in stages[1:])
-        flat = tf.stack([_is_flat(image) for image in (whole, *images)])
-        return tf.where(flat[0] | flat[-1], tf.argmax(flat, output_type=tf.int32), NO_STAGE)
-
-    def emptied_by() -> tf.Tensor:
-        return tf.argmax([~_has_boxes(stage) for stage in stages], output_type=tf.int32)
-
-    return tf.stack(
-        [
-            tf.cond(looks_flat, flattened_by, lambda: NO_STAGE),
-            tf.cond(had_boxes & ~_has_boxes(last), emptied_by, lambda: NO_STAGE),
-        ]
-    )
-
-
-def _is_flat(image: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_all(tf.equal(image, image[:1, :1]))
-
-
-def _has_boxes(example: Example) -> tf.Tensor:
-    corners, far_corners = tf.split(example.instances.boxes, 2, 1)
-    return tf.reduce_any(tf.reduce_all(far_corners > corners, 1))
 
 
 class Slots(NamedTuple):
@@ -184,6 +146,7 @@ class Loader:
         ids = self.records_of(example_ids)
         truth = _batched(list(map(self._planned, ids.tolist())), self._spec.instances)
         records, details = self.dataset.records[ids], self.dataset.details[ids]
+        may_check = self._tiles.may_check(example_ids) if self._tiles else True
         canvas = self._buckets.canvas_for(example_ids) if self._buckets else (0, 0)
         return Slots(
             record_id=ids,
@@ -196,7 +159,7 @@ class Loader:
             needs_pillow=self.needs_pillow[ids],
             is_jpeg=(records["format"] == decoding.ImageFormat.JPEG) & ~self.needs_pillow[ids],
             is_reduced=self._is_reduced[ids],
-            is_unchecked=self.is_unchecked[ids],
+            is_unchecked=self.is_unchecked[ids] & may_check,
             canvas=np.tile(np.array(canvas, np.int32), (len(ids), 1)),
             instances=truth,
             tile=self._tiles.plan(example_ids, first_position, truth) if self._tiles else (),
@@ -270,7 +233,8 @@ class Loader:
         record = read_record(slot.path, slot.offset) if is_read else None
         most, sample = self.examples.max_boxes, partial(self._masks, record, slot)
         if slot.tile:
-            example = example_of(slot.tile, slot.instances, slot.size)
+            ignores = self._preprocessor.can_ignore_boxes
+            example = example_of(slot.tile, slot.instances, slot.size, ignores_slivers=ignores)
             example = example._replace(image=self._decode_tile(slot, slot.tile))
             rows = tf.minimum(slot.tile.rows, most or slot.tile.rows)
             stored = partial(tf.identity, example.image)

@@ -79,6 +79,7 @@ class Preprocessor:
     pads_pixels: bool = False  # The padding's colour is then normalised as the image is.
     bucketed: bool = False  # Each batch then brings its own canvas.
     instances: Instances = INSTANCES_SPEC  # the spec of a batch's
+    can_ignore_boxes: bool = True  # as the architecture can
 
     @classmethod
     def for_config(cls, config: messages.Pipeline, *, training: bool = False) -> "Preprocessor":
@@ -93,6 +94,7 @@ class Preprocessor:
             spec.pyramid_stride,
             pads_pixels=spec.pads_before_normalising,
             bucketed=bucketed,
+            can_ignore_boxes=spec.can_ignore_boxes,
             instances=instances_spec(spec, None if bucketed else resizer.canvas, keypoints),
         )
 

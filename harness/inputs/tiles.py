@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from harness.boxes import to_pixels
+from harness.boxes import Flags, to_pixels
 from harness.images.drawing import Pixels
 from harness.inputs.decoding import Origins, Window
 from harness.inputs.transforms import Example, crop, select
@@ -88,6 +88,12 @@ class TileLoader:
             rows=np.full(len(views), max(1, np.sum(shown, 1).max()), np.int32),
         )
 
+    def may_check(self, tile_ids: Sequence[int]) -> Flags:
+        """Marks the tiles that check an image's masks. Where they come in turn, its first does."""
+        owners = self.tiles.owners
+        is_first = np.searchsorted(owners, owners[list(tile_ids)]) == tile_ids
+        return np.asarray(is_first | (self._seed is not None))
+
     def from_whole_image(self, record_id: tf.Tensor, slot: TileSlots) -> tf.Tensor:
         """Returns the view's pixels, from an image that is decoded once for several."""
         images = weakref.proxy(self._images)  # TensorFlow never lets go of a numpy_function.
@@ -102,9 +108,12 @@ def window_of(slot: TileSlots) -> Window:
     return Window.whole(slot.view[1])._replace(start=slot.view[0])
 
 
-def example_of(slot: TileSlots, truth: Instances, image_size: tf.Tensor) -> Example:
+def example_of(
+    slot: TileSlots, truth: Instances, image_size: tf.Tensor, *, ignores_slivers: bool
+) -> Example:
     """Returns a view's objects, and where its masks' pixels come from. It is not decoded yet."""
-    truth = replace(truth, weights=tf.where(slot.is_sliver, 0.0, truth.weights))
+    if ignores_slivers:
+        truth = replace(truth, weights=tf.where(slot.is_sliver, 0.0, truth.weights))
     origins = () if truth.masks is None else Origins.whole(image_size)
     whole = Example(Window.whole(image_size), select(truth, slot.is_shown), origins)
     start, extent, size = tf.unstack(slot.view)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from harness.boxes import Flags, Floats, to_pixels
+from harness.boxes import Flags, Floats, areas, to_pixels
 from harness.findings.fault import Fault
 from harness.images.decoding import ImageFormat
 from harness.records.cache import RecordFile
@@ -24,6 +24,7 @@ Ints = npt.NDArray[np.int64]
 # A part of an object that is thinner than both of these is too little to learn it from.
 _SLIVER_FRACTION, _SLIVER_PIXELS = 0.25, 16
 _TILES_AN_OVERVIEW = 8  # in an epoch, for an image with large objects
+_VISIBLE_PIXELS, _MOST_IN_OVERVIEW = 8, 100
 _ROUNDING = 0.01  # of a pixel
 # A JPEG's tile is decoded by itself, but libjpeg still reads all that lies above it.
 _MOST_PIXELS_BY_TILE = 25_000_000
@@ -51,9 +52,19 @@ class View(NamedTuple):
 
     def shows(self, boxes: Floats) -> Flags:
         """Marks the objects that it teaches. Their boxes are [objects, 4], in pixels."""
-        if self.size != self.extent:  # With room to spare, so that no large one is near the limit.
-            return _are_large(2 * boxes, max(self.size))
-        return np.asarray((self._sides_inside(boxes) > _ROUNDING).all(1))
+        if self.size == self.extent:
+            return np.asarray((self._sides_inside(boxes) > _ROUNDING).all(1))
+        # With room to spare, so that no large one is near the limit.
+        are_large = _are_large(2 * boxes, max(self.size))
+        return are_large if self.is_crowded(boxes) else are_large | self._are_visible(boxes)
+
+    def is_crowded(self, boxes: Floats) -> bool:
+        """Tells whether an overview has more visible objects than a model detects at a time."""
+        return bool(self._are_visible(boxes).sum() > _MOST_IN_OVERVIEW)
+
+    def _are_visible(self, boxes: Floats) -> Flags:
+        scale = max(self.size) / max(self.extent)
+        return np.asarray(areas(boxes) * scale**2 >= _VISIBLE_PIXELS**2)
 
     def are_slivers(self, boxes: Floats) -> Flags:
         """Marks the objects of which it has too little to teach them, or to call it background."""
@@ -94,6 +105,7 @@ class _Layout(NamedTuple):
     most_objects: Ints  # [views], wherever training moves it
     homes: Ints  # [objects]: the view that has each one nearest to its middle
     boxes: npt.NDArray[np.float32]  # [objects, 4], as fractions of that view
+    is_crowded: bool  # Its overview leaves visible objects without labels.
 
 
 def _layout_of(tiling: Tiling, size: Size, boxes: Floats) -> _Layout:
@@ -116,12 +128,15 @@ def _layout_of(tiling: Tiling, size: Size, boxes: Floats) -> _Layout:
             np.add.at(marks, (rows, columns), down * across)
     most = marks.cumsum(0).cumsum(1)[:-1, :-1].ravel()
     homes = nearest[0] * len(grid.lefts) + nearest[1]
+    is_crowded = False
     if len(views) > 1:
         whole = View((0, 0), size, overview_size(tiling, size))
+        is_crowded = whole.is_crowded(boxes)
         homes[_are_large(boxes, tiling.size)] = len(views)
         views, most = np.concatenate([views, [whole]]), np.append(most, whole.shows(boxes).sum())
     corners = (boxes.reshape(-1, 2, 2) - views[homes, :1]) / views[homes, 1:2]
-    return _Layout(views, most, homes, corners.reshape(-1, 4).clip(0, 1).astype(np.float32))
+    placed = corners.reshape(-1, 4).clip(0, 1).astype(np.float32)
+    return _Layout(views, most, homes, placed, is_crowded)
 
 
 def _repeats(layouts: list[_Layout]) -> list[Ints]:
@@ -130,9 +145,11 @@ def _repeats(layouts: list[_Layout]) -> list[Ints]:
     full, total = sum(int(flags.sum()) for flags in have), sum(map(len, have))
     times = max(1, round((total - full) / max(full, 1)))
     repeats = [np.where(flags, times, 1) for flags in have]
-    for flags, turns in zip(have, repeats, strict=True):
+    for layout, flags, turns in zip(layouts, have, repeats, strict=True):
         if len(flags) > 1 and flags[-1]:
             turns[-1] = max(times, len(flags) // _TILES_AN_OVERVIEW)
+        elif layout.is_crowded:  # It would teach nothing but that those objects are background.
+            turns[-1] = 0
     return repeats
 
 

@@ -135,7 +135,8 @@ def each_object_has_a_query(context: Context) -> Iterator[Finding]:
         yield field.finding(
             "error" if context.takes_steps else "warning",
             "too-few-queries",
-            f"an image of {reader.name} has {most:,} objects, and {field.name} is {field.value}",
+            f"{'a tile' if context.tiling else 'an image'} of {reader.name} has {most:,} objects, "
+            f"and {field.name} is {field.value}",
             "each query finds one object, so the rest can never be learned or detected",
             "fix: use an SSD, as harness init --pretrained resnet18 writes it"
             if is_bound

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.config import messages
@@ -13,6 +14,7 @@ LEAST_SIDE, MOST_SIDE = 32, 8192
 MOST_OVERLAP = 0.75
 MOST_TILES = 20_000  # of one image
 USUAL_OVERLAP = 0.2
+_SAMPLED_TILES, _FEWEST_SAMPLED = 2000, 4  # about so many tiles, and at least so many images
 
 _SIDE: Range = f"from {LEAST_SIDE} to {MOST_SIDE}", lambda value: LEAST_SIDE <= value <= MOST_SIDE
 RANGES: dict[str, Range] = {
@@ -73,6 +75,13 @@ class Tiling:
         """Counts the tiles of an image of this size."""
         sides = zip(size, self.size, self.steps, strict=True)
         return math.prod(1 + math.ceil(max(0, n - side) / step) for n, side, step in sides)
+
+    def sample_size(self, sizes: Mapping[Size, int], most: int) -> int:
+        """Returns how many images, up to `most`, make a quick sample. `sizes` counts each size."""
+        tiles = sum(self.count(size) * images for size, images in sizes.items())
+        return min(
+            most, max(_FEWEST_SAMPLED, _SAMPLED_TILES * sum(sizes.values()) // max(tiles, 1))
+        )
 
     def __str__(self) -> str:
         return f"tiles of {self.width} x {self.height} pixels that overlap by {self.overlap:.0%}"

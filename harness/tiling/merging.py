@@ -28,9 +28,9 @@ _OPPOSITE = np.array([2, 3, 0, 1], np.int64)
 _NEAR_PIXELS, _NEAR_FRACTION = 4.0, 0.03
 _SAME_IOU = 0.5
 _INSIDE = 0.8  # of a part's area, for it to belong to a large object
-_LEAST_RATIO = 0.25  # of two linked scores, so that a faint box cannot stretch a good one
+_LEAST_RATIO = 0.25  # of a cut box's score. A fainter box could stretch it wrongly.
 _CUT_WEIGHT = 0.5  # A cut box needs twice the score of a whole one to be preferred.
-_NEIGHBOURS = ((0, 1), (1, 0), (1, 1), (1, -1))  # in rows and columns
+_NEIGHBOURS = ((0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0))  # in rows and columns
 _MATCHING_ROUNDS = 2
 _JOINING_ROUNDS = 8  # Each at least halves the number of an object's parts.
 _TINY, _FAR = 1e-6, 1e9
@@ -65,14 +65,15 @@ def merge(grid: Grid, found: Detections, xp: Ops = NUMPY) -> Detections:
 
     whole = found.map(lambda column: column[-1])
     whole = replace(whole, boxes=whole.boxes * scale)
-    is_large = _any(_sides(whole.boxes) > LARGE * xp.floats(grid.tiling.size)) & (count > 1)
+    least = LARGE * xp.floats(grid.tiling.size)
+    is_large = _any(_sides(whole.boxes) > least) & (count > 1)
     whole = replace(whole, classes=whole.classes * xp.ints(is_large))
-    both = _with_overview(xp, objects, is_open, whole)
+    both = _with_overview(xp, objects, is_open, whole, least)
 
     kept = xp.nonzero(both.classes > 0)
     kept = xp.take(kept, xp.falling(xp.take(both.scores, kept)))
     both = both.map(lambda column: xp.take(column, kept))
-    return replace(both, boxes=xp.minimum(abs(both.boxes / scale), 1.0))
+    return replace(both, boxes=xp.minimum(xp.maximum(both.boxes / scale, 0.0), 1.0))
 
 
 def _pair(xp: Ops, first: Array, second: Array) -> Array:
@@ -152,19 +153,29 @@ def _links(xp: Ops, grid: Grid, parts: _Parts, rows: Array) -> tuple[Array, Arra
         limits = xp.where(xp.take(parts.is_cut, other), xp.take(windows, other), xp.floats(_FAR))
         return xp.minimum(xp.take(boxes, own), limits)
 
+    def by_tile(values: Array, tiles: Array) -> Array:
+        return xp.take(xp.reshape(values, [-1, rows]), tiles)
+
     links = []
     for down, across in _NEIGHBOURS:
         (others, classes), (_, theirs) = facing(down, across), facing(-down, -across)
         first = xp.nonzero(classes > 0)
         others = xp.take(others, first)
-        theirs = xp.take(xp.reshape(theirs, [-1, rows]), others)
-        which, place = _marked(xp, xp.equal(theirs, xp.take(classes, first)[:, None]), rows)
+        meet = xp.equal(by_tile(theirs, others), xp.take(classes, first)[:, None])
+        for side in (1, 3) if down else (0, 2):  # They must also meet along the seam.
+            opposite = by_tile(-boxes[:, int(_OPPOSITE[side])], others)
+            meet &= xp.take(boxes[:, side], first)[:, None] > opposite
+        which, place = _marked(xp, meet, rows)
         first, second = xp.take(first, which), xp.take(others, which) * rows + place
         overlaps = _iou(xp, as_seen(first, second), as_seen(second, first))
         one, other = xp.take(parts.weights, first), xp.take(parts.weights, second)
-        is_alike = xp.minimum(one, other) >= _LEAST_RATIO * xp.maximum(one, other)
-        if down and across:  # Any two boxes that cover the tiles' shared corner agree on it.
-            is_alike &= ~(xp.take(is_cut, first) & xp.take(is_cut, second))
+        cuts = xp.take(is_cut, first), xp.take(is_cut, second)
+        is_faint = (cuts[0] & (other < _LEAST_RATIO * one)) | (
+            cuts[1] & (one < _LEAST_RATIO * other)
+        )
+        is_alike = ~is_faint
+        if down + abs(across) > 1:  # Such tiles share so little that any two cut boxes agree on it.
+            is_alike &= ~(cuts[0] & cuts[1])
         pairs = xp.nonzero(is_alike & (overlaps >= _SAME_IOU))
         merits = overlaps * overlaps * overlaps * overlaps * one * other
         pairs = xp.take(pairs, xp.falling(xp.take(merits, pairs)))
@@ -238,7 +249,7 @@ def _joined(
         masks = _moved_masks(xp, pieces, xp.take(boxes, into))
         base = found.masks * xp.floats(~is_cut)[:, None, None]
         objects = replace(objects, masks=_raised_rows(xp, base, into, masks))
-    if found.keypoints is not None:
+    if found.keypoints is not None and found.keypoint_scores is not None:
         objects = _with_best_points(xp, objects, members, into)
     return objects, is_open
 
@@ -262,7 +273,9 @@ def _placed_points(xp: Ops, grid: Grid, found: Detections, parts: _Parts) -> Arr
     """Returns keypoints in the image's pixels. Those of another class stay at 0."""
     starts = _NEAR_PIXELS - xp.take(parts.windows[:, :2], parts.tiles)
     points = found.keypoints
-    is_own = (found.keypoint_scores > 0) | (abs(points[:, :, 0]) + abs(points[:, :, 1]) > 0)
+    is_own = abs(points[:, :, 0]) + abs(points[:, :, 1]) > 0
+    if found.keypoint_scores is not None:
+        is_own |= found.keypoint_scores > 0
     return (points * _pair(xp, *grid.tile) + starts[:, None]) * xp.floats(is_own)[:, :, None]
 
 
@@ -279,12 +292,20 @@ def _with_best_points(xp: Ops, objects: Detections, members: Array, into: Array)
     return replace(objects, keypoints=points, keypoint_scores=best)
 
 
-def _with_overview(xp: Ops, objects: Detections, is_open: Array, whole: Detections) -> Detections:
+def _with_overview(
+    xp: Ops, objects: Detections, is_open: Array, whole: Detections, least: Array
+) -> Detections:
     """Appends the overview's objects. Where it and the tiles have the same, one gets class 0."""
     wanted = xp.nonzero(whole.classes > 0)
-    alike = xp.equal(objects.classes[:, None], xp.take(whole.classes, wanted))
-    own, other = _marked(xp, alike, xp.maximum(xp.length(wanted), 1))
-    other = xp.take(wanted, other)
+    # Only an open or a long box can match a large one, and only if the two meet.
+    is_long = _any(_sides(objects.boxes) > _SAME_IOU * least)
+    rivals = xp.nonzero((is_open | is_long) & (objects.classes > 0))
+    meet = xp.equal(xp.take(objects.classes, rivals)[:, None], xp.take(whole.classes, wanted))
+    ours, theirs = xp.take(objects.boxes, rivals), xp.take(whole.boxes, wanted)
+    for side, opposite in enumerate(_OPPOSITE.tolist()):
+        meet &= ours[:, side][:, None] > -theirs[:, opposite]
+    own, other = _marked(xp, meet, xp.maximum(xp.length(wanted), 1))
+    own, other = xp.take(rivals, own), xp.take(wanted, other)
     box, large = xp.take(objects.boxes, own), xp.take(whole.boxes, other)
     is_open, score = xp.take(is_open, own), xp.take(objects.scores, own)
     is_same = _iou(xp, box, large) >= _SAME_IOU

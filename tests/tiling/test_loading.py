@@ -124,6 +124,7 @@ def test_a_keypoint_outside_the_tile_is_missing(project):
     use_keypoints(project, {0: with_keypoints(large_record(SIZE, boxes), points)}, 1)
     missing = []
     for pixels, objects in examples(project.job(TILES), 4):
+        assert objects.weights.all()  # CenterNet would teach a sliver of weight 0 as background.
         for point, box in zip(objects.keypoints[:, 0], objects.boxes, strict=True):
             missing.append(np.isnan(point).any())
             is_cut = box[:2].min() == 0

@@ -1,5 +1,6 @@
 """The grid, and merging: each object is found once and whole, wherever the seams fall."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -89,6 +90,33 @@ def test_each_object_on_a_seam_or_corner_is_found_exactly_once(sides, most_overl
         assert len(found) == len(boxes), seed
         assert (best_overlaps(found, boxes, grid.image) > 0.78).all(), seed
         assert (np.diff(found.scores) <= 0).all()
+
+
+@pytest.mark.parametrize("left", [160, 130])
+def test_a_faint_copy_or_part_of_a_whole_box_is_not_a_second_object(left):
+    whole, other = (50, left, 80, 190), (50, max(left, 150), 80, 190)
+    assert merged(TWO, [(*whole, 0.9, 1)], [(*other, 0.05, 1)]) == [[*whole]]
+
+
+def test_tiles_that_overlap_are_compared_even_with_one_between_them():
+    grid, box = Grid.of(Tiling(200, 200, 0.6), (200, 360)), (50, 170, 70, 190)
+    assert merged(grid, [(*box, 0.9, 1)], [], [(*box, 0.8, 1)]) == [[*box]]
+
+
+def test_a_box_that_leaves_the_image_is_clipped():
+    assert merged(TWO, [(-10, -12, 40, 40, 0.9, 1)]) == [[0, 0, 40, 40]]
+
+
+def test_memory_is_in_step_with_the_tiles_when_every_row_is_full():
+    grid, rng = Grid.of(TILING, (2000, 2000)), np.random.RandomState(0)
+    corners = rng.uniform(0, 0.85, (TILING.count(grid.image) + 1, 300, 2))
+    boxes = np.concatenate([corners, corners + 0.15], -1)
+    views = [Detections(boxes=own, classes=np.ones(300), scores=rng.rand(300)) for own in boxes]
+    tracemalloc.start()
+    merge_views(grid, views)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.6e6 * len(views)
 
 
 def test_parts_are_joined_where_tiles_only_touch():

@@ -76,6 +76,25 @@ def test_an_object_larger_than_a_tile_is_taught_on_the_overview(project):
     assert to_pixels(shown, SIZE).round().tolist() == [[*boxes[0]]]
 
 
+def test_the_overview_teaches_no_visible_object_as_background(project):
+    size = 100, 100  # Its overview has two thirds of that size.
+    project.write_train({0: large_record(size, scattered(size, 9, 14))}, 1)
+    tiles = project.job(TILES).tiles
+    assert str(tiles.view(4)) == "the overview" and len(tiles.instances(4)) == 9
+    corners = np.random.RandomState(0).randint(0, 80, (120, 2))
+    project.write_train({0: large_record(size, np.hstack([corners, corners + 16]))}, 1)
+    assert len(project.job(TILES).tiles) == 4
+
+
+def test_the_queries_need_only_be_enough_for_a_tile(project):
+    use_large(project, (400, 400), objects=400)
+    resizer = "image_resizer { fixed_shape_resizer { height: 64 width: 64 } }"
+    extractor = 'feature_extractor { type: "detr_resnet50" }'
+    model = f"model={{ detr {{ num_classes: 3 {resizer} {extractor} }} }}"
+    assert "too-few-queries" in codes(project.lint(model, read_data=True))
+    assert "too-few-queries" not in codes(project.lint(model, TILES, read_data=True))
+
+
 @pytest.mark.parametrize(
     "setting",
     [
@@ -128,7 +147,7 @@ def test_lint_refuses_too_many_tiles(project):
 
 def test_the_limits_on_boxes_are_each_tiles(project):
     use_large(project, (400, 400), objects=400)
-    limits = {"boxes-capped", "too-many-boxes", "detections-capped"}
+    limits = {"boxes-capped", "detections-capped"}
     assert limits <= set(codes(project.lint(read_data=True)))
     assert not limits & set(codes(project.lint(TILES, read_data=True)))
     limit = config_as_run(project, TILES, "train_input_reader.max_number_of_boxes=5")
@@ -164,6 +183,10 @@ def test_init_writes_tiles_for_small_objects(project, size, side, words, tiling,
 @pytest.mark.parametrize(("size", "side"), [((1500, 2000), 150), ((600, 800), 14)])
 def test_init_writes_none_for_large_objects_or_small_images(project, size, side):
     assert tiling_from_init(project, size, side)[0] is None
+
+
+def test_init_can_be_told_to_keep_images_whole(project):
+    assert tiling_from_init(project, (1300, 1300), 28, "--no_tiles")[0] is None
 
 
 def test_scan_judges_the_anchors_on_the_tiles(project):

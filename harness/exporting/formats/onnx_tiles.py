@@ -13,7 +13,7 @@ from onnx import TensorProto, compose, helper
 
 from harness.inference.runtimes.base import INPUT
 from harness.inference.serving import merged_outputs, spec_of
-from harness.inference.tile_graph import GRAPH, TileGraph
+from harness.inference.tile_graph import TileGraph
 from harness.structures import Detections
 
 _OPSET = 18  # the first in which a scatter can take the maximum
@@ -38,15 +38,12 @@ def tiled_model(steps: TileGraph, convert: Callable[[Any, int], Any]) -> Any:
     columns = spec_of(steps.detect).columns()
     stacked = [tf.TensorSpec([None, *spec.shape], spec.dtype, n) for n, spec in columns.items()]
 
-    def merged(pixels: tf.Tensor, *values: tf.Tensor) -> dict[str, tf.Tensor]:
-        by_view = Detections(**dict(zip(columns, values, strict=True)))
-        return merged_outputs(steps.merged(pixels, by_view).map(lambda column: column[None]))
+    def last_step(name: str, step: Callable[[tf.Tensor, Detections], Detections]) -> Any:
+        def outputs(pixels: tf.Tensor, *values: tf.Tensor) -> dict[str, tf.Tensor]:
+            by_view = Detections(**dict(zip(columns, values, strict=True)))
+            return merged_outputs(step(pixels, by_view).map(lambda column: column[None]))
 
-    def single(_pixels: tf.Tensor, *values: tf.Tensor) -> dict[str, tf.Tensor]:
-        found = Detections(**dict(zip(columns, values, strict=True)))
-        rows = GRAPH.nonzero(found.classes[0] > 0)
-        rows = tf.gather(rows, GRAPH.falling(tf.gather(found.scores[0], rows)))
-        return merged_outputs(found.map(lambda column: tf.gather(column, rows, axis=1)))
+        return part(name, outputs, *stacked)
 
     def counted(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"views": (views := steps.count(pixels)), "are_several": views > 1}
@@ -64,8 +61,7 @@ def tiled_model(steps: TileGraph, convert: Callable[[Any, int], Any]) -> Any:
     )
     loop = helper.make_node("Loop", ["count/views", ""], list(columns), body=body)
 
-    # One tile skips the merging, so a caller that cuts images by itself loses no time.
-    model, other = part("merge", merged, *stacked), part("single", single, *stacked)
+    model, other = last_step("merge", steps.merged), last_step("single", steps.single)
     several, one = _branch(model.graph), _branch(other.graph)
     outputs = list(map(copy.deepcopy, several.output))
     for output in outputs:

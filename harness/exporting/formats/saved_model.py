@@ -21,6 +21,7 @@ def write(export: "Exporter") -> Iterator[Written]:
     options, tiling = export.plan.options, export.plan.tiling
     model, preprocessor, kind = export.model, export.preprocessor, options.input_type
     if tiling:
+        export.log.reporter.info(f"It has {tiling} built in, and so only the main outputs")
         serve = serving.tiled_serving_function(model, preprocessor, tiling, kind)
     else:
         serve = serving.serving_function(

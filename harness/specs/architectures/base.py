@@ -82,6 +82,7 @@ class Architecture(abc.ABC):
     exports_to_tflite: ClassVar[bool] = False
     tflite_layouts: ClassVar[tuple[str, ...]] = ()  # the OD API's, which apps were written for
     pads_before_normalising: ClassVar[bool] = False
+    can_ignore_boxes: ClassVar[bool] = True  # If not, a box of weight 0 is taught as background.
     has_depth_multiplier: ClassVar[bool] = False
     takes_grid_anchors: ClassVar[bool] = False
     has_score_converter: ClassVar[bool] = False

@@ -177,6 +177,7 @@ class CenterNetSpec(Architecture):
     exports_to_tflite = True
     tflite_layouts = ("tf2",)
     pads_before_normalising = True
+    can_ignore_boxes = False
     has_depth_multiplier = True
     status, ranges, required = _STATUS, _RANGES, _REQUIRED
     post_processing_field = "post_processing"

@@ -22,9 +22,14 @@ _CHEAP_OVERLAP = 0.25  # A larger one costs more than a larger tile does.
 _FEWEST_BOXES = 20  # of a class that decides by itself
 
 
-def with_tiles(task: Task) -> Task:
-    """Returns the task on tiles if whole images would leave its objects too small to find."""
+def with_tiles(task: Task, trained: Tiling | None = None) -> Task:
+    """Returns the task on tiles if whole images would leave its objects too small to find.
+
+    The tiles that its first weights were `trained` on stay, unless the user gives another size.
+    """
     data = task.data
+    if trained and not task.size:
+        return task._replace(data=TiledDataset(data, trained, balanced=True))
     records = data.records[data.usable]
     stored = [float(np.median(records[side])) for side in ("height", "width")]
     area = math.prod(task.size) if task.size else _SIDES[-1] ** 2
