@@ -157,7 +157,7 @@ def _look_same(first: Path, second: Path) -> bool:
     if one.size != other.size:
         return False
     blocks = (image.convert("L").reduce(8) for image in (one, other))
-    return int(np.max(ImageChops.difference(*blocks))) <= _COMPRESSION_LEVELS
+    return int(np.asarray(ImageChops.difference(*blocks)).max()) <= _COMPRESSION_LEVELS
 
 
 def _take(samples: list[Sample], source: int) -> list[Sample]:
