@@ -175,7 +175,10 @@ def init(
         draft = _draft(task, model, weights, reporter)
         checked = _checked(draft, task, lr, out, reporter)
         if draft.keeps_classes and _ANCHORS in (f.code for f in errors_in(checked.findings)):
-            reporter.info("The checkpoint's anchors could not learn a new class at all.")
+            reporter.info(
+                "The checkpoint's anchors could not learn a new class at all. With others, the "
+                "old classes keep their features, but their scores start again from 0."
+            )
             draft = _draft(task._replace(classes=None), model, weights, reporter)
             checked = _checked(draft, task, lr, out, reporter)
         # With a size that is settled, or anchors that must stay, no better ones could be sought.

@@ -168,7 +168,7 @@ def test_the_old_classes_of_bccd_keep_their_score_as_it_grows(tmp_path, monkeypa
     guide, data = Guide(GUIDES / "improve-a-model.md"), SHARED / "bccd/voc"
     images = sorted(data.glob("JPEGImages/*.jpg"))[:350]
     pairs = [(path, data / f"Annotations/{path.stem}.xml") for path in images]
-    shorter = {"init": ["--epochs=5", "--image_size=192x256"], "train": ["--steps=150"]}
+    shorter = {"init": ["--epochs=5"], "train": ["--steps=150"]}
     loop.go_round(guide, pairs, 150, **shorter)
     before, after = loop.old_classes_at_the_first_step(guide)
     print(f"mAP of the old classes: {before:.3f}, and {after:.3f} at the first step")
