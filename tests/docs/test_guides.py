@@ -133,12 +133,13 @@ def test_small_objects(guide, tmp_path, monkeypatch):
     assert "tiles of 128 x 128 pixels" in guide.run("init", "--image_size=128")
     guide.run("show")
     assert len(set(Image.open("tile.png").size)) == 1
-    assert "Scored 1 image" in guide.run("train", "--steps=2")
+    held_out = len(classes_in("data/eval.record"))
+    assert f"Scored {held_out} image" in guide.run("train", "--steps=2")
     guide.run("export")
     guide.run("predict", "--min_score=0")
     results = read_json("detections/detections.json")
     assert results["tiles"] == read_json("exported/export.json")["tiles"]
-    assert len(results["images"][0]["detections"]) > 100
+    assert results["images"][0]["detections"][0]["class_name"] == "part"
     assert "tiles of 640 x 640 pixels" in guide.run("predict")
     guide.finish()
 
