@@ -43,7 +43,9 @@ def match(costs: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
 
     def keeping_shapes(search: _Search) -> _Search:
         after = _step(search, flat, is_real)
-        return _Search(*map(tf.ensure_shape, after, (values.shape for values in search)))
+        for new, old in zip(after, search, strict=True):
+            new.set_shape(old.shape)  # `ensure_shape` would copy a mask to the host.
+        return after
 
     def go_on(search: _Search) -> list[_Search]:
         # A GPU stops to read a loop's condition, and not to count. So steps come in counted runs.
