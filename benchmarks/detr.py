@@ -36,7 +36,8 @@ def main() -> None:
         ours += [f"--model_dir={scratch}/run", f"--log_every={_STEPS}", "--eval_every=0"]
         ours += ['--set=train_config.freeze_variables=["conv[12]_"]'] if args.whole else []
         sides = config.train_config.batch_size, size.height, size.width
-        theirs = [args.peer_python, _PEER, *sides, int(args.whole)]
+        # Isolated, since transformers would import kernels.py from beside it.
+        theirs = [args.peer_python, "-Iu", _PEER, *sides, int(args.whole)]
         running = {
             name: stack.enter_context(Contender(command, {}))
             for name, command in {"ours": ours, "transformers": theirs}.items()

@@ -160,6 +160,21 @@ def test_a_resumed_run_is_the_unbroken_one_and_takes_more_epochs(tmp_path):
 
 
 @full_run
+def test_xla_trains_it_and_onnx_takes_images_of_free_sizes(tmp_path):
+    project = started(tmp_path)
+    assert (outcome := project.train("--xla", "--steps=2")).code == 0, outcome.err
+    resizer = "keep_aspect_ratio_resizer { min_dimension: 64 max_dimension: 96 }"
+    words = (
+        "--out",
+        tmp_path / "exported",
+        "--onnx",
+        f"--set=model.detr.image_resizer={{{resizer}}}",
+    )
+    outcome = run("export", "--model_dir", project.run_folder, *words)
+    assert outcome.code == 0, outcome.err
+
+
+@full_run
 def test_it_passes_the_self_test_in_each_precision(tmp_path):
     found = checks.check_model(
         "detr", Devices(2, on_gpu=False), tmp_path, ["float32", "bfloat16", "float16"]

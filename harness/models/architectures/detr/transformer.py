@@ -38,10 +38,11 @@ def as_memory(features: tf.Tensor, canvas: tf.Tensor, true_sizes: tf.Tensor | No
     )
     y, x = y[:, :, None], x[:, None]
     positions = tf.concat([y + 0 * x, x + 0 * y], 3)
-    on_image = tf.reshape(has_y[:, :, None] * has_x[:, None], [-1, 1, 1, rows * columns])
+    count = sides(sizes)[0]  # With two sides unknown, tf2onnx merges the later reshapes wrongly.
+    on_image = tf.reshape(has_y[:, :, None] * has_x[:, None], [count, 1, 1, rows * columns])
     return Memory(
         tf.reshape(features, [batch, rows * columns, width]),
-        tf.cast(tf.reshape(positions, [-1, rows * columns, width]), features.dtype),
+        tf.cast(tf.reshape(positions, [count, rows * columns, width]), features.dtype),
         None if true_sizes is None else on_image,
     )
 
