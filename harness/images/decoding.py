@@ -356,7 +356,7 @@ def _plain_rgb(image: Any) -> npt.NDArray[np.uint8]:
     image = image.convert("LA") if image.mode == "La" else image
     # In strips, since Pillow makes three more copies of what it converts.
     pixels = np.empty((image.height, image.width, 3), np.uint8)
-    rows = max(1, _STRIP_PIXELS // image.width)
+    rows = max(1, _STRIP_PIXELS // max(1, image.width))
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height)))
         pixels[top : top + rows] = strip.convert("RGB")

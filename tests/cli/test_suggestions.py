@@ -83,7 +83,9 @@ def test_messages_name_only_what_the_parsers_take():
     for path in sorted((ROOT / "harness").rglob("*.py")):
         own = commands_that_show(path) or _COMMANDS
         for text, is_filled_in in texts_in(ast.parse(path.read_text("utf-8"))):
-            if not re.fullmatch(FLAG, text):  # one word of a command that is being built
+            if not re.fullmatch(
+                f"{FLAG}(={VALUE})?", text
+            ):  # one word of a command that is being built
                 faults += [
                     f"{path}: {fault}: {text}" for fault in faults_in(text, is_filled_in, own)
                 ]

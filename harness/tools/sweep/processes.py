@@ -31,7 +31,7 @@ class TrialProcess:
         self.trial, self.gpu, self.is_stopping = trial, gpu, False
         # No module of the user's working directory may hide one that we import.
         environment = os.environ | {"CUDA_VISIBLE_DEVICES": gpu or "", "PYTHONSAFEPATH": "1"}
-        place = "--model_dir", str(trial.model_dir.absolute()), f"--gpus={int(gpu is not None)}"
+        place = f"--model_dir={trial.model_dir}", f"--gpus={int(gpu is not None)}"
         trial.log.parent.mkdir(exist_ok=True)
         with open(trial.log, "ab") as log:
             self._log_start = log.tell()

@@ -106,7 +106,7 @@ def test_an_earlier_set_is_replaced_only_when_asked_and_then_whole(tmp_path):
     code, result = unpack(tmp_path, [one_box(7)], "--overwrite", to="csv")
     assert code == 0 and ("output-mixed", None) in said(result)
     expected = {"annotations.csv", "class_ids.pbtxt", "images/image_7.jpg", "JPEGImages/notes.md"}
-    assert files_in(tmp_path / "set").keys() == {*expected, ".written"}
+    assert files_in(tmp_path / "set").keys() == {*expected, ".written", ".origins"}
 
 
 def test_no_input_and_nothing_outside_the_folder_is_replaced(tmp_path):
