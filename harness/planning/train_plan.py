@@ -242,7 +242,7 @@ def _require_nothing_new(plan: TrainPlan, differences: list[Change], step: int) 
         remedies = [f"fix: {_fine_tuning(plan)}", f"or: raise early_stopping's patience{steps}"]
     else:
         past = Past.of(folder)
-        epochs = math.ceil(2 * past.examples / len(plan.job.examples)) if past else 0
+        epochs = math.ceil(2 * past.epochs(len(plan.job.examples))) if past else 0
         length = ("--epochs", str(epochs)) if epochs else ("--steps", str(2 * step))
         longer = [*plan.command, "--model_dir", folder.name, *length]
         remedies = [f"fix: go on here with {shlex.join(longer)}", f"or: {_fine_tuning(plan)}"]

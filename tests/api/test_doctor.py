@@ -120,4 +120,5 @@ def test_bccd_fits_16_gigabytes_and_64_large_images_do_not(briefly):
     assert codes(harness.doctor(config, gpu_memory=16).findings) == []
     large = {"train_config.batch_size": 64}
     large["model.ssd.image_resizer"] = "{ fixed_shape_resizer { height: 1024 width: 1024 } }"
+    large["model.ssd.anchor_generator.multiscale_anchor_generator.anchor_scale"] = 10
     assert "memory-too-small" in codes(harness.doctor(config, gpu_memory=16, set=large).findings)

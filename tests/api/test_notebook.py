@@ -127,6 +127,6 @@ def test_an_interrupt_saves_a_checkpoint_and_the_next_call_resumes(kernel):
     assert (max(project.losses()), printed(outputs, "stderr")) == (step + 1, "")
     # The model was loaded before the CPU was split into those two replicas.
     same = kernel.run(
-        "model(picture).boxes.tolist() == found.boxes.tolist(), len(model(picture, 0)) > 0"
+        "model(picture, 0.3).boxes.tolist() == found.boxes.tolist(), len(model(picture, 0)) > 0"
     )
     assert shown(same, "text/plain") == ["(True, True)"]

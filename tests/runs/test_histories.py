@@ -79,8 +79,8 @@ class History:
             assert re.search(r"error\[run-(config|data)-differs\]", outcome.err), outcome.err
             words = shlex.split(re.search(r"fix: .*harness (train .*)", outcome.err)[1])
             self.project.run_folder = self.project.folder / words[words.index("--model_dir") + 1]
-            self.steps = int(words[words.index("--steps") + 1])
             outcome = run(*words)
+            self.steps = max(self.project.losses())  # The advice may count in epochs.
         assert (outcome.code, f"Trained to step {self.steps};" in outcome.out) == (0, True), (
             outcome.err
         )
