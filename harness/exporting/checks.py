@@ -23,6 +23,7 @@ from harness.text import plural
 _COMPARED_IMAGES = 4
 _COMPARED_DETECTIONS = 20  # of each image's detections
 _TIE = 1e-5  # Rounding decides which of two boxes with scores this close survives suppression.
+_FAINT = 1e-6  # ONNX Runtime's sigmoid may round a score below this to 0, which drops its box.
 _SAME_PLACE = 1e-4  # A box without area overlaps nothing, not even itself.
 _LEAST_AGREEMENT = 0.9  # A box at suppression's threshold may fall either way.
 _LEAST_INT8_AGREEMENT = 0.7
@@ -114,7 +115,7 @@ def differs(name: str, how: str) -> HarnessError:
 
 def _described(same: int, total: int, verb: str = "agree") -> str:
     if not total:
-        return "it runs, but no score reaches score_threshold, so no detection was compared"
+        return "it runs, but finds nothing in these images, so no detection was compared"
     return f"{same} of the {total} best detections {verb}"
 
 
@@ -125,7 +126,7 @@ def agreement(
     most: int | None = _COMPARED_DETECTIONS,
 ) -> tuple[int, int]:
     """Counts the detections that agree, and those compared. Extra ones in `actual` disagree."""
-    count = max(len(expected), len(actual))
+    count = max(len(each) - int((each.scores < _FAINT).sum()) for each in (expected, actual))
     count = min(most or count, count)
     best = expected[:count]
     is_close = np.abs(best.scores[:, None] - actual.scores) <= tolerance.score

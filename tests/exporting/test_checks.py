@@ -55,6 +55,14 @@ def test_rounding_may_choose_among_boxes_of_one_score():
     assert verdict == "2 of the 2 best detections agree"
 
 
+def test_a_runtime_may_round_a_faint_score_to_no_detection():
+    faint = replace(FOUND, scores=np.float32([0.9, 2e-8]))
+    assert checks(faint).require_same("", lambda _: faint[:1]).startswith("1 of the 1")
+    assert checks(faint[:1]).require_same("", lambda _: faint).startswith("1 of the 1")
+    with pytest.raises(HarnessError, match="only 1 of the 2"):
+        checks(FOUND).require_same("", lambda _: faint)
+
+
 def test_it_says_when_there_was_nothing_to_compare():
     assert "no detection was compared" in checks(NOTHING).require_same("", lambda _: NOTHING)
 
