@@ -26,9 +26,12 @@ def iou(first: npt.ArrayLike, second: npt.ArrayLike, is_crowd: Any = False) -> F
     """
     a, b = np.asarray(first, float), np.asarray(second, float)
     with np.errstate(all="ignore"):  # A user's box may not be finite, which other checks report.
-        starts, ends = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
-        sides = np.maximum(ends - starts, 0)
-        intersection, area = sides[..., 0] * sides[..., 1], areas(a)
+        # One side at a time, as NumPy is slow over a last axis of 2.
+        height, width = (
+            np.minimum(a[..., n + 2], b[..., n + 2]) - np.maximum(a[..., n], b[..., n])
+            for n in (0, 1)
+        )
+        intersection, area = np.maximum(height, 0) * np.maximum(width, 0), areas(a)
         whole = np.where(is_crowd, area, area + areas(b) - intersection)
         return np.where(whole > 0, intersection / whole, 0.0)
 

@@ -180,6 +180,7 @@ def _kinds_among(files: Sequence[Path]) -> dict[AnnotationFormat | foreign.Forei
         by_suffix[file.suffix.lower()].append(file)
     found: dict[AnnotationFormat | foreign.Foreign, Path] = {}
     suffixes = {suffix for format in FORMATS.values() for suffix in format.suffixes}
+    suffixes -= set(png_masks.SUFFIXES)  # Only its place tells a mask from a photograph.
     for suffix in sorted(by_suffix.keys() & {*suffixes, *foreign.SUFFIXES}):
         for file in by_suffix[suffix][:: max(1, len(by_suffix[suffix]) // _SNIFFED_FILES)]:
             kind = _kind_of(file)

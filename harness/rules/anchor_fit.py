@@ -132,6 +132,7 @@ def place_boxes(dataset: Dataset, resizer: Resizer, pad_to_multiple: int = 1) ->
 
 def best_overlaps(corners: Floats, grids: Iterable[Grid]) -> Floats:
     """Returns [boxes], the best IoU with any anchor, for `corners` of [boxes, 4] in pixels."""
+    corners = np.asfortranarray(corners)  # so that each column is contiguous
     middles, best = (corners[:, :2] + corners[:, 2:]) / 2, np.zeros(len(corners))
     for sizes, base, stride, offset, cells in grids:
         # Among anchors of one shape, the one with the nearest centre overlaps a box the most.
