@@ -15,6 +15,7 @@ from harness.findings.finding import Finding, HarnessError, ReportFindings, stop
 from harness.findings.reporter import FindingLog, Reporter
 from harness.findings.system import SEE_DOCTOR, gpu_advice
 from harness.runtime import process, signals, tf_compat
+from harness.runtime.all_reduce import all_reduce
 from harness.runtime.cluster import Cluster
 from harness.runtime.devices import Devices, find_hardware, unseen_gpus
 from harness.runtime.signals import Interrupted
@@ -91,7 +92,7 @@ def try_all_reduce(strategy: tf.distribute.Strategy, seconds: float) -> None:
     def add_up(values: tf.Tensor) -> tf.Tensor:
         context = tf.distribute.get_replica_context()
         own = values * tf.cast(context.replica_id_in_sync_group + 1, tf.float32)
-        return context.all_reduce("SUM", own)
+        return all_reduce("SUM", own)
 
     def trial() -> None:
         on_all = tf.function(lambda values: strategy.run(add_up, (values,)), autograph=False)
@@ -155,9 +156,9 @@ def _mirrored(devices: Devices, log: FindingLog) -> tf.distribute.Strategy:
 
 
 def mirrored_with(
-    names: list[str], all_reduce: tf.distribute.CrossDeviceOps, report: ReportFindings
+    names: list[str], route: tf.distribute.CrossDeviceOps, report: ReportFindings
 ) -> tf.distribute.Strategy:
-    """Returns a strategy with `all_reduce`, or with plain copies if that fails a trial."""
+    """Returns a strategy that sums by `route`, or with plain copies if that fails a trial."""
     by_copies = tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
     if len(names) == 1:
         return by_copies
@@ -172,7 +173,7 @@ def mirrored_with(
             "or: give each GPU a process: NCCL_P2P_DISABLE=1 launch/workers N FLAG...",
             "or: pass --gpus 1",
         ) from None
-    strategy = tf.distribute.MirroredStrategy(names, all_reduce)
+    strategy = tf.distribute.MirroredStrategy(names, route)
     try:
         try_all_reduce(strategy, TRIAL_SECONDS)
     except TrialStuck as error:  # Its kernels hold the GPUs, so there is no going on.

@@ -13,6 +13,7 @@ from harness.config import messages
 from harness.config.schema import active, chosen
 from harness.models.detector import Detector
 from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
+from harness.runtime.all_reduce import all_reduce
 from harness.training.selection import Pace
 
 _ADAM_BETAS = 0.9, 0.999
@@ -81,7 +82,7 @@ class Rollback:
     def average_statistics(self) -> None:
         """Averages them over all replicas, so that the chief can save the mean by itself."""
         if self._statistics:
-            self._write(tf.distribute.get_replica_context().all_reduce("MEAN", self.statistics()))
+            self._write(all_reduce("MEAN", self.statistics()))
 
     def settle(self, is_good: tf.Tensor) -> None:
         """Keeps the statistics of a good step, and otherwise puts back those before it."""

@@ -20,6 +20,7 @@ from harness.config.schedules import rate_in_run
 from harness.inputs.preprocess import Batch, Preprocessor
 from harness.models.build import build_model
 from harness.models.layers import Mode
+from harness.runtime.all_reduce import all_reduce, lend_to_batch_norm
 from harness.runtime.tf_compat import NOT_INLINED, unchecked, without_grappler
 from harness.runtime.tf_devices import POLICIES, copied_to, on_copies
 from harness.sampling.batch_sizes import rate_factor
@@ -264,6 +265,7 @@ class Learner:
             fraction = tf.cast(images / (size * self.replicas), tf.float32)
             if self._shares_trace:
                 return self.gradients(replica, batch, seed, fraction)
+            lend_to_batch_norm()
             part = self._gradients(batch, seed, fraction)  # Its batch norm has collectives.
             with tf.control_dependencies(part):  # An error in any output must forestall the update.
                 return part._replace(figures=tf.identity(part.figures))
@@ -315,7 +317,7 @@ class Learner:
             # NCCL would wait for ever for a replica that has raised, so none joins until all can.
             with tf.control_dependencies([part.figures for part in parts]):
                 placed = list(map(tf.identity, own))  # An argument has no device of its own.
-            gradient, *sums = tf.distribute.get_replica_context().all_reduce("SUM", placed)
+            gradient, *sums = all_reduce("SUM", placed)
             is_norm = tf.constant([name == GRADIENT_NORM for name in self.figure_names])
             is_finite = tf.math.is_finite(sums[0])
             is_excused = is_norm & self.optimizer.expects_overflow()

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import op_selector
 
 from harness.findings.finding import HarnessError
 from harness.inputs.loading import Loader
@@ -87,6 +88,24 @@ def test_two_replicas_make_the_update_of_one(project):
     assert mirrored.losses == pytest.approx(alone.losses, rel=1e-5)
     assert np.abs(moved_alone).max() > 0.01
     np.testing.assert_allclose(moved_mirrored, moved_alone, rtol=1e-3, atol=1e-6)
+
+
+def test_synchronised_norms_make_the_update_of_one_and_search_no_graph(project, monkeypatch):
+    searched, search = [], op_selector.get_backward_walk_ops
+
+    def counted(*arguments, **options):
+        searched.append(len(found := search(*arguments, **options)))
+        return found
+
+    monkeypatch.setattr(op_selector, "get_backward_walk_ops", counted)
+    synchronised = "model.ssd.feature_extractor.conv_hyperparams.sync_batch_norm={}"
+    changes = QUICKEST, NO_DROPOUT, synchronised, SAME_FOR_ANY_SPLIT[1]
+    doubled = [f"model.ssd.loss.{term}_weight=2" for term in ("localization", "classification")]
+    _, alone = first_update(project.job(*changes), 1)
+    searched.clear()
+    _, mirrored = first_update(project.job(*changes, *doubled), 2)
+    assert np.linalg.norm(mirrored - alone) < 0.02 * np.linalg.norm(alone)
+    assert 0 < max(searched) < 10  # With TensorFlow's own all-reduce, it is thousands of ops.
 
 
 def test_clipping_caps_each_replica_and_regularisation_can_be_left_out(project):
