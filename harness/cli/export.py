@@ -27,7 +27,7 @@ def add_flags(parser: flags.Parser) -> None:
     parser.choice(
         "--tflite",
         TFLITE_KINDS,
-        f"also write an SSD as {TFLITE}; int8 adds {TFLITE_INT8}",
+        f"also write {TFLITE}; int8 adds {TFLITE_INT8}",
         nargs="?",
         const=True,
         type=flags.parse_bool,

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from importlib import resources
 
 import numpy as np
 import pytest
@@ -10,11 +11,14 @@ import tensorflow as tf
 from PIL import Image
 
 from harness.inputs.preprocess import Batch
+from harness.models.architectures.d_fine.build import DFine
+from harness.models.architectures.detr.detector import Detr
 from harness.models.architectures.ssd.detector import Ssd
 from harness.runs.checkpoints import checkpoints_in
 from harness.training.guard import Guard
 from harness.training.summaries import input_picture
-from tests.support import example, one_box, record_bytes, run, undecodable
+from harness.tuning import tiny
+from tests.support import example, one_box, record_bytes, run, slow, undecodable
 from tests.training.support import flags, named, quick_project, weights_of
 
 pytestmark = pytest.mark.tensorflow
@@ -46,6 +50,25 @@ def test_a_record_that_makes_the_loss_nan_is_named_once_with_the_term(poisoned):
     assert "classification_loss" in finding["message"]
     assert "Skipped 2 of 24" in poisoned.outcome.out
     assert not named(poisoned, "input-blank") + named(poisoned, "record-changed")
+
+
+@slow
+@pytest.mark.parametrize(("name", "detector"), [("detr", Detr), ("d_fine", DFine)])
+def test_a_nan_passes_through_the_matcher_to_its_record(tmp_path, monkeypatch, name, detector):
+    assess = detector.assess
+
+    def spoiled(self, batch, mode):  # The network overflows on the image whose box weighs 6.
+        is_hit = tf.reduce_sum(batch.instances.weights, 1)[:, None, None, None] == 6
+        return assess(self, batch._replace(images=tf.where(is_hit, np.nan, batch.images)), mode)
+
+    monkeypatch.setattr(detector, "assess", spoiled)
+    project = quick_project(tmp_path)
+    project.write_train({n: one_box(n, weight=[6.0 if n == 7 else 1.0]) for n in range(24)})
+    block = (resources.files(tiny) / f"{name}.config").read_text().split("model ", 1)[1]
+    outcome = project.train(*FLAGS, "--lr=1e-5", f"--set=model={block}")
+    assert outcome.code == 0, outcome.err
+    assert [finding["record"] for finding in named(project, "loss-not-finite")] == [7]
+    assert np.isfinite(weights_of(project)).all() and max(project.losses()) == 14
 
 
 def test_neither_the_nan_nor_its_diagnosis_leaves_a_trace(poisoned, tmp_path):
