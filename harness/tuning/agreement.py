@@ -1,11 +1,12 @@
 """Whether two computations of one step agree, to within what rounding explains.
 
 No fixed tolerance suits every model: batch norm over a few cells magnifies rounding a thousandfold,
-while a head's bias hardly feels it. So the plain step is repeated with its weights shaken by a
-precision's rounding, and each figure may differ by a few times as much as that moves it.
+while a head's bias hardly feels it. So the plain step is repeated with its weights shaken by about
+a precision's rounding, and each figure may differ by twice as much as that moves it.
 """
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy.typing as npt
 # The relative error of one rounding. In float32, a GPU multiplies in TF32, with float16's digits.
 ROUNDING = {"float32": 2.0**-11, "bfloat16": 2.0**-8, "float16": 2.0**-11}
 
-_SPREADS, _ROUNDINGS = 4, 16  # how many of each a figure may differ by
+_SPREADS, _ROUNDINGS = 2, 16  # how many of each a figure may differ by
 _NEGLIGIBLE = 0.01  # of the whole gradient; a smaller part may be all rounding
 _MOST_FACTOR = 3  # by which a gradient's size may differ, however unsteady its direction is
 
@@ -35,7 +36,7 @@ class Reference:
     spreads: dict[float, dict[str, float]]
 
     @classmethod
-    def of(cls, reading: Reading, shaken: dict[float, list[Reading]]) -> "Reference":
+    def of(cls, reading: Reading, shaken: Mapping[float, Iterable[Reading]]) -> "Reference":
         spreads = {}
         for rounding, others in shaken.items():
             draws = [_distances(reading, other) for other in others]

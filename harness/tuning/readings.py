@@ -1,7 +1,8 @@
 """Reading a step's losses and gradients from a learner, without changing its weights."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from harness.training.step import GRADIENT_NORM, STATISTICS, Learner
 from harness.tuning.agreement import ROUNDING, Reading, Reference, Values
 
 _MOST_SAMPLED = 2**14  # of one variable's gradient
-_DRAWS = 3
+# Rounding may tip a ReLU or a match, and move a gradient by a third. The shaking must tip it too,
+# so it is stronger than rounding, and each draw is also taken the other way.
+_DRAWS, _STRENGTH = 6, 2
 
 
 def read_step(learner: Learner, batches: Sequence[Batch], micro_batch_size: int = 0) -> Reading:
@@ -40,18 +43,19 @@ def sampled(values: Values) -> Values:
 def read_reference(
     learner: Learner, batches: Sequence[Batch], micro_batch_size: int = 0
 ) -> Reference:
-    """Reads the step, and again with the weights shaken by each precision's rounding."""
-    reading, random = read_step(learner, batches, micro_batch_size), np.random.default_rng(0)
+    """Reads the step, and again with the weights shaken in step with each precision's rounding."""
+    reading = read_step(learner, batches, micro_batch_size)
     weights = [(variable, value_of(variable)) for variable in learner.trained.values()]
 
-    def shaken_by(rounding: float) -> Reading:
-        for variable, value in weights:
-            noise = random.standard_normal(value.shape, np.float32)
-            variable.assign(value * (1 + rounding * noise))
-        return read_step(learner, batches, micro_batch_size)
+    def shaken_by(rounding: float) -> Iterator[Reading]:
+        for draw, sign in itertools.product(range(_DRAWS), (1, -1)):
+            random = np.random.default_rng(draw)
+            for variable, value in weights:
+                noise = random.standard_normal(value.shape, np.float32)
+                variable.assign(value * (1 + sign * _STRENGTH * rounding * noise))
+            yield read_step(learner, batches, micro_batch_size)
 
-    roundings = sorted(set(ROUNDING.values()))
-    shaken = {rounding: [shaken_by(rounding) for _ in range(_DRAWS)] for rounding in roundings}
+    reference = Reference.of(reading, {each: shaken_by(each) for each in set(ROUNDING.values())})
     for variable, value in weights:
         variable.assign(value)
-    return Reference.of(reading, shaken)
+    return reference
