@@ -115,7 +115,7 @@ def test_first_detector(guide, tmp_path, monkeypatch):
     guide.finish()
 
 
-@full_run
+@slow
 def test_small_objects(guide, tmp_path, monkeypatch):
     size, pictures = (250, 1000), []
     for number in range(5):

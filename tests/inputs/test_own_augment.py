@@ -21,7 +21,7 @@ from tests.compatibility.support import unpack_format_1
 from tests.inputs.augment.test_every_kind import parsed
 from tests.keypoints import use_keypoints
 from tests.masks import MASK_RCNN, with_masks
-from tests.support import codes, example, full_run, run, undecodable
+from tests.support import codes, example, run, slow, undecodable
 
 
 def unchanged(image, objects, seed):
@@ -210,7 +210,7 @@ def test_a_replay_needs_the_function_and_gives_it_that_steps_seeds(project, tmp_
     assert drawn[0].picture.read_bytes() != (tmp_path / "plain/000.png").read_bytes()
 
 
-@full_run
+@slow
 @pytest.mark.tensorflow
 def test_a_resume_is_exact_or_says_why_not(project, tmp_path):
     project.edit(project.config.read_text().partition("eval_config")[2], " {}")

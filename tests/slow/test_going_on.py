@@ -4,9 +4,9 @@ import pytest
 
 import harness
 from harness.findings.reporter import SILENT
-from tests.support import example, full_run
+from tests.support import example, slow
 
-pytestmark = [full_run, pytest.mark.tensorflow]
+pytestmark = [slow, pytest.mark.tensorflow]
 
 AP = "DetectionBoxes_Precision/mAP@.50IOU"
 ADAM = """train_config.optimizer={ use_moving_average: true adam_optimizer { learning_rate {
@@ -41,6 +41,7 @@ def test_a_run_goes_on_learning_and_then_takes_a_new_class(project):
     harness.init(records, out=folder / "new.config", checkpoint=folder / "export", **again)
     by_hand = {
         "model.ssd.num_classes": 3,
+        "model.ssd.freeze_batchnorm": True,  # At its decay of 0.5, one batch would sway the score.
         "train_config.fine_tune_checkpoint": project.run_folder,
         "train_config.fine_tune_checkpoint_type": "full",
     }

@@ -18,7 +18,7 @@ from harness.inference.runtimes.saved_model import SavedModel
 from harness.specs.tiles import Tiling
 from harness.structures import Detections
 from tests.exporting.support import noise, sets
-from tests.support import Project, encode, full_run, run, slow
+from tests.support import Project, encode, run, slow
 from tests.tiles import TILES, TILING, use_large
 
 pytestmark = [pytest.mark.tensorflow, slow]
@@ -68,7 +68,7 @@ def test_init_keeps_the_tiles_of_the_checkpoint_that_it_starts_from(trained, tmp
     assert f"tiles {TILING.block}" in options["out"].read_text()
 
 
-@full_run
+@slow
 def test_a_run_goes_on_with_other_tiles_and_each_checkpoint_keeps_its_own(trained, tmp_path):
     folder, other = shutil.copytree(trained.run_folder, tmp_path / "run"), TILES.replace("25", "3")
     words = "--pipeline", trained.config, "--model_dir", folder, "--set", other, "--steps", 13
@@ -87,7 +87,7 @@ def exported(trained):
     return out
 
 
-@full_run
+@slow
 @pytest.mark.parametrize("name", ["saved_model", "model.onnx", "model.tflite"])
 def test_each_file_keeps_its_tiles_when_it_is_copied_alone(trained, exported, tmp_path, name):
     (shutil.copy if "." in name else shutil.copytree)(exported / name, alone := tmp_path / name)
@@ -114,7 +114,7 @@ def test_a_server_gets_each_image_of_a_batch_whole(trained, tmp_path):
         assert_agree(detected(checkpoint, pixels), found)
 
 
-@full_run
+@slow
 def test_predict_and_report_take_whole_images(trained, exported, tmp_path):
     Image.fromarray(noise(1200, 1200)).save(photo := tmp_path / "photo.png")
     words = "predict", "--model", exported, photo

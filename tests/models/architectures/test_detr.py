@@ -24,7 +24,7 @@ from harness.specs.published import open_published
 from harness.structures import Instances
 from harness.tuning import checks
 from tests.reference.detr.saved import write_tiny
-from tests.support import Project, example, full_run, run, slow
+from tests.support import Project, example, run, slow
 from tests.training.support import weights_of
 
 pytestmark = pytest.mark.tensorflow
@@ -146,7 +146,7 @@ def test_it_trains_is_reported_exported_and_fine_tuned_again(tmp_path):
     assert has_timm_backbone(project.run_folder / "ckpt-6")  # for an SSD that takes its backbone
 
 
-@full_run
+@slow
 def test_a_resumed_run_is_the_unbroken_one_and_takes_more_epochs(tmp_path):
     whole, resumed = (started(tmp_path / name) for name in "ab")
     words = "--set=model.detr.dropout=0.1", "--checkpoint_every_n=3", "--eval_every=0"
@@ -159,7 +159,7 @@ def test_a_resumed_run_is_the_unbroken_one_and_takes_more_epochs(tmp_path):
     assert max(resumed.losses()) == 12
 
 
-@full_run
+@slow
 def test_xla_trains_it_and_onnx_takes_images_of_free_sizes(tmp_path):
     project = started(tmp_path)
     assert (outcome := project.train("--xla", "--steps=2")).code == 0, outcome.err
@@ -174,7 +174,7 @@ def test_xla_trains_it_and_onnx_takes_images_of_free_sizes(tmp_path):
     assert outcome.code == 0, outcome.err
 
 
-@full_run
+@slow
 def test_it_passes_the_self_test_in_each_precision(tmp_path):
     found = checks.check_model(
         "detr", Devices(2, on_gpu=False), tmp_path, ["float32", "bfloat16", "float16"]

@@ -17,7 +17,7 @@ from harness.tools.sweep import search
 from harness.tools.sweep.folder import Trial
 from harness.tools.sweep.running import findings_of
 from harness.tools.sweep.space import Choices, Range, parse
-from tests.support import codes, full_run, run, slow
+from tests.support import codes, run, slow
 
 STAND_IN = sys.executable, "-S", str(Path(__file__).with_name("stand_in.py"))
 MOMENTUM = "train_config.optimizer.momentum_optimizer.momentum_optimizer_value"
@@ -217,7 +217,7 @@ def test_real_trials_train_with_their_values_and_give_their_scores(project):
         assert lines[-1]["metrics"]["DetectionBoxes_Precision/mAP"] == trial["score"]
 
 
-@full_run
+@slow
 @pytest.mark.tensorflow
 def test_a_real_sweep_that_is_killed_leaves_no_process_and_goes_on(project):
     out = project.folder / "out"
