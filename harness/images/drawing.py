@@ -4,6 +4,7 @@ import colorsys
 import contextlib
 import functools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -21,6 +22,7 @@ _GOLDEN_TURN = 0.618034
 _GAP = 6
 _MOST_LABELS = 100  # on a picture that was scaled down, as more would hide it
 _FARTHEST_POINT = 10  # in images. One that is farther off is not drawn.
+_BAND_PIXELS = 2**24
 _MASK_OPACITY = 110  # of 255
 
 _FONT_SIZE, _MARGIN = 18, 5
@@ -30,6 +32,17 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _ALPHABETS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")
 _IDEOGRAPHS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc")
 _FIRST_IDEOGRAPH = "\u2e80"
+
+
+class _Band(NamedTuple):
+    """Some rows of a picture, or all of them."""
+
+    picture: Image.Image
+    top: int
+    size: tuple[int, int]  # the whole picture's height and width
+
+    def row(self, y: float) -> float:
+        return y // 1 - self.top
 
 
 def draw_boxes(
@@ -65,42 +78,74 @@ def picture_of(
         picture = picture.resize((width, height))
     unit = round(min(side, tile_side or side) * scale)
     is_crowded = scale < 1 and len(objects) > _MOST_LABELS
+    _draw(_Band(picture, 0, (height, width)), objects, names, unit, edges, is_crowded=is_crowded)
+    return picture
+
+
+def draw_in_place(
+    pixels: Pixels, objects: Detections, names: dict[int, str], tile_side: int | None = None
+) -> None:
+    """Turns `pixels` into their `picture_of` at the same size, with no copy of the whole."""
+    height, width = size = pixels.shape[0], pixels.shape[1]
+    unit, rows = min(max(size), tile_side or max(size)), max(1, _BAND_PIXELS // width)
+    # A keypoint can be anywhere, and a label is within two lines of its box.
+    reach = np.inf if objects.keypoints is not None else 4 * _font_size(unit)
+    spans = objects.boxes[:, ::2].clip(0, 1) * height
+    starts, ends = spans.min(1) - reach, spans.max(1) + reach
+    for top in range(0, height, rows):
+        band = _Band(Image.fromarray(pixels[top : top + rows]), top, size)
+        _draw(band, objects[(starts < top + rows) & (ends > top)], names, unit)
+        pixels[top : top + rows] = band.picture
+
+
+def _font_size(unit: int) -> int:
+    return max(11, unit // 45)
+
+
+def _draw(
+    band: _Band,
+    objects: Instances | Detections,
+    names: dict[int, str],
+    unit: int,
+    edges: Sequence[tuple[int, int]] = (),
+    *,
+    is_crowded: bool = False,
+) -> None:
+    """Draws lines and labels that suit a picture whose long side is `unit`."""
     if objects.masks is not None:
-        _tint(picture, objects)
-    pen, font = ImageDraw.Draw(picture), font_for(names.values(), max(11, unit // 45))
+        _tint(band, objects)
+    pen, font = ImageDraw.Draw(band.picture), font_for(names.values(), _font_size(unit))
     line = 1 if is_crowded else max(2, unit // 400)
     for row in reversed(range(len(objects))):
-        left, top, right, bottom = to_xyxy(objects.boxes[row], (height, width)).tolist()
+        left, top, right, bottom = to_xyxy(objects.boxes[row], band.size).tolist()
         class_id = int(objects.classes[row])
         suffix = f" {objects.scores[row]:.0%}" if isinstance(objects, Detections) else ""
         colour = _colour(class_id)
         x, y = max(0.0, left), max(0.0, top)
-        pen.rectangle((x, y, max(x, right), max(y, bottom)), outline=colour, width=line)
+        corners = x, band.row(y), max(x, right), band.row(max(y, bottom))
+        pen.rectangle(corners, outline=colour, width=line)
         if is_crowded:
             continue
         label = printable(names[class_id]) + suffix
         *_, text_width, text_height = pen.textbbox((0, 0), label, font=font)
-        x, y = max(0.0, min(x, width - text_width - 4)), max(0.0, y - text_height - 1)
+        x = max(0.0, min(x, band.size[1] - text_width - 4))
+        y = band.row(max(0.0, y - text_height - 1))
         pen.rectangle((x, y, x + text_width + 4, y + text_height + 1), fill=colour)
         pen.text((x + 2, y), label, fill="black", font=font)
     if objects.keypoints is not None:
-        _mark(pen, objects, (height, width), line + 1, edges)
-    return picture
+        _mark(band, objects, line + 1, edges)
 
 
 def _mark(
-    pen: ImageDraw.ImageDraw,
-    objects: Instances | Detections,
-    size: tuple[int, int],
-    radius: int,
-    edges: Sequence[tuple[int, int]],
+    band: _Band, objects: Instances | Detections, radius: int, edges: Sequence[tuple[int, int]]
 ) -> None:
     """Draws keypoints in a colour for each number, which shows a swapped left and right."""
+    pen = ImageDraw.Draw(band.picture)
     is_shown = (np.abs(objects.keypoints) < _FARTHEST_POINT).all(-1)  # which NaN is not
     if isinstance(objects, Detections):
         is_shown &= objects.keypoint_scores > 0
     for row in reversed(range(len(objects))):
-        places = (objects.keypoints[row] * size)[:, ::-1].tolist()
+        places = [[x, band.row(y)] for y, x in (objects.keypoints[row] * band.size).tolist()]
         shown = {number: places[number] for number in np.flatnonzero(is_shown[row]).tolist()}
         for start, end in edges:
             if start in shown and end in shown:
@@ -109,19 +154,20 @@ def _mark(
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), _colour(number), "black")
 
 
-def _tint(picture: Image.Image, objects: Instances | Detections) -> None:
+def _tint(band: _Band, objects: Instances | Detections) -> None:
     """Tints each mask, with a white rim that tells touching objects of one class apart."""
+    picture = band.picture
     for row in reversed(range(len(objects))):
         if isinstance(objects, Detections):
-            [((rows, columns), pixels)] = patches(objects[row : row + 1], picture.size[::-1])
+            [((rows, columns), pixels)] = patches(objects[row : row + 1], band.size)
             corner, mask = (columns.start, rows.start), Image.fromarray(pixels)
         else:
             whole = Image.fromarray(objects.masks[row] > 0)
-            corner, mask = (0, 0), whole.resize(picture.size, Image.Resampling.NEAREST)
+            corner, mask = (0, 0), whole.resize(band.size[::-1], Image.Resampling.NEAREST)
         if extent := mask.getbbox():
             left, top, right, bottom = extent
             mask = mask.crop((left - 1, top - 1, right + 1, bottom + 1)).convert("L")
-            place = int(corner[0] + left - 1), int(corner[1] + top - 1)
+            place = int(corner[0] + left - 1), int(corner[1] + top - 1) - band.top
             shade = mask.point([0] * 255 + [_MASK_OPACITY])
             picture.paste(_colour(int(objects.classes[row])), place, shade)
             picture.paste("white", place, mask.filter(ImageFilter.FIND_EDGES))

@@ -13,7 +13,7 @@ from PIL import Image
 from harness.boxes import to_xyxy
 from harness.evaluation.analysis.errors import DEFAULT_SCORE
 from harness.findings.finding import stop
-from harness.images.drawing import Pixels, picture_of
+from harness.images.drawing import Pixels, draw_in_place, picture_of
 from harness.images.masks import MaskWindow, pasted, patches, run_lengths
 from harness.inference.manifest import KeypointNames
 from harness.inference.runtimes.base import Detect, DetectionFailed, Parallel
@@ -44,7 +44,7 @@ class Prediction:
         frame: VideoFrame | None = None,
         tiling: Tiling | None = None,
     ) -> None:
-        self._pixels, self._tiling = pixels, tiling
+        self._pixels, self._tile_side = pixels, max(tiling.size) if tiling else None
         self._found = found[found.scores >= np.float32(min_score)]
         self._best_score: float | None = max(found.scores.tolist(), default=None)
         self.file, self.min_score = file, min_score
@@ -56,6 +56,7 @@ class Prediction:
         self.scores: npt.NDArray[np.float32] = self._found.scores
         self.classes: npt.NDArray[np.int32] = self._found.classes  # the label map's ids
         self.names = [class_names.get(n, f"class {n}") for n in self.classes.tolist()]
+        self._names_by_id = dict(zip(self.classes.tolist(), self.names, strict=True))
         # As x and y in pixels, and NaN for those that belong to another class.
         self.keypoints: npt.NDArray[np.float64] | None = None
         self.keypoint_scores: npt.NDArray[np.float32] | None = self._found.keypoint_scores
@@ -85,6 +86,11 @@ class Prediction:
     def draw(self) -> Image.Image:
         """Returns the image at its own size, with the detections drawn on it."""
         return self._drawn(keep_size=True)
+
+    def draw_in_place(self) -> Pixels:
+        """Does `draw` over the image's own pixels, which saves a copy and spoils them."""
+        draw_in_place(self._pixels, self._found, self._names_by_id, self._tile_side)
+        return self._pixels
 
     def preview(self) -> Image.Image:
         """Returns the drawn image, scaled to a size that suits a screen."""
@@ -118,8 +124,7 @@ class Prediction:
         return data.getvalue()
 
     def _drawn(self, *, keep_size: bool) -> Image.Image:
-        names = dict(zip(self.classes.tolist(), self.names, strict=True))
-        tile = max(self._tiling.size) if self._tiling else None
+        names, tile = self._names_by_id, self._tile_side
         return picture_of(self._pixels, self._found, names, keep_size=keep_size, tile_side=tile)
 
 

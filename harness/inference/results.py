@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+import simplejpeg
+
 from harness.findings.finding import Finding, stop
 from harness.images.photos import Photo, is_video
 from harness.inference.predictor import Prediction
@@ -58,13 +61,14 @@ def plan_pictures(
 
 
 def write_picture(prediction: Prediction, path: Path) -> None:
-    picture = prediction.draw()
+    """Spoils the prediction's pixels. Pillow's copy of the largest image would take 0.8 GB."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         if path.suffix.lower() in _JPEG_SUFFIXES:
-            picture.save(file, "JPEG", quality=92, subsampling=0)
+            pixels = np.ascontiguousarray(prediction.draw_in_place())
+            file.write(simplejpeg.encode_jpeg(pixels, quality=92, colorsubsampling="444"))
         else:
-            picture.save(file, "PNG")
+            prediction.draw().save(file, "PNG")
 
 
 def detections_json(prediction: Prediction) -> list[dict[str, Any]]:
