@@ -5,6 +5,7 @@ import json
 import threading
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import pytest
 
 import harness
 from harness.inference.runtimes import RUNTIMES
+from harness.inference.runtimes.base import Parallel
+from harness.inference.runtimes.saved_model import on_devices
 from harness.structures import Detections
 from tests.support import codes, encode, run
 
@@ -45,6 +48,25 @@ def model(request, tmp_path, monkeypatch):
     best = {"score": 0.45, "precision": 1, "recall": 1, "f1": 1}
     Path("export/export.json").write_text(json.dumps({"threshold": best}))
     return harness.load("export")
+
+
+@pytest.mark.tensorflow
+def test_tensorflow_takes_two_images_at_once_on_a_cpu_and_one_on_a_gpu(monkeypatch):
+    pair, inside, crowds = threading.Barrier(2, timeout=30), set(), []
+
+    def detect(number):
+        inside.add(number)
+        pair.wait()
+        crowds.append(len(inside))
+        pair.wait()
+        inside.remove(number)
+
+    monkeypatch.setattr("harness.runtime.tf_devices.use_devices", lambda gpus: None)
+    monkeypatch.setattr("harness.runtime.tf_devices.visible_gpus", lambda: ["a card"])
+    assert not isinstance(on_devices(lambda: detect, use_gpu=True), Parallel)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(on_devices(lambda: detect, use_gpu=False).for_threads(4, 4), range(2 * 4)))
+    assert max(crowds) == 2
 
 
 def grey(level, size=(16, 16)):

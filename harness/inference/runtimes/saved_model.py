@@ -1,5 +1,6 @@
 """Running a SavedModel or a frozen graph: ours, or the OD API's from TensorFlow 1 or 2."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,12 +34,13 @@ _GRAPH = "saved_model.pb"
 TILES_FILE = f"assets.extra/{TILES}.json"
 FROZEN_GRAPH = "frozen_inference_graph.pb"
 
+_MOST_AT_ONCE = 2  # images. A large model takes gigabytes for each.
 _DETECTOR = f"fix: use the {FROZEN_GRAPH} that the OD API's export_inference_graph.py wrote"
 
 
 def on_devices(load: Callable[[], Detect], use_gpu: bool) -> Detect:
     """Loads a model. It outlives this call, so each image sets up the devices again."""
-    from harness.runtime.tf_devices import use_devices
+    from harness.runtime.tf_devices import use_devices, visible_gpus
 
     use_devices(gpus=int(use_gpu))
     loaded = load()
@@ -48,7 +50,21 @@ def on_devices(load: Callable[[], Detect], use_gpu: bool) -> Detect:
             use_devices(gpus=int(use_gpu))
             return loaded(pixels)
 
-    return detect
+    return detect if use_gpu and visible_gpus() else _OnCpu(detect)
+
+
+class _OnCpu:
+    """A model that gains by overlapping images, as one leaves cores idle between its small ops."""
+
+    def __init__(self, detect: Detect) -> None:
+        self._detect, self._turns = detect, threading.Semaphore(_MOST_AT_ONCE)
+
+    def for_threads(self, _threads: int, _cores: int) -> Detect:
+        return self
+
+    def __call__(self, pixels: Pixels) -> Detections:
+        with self._turns:
+            return self._detect(pixels)
 
 
 def find(given: Path) -> Path | None:
