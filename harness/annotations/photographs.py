@@ -150,8 +150,14 @@ class Pictures:
         return ""
 
     def _are_copies_among_annotations(self, group: _ImageGroup) -> bool:
-        stems = (folded(path.stem) for path in self._groups[group])
-        return _is_among_annotations(self._folders(group)) and not self._outside.isdisjoint(stems)
+        """Pictures right beside annotation files are not: those may be just what the files mean."""
+        if not _is_among_annotations(self._folders(group)) or group[0] in self._with_other_files:
+            return False
+        return not self._outside.isdisjoint(folded(path.stem) for path in self._groups[group])
+
+    @cached_property
+    def _with_other_files(self) -> set[str]:
+        return {os.path.dirname(path) for path in self._root.files if not is_image(path)}
 
     @cached_property
     def _annotated(self) -> set[tuple[str, str]]:

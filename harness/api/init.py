@@ -176,7 +176,7 @@ def init(
         checked = _checked(draft, task, lr, out, reporter)
         if draft.keeps_classes and _ANCHORS in (f.code for f in errors_in(checked.findings)):
             reporter.info(
-                "The checkpoint's anchors could not learn a new class at all. With others, the "
+                "The checkpoint's anchors could not learn a class at all. With others, the "
                 "old classes keep their features, but their scores start again from 0."
             )
             draft = _draft(task._replace(classes=None), model, weights, reporter)
@@ -187,6 +187,11 @@ def init(
         warnings = _write(checked.context.document.source, findings, out, reporter)
 
         reporter.findings(warnings, "harness lint --data")
+        if draft.keeps_classes and _ANCHORS in (finding.code for finding in warnings):
+            reporter.info(
+                "The anchors stay, so that the checkpoint's classes keep their scores. For anchors "
+                "that fit every class, start from --pretrained in place of --checkpoint."
+            )
         if faulty := {record_id for record_id, fault in data.faults if fault.severity != "note"}:
             count = plural(len(faulty), "training record")
             reporter.info(f"{count} with faults; harness scan names them.")

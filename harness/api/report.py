@@ -1,6 +1,7 @@
 """harness.report"""
 
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -206,4 +207,18 @@ def _incomparable(runs: list[RunReport]) -> list[Finding]:
             f"fix: score them all on the same, with --set {path}=FILE",
         ),
     )
+    found = [run.analysis for run in runs if run.analysis]
+    datasets = (each.evaluation.dataset for each in found)
+    files = {
+        (data.keep_every, *(os.path.realpath(f.path) for f in data.files)) for data in datasets
+    }
+    if len(files) == 1 and any(each.names != found[0].names for each in found):
+        warning = replace(
+            warning,
+            message=f"{' and '.join(scored.values())} know different classes",
+            details=(
+                "each is scored on the same records, but only on its own classes",
+                "fix: compare the AP of each class that they share, and not their mAP",
+            ),
+        )
     return [warning] if len(scored) > 1 else []

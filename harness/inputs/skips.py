@@ -110,6 +110,7 @@ class Skips:
                 f"{self._max_fraction:g}",
                 "this many usually share one cause, and a model would miss much of the data",
                 f"fix: correct the records named in {self._log.place}",
+                "or: write a mended copy of them with harness repair",
                 "or: raise --max_bad_fraction, and run the same command to go on without them",
                 step=step,
             )

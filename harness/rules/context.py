@@ -173,7 +173,7 @@ class Context:
             is_capped=is_training and not self.tiling,  # With tiles, the limit is each tile's.
             masks=self.reads_masks,
             keypoints=self.reads_keypoints,
-            later=() if is_training else tuple((c.name or c.id, c.scored_as) for c in later),
+            later=tuple((c.name or c.id, c.scored_as) for c in later),
         )
 
 

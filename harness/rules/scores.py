@@ -3,12 +3,14 @@
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
-from harness.config.document import Field
+from harness.config.document import Field, parse
 from harness.config.paths import checkpoint_type
 from harness.config.schema import enum_name
-from harness.findings.finding import Finding
+from harness.findings.finding import Edit, Finding, Fix, Severity
 from harness.rules.context import Context, rule
+from harness.specs.architectures import architecture_of
 from harness.specs.fields import MOST_KEPT
 
 FEWEST_FOR_BATCH_NORM = 4
@@ -249,7 +251,8 @@ def batch_norm_has_a_batch(context: Context) -> Iterator[Finding]:
 
     Its statistics then come from very few images in training, and from all of them in evaluation,
     so the two disagree. Use a larger batch, or `sync_batch_norm` in every `conv_hyperparams`, or
-    freeze it when fine-tuning.
+    freeze it when fine-tuning. With one image on each of several replicas, `--fix` and `train`
+    synchronise it if the model allows, which gives the statistics that one device would have.
     """
     batch = context.train_config / "batch_size"
     spec = context.architecture
@@ -268,8 +271,36 @@ def batch_norm_has_a_batch(context: Context) -> Iterator[Finding]:
         yield micro.finding("warning", "batch-norm-small-batch", message, *details, remedy)
     elif batch.value == replicas and (apart or replicas == 1):
         message = "batch norm sees one image per replica, so evaluation will differ from training"
-        remedy = f"fix: raise batch_size{freezing}"
-        yield batch.finding("note", "batch-norm-small-batch", message, *details, remedy)
+        fix = _synchronising(context) if replicas > 1 else None
+        remedy = f"{'or' if fix else 'fix'}: raise batch_size{freezing}"
+        severity: Severity = "warning" if replicas > 1 else "note"
+        yield batch.finding(severity, "batch-norm-small-batch", message, *details, remedy, fix=fix)
+
+
+def _synchronising(context: Context) -> Fix | None:
+    """Returns the patch that lets every batch norm see all replicas' images, if there is one."""
+    model, summary = context.supported_model, "use sync_batch_norm, which sees the whole batch"
+    if not model:
+        return None
+    if "sync_batch_norm" in model.value.DESCRIPTOR.fields_by_name:
+        return context.patch(summary, (model / "sync_batch_norm", "true"), binding=True)
+    blocks = list(_normalised_convolutions(model))
+    nodes = (node for block in blocks for node in (block / "batch_norm").nodes)
+    edits = tuple(Edit(*node.name_span, "sync_batch_norm") for node in nodes)
+    patched = architecture_of(parse(model.source.edited(edits)).message.model)
+    if not all(patched.live_batch_norms().values()):
+        return None
+    # A resumed run keeps these blocks as it had them. The edits only rename, and keep comments.
+    fix = context.patch(summary, *((block, "{}") for block in blocks), binding=True)
+    return replace(fix, edits=edits)
+
+
+def _normalised_convolutions(block: Field) -> Iterator[Field]:
+    for child in block.children():
+        if child.name.endswith("conv_hyperparams") and (child / "batch_norm").is_set:
+            yield child
+        elif hasattr(child.value, "DESCRIPTOR"):
+            yield from _normalised_convolutions(child)
 
 
 @rule("batch-norm-frozen", training_only=True)

@@ -261,14 +261,13 @@ def _require_known_ids(
 def _with_later_classes(
     source: Source, trained: LabelMap, today: LabelMap, indexes: list[FileIndex], log: FindingLog
 ) -> Source:
-    """Tells evaluation what to do with the boxes of classes that were added or renamed since."""
+    """Tells the readers what to do with the boxes of classes that were added or renamed since."""
     read, old_ids = _read(_class_maps(source)[-1]) or trained, today.ids_in(trained)
     by_text = {text: old_ids.get(number, 0) for text, number in today.ids.items()} | trained.ids
     ids: dict[str | int, int] = {text: n for text, n in by_text.items() if text not in read.ids}
     ids |= {number: 0 for number in today.names if number not in read.names}
     counts = {name: sum(int(boxes_of_class(i, name).sum()) for i in indexes) for name in ids}
-    ids = {name: number for name, number in ids.items() if counts[name]}
-    left_out = {name: counts[name] for name, number in ids.items() if not number}
+    left_out = {name: counts[name] for name, number in ids.items() if counts[name] and not number}
     is_all = sum(left_out.values()) == sum(len(index.boxes) for index in indexes)
     if left_out:
         names = [today.names[name] if isinstance(name, int) else name for name in left_out]

@@ -177,7 +177,7 @@ def xla_findings(plan: TrainPlan, learner: Learner) -> Iterator[Finding]:
             "xla-unsuited",
             "--xla cannot compile sync_batch_norm, which joins the replicas in mid-step",
             f"fix: {_LEAVE_OUT}",
-            "or: use batch_norm, with which each replica takes its own statistics",
+            "or: use batch_norm, with several images on each replica for its own statistics",
         )
     preprocessor = Preprocessor.for_config(plan.job.config, training=True)
     if not (preprocessor.resizer.canvas or preprocessor.bucketed):

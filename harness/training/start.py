@@ -1,5 +1,6 @@
 """Where a run starts: its own last checkpoint, a checkpoint to fine-tune, or random weights."""
 
+import shlex
 from collections.abc import Sized
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from harness.models.detector import Detector
 from harness.models.weights.loading import load_for_fine_tuning
 from harness.models.weights.readers import AVERAGE_SUFFIX, MODEL_PREFIX
 from harness.planning.train_plan import TrainPlan
-from harness.runs.checkpoints import checkpoints_in
+from harness.runs.checkpoints import checkpoints_in, files_of
 from harness.runs.provenance import Provenance
 from harness.runtime.tf_devices import use_devices
 from harness.text import short_path
@@ -61,7 +62,7 @@ def _resume(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
                 raise
             damaged[prefix] = error
     else:
-        raise next(iter(damaged.values()))
+        raise _none_is_whole(next(iter(damaged.values())), plan.folder.path)
     outcome = f"the run falls back to {prefix.name}, and renames this one damaged-*"
     log.report(
         replace(finding, severity="warning", details=(*finding.details[:1], outcome))
@@ -77,6 +78,16 @@ def _resume(state: TrainState, plan: TrainPlan, log: FindingLog) -> list[Path]:
     if size := state.micro_batch_size:
         log.reporter.info(f"It keeps the micro-batch of {size} that fitted in memory.")
     return list(damaged)
+
+
+def _none_is_whole(error: HarnessError, folder: Path) -> HarnessError:
+    """Points to the copy in best/, since removing the damaged files would start the run afresh."""
+    [finding], remedy = error.findings, "copy its files again, or use a new --model_dir"
+    if kept := checkpoints_in(folder / "best"):
+        copy = shlex.join(["cp", *(short_path(str(p)) for p in (*files_of(kept[-1]), folder))])
+        remedy = f"to go on from best/{kept[-1].name}, run: {copy}"
+    details = *finding.details[:1], "the run has no earlier one that is whole", f"fix: {remedy}"
+    return HarnessError(replace(finding, details=details))
 
 
 def _start_averages(learner: Learner) -> None:

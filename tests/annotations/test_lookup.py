@@ -83,7 +83,7 @@ LAYOUTS = {
     "VOC": (
         ["JPEGImages/a.jpg"],
         {"Annotations/a.xml": voc("a.jpg"), "SegmentationClass/a.png": MASK}
-        | {"SegmentationClassVisualization/a.jpg": PREVIEW, "Annotations/a.jpg": PREVIEW},
+        | {"SegmentationClassVisualization/a.jpg": PREVIEW, "Annotations/drawings/a.jpg": PREVIEW},
     ),
     "VOC's <folder>": (
         ["cam2/a.jpg"],
@@ -202,10 +202,11 @@ REFUSED = {
     "KITTI's right": ({"a.csv": table("image_2/a.jpg"), "image_3/a.jpg": None}, "image_3/a.jpg"),
     "another video": ({"v2/a.xml": voc("a.jpg"), "v1/a.jpg": None}, "v1/a.jpg"),
     **{
-        f"a preview beside {name}": (
-            {f"output/{name}": text, "output/a.jpg": PREVIEW, "images/a.jpg": None},
-            "output/a.jpg or ",
+        f"a namesake beside {folder}/{name}": (
+            {f"{folder}/{name}": text, f"{folder}/a.jpg": PREVIEW, "images/a.jpg": None},
+            f"{folder}/a.jpg or ",
         )
+        for folder in ("output", "annotations")
         for name, text in (("r.json", coco("a.jpg")), ("a.xml", voc("a.jpg")), ("a.txt", LINE))
     },
     **{

@@ -4,7 +4,9 @@ import pytest
 from harness.config.schema import chosen
 from harness.rules import engine
 from harness.rules.context import LintOptions
+from harness.specs.architectures import architecture_of
 from harness.specs.resizers import build_resizer
+from tests.model_blocks import EFFICIENTDET
 from tests.support import codes, encode, example, grave, with_image
 
 MISMATCH = "resizer-batch-mismatch"
@@ -32,7 +34,7 @@ def patched(project, *overrides, **options):
 @pytest.mark.parametrize("resizer", FREE_SIZES)
 def test_free_sizes_need_one_image_per_replica(project, resizer):
     assert codes(grave(project.lint(use(resizer), replicas=2))) == [MISMATCH]
-    assert grave(project.lint(use(resizer), replicas=4)) == []
+    assert codes(grave(project.lint(use(resizer), replicas=4))) == ["batch-norm-small-batch"]
 
 
 @pytest.mark.parametrize("resizer", FREE_SIZES)
@@ -86,7 +88,19 @@ def test_each_remedy_shows_its_cost_in_pixels(project):
     assert any("608 x 800 is 1 times the pixels" in line for line in finding.details)
 
 
-def test_one_image_per_replica_is_noted_where_batch_norm_trains(project):
+def test_one_image_on_each_of_several_replicas_is_given_synchronised_batch_norm(project):
+    def synchronised(*overrides, replicas=4):
+        model = patched(project, *overrides, replicas=replicas).message.model
+        return set(architecture_of(model).live_batch_norms().values())
+
+    assert synchronised() == synchronised(EFFICIENTDET, "train_config.num_steps=9000") == {True}
+    assert synchronised(replicas=2) == synchronised("train_config.batch_size=1", replicas=1)
+    assert synchronised(replicas=2) == {False}
+    features = patched(project, replicas=4).message.model.ssd.feature_extractor
+    assert features.conv_hyperparams.sync_batch_norm.decay == 0.5
+
+
+def test_one_image_per_replica_is_named_where_batch_norm_trains(project):
     assert codes(project.lint(replicas=4)) == ["batch-norm-small-batch"]
     assert codes(project.lint("model.ssd.freeze_batchnorm=true", replicas=4)) == [
         "batch-norm-frozen"

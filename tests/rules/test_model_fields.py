@@ -93,4 +93,4 @@ def test_the_small_batch_note_goes_only_when_all_batch_norms_are_synchronised(pr
     assert notes(features, predictor + sync) == []
     assert notes(features, predictor + "num_layers_before_predictor=0") == []
     assert notes(SSD + "freeze_batchnorm=true") == []
-    assert notes(EFFICIENTDET, SSD + "freeze_batchnorm=true") == ["fix: raise batch_size"]
+    assert notes(EFFICIENTDET, SSD + "freeze_batchnorm=true") == ["or: raise batch_size"]

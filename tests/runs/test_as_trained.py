@@ -142,6 +142,16 @@ def test_a_later_class_costs_its_own_boxes_and_no_image(resized, circle, first, 
     assert ["have 3 boxes" in message for message in warnings] == [True] * (2 - len(classes))
 
 
+def test_a_later_class_costs_the_report_no_training_image(resized):
+    labels = resized.folder / "labels.pbtxt"
+    labels.write_text(labels.read_text() + '\nitem { id: 4 name: "star" }')
+    resized.write_train({n: two_boxes(n, text=["star", "square"]) for n in range(6)}, count=6)
+    source = config_for(resized.run_folder / "best/ckpt-300", None, (), FindingLog(SILENT))
+    context = engine.check(source, LintOptions(read_data=True, training=False)).context
+    data = context.open_dataset(context.train_reader)
+    assert data.usable.all() and data.usable_boxes().classes.tolist() == [2] * 6
+
+
 def test_removing_boxes_keeps_the_others_keypoints_and_mask_rows(tmp_path):
     records = [with_keypoints(two_boxes(n, text=["star", "square"])) for n in range(2)]
     index = open_record_file(str(write(tmp_path / "a", records))).index

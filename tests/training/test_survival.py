@@ -2,8 +2,10 @@
 
 import random
 import resource
+import shlex
 import shutil
 import signal
+import subprocess
 from collections import Counter
 
 import pytest
@@ -88,6 +90,20 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(undisturbed, t
     assert outcome.err.index("checkpoint-unreadable") < outcome.err.index("resuming at step")
     assert len(list(project.run_folder.glob("damaged-*"))) == 4
     assert_same_run(project, undisturbed)
+
+
+def test_with_no_whole_checkpoint_the_command_that_is_offered_goes_on(undisturbed, tmp_path):
+    project = copy_of(undisturbed, tmp_path)
+    (best := project.run_folder / "best").mkdir(exist_ok=True)
+    for file in project.run_folder.glob(f"ckpt-{STEPS}.*"):
+        shutil.copy(file, best)
+    for file in project.run_folder.glob("ckpt-*.data-*"):
+        file.write_bytes(file.read_bytes()[:-100])
+    project.config = undisturbed.config
+    outcome = project.train(*FLAGS)
+    assert outcome.code == 1
+    subprocess.run(shlex.split(outcome.err.partition("run: ")[2].splitlines()[0]), check=True)
+    assert f"resuming at step {STEPS}" in project.train(*FLAGS).err
 
 
 def test_a_full_disk_is_a_clear_error_that_loses_no_checkpoint(undisturbed, tmp_path):

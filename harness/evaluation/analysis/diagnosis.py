@@ -105,7 +105,8 @@ def _lagging(losses: tuple[float, float] | None) -> Cause:
         "batch norm's stored statistics probably lag behind the weights",
         f"on the first images the loss is {losses[0]:.4g} with them, "
         f"and {losses[1]:.4g} with the images' own statistics, as in training",
-        "fix: train for longer, or lower decay in any batch_norm block, to 0.9 for a short run",
+        "fix: train for longer, or lower any batch_norm decay that is over 0.9",
+        "or: give each replica at least 4 images",
         "or: check that the evaluation images are like those in training",
     )
 

@@ -61,11 +61,12 @@ def misses_classes(spec: Architecture | None, data: Dataset) -> bool:
 
 
 def fits_classes(spec: Architecture, data: Dataset, ids: Collection[int]) -> bool:
-    """Returns whether the data has boxes of these classes, and the anchors miss none of them."""
+    """Returns whether the data has boxes of any of these classes that the anchors do not miss."""
     found = coverage(data, spec, thinned=True)
-    if not (found and any(fit.number in ids for fit in found.by_class())):
+    if not found:
         return False
-    return not any(fit.number in ids for fit in missed_classes(found))
+    missed = {fit.number for fit in missed_classes(found)}
+    return any(fit.number in ids and fit.number not in missed for fit in found.by_class())
 
 
 def anchors_of(model: messages.DetectionModel) -> Message | None:

@@ -38,6 +38,7 @@ _BATCH_PIXELS = 16 * 384**2
 _RATE, _RATE_BATCH = 0.0005, 16
 _LOWEST_SCORE = 0.001
 _STEADY_DECAY = 0.9
+_STARTS_AGAIN = "a fresh predictor has other anchors, and every class's score starts again from 0"
 
 # What the keys of the default model's checkpoints show.
 _DEFAULT_FIELDS = {
@@ -90,7 +91,7 @@ def draft(task: Task, prefix: Path, network: RecognizedModel | None, reporter: R
         model = refit(model, task.data, task.growth(_side_multiple(model)))
     keeps_anchors = anchors_of(model) == anchors_of(stored)
     if trained and model is not stored:
-        change = "the input is larger" if keeps_anchors else "a fresh predictor has other anchors"
+        change = "the input is larger" if keeps_anchors else _STARTS_AGAIN
         reporter.info(f"The checkpoint's anchors miss most boxes of a class, so {change}.")
     choices = _choose(model, task)
     _adapt(model, task.facts["num_classes"], choices)

@@ -96,7 +96,7 @@ def weakest_first(found: Analysis) -> list[ClassScore]:
 
 def ranking(report: Report, mark: str) -> str:
     """Says what marks the best of a row, or why nothing does."""
-    return mark if report.is_comparable else "not ranked, as they are not from the same records"
+    return mark if report.is_comparable else "not ranked, as their records or classes differ"
 
 
 def side_by_side(report: Report) -> list[Row]:

@@ -81,9 +81,10 @@ def test_a_checkpoints_anchors_give_way_to_a_new_class(project):
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(("new_size", "stays"), [((40, 12), True), ((60, 3), False)])
-def test_a_run_keeps_its_anchors_unless_a_new_class_could_not_be_learned(project, new_size, stays):
+@pytest.mark.parametrize("known", [["circle", "square"], ["circle", "square", "triangle"]])
+def test_a_run_keeps_its_anchors_unless_a_class_is_out_of_reach(project, new_size, stays, known):
     write_boxes(project, {"circle": (28, 28), "square": (32, 32), "triangle": new_size})
-    trained = run_of(["circle", "square"], "ssd")
+    trained = run_of(known, "ssd")
     saved_run(trained, project.folder / "ckpt-1")
     job = init(project, checkpoint=project.folder / "ckpt-1")
     assert (

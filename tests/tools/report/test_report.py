@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 import pytest
 
 import harness
+from harness.api.report import _incomparable
 from harness.evaluation.metrics.names import MAP
 from harness.runs.changes import side_by_side
 from harness.tools.report.page import chart, render_page
@@ -98,6 +99,15 @@ def test_scores_on_other_records_are_not_ranked(project):
     report = report_of(first, run_report(half, name="runs/b"))
     assert not any("*" in line for line in report_lines(report))
     assert "not ranked" in repr(report) and "not ranked" in render_page(report)
+
+
+def test_runs_that_differ_only_in_their_classes_are_told_so(project):
+    first, second = run_report(project.job()), run_report(project.job(), name="runs/b")
+    assert _incomparable([first, second]) == []
+    second.analysis.names = second.analysis.names | {4: "star"}
+    second.analysis.evaluation.dataset.fingerprint = "with the boxes of that class"
+    [finding] = _incomparable([first, second])
+    assert finding.message.endswith("know different classes")
 
 
 def test_only_what_differs_is_listed_and_a_default_is_a_value():
