@@ -95,7 +95,7 @@ def draw_in_place(
     for top in range(0, height, rows):
         band = _Band(Image.fromarray(pixels[top : top + rows]), top, size)
         _draw(band, objects[(starts < top + rows) & (ends > top)], names, unit)
-        pixels[top : top + rows] = band.picture
+        pixels[top : top + rows] = np.asarray(band.picture)
 
 
 def _font_size(unit: int) -> int:
