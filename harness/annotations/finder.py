@@ -224,6 +224,8 @@ class ImageFinder:
         own = self._place(image)
         places = [own, tuple(filter(split_kind, own))]
         places += [own[:n] + own[n + 1 :] for n, name in enumerate(own) if not split_kind(name)]
+        if self.pictures.lies_among_annotations(image):  # Its folder is no home of photographs.
+            places += map(self._place, self._by_stem.get(stem, []))
         return [
             other
             for place in dict.fromkeys(places)

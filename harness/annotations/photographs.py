@@ -72,6 +72,9 @@ class Pictures:
         """Tells whether it lies under a folder called images, or the like."""
         return any(map(holds_photographs, self._root.names_above(path)))
 
+    def lies_among_annotations(self, path: Path) -> bool:
+        return _is_among_annotations(self._root.names_above(path))
+
     def may_be_mask(self, path: Path) -> bool:
         """Tells whether its pixels are like a mask's, and its folder does not say otherwise."""
         return not self.is_filed_as_photograph(path) and self._are_masks(_group_of(path))

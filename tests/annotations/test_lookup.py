@@ -200,6 +200,11 @@ REFUSED = {
     "a thermal camera": ({"a.csv": table("rgb/a.jpg"), "thermal/a.jpg": None}, "thermal/a.jpg"),
     "KITTI's left": ({"a.csv": table("image_3/a.jpg"), "image_2/a.jpg": None}, "image_2/a.jpg"),
     "KITTI's right": ({"a.csv": table("image_2/a.jpg"), "image_3/a.jpg": None}, "image_3/a.jpg"),
+    "a namesake among annotations, of a split's image": (
+        {"annotations/r.json": coco("a.jpg"), "annotations/a.jpg": PREVIEW}
+        | {"images/train/a.jpg": None},
+        "annotations/a.jpg or ",
+    ),
     "another video": ({"v2/a.xml": voc("a.jpg"), "v1/a.jpg": None}, "v1/a.jpg"),
     **{
         f"a namesake beside {folder}/{name}": (
