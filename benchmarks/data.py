@@ -67,7 +67,7 @@ def with_ellipses(source: Path, path: Path) -> Path:
             record, masks = read_record(found.payload), []
             if len(record.annotations) < record.boxes_read:
                 continue
-            _, height, width = record.header
+            height, width = record.header.height, record.header.width
             for top, left, bottom, right in (each.box for each in record.annotations):
                 corners = left * width, top * height, right * width, bottom * height
                 ImageDraw.Draw(mask := Image.new("L", (width, height))).ellipse(corners, 1)
