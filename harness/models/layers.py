@@ -172,9 +172,15 @@ class LayerStore:
             kind, name, style, size, stride, filters=filters, **kernel, **options
         )
         layer = self._layers[name]
-        if not (self._multiplies and convolutions.is_pointwise(layer)):
-            return plain
-        return lambda x, mode: convolutions.product(x, layer) if mode.training else plain(x, mode)
+
+        def call(features: tf.Tensor, mode: Mode) -> tf.Tensor:
+            if mode.training and self._multiplies and convolutions.is_pointwise(layer):
+                return convolutions.product(features, layer)
+            if mode.training and convolutions.is_unsafe_to_train(features, layer):
+                return convolutions.subsampled(features, layer)
+            return plain(features, mode)
+
+        return call
 
     def normalised_conv(
         self, name: str, norm_name: str, style: ConvStyle, *shape: int, **options: Any
@@ -190,6 +196,8 @@ class LayerStore:
         is_product = self._multiplies and is_local and convolutions.is_pointwise(conv)
 
         def call(features: tf.Tensor, mode: Mode) -> tf.Tensor:
+            if mode.training and convolutions.is_unsafe_to_train(features, conv):
+                return apart(features, mode)
             if folds and norm.built and (is_fixed or not mode.training):
                 return convolutions.folded(features, conv, norm, edges, multiplies=self._multiplies)
             if is_product and mode.training and convolutions.is_worth_folding(features, conv):

@@ -7,6 +7,8 @@ from tf_keras.layers import BatchNormalization, Conv2D
 # Below these, the covariance costs more than the batch norm that it replaces.
 _LEAST_WIDENING = 4
 _LEAST_CELLS_A_CHANNEL = 4
+# With fewer channels, the gradient of a strided 1x1 kernel overruns a buffer (oneDNN issue 6035).
+_LEAST_STRIDED_CHANNELS = 16
 
 
 def is_pointwise(conv: Conv2D) -> bool:
@@ -16,6 +18,19 @@ def is_pointwise(conv: Conv2D) -> bool:
 def product(features: tf.Tensor, conv: Conv2D) -> tf.Tensor:
     rows = tf.matmul(_as_rows(features), _as_rows(conv.kernel))
     return _as_map(tf.nn.bias_add(rows, conv.bias) if conv.use_bias else rows, features)
+
+
+def is_unsafe_to_train(features: tf.Tensor, conv: Conv2D) -> bool:
+    is_strided_pointwise = conv.kernel_size == (1, 1) and conv.strides != (1, 1)
+    return bool(is_strided_pointwise and features.shape[-1] < _LEAST_STRIDED_CHANNELS)
+
+
+def subsampled(features: tf.Tensor, conv: Conv2D) -> tf.Tensor:
+    """Computes a strided 1x1 `conv` without a stride, on the cells that it would read."""
+    (down, across), dtype = conv.strides, conv.compute_dtype
+    cells = tf.cast(features[:, ::down, ::across], dtype)
+    output = tf.nn.conv2d(cells, tf.cast(conv.kernel, dtype), 1, "VALID")
+    return tf.nn.bias_add(output, tf.cast(conv.bias, dtype)) if conv.use_bias else output
 
 
 def is_worth_folding(features: tf.Tensor, conv: Conv2D) -> bool:

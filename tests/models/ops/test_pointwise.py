@@ -66,3 +66,39 @@ def test_synchronised_batch_norm_is_not_folded():
     _, ops = one_pass(FEATURES, BatchNorm(0.9, 1e-3, synchronized=True), trains_on_cpu=True)
     assert "PadV2" not in ops
     assert "PadV2" in one_pass(FEATURES, trains_on_cpu=True)[1]
+
+
+@pytest.mark.parametrize("sides", [(16, 16), (7, 10)])
+@pytest.mark.parametrize(
+    ("bias", "options"),
+    [
+        (True, {}),
+        (False, {"trains_on_cpu": True}),
+        (False, {"fixed_batch_norm": True}),
+        (True, {"policy": "mixed_bfloat16"}),
+    ],
+)
+def test_a_narrow_strided_kernel_trains_without_the_op_that_overruns(sides, bias, options):
+    store = LayerStore(LayerOptions(freeze_batch_norm=True, **options))
+    layer = store.normalised_conv(
+        "conv", "norm", ConvStyle(batch_norm=NORM, use_bias=bias), 3, 1, 2
+    )
+    features = np.float32(np.random.RandomState(0).uniform(size=(1, *sides, 15)))
+    layer(tf.constant(features), INFERENCE)
+    if bias:
+        store.variables["conv/bias"].assign([1, 2, 3])
+    kernel = store.variables["conv/kernel"]
+
+    def passes(features):
+        with tf.GradientTape() as tape:
+            output = tf.cast(layer(features, Mode(training=True)), tf.float32)
+        return output, tape.gradient(output, kernel)
+
+    traced = tf.function(passes).get_concrete_function(tf.TensorSpec([None, None, None, 15]))
+    [backward] = (op for op in traced.graph.get_operations() if op.type == "Conv2DBackpropFilter")
+    assert backward.get_attr("strides") == [1, 1, 1, 1]
+    (output, gradient), tolerance = traced(features), 0.03 if "policy" in options else 1e-4
+    expected = tf.cast(layer(tf.constant(features), INFERENCE), tf.float32)
+    np.testing.assert_allclose(output, expected, atol=tolerance)
+    sums = features[:, ::2, ::2].sum((0, 1, 2))
+    np.testing.assert_allclose(gradient[0, 0], np.tile(sums[:, None], 3), rtol=tolerance)
