@@ -38,7 +38,8 @@ def run(configs: list[str], format: str, strict: bool = False, **options: Any) -
             TERMINAL.diff(diff)
         else:
             sys.stdout.write(diff)  # For a program to read, tabs and line ends stay as they are.
-        TERMINAL.info(*(fix_line("would fix", finding) for finding in fixes), _summary(findings))
+        edits = [fix_line("would fix", finding) for finding in fixes]
+        TERMINAL.info(*(edits or ["--fix would change nothing."]), _summary(findings))
     elif format == "github":
         TERMINAL.info(*(fix_line("fixed", finding) for finding in fixes))
         TERMINAL.result(*map(github_annotation, findings))

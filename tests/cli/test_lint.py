@@ -137,7 +137,8 @@ def test_ignore_comments(project, line, expected):
 
 def test_what_lint_ignores_is_not_fixed_but_train_still_patches_an_error(project):
     project.edit("# over all replicas", "# harness: ignore[batch-not-divisible]")
-    assert run("lint", project.config, "--gpus=3", "--diff").out == ""
+    outcome = run("lint", project.config, "--gpus=3", "--diff")
+    assert outcome.out == "" and "--fix would change nothing" in outcome.err
     assert "global 6" in project.train("--gpus=3", "--dry_run").out
 
 
