@@ -22,6 +22,7 @@ _MODELS = {
         _STOCK / "centernet_resnet101_v1_fpn_512x512_coco17_tpu-8.config", "center_net", 384, 2
     ),
 }  # fmt: skip
+_SCALES = [0.125, 0.25, 0.5, 1.0]
 
 
 def doctor_memory(setting: Setting) -> None:
@@ -39,7 +40,9 @@ def doctor_memory(setting: Setting) -> None:
 
 def _overrides(architecture: str, side: int, batch_size: int) -> dict[str, object]:
     resizer = f"{{ fixed_shape_resizer {{ height: {side} width: {side} }} }}"
-    return {
+    # As many anchors as the stock ones, which lint refuses here for missing BCCD's platelets.
+    grid = "model.faster_rcnn.first_stage_anchor_generator.grid_anchor_generator"
+    return ({f"{grid}.scales": _SCALES} if architecture == "faster_rcnn" else {}) | {
         f"model.{architecture}.image_resizer": resizer,
         f"model.{architecture}.num_classes": 3,
         "train_config.batch_size": batch_size,
