@@ -42,7 +42,8 @@ def _silence(undo: contextlib.ExitStack) -> None:
 
 def cause_of(error: "tf.errors.OpError") -> str:
     """Returns the line of a TensorFlow error that says what happened, without the graph's stack."""
-    lines = [line.strip() for line in error.message.splitlines()]
+    message = error.message.partition("Call arguments received by")[0]  # which Keras adds
+    lines = [line.strip() for line in message.splitlines()]
     noise = re.compile(r"\[\[|\d+ (successful|derived)|Registered |device=|$")
     cause = next((line for line in reversed(lines) if not noise.match(line)), "unknown")
     return re.sub(r"\{\{.*?\}\} ?| ?\[Op:.*", "", cause)

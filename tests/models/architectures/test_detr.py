@@ -24,7 +24,7 @@ from harness.specs.published import open_published
 from harness.structures import Instances
 from harness.tuning import checks
 from tests.reference.detr.saved import write_tiny
-from tests.support import Project, example, run, slow
+from tests.support import Project, example, needs_bfloat16, run, slow
 from tests.training.support import weights_of
 
 pytestmark = pytest.mark.tensorflow
@@ -175,6 +175,7 @@ def test_xla_trains_it_and_onnx_takes_images_of_free_sizes(tmp_path):
 
 
 @slow
+@needs_bfloat16
 def test_it_passes_the_self_test_in_each_precision(tmp_path):
     found = checks.check_model(
         "detr", Devices(2, on_gpu=False), tmp_path, ["float32", "bfloat16", "float16"]

@@ -16,7 +16,7 @@ from harness.specs.backbones import EXTRACTORS, IMAGENET_SCALE, FeatureMap
 from harness.specs.model_garden import NETWORKS, with_backbone
 from tests.model_blocks import FASTER_RCNN_FPN, PLAIN_SSD
 from tests.models.weights.test_weights import refusal, saved, tuned
-from tests.support import grave, slow, small_config
+from tests.support import grave, needs_bfloat16, slow, small_config
 
 pytestmark = pytest.mark.tensorflow
 
@@ -113,6 +113,7 @@ def test_each_gives_the_maps_that_it_declares_and_all_its_regularizers(garden, n
 
 
 @slow
+@needs_bfloat16
 def test_it_computes_in_the_runs_precision(garden):
     _, store, backbone = bare("MobileNetV3Small", policy="mixed_bfloat16")
     assert run(backbone, IMAGES, Mode(training=True))[5].dtype == tf.bfloat16

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from harness.models.layers import INFERENCE, BatchNorm, ConvStyle, LayerOptions, LayerStore, Mode
+from tests.support import needs_bfloat16
 
 pytestmark = pytest.mark.tensorflow
 
@@ -75,7 +76,7 @@ def test_synchronised_batch_norm_is_not_folded():
         (True, {}),
         (False, {"trains_on_cpu": True}),
         (False, {"fixed_batch_norm": True}),
-        (True, {"policy": "mixed_bfloat16"}),
+        pytest.param(True, {"policy": "mixed_bfloat16"}, marks=needs_bfloat16),
     ],
 )
 def test_a_narrow_strided_kernel_trains_without_the_op_that_overruns(sides, bias, options):
