@@ -12,7 +12,7 @@ from harness.config.document import parse
 from harness.config.schedules import rate_at
 from harness.config.schema import active
 from harness.rules import engine
-from harness.tools.report import advice
+from harness.tools.report import commands
 from tests.compatibility.support import unpack_format_1
 from tests.support import one_box, run
 from tests.tools.report.support import perfect, report_of, run_report
@@ -45,18 +45,18 @@ def reported(tmp_path, monkeypatch):
 @pytest.mark.tensorflow
 def test_a_larger_size_trains_a_new_run_and_leaves_the_old(reported):
     before = {p: p.read_bytes() for p in Path(reported.model_dir).rglob("*") if p.is_file()}
-    ran(advice.larger_run_command(reported), "--steps=1", "--gpus=0")
+    ran(commands.larger_run_command(reported), "--steps=1", "--gpus=0")
     config = parse(engine.load("it's mine/run-larger/pipeline.config")).message
     size = config.model.ssd.image_resizer.fixed_shape_resizer
     assert (size.height, size.width, config.eval_config.batch_size) == (96, 96, 2)
     assert Path(config.train_config.fine_tune_checkpoint) == reported.checkpoint.absolute()
     assert {path: path.read_bytes() for path in before} == before
-    assert "run-larger-2" in advice.larger_run_command(reported)
+    assert "run-larger-2" in commands.larger_run_command(reported)
 
 
 @pytest.mark.tensorflow
 def test_other_suppression_is_scored_on_the_same_checkpoint(reported):
-    command = advice.suppression_command(reported, max_total_detections=1)
+    command = commands.suppression_command(reported, max_total_detections=1)
     result = json.loads(ran(command, "--format=json", "--gpus=0"))
     [found] = result["runs"]
     recall = "DetectionBoxes_Recall/AR@100"
@@ -68,7 +68,7 @@ def test_other_suppression_is_scored_on_the_same_checkpoint(reported):
 @pytest.mark.tensorflow
 def test_the_export_goes_to_a_free_name(reported):
     Path("exported").write_text("mine")
-    ran(advice.export_command(reported))
+    ran(commands.export_command(reported))
     assert Path("exported-2/saved_model/saved_model.pb").exists()
 
 
@@ -96,7 +96,7 @@ def test_a_longer_run_of_an_extended_one_has_one_schedule_to_its_end(project):
     )
     extension = "{ step: 3 end_step: 6 start_rate: 0 peak_rate: 0.05 }"
     job = project.job(f"{RATE}={{ {schedule} }}", f"harness.extensions=[{extension}]")
-    config = config_of(advice.longer_run_command(run_report(job), 12))
+    config = config_of(commands.longer_run_command(run_report(job), 12))
     assert active(active(config.train_config.optimizer).learning_rate).total_steps == 12
     assert not config.harness.extensions
 
@@ -106,10 +106,10 @@ def test_a_command_is_shown_whole_and_a_bucket_gets_none_for_train(project):
     job = project.job(f"model.ssd.image_resizer={{ {resizer} }}", "train_config.batch_size=1")
     found = run_report(job, lambda truth, n: perfect(truth), maps=(0.2, 0.4, 0.6))
     shown = [line.strip() for line in repr(report_of(found)).splitlines()]
-    assert advice.longer_run_command(found, 12) in shown
-    sides = active(config_of(advice.larger_run_command(found)).model.ssd.image_resizer)
+    assert commands.longer_run_command(found, 12) in shown
+    sides = active(config_of(commands.larger_run_command(found)).model.ssd.image_resizer)
     assert (sides.min_dimension, sides.max_dimension) == (96, 160)
-    assert advice.larger_run_command(replace(found, model_dir="gs://runs/a")) == ""
+    assert commands.larger_run_command(replace(found, model_dir="gs://runs/a")) == ""
 
 
 def test_no_size_is_suggested_at_which_the_anchors_miss(project):
@@ -117,7 +117,7 @@ def test_no_size_is_suggested_at_which_the_anchors_miss(project):
     whole = {"ymin": [0.0], "xmin": [0.0], "ymax": [0.72], "xmax": [0.72]}
     project.write_train({n: one_box(n, **whole) for n in range(24)})
     found = run_report(project.job(), maps=(0.2, 0.4, 0.6))
-    assert (advice.larger_run_command(found), bool(advice.longer_run_command(found, 12))) == (
+    assert (commands.larger_run_command(found), bool(commands.longer_run_command(found, 12))) == (
         "",
         True,
     )
